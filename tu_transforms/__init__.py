@@ -1,0 +1,52 @@
+"""Flags and drift alarms for a trained classifier, from the topology of its activations.
+
+Names are imported on first use, so that reading alerts never loads TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tu_transforms.beam.build_reference import BuildReference
+    from tu_transforms.beam.detect_shift import DetectShift
+    from tu_transforms.beam.handler import TUModelHandler
+    from tu_transforms.beam.score import Score
+    from tu_transforms.errors import TuDriftError
+    from tu_transforms.io.reference import Reference
+    from tu_transforms.model.model import Model
+    from tu_transforms.scoring.scorer import Scorer
+    from tu_transforms.topology.dense import DenseGraph
+
+__all__ = [
+    "BuildReference",
+    "DenseGraph",
+    "DetectShift",
+    "Model",
+    "Reference",
+    "Score",
+    "Scorer",
+    "TUModelHandler",
+    "TuDriftError",
+]
+
+_HOMES = {
+    "BuildReference": "beam.build_reference",
+    "DenseGraph": "topology.dense",
+    "DetectShift": "beam.detect_shift",
+    "Model": "model.model",
+    "Reference": "io.reference",
+    "Score": "beam.score",
+    "Scorer": "scoring.scorer",
+    "TUModelHandler": "beam.handler",
+    "TuDriftError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

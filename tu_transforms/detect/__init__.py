@@ -1,0 +1,1 @@
+"""Record scores, window summaries and tests, alarm states. Arrays in, arrays out."""

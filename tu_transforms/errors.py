@@ -1,0 +1,25 @@
+"""The errors that users can act on. Each message names the cause and the fix."""
+
+
+class TuDriftError(Exception):
+    """Base class of every error that tu-drift raises on purpose."""
+
+
+class SettingsError(TuDriftError, ValueError):
+    """A setting is out of range, or contradicts another one."""
+
+
+class InputError(TuDriftError, ValueError):
+    """The input as a whole is unusable."""
+
+
+class ModelError(TuDriftError):
+    """The model cannot be opened or monitored, or is not the one that a reference was built from."""
+
+
+class RecordError(InputError):
+    """The model failed on at least one record of a batch."""
+
+
+class StorageError(TuDriftError):
+    """A reference, a saved state or an output folder is missing, damaged or in use."""

@@ -1,0 +1,1 @@
+"""Files, stored formats and message streams."""

@@ -1,0 +1,1 @@
+"""Activation graphs, their spanning trees, and distances between diagrams."""
