@@ -1,0 +1,54 @@
+"""What `tu inspect` shows: a model's inputs, outputs and layers."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tu_transforms.model.model import Model
+
+
+def describe(model: "Model") -> dict[str, Any]:
+    """The facts about a model, ready for JSON. Shapes leave out the batch axis."""
+    return {
+        "inputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.inputs],
+        "outputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.outputs],
+        "prediction": {"output": model.head.name, "kind": model.head.kind},
+        "classes": model.classes,
+        "layers": [
+            {"name": layer.name, "kind": layer.kind, "shape": list(layer.shape), "size": layer.size, "default": True}
+            for layer in model.available_layers
+        ],
+        "unusable_layers": [
+            {"name": layer.name, "kind": layer.kind, "reason": layer.reason} for layer in model.unusable_layers
+        ],
+        "fingerprint": model.fingerprint,
+    }
+
+
+def render(description: dict[str, Any]) -> str:
+    """The result of `describe` as text for a terminal."""
+    prediction = description["prediction"]
+    sections = {
+        "Inputs": [_tensor_row(spec) for spec in description["inputs"]],
+        "Outputs": [_tensor_row(spec) for spec in description["outputs"]],
+        "Prediction": [[prediction["output"], prediction["kind"], f"{description['classes']} classes"]],
+        "Layers": [_layer_row(layer) for layer in description["layers"]],
+        "Not usable": [[layer["name"], layer["kind"], layer["reason"]] for layer in description["unusable_layers"]],
+        "Fingerprint": [[description["fingerprint"]]],
+    }
+    return "\n\n".join(f"{title}\n{_table(rows)}" for title, rows in sections.items() if rows)
+
+
+def _tensor_row(spec: dict[str, Any]) -> list[str]:
+    axes = ["records", *("any" if length is None else str(length) for length in spec["shape"])]
+    return [spec["name"], spec["dtype"], f"({', '.join(axes)})"]
+
+
+def _layer_row(layer: dict[str, Any]) -> list[str]:
+    shape = " x ".join(map(str, layer["shape"]))
+    return [layer["name"], layer["kind"], shape, f"diagram of {layer['size']}", "default" if layer["default"] else ""]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

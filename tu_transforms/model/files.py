@@ -1,0 +1,90 @@
+"""Finding a SavedModel on a file system, and looking it over before it is loaded."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from tu_transforms.errors import ModelError
+from tu_transforms.model.runtime import SavedModel, first_line
+
+_GRAPH_FILE = "saved_model.pb"
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_WRITING_OPS = {
+    "WriteFile",
+    "CreateSummaryFileWriter",
+    "CreateSummaryDbWriter",
+    "DatasetToTFRecord",
+    "ExperimentalDatasetToTFRecord",
+    "SaveDataset",
+    "SaveDatasetV2",
+}
+
+
+@contextmanager
+def local_copy(path: str) -> Iterator[Path]:
+    """The folder itself if it is local, and otherwise a copy that lasts as long as the context."""
+    if "://" not in path:
+        yield Path(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="tu-model-") as folder:
+        try:
+            _download(path.rstrip("/") + "/", Path(folder))
+        except Exception as error:  # Each file system has errors of its own.
+            raise ModelError(f"Cannot copy {path}: {first_line(error)}. Check the path and its permissions.") from error
+        yield Path(folder)
+
+
+def _download(prefix: str, folder: Path) -> None:
+    from apache_beam.io.filesystem import CompressionTypes
+    from apache_beam.io.filesystems import FileSystems
+
+    for file in FileSystems.match([prefix + "**"])[0].metadata_list:
+        target = folder / file.path.removeprefix(prefix)
+        if file.path.endswith("/") or not target.resolve().is_relative_to(folder.resolve()):
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileSystems.open(file.path, compression_type=CompressionTypes.UNCOMPRESSED) as source:
+            with target.open("wb") as copy:
+                while block := source.read(1 << 24):
+                    copy.write(block)
+
+
+def find_export(folder: Path, shown_as: str) -> Path:
+    """The folder that holds the graph: this one, or the newest version in a TensorFlow Serving layout."""
+    if (folder / _GRAPH_FILE).is_file():
+        return folder
+    if not folder.exists():
+        raise ModelError(f"There is no model at {shown_as}. Give the folder that holds {_GRAPH_FILE}.")
+    versions = [file.parent for file in folder.glob(f"*/{_GRAPH_FILE}") if file.parent.name.isdecimal()]
+    if not versions:
+        raise ModelError(
+            f"{shown_as} is not a SavedModel. Give the folder that holds {_GRAPH_FILE}; "
+            "Keras writes one with model.export(folder)."
+        )
+    return max(versions, key=lambda version: int(version.name))
+
+
+def lint(export: Path) -> None:
+    """Refuse a graph that writes files or calls Python. This catches accidents, and is no sandbox."""
+    try:
+        saved = SavedModel.FromString((export / _GRAPH_FILE).read_bytes())
+    except (OSError, DecodeError) as error:
+        raise ModelError(f"Cannot read {_GRAPH_FILE}: {first_line(error)}. Copy or export the model again.") from error
+    found = set()
+    for meta_graph in saved.meta_graphs:
+        graph = meta_graph.graph_def
+        for nodes in [graph.node, *(function.node_def for function in graph.library.function)]:
+            found |= {node.op for node in nodes if node.op in _PYTHON_OPS | _WRITING_OPS or _prints_to_file(node)}
+    if found:
+        raise ModelError(
+            f"The model writes files or calls Python ({', '.join(sorted(found))}), so it was not loaded. "
+            "Export it without these operations."
+        )
+
+
+def _prints_to_file(node: Any) -> bool:
+    return node.op == "PrintV2" and node.attr["output_stream"].s.startswith(b"file://")

@@ -1,0 +1,86 @@
+"""Loading a SavedModel and running its serving signature."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.errors import ModelError, RecordError
+from tu_transforms.model.graph import FlatGraph
+from tu_transforms.model.runtime import first_line, tf
+from tu_transforms.records.spec import InputSpec
+
+Tap = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+
+_DATA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.UnimplementedError)
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    """One output of a model. `dtype` and `shape` read as in `InputSpec`."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
+
+
+class Signature:
+    """The serving signature of a loaded SavedModel."""
+
+    def __init__(self, export: Path) -> None:
+        self._loaded = tf.saved_model.load(str(export))  # It owns the variables and tables, so it must stay alive.
+        self._function = _serving_function(self._loaded.signatures)
+        specs = dict(sorted(self._function.structured_input_signature[1].items()))
+        if not specs or not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank for spec in specs.values()):
+            raise ModelError(
+                "The signature does not take batches of records. "
+                "Export it with dense inputs of known rank, the batch axis first."
+            )
+        self.graph = FlatGraph(self._function, specs)
+        self.inputs = tuple(InputSpec(name, *_per_record(spec)) for name, spec in specs.items())
+        self.outputs = tuple(OutputSpec(name, *_per_record(spec)) for name, spec in self.graph.output_specs.items())
+        self.batch_size: int | None = next((spec.shape[0] for spec in specs.values() if spec.shape[0]), None)
+        self._dtypes = [spec.dtype for spec in specs.values()]
+
+    def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
+        """One output of the signature as it was exported."""
+        tensors = dict(zip((spec.name for spec in self.inputs), self._tensors(arrays), strict=True))
+        return self._function(**tensors)[output].numpy()
+
+    def tap(self, fetches: Sequence[str]) -> Tap:
+        """A function from input arrays to the values of the tensors `fetches`, in one pass."""
+        function = self.graph.trace(fetches)
+
+        def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            try:
+                return [tensor.numpy() for tensor in function(*self._tensors(arrays))]
+            except _DATA_ERRORS as error:
+                raise RecordError(f"The model failed: {first_line(error)}") from error
+            except tf.errors.OpError as error:
+                raise ModelError(
+                    f"TensorFlow could not run the model: {first_line(error)}. "
+                    "Check that the export is complete and that the batch fits in memory."
+                ) from error
+
+        return run
+
+    def _tensors(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+        return [tf.constant(array, dtype) for array, dtype in zip(arrays, self._dtypes, strict=True)]
+
+
+def _serving_function(signatures: Any) -> Any:
+    if "serving_default" in signatures:
+        return signatures["serving_default"]
+    if len(signatures) == 1:
+        return next(iter(signatures.values()))
+    found = f"the signatures {', '.join(signatures)}" if signatures else "no signature"
+    raise ModelError(
+        f"The model has {found}. Export it with one named serving_default: "
+        "model.export(folder) in Keras, or tf.saved_model.save(module, folder, signatures=function)."
+    )
+
+
+def _per_record(spec: Any) -> tuple[str, tuple[int | None, ...]]:
+    return spec.dtype.name, tuple(spec.shape.as_list()[1:]) if spec.shape.rank else ()
