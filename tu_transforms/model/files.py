@@ -1,5 +1,6 @@
 """Finding a SavedModel on a file system, and looking it over before it is loaded."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,10 +48,9 @@ def _download(prefix: str, folder: Path) -> None:
         if file.path.endswith("/") or not target.resolve().is_relative_to(folder.resolve()):
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileSystems.open(file.path, compression_type=CompressionTypes.UNCOMPRESSED) as source:
-            with target.open("wb") as copy:
-                while block := source.read(1 << 24):
-                    copy.write(block)
+        source = FileSystems.open(file.path, compression_type=CompressionTypes.UNCOMPRESSED)
+        with source, target.open("wb") as copy:
+            shutil.copyfileobj(source, copy, length=1 << 24)
 
 
 def find_export(folder: Path, shown_as: str) -> Path:

@@ -45,9 +45,10 @@ class FlatGraph:
         for node in self.nodes.values():
             node.input[:] = [self._resolve(name) for name in node.input]
         self.inputs = self._placeholders[: len(specs)]
-        self.outputs = {name: self._resolve(tensor.name) for name, tensor in traced.structured_outputs.items()}
+        self.outputs = {name: self._resolve(tensor.name) for name, tensor in sorted(traced.structured_outputs.items())}
         self.output_specs = {
-            name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in traced.structured_outputs.items()
+            name: tf.TensorSpec(tensor.shape, tensor.dtype)
+            for name, tensor in sorted(traced.structured_outputs.items())
         }
 
     def producer(self, tensor: str) -> Node:
