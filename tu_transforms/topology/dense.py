@@ -1,0 +1,138 @@
+"""Exact diagrams of a dense layer's activation graphs. docs/kernel.md explains the method."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tu_transforms.errors import InputError
+from tu_transforms.topology.heavy_edges import choose_threshold, collect_edges, heaviest_edge, span_edges
+from tu_transforms.topology.jit import jit, step
+from tu_transforms.topology.stragglers import join_stragglers
+from tu_transforms.topology.tables import Scratch, Tables, build_tables, magnitudes_of, new_scratch
+from tu_transforms.topology.vectors import bits
+
+_INFINITY = 0x7F800000  # The bits of a NaN are larger still.
+_WEIGHTS_PER_PASS = 1 << 18  # So that diagrams are still in the cache when they are sorted.
+
+
+class DenseGraph:
+    """The activation graphs of one dense layer, in which edge (i, j) weighs `|x[i] * weights[i, j]|` in float32.
+
+    It never changes once built, so threads may share it.
+
+    Args:
+        weights: The layer's kernel, of shape (m, n).
+
+    Attributes:
+        shape: (m, n).
+        size: The length of a diagram, m + n - 1.
+
+    >>> DenseGraph([[1, -2], [3, 4]]).diagrams([[1, 1], [0, 2]]).tolist()
+    [[4.0, 3.0, 2.0], [8.0, 6.0, 0.0]]
+    """
+
+    def __init__(self, weights: ArrayLike) -> None:
+        magnitudes = np.abs(_as_float32(weights, "The weights"))
+        if magnitudes.ndim != 2 or magnitudes.size == 0:
+            raise InputError(
+                f"The weights have shape {magnitudes.shape}. Pass a kernel of shape (inputs, outputs), each at least 1."
+            )
+        if not np.isfinite(magnitudes).all():
+            raise InputError("The weights hold NaN or a value too large for float32. Check that training converged.")
+        m, n = magnitudes.shape
+        self.shape = (m, n)
+        self.size = m + n - 1
+        # A column of zeros adds a zero to every diagram, so the search can do without it.
+        alive = magnitudes.any(axis=0)
+        alive[alive.argmax()] = True
+        self._tables = build_tables(magnitudes if alive.all() else magnitudes[:, alive])
+        self._max_edges = 3 * self._tables.n + m // 16
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the kernel alone, which is a third of the size of its tables."""
+        return type(self), (np.pad(magnitudes_of(self._tables), [(0, 0), (0, self.shape[1] - self._tables.n)]),)
+
+    def diagrams(self, x: ArrayLike) -> np.ndarray:
+        """Return the weights of each record's maximum spanning tree, descending, zeros included.
+
+        Args:
+            x: The layer's inputs, of shape (records, m).
+
+        Returns:
+            A float32 array of shape (records, m + n - 1). A product too large for float32 appears as infinity.
+
+        Raises:
+            InputError: If `x` has another shape, or a value that is not a finite float32.
+        """
+        x = _as_float32(x, "The layer's inputs")
+        if x.ndim != 2 or x.shape[1] != self.shape[0]:
+            raise InputError(
+                f"The layer's inputs have shape {x.shape}. Pass one row a record, of shape (records, {self.shape[0]})."
+            )
+        # The kernel writes each weight's bits negated, so that NumPy's ascending integer sort puts the largest first.
+        trees = np.empty((len(x), self.size), np.int32)
+        scratch = new_scratch(self._tables, self._max_edges)
+        records = max(1, _WEIGHTS_PER_PASS // self.size)
+        for start in range(0, len(x), records):
+            part = trees[start : start + records]
+            done = _span_records(self._tables, scratch, x[start : start + records], part)
+            if done < len(part):
+                raise InputError(
+                    f"Record {start + done} gives the layer NaN or a value too large for float32. "
+                    "Remove the record or repair its values."
+                )
+            part.sort(axis=1)
+            np.negative(part, out=part)
+        return trees.view(np.float32)
+
+
+def _as_float32(values: ArrayLike, name: str) -> np.ndarray:
+    """A contiguous view or copy, always read-only so that Numba meets one array type."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} do not form an array. Pass rows of equal length.") from error
+    if not np.can_cast(array.dtype, np.float32, "same_kind"):
+        raise InputError(f"{name} have type {array.dtype}. Pass real numbers.")
+    with np.errstate(over="ignore", under="ignore"):
+        view = np.require(array, np.float32, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+@jit
+def _span_records(tables: Tables, scratch: Scratch, x: np.ndarray, trees: np.ndarray) -> int:
+    """Write each record's tree, unsorted, and return the number of records before the first that is not finite."""
+    drop = 0  # From the heaviest edge to the threshold. The last record's is a good guess for the next.
+    for record in range(len(x)):
+        largest = _take_home_edges(tables, scratch, x[record], trees[record])
+        if largest >= _INFINITY:
+            return record
+        heaviest = heaviest_edge(tables, scratch)
+        if heaviest == 0:
+            continue
+        threshold = choose_threshold(tables, scratch, heaviest, heaviest - drop)
+        drop = heaviest - threshold
+        tree = trees[record, tables.m :]
+        found = span_edges(scratch, tables.n, collect_edges(tables, scratch, threshold), tree)
+        if threshold > 0 and found < tables.n - 1:
+            join_stragglers(tables, scratch, np.int32(largest).view(np.float32), tree, found)
+    return len(x)
+
+
+# A vertex's heaviest edge is in a maximum spanning tree, and scaling a row does not change which edge that is. Each row
+# thereby merges into its home column, and what remains is a tree on the columns.
+@step
+def _take_home_edges(tables: Tables, scratch: Scratch, x: np.ndarray, tree: np.ndarray) -> int:
+    """Start a tree with the home edges and zeros, and return the bits of the record's largest magnitude."""
+    largest = np.int32(0)
+    for i in range(tables.m):
+        scratch.a[i] = abs(x[i])
+        largest = max(largest, bits(abs(x[i])))
+    for i in range(tables.m):
+        tree[i] = -bits(scratch.a[i] * tables.top[i])
+    rest = tree[tables.m :]
+    for j in range(len(rest)):
+        rest[j] = 0
+    return largest

@@ -1,0 +1,219 @@
+"""Finish the tree by Borůvka's rounds on the whole graph, for the components that the heavy edges left apart.
+
+The heaviest edge out of any component belongs to a maximum spanning tree. So one component may sit each round out,
+and by choosing the largest, the *giant*, most of the kernel is never read. The other columns are the *stragglers*.
+"""
+
+import numpy as np
+from numpy import uintp
+
+from tu_transforms.topology.jit import step
+from tu_transforms.topology.tables import COSTS_PER_OCTAVE, MAX_COST, Scratch, Tables
+from tu_transforms.topology.vectors import (
+    BLOCKS,
+    INDEX,
+    bits,
+    cheapest_blocks,
+    count_bits,
+    heaviest_product,
+    lowest_bit,
+    prefetch,
+)
+
+# Two costs are each rounded down by less than 1, and a row's logarithm is off by less than 0.3 either way. So the
+# heaviest edge costs less than 2.6 more than the cheapest, and being an integer, at most 2 more.
+_SLACK = 2
+_VOTERS = 16
+
+
+@step
+def join_stragglers(tables: Tables, scratch: Scratch, largest: float, tree: np.ndarray, found: int) -> None:
+    """Write the remaining weights to `tree`, from `found` on. `largest` is the record's largest magnitude."""
+    _set_row_costs(tables, scratch, largest)
+    while found < tables.n - 1:
+        giant = _guess_giant(scratch, tables.n)
+        stragglers, components = _list_stragglers(scratch, tables.n, giant)
+        _scan_columns(tables, scratch, components)
+        _walk_rows(tables, scratch, giant)
+        found = _merge(scratch, components, giant, tree, found)
+        # The giant picked no edge, so it is still a root and its own columns still point at it.
+        for k in range(stragglers):
+            _find(scratch, scratch.stragglers[k])
+
+
+# A float's bits are a logarithm, linear within each octave. A parabola brings the error below 0.008 octaves.
+@step
+def _set_row_costs(tables: Tables, scratch: Scratch, largest: float) -> None:
+    for i in range(len(scratch.a)):
+        scratch.outside[i] = scratch.a[i]
+    for i in range(len(scratch.a)):
+        ratio = bits(scratch.a[i] / largest)
+        linear = np.float32(np.int32(0x3F800000 - ratio)) * np.float32(2.0**-23)
+        fraction = np.float32(np.int32(ratio & 0x7FFFFF)) * np.float32(2.0**-23)
+        octaves = linear - np.float32(0.3466) * fraction * (np.float32(1) - fraction)
+        scratch.row_costs[i] = min(np.int32(octaves * np.float32(COSTS_PER_OCTAVE)), np.int32(MAX_COST))
+    for place in range(tables.block):
+        for block in range(BLOCKS):
+            cost = scratch.row_costs[uintp(block * tables.block + place)]
+            scratch.outside_costs[uintp(place * BLOCKS + block)] = cost
+
+
+@step
+def _guess_giant(scratch: Scratch, n: int) -> int:
+    """The commonest component among a few columns. A wrong guess costs only time."""
+    winner = 0
+    for k in range(_VOTERS):
+        candidate, votes = scratch.parent[uintp(k * n // _VOTERS)], 0
+        for voter in range(_VOTERS):
+            votes += scratch.parent[uintp(voter * n // _VOTERS)] == candidate
+        winner = max(winner, votes << 32 | candidate)
+        if 2 * votes >= _VOTERS:
+            break
+    return winner & INDEX
+
+
+@step
+def _list_stragglers(scratch: Scratch, n: int, giant: int) -> tuple[int, int]:
+    """List the stragglers and their components, and link each component's columns into a ring."""
+    stragglers = components = 0
+    for j in range(n):
+        scratch.stragglers[uintp(stragglers)] = j
+        stragglers += scratch.parent[j] != giant
+    for k in range(stragglers):
+        j = scratch.stragglers[k]
+        scratch.next_member[j] = j
+        scratch.live[uintp(components)] = j
+        components += scratch.parent[j] == j
+    for k in range(stragglers):
+        j = scratch.stragglers[k]
+        root = scratch.parent[j]
+        # Swapping successors splices two rings, and leaves the root's alone when j is the root.
+        scratch.next_member[j], scratch.next_member[root] = scratch.next_member[root], scratch.next_member[j]
+    return stragglers, components
+
+
+@step
+def _scan_columns(tables: Tables, scratch: Scratch, components: int) -> None:
+    """Set each component's best edge to the heaviest between one of its columns and a row outside it."""
+    # A lone column has no edge to its own rows in the tables. Two passes let memory fetch the blocks in between.
+    lone = 0
+    for k in range(components):
+        root = scratch.live[k]
+        scratch.hooked[uintp(lone)] = root
+        lone += scratch.next_member[root] == root
+    for k in range(lone):
+        j = np.int64(scratch.hooked[k])
+        blocks = _candidate_blocks(tables, scratch, j)
+        scratch.blocks[k] = blocks
+        at = j * tables.m + lowest_bit(blocks) * tables.block
+        prefetch(tables.columns, at)
+        prefetch(tables.columns, at + 16)
+        prefetch(tables.columns, at + tables.block)
+    for k in range(lone):
+        j = np.int64(scratch.hooked[k])
+        scratch.best[uintp(j)] = _scan_blocks(tables, scratch, j, np.int64(scratch.blocks[k]))
+    for k in range(components):
+        root = scratch.live[k]
+        if scratch.next_member[root] != root:
+            scratch.best[root] = _scan_component(tables, scratch, np.int64(root))
+
+
+@step
+def _scan_component(tables: Tables, scratch: Scratch, root: int) -> int:
+    _show_rows(tables, scratch, root, np.bool_(False))
+    best, j = 0, root
+    while True:
+        best = max(best, _scan_blocks(tables, scratch, j, _candidate_blocks(tables, scratch, j)))
+        j = np.int64(scratch.next_member[uintp(j)])
+        if j == root:
+            break
+    _show_rows(tables, scratch, root, np.bool_(True))
+    return best
+
+
+@step
+def _show_rows(tables: Tables, scratch: Scratch, root: int, shown: bool) -> None:
+    """Hide the rows of a component from the column scans, or show them again."""
+    j, size = np.uint32(root), np.uint32(tables.block)
+    while True:
+        for k in range(tables.first_resident[j], tables.first_resident[uintp(j + 1)]):
+            i = tables.residents[k]
+            scratch.outside[i] = scratch.a[i] if shown else np.float32(0)
+            scratch.outside_costs[uintp(i % size * BLOCKS + i // size)] = scratch.row_costs[i] if shown else MAX_COST
+        j = scratch.next_member[j]
+        if j == root:
+            break
+
+
+# Costs only rule blocks out. If even the cheapest edge saturates its byte, every block stays a candidate.
+@step
+def _candidate_blocks(tables: Tables, scratch: Scratch, j: int) -> int:
+    return cheapest_blocks(tables.costs, j * tables.block * BLOCKS, scratch.outside_costs, _SLACK)
+
+
+@step
+def _scan_blocks(tables: Tables, scratch: Scratch, j: int, blocks: int) -> int:
+    """The key of column j's heaviest edge within the given blocks, pointing at its row's home."""
+    size = tables.block
+    if count_bits(blocks) > BLOCKS // 4:
+        blocks, size = 1, tables.m
+    best = 0
+    while blocks:
+        start = lowest_bit(blocks) * size
+        stop = min(start + size, tables.m)
+        best = max(best, heaviest_product(tables.columns, j * tables.m, scratch.outside, start, stop))
+        blocks &= blocks - 1
+    return best & ~INDEX | tables.home[uintp(best & INDEX)]
+
+
+@step
+def _walk_rows(tables: Tables, scratch: Scratch, giant: int) -> None:
+    """Raise each component's best edge to the heaviest between one of its rows and a column outside it."""
+    rows = 0
+    for i in range(tables.m):
+        scratch.rows[uintp(rows)] = i
+        rows += (scratch.parent[tables.home[i]] != giant) & (bits(scratch.a[i]) != 0)
+    for k in range(rows):
+        i = scratch.rows[k]
+        root = scratch.parent[tables.home[i]]
+        to_beat = scratch.best[root] >> 32
+        if bits(scratch.a[i] * tables.ranked[0, i]) <= to_beat:
+            continue
+        # The zero that ends a row beats nothing.
+        at = np.int64(i) * tables.row_stride
+        while True:
+            key = tables.row_keys[uintp(at)]
+            weight = np.int64(bits(scratch.a[i] * np.int32(key >> 32).view(np.float32)))
+            if weight <= to_beat:
+                break
+            if scratch.parent[uintp(key & INDEX)] != root:
+                scratch.best[root] = weight << 32 | key & INDEX
+                break
+            at += 1
+
+
+# Picks can form a cycle only if all its weights are equal, so it does not matter which of them is left out. A component
+# with no positive edge takes a zero edge to the giant: the graph is complete, so there is one.
+@step
+def _merge(scratch: Scratch, components: int, giant: int, tree: np.ndarray, found: int) -> int:
+    for k in range(components):
+        root = scratch.live[k]
+        key = scratch.best[root]
+        other = _find(scratch, np.uint32(key & INDEX if key >> 32 else giant))
+        if other != root:
+            scratch.parent[root] = other
+            tree[uintp(found)] = -(key >> 32)
+            found += 1
+    return found
+
+
+@step
+def _find(scratch: Scratch, j: int) -> int:
+    """The root above column j, at which the whole path then points."""
+    parent = scratch.parent
+    root = parent[parent[j]]
+    while parent[root] != root:
+        root = parent[root]
+    while parent[j] != root:
+        parent[j], j = root, parent[j]
+    return root

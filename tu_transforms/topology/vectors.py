@@ -1,0 +1,146 @@
+"""The inner loops that LLVM does not vectorise by itself, in vector IR that it lowers for any processor.
+
+Non-negative floats order as their bits do, so weights are compared as integers. An edge's *key* is one int64, with the
+bits of its weight above the index of its far end: the largest key is the heaviest edge. Nothing here checks bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 8
+"""Floats in a vector. Arrays that are read or written by the vector have this many spare items at the end."""
+
+BLOCKS = 32
+"""Bytes in a vector. The rows are cut into this many blocks, one for each byte."""
+
+INDEX = 0xFFFFFFFF
+"""The part of a key that holds the index."""
+
+_I8, _I32, _I64, _F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+_BYTES = ir.VectorType(_I8, BLOCKS)
+_INTS, _KEYS, _FLOATS = (ir.VectorType(item, LANES) for item in (_I32, _I64, _F32))
+
+
+@intrinsic
+def bits(_: Any, value: Any) -> Any:
+    """The bits of a float32, as an int32."""
+    return types.int32(types.float32), lambda context, builder, signature, args: builder.bitcast(args[0], _I32)
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The position of the lowest set bit."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    """The number of set bits."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start loading `array[at]` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data, at = _unwrap(context, builder, signature, args)
+        address = builder.bitcast(builder.gep(data, [at]), _I8.as_pointer())
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic
+def copy_heavy(_: Any, keys: Any, at: Any, scale: Any, home: Any, threshold: Any, edges: Any, to: Any) -> Any:
+    """Write `LANES` keys as edges from `home`, scaled, and return how many in a row lie above the threshold.
+
+    `edges` is three arrays: weight bits, one end, and the other end.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        keys, at, scale, home, threshold, edges, to = _unwrap(context, builder, signature, args)
+        loaded = _load(builder, keys, at, _KEYS)
+        weights = builder.bitcast(builder.trunc(builder.lshr(loaded, _KEYS([32] * LANES)), _INTS), _FLOATS)
+        products = builder.bitcast(builder.fmul(weights, _splat(builder, scale, _FLOATS)), _INTS)
+        fields = products, _splat(builder, home, _INTS), builder.trunc(loaded, _INTS)
+        for kind, array, field in zip(signature.args[5], cgutils.unpack_tuple(builder, edges), fields, strict=True):
+            data = context.make_array(kind)(context, builder, array).data
+            builder.store(field, builder.bitcast(builder.gep(data, [to]), _INTS.as_pointer()), align=1)
+        heavy = _mask(builder, builder.icmp_signed(">", products, _splat(builder, threshold, _INTS)))
+        return builder.cttz(builder.not_(heavy), cgutils.false_bit)
+
+    return types.int64(keys, types.int64, types.float32, types.uint32, types.int32, edges, types.int64), emit
+
+
+@intrinsic
+def cheapest_blocks(_: Any, costs: Any, at: Any, row_costs: Any, slack: Any) -> Any:
+    """Add `row_costs` to the costs from `at` on, saturating, and mask the lanes within `slack` of the least sum."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        costs, at, row_costs, slack = _unwrap(context, builder, signature, args)
+        length = context.make_array(signature.args[2])(context, builder, args[2]).nitems
+        least = cgutils.alloca_once_value(builder, _BYTES([255] * BLOCKS))
+        with cgutils.for_range_slice(builder, _I64(0), length, _I64(BLOCKS)) as (offset, _):
+            terms = _load(builder, costs, builder.add(at, offset), _BYTES), _load(builder, row_costs, offset, _BYTES)
+            sums = _call(builder, f"llvm.uadd.sat.v{BLOCKS}i8", _BYTES, *terms)
+            builder.store(_call(builder, f"llvm.umin.v{BLOCKS}i8", _BYTES, builder.load(least), sums), least)
+        lanes = builder.load(least)
+        cheapest = _call(builder, f"llvm.vector.reduce.umin.v{BLOCKS}i8", _I8, lanes)
+        limit = _call(builder, "llvm.uadd.sat.i8", _I8, cheapest, slack)
+        return _mask(builder, builder.icmp_unsigned("<=", lanes, _splat(builder, limit, _BYTES)))
+
+    return types.int64(costs, types.int64, row_costs, types.uint8), emit
+
+
+@intrinsic
+def heaviest_product(_: Any, weights: Any, at: Any, scales: Any, start: Any, stop: Any) -> Any:
+    """The key of the largest `scales[i] * weights[at + i]`, for i from `start` to `stop` and up to a vector beyond."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        weights, at, scales, start, stop = _unwrap(context, builder, signature, args)
+        best, where = (cgutils.alloca_once_value(builder, _INTS([0] * LANES)) for _ in range(2))
+        with cgutils.for_range_slice(builder, start, stop, _I64(LANES)) as (row, _):
+            factors = _load(builder, weights, builder.add(at, row), _FLOATS), _load(builder, scales, row, _FLOATS)
+            products = builder.bitcast(builder.fmul(*factors), _INTS)
+            better = builder.icmp_signed(">", products, builder.load(best))
+            rows = _splat(builder, builder.trunc(row, _I32), _INTS)
+            builder.store(builder.select(better, rows, builder.load(where)), where)
+            builder.store(_call(builder, f"llvm.smax.v{LANES}i32", _INTS, products, builder.load(best)), best)
+        weight = _call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", _I32, builder.load(best))
+        winners = _mask(builder, builder.icmp_signed("==", builder.load(best), _splat(builder, weight, _INTS)))
+        lane = builder.cttz(winners, cgutils.true_bit)
+        row = builder.add(builder.zext(builder.extract_element(builder.load(where), lane), _I64), lane)
+        return builder.or_(builder.shl(builder.zext(weight, _I64), _I64(32)), row)
+
+    return types.int64(weights, types.int64, scales, types.int64, types.int64), emit
+
+
+def _unwrap(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """The arguments, with each array replaced by the address of its data."""
+    return [
+        context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+        for kind, value in zip(signature.args, args, strict=True)
+    ]
+
+
+def _load(builder: Any, data: Any, at: Any, vector: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(data, [at]), vector.as_pointer()), align=1)
+
+
+def _splat(builder: Any, value: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(ir.Undefined), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.count)([0] * vector.count))
+
+
+def _mask(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), _I64)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
