@@ -135,4 +135,4 @@ def _take_home_edges(tables: Tables, scratch: Scratch, x: np.ndarray, tree: np.n
     rest = tree[tables.m :]
     for j in range(len(rest)):
         rest[j] = 0
-    return largest
+    return int(largest)

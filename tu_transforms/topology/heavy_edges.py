@@ -20,7 +20,7 @@ def heaviest_edge(tables: Tables, scratch: Scratch) -> int:
     heaviest = np.int32(0)
     for i in range(tables.m):
         heaviest = max(heaviest, bits(scratch.a[i] * tables.ranked[0, i]))
-    return np.int64(heaviest)
+    return int(heaviest)
 
 
 @step
@@ -53,7 +53,7 @@ def _bound_edges_above(tables: Tables, scratch: Scratch, threshold: int, enough:
         rows = np.int32(0)
         for i in range(tables.m):
             rows = np.int32(rows + (bits(scratch.a[i] * tables.ranked[k, i]) > np.int32(threshold)))
-        bound += rows * min(1 << k, tables.n - (1 << k))
+        bound += int(rows) * min(1 << k, tables.n - (1 << k))
         if rows == 0 or bound > enough:
             break
     return bound

@@ -24,12 +24,17 @@ from tu_transforms.topology.vectors import (
 # heaviest edge costs less than 2.6 more than the cheapest, and being an integer, at most 2 more.
 _SLACK = 2
 _VOTERS = 16
+_UNSCANNED = 0x7FFFFFFF << 32  # Above every key.
 
 
 @step
 def join_stragglers(tables: Tables, scratch: Scratch, largest: float, tree: np.ndarray, found: int) -> None:
     """Write the remaining weights to `tree`, from `found` on. `largest` is the record's largest magnitude."""
     _set_row_costs(tables, scratch, largest)
+    for j in range(tables.n):
+        scratch.scanned[j] = _UNSCANNED | j
+    for i in range(tables.m):
+        scratch.walked[i] = 0
     while found < tables.n - 1:
         giant = _guess_giant(scratch, tables.n)
         stragglers, components = _list_stragglers(scratch, tables.n, giant)
@@ -111,30 +116,46 @@ def _scan_columns(tables: Tables, scratch: Scratch, components: int) -> None:
         prefetch(tables.columns, at + tables.block)
     for k in range(lone):
         j = np.int64(scratch.hooked[k])
-        scratch.best[uintp(j)] = _scan_blocks(tables, scratch, j, np.int64(scratch.blocks[k]))
+        scratch.best[uintp(j)] = scratch.scanned[uintp(j)] = _scan_blocks(
+            tables, scratch, j, np.int64(scratch.blocks[k])
+        )
     for k in range(components):
         root = scratch.live[k]
         if scratch.next_member[root] != root:
-            scratch.best[root] = _scan_component(tables, scratch, np.int64(root))
+            scratch.best[root] = _scan_component(tables, scratch, root)
 
 
+# Components only grow. So a column's last result still stands if it leads outside, and is an upper bound otherwise.
 @step
 def _scan_component(tables: Tables, scratch: Scratch, root: int) -> int:
-    _show_rows(tables, scratch, root, np.bool_(False))
     best, j = 0, root
     while True:
-        best = max(best, _scan_blocks(tables, scratch, j, _candidate_blocks(tables, scratch, j)))
-        j = np.int64(scratch.next_member[uintp(j)])
+        key = scratch.scanned[j]
+        best = max(best, key * (scratch.parent[uintp(key & INDEX)] != root))
+        j = scratch.next_member[j]
         if j == root:
             break
-    _show_rows(tables, scratch, root, np.bool_(True))
+    hidden = False
+    while True:
+        if scratch.scanned[j] >> 32 > best >> 32:
+            if not hidden:
+                hidden = True
+                _show_rows(tables, scratch, root, np.bool_(False))
+            column = np.int64(j)
+            scratch.scanned[j] = _scan_blocks(tables, scratch, column, _candidate_blocks(tables, scratch, column))
+            best = max(best, scratch.scanned[j])
+        j = scratch.next_member[j]
+        if j == root:
+            break
+    if hidden:
+        _show_rows(tables, scratch, root, np.bool_(True))
     return best
 
 
 @step
 def _show_rows(tables: Tables, scratch: Scratch, root: int, shown: bool) -> None:
     """Hide the rows of a component from the column scans, or show them again."""
-    j, size = np.uint32(root), np.uint32(tables.block)
+    j, size = root, np.uint32(tables.block)
     while True:
         for k in range(tables.first_resident[j], tables.first_resident[uintp(j + 1)]):
             i = tables.residents[k]
@@ -180,7 +201,8 @@ def _walk_rows(tables: Tables, scratch: Scratch, giant: int) -> None:
         if bits(scratch.a[i] * tables.ranked[0, i]) <= to_beat:
             continue
         # The zero that ends a row beats nothing.
-        at = np.int64(i) * tables.row_stride
+        start = np.int64(i) * tables.row_stride
+        at = start + scratch.walked[i]
         while True:
             key = tables.row_keys[uintp(at)]
             weight = np.int64(bits(scratch.a[i] * np.int32(key >> 32).view(np.float32)))
@@ -190,6 +212,7 @@ def _walk_rows(tables: Tables, scratch: Scratch, giant: int) -> None:
                 scratch.best[root] = weight << 32 | key & INDEX
                 break
             at += 1
+        scratch.walked[i] = at - start
 
 
 # Picks can form a cycle only if all its weights are equal, so it does not matter which of them is left out. A component

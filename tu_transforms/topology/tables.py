@@ -51,6 +51,8 @@ class Scratch(NamedTuple):
     stragglers: np.ndarray
     next_member: np.ndarray  # A ring through the columns of each component.
     blocks: np.ndarray
+    scanned: np.ndarray  # The key that each column's last scan found.
+    walked: np.ndarray  # How many of each row's keys are known to lie inside its component.
 
 
 def build_tables(magnitudes: np.ndarray) -> Tables:
@@ -118,6 +120,8 @@ def new_scratch(tables: Tables, max_edges: int) -> Scratch:
         stragglers=stragglers,
         next_member=next_member,
         blocks=np.empty(n, np.uint32),
+        scanned=np.empty(n, np.int64),
+        walked=np.empty(rows, np.uint32),
     )
 
 
