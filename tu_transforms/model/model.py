@@ -1,5 +1,6 @@
 """A trained classifier, with the inputs of its layers exposed."""
 
+import copy
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -53,14 +54,24 @@ class Model:
         found = survey(signature, self.head, list(sites.values()))
         self.classes = found.classes
         self.available_layers, self.unusable_layers = found.layers, found.unusable
-        self.layers = choose(layers, found.layers, found.unusable)
         self.fingerprint = fingerprint(found.layers)
         self._batch_size = found.batch_size
-        self._tapped = [*self.layers, found.layers[-1]]
-        self._sites = [sites[layer.name] for layer in self._tapped]
-        self._tap = signature.tap([self.head.tensor, self.head.scores, *(site.input for site in self._sites)])
+        self._signature, self._all_sites = signature, sites
+        self._choose(layers)
+
+    def _choose(self, layers: Sequence[str] | None) -> None:
+        self.layers = choose(layers, self.available_layers, self.unusable_layers)
+        self._tapped = [*self.layers, self.available_layers[-1]]
+        self._sites = [self._all_sites[layer.name] for layer in self._tapped]
+        self._tap = self._signature.tap([self.head.tensor, self.head.scores, *(site.input for site in self._sites)])
         self._graphs: dict[str, DenseGraph] = {}
         self._graphs_lock = threading.Lock()
+
+    def with_layers(self, layers: Sequence[str] | None) -> Self:
+        """The same loaded model with other layers chosen."""
+        other = copy.copy(self)
+        other._choose(layers)
+        return other
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], layers: Sequence[str] | None = None) -> Self:

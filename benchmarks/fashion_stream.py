@@ -1,0 +1,66 @@
+"""Both commands on real data: Fashion-MNIST, then MNIST digits, then Fashion-MNIST again. Prints time and memory."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.datasets import images
+
+PER_MINUTE = 500
+
+
+def save(path: Path, x: np.ndarray, **columns: np.ndarray) -> Path:
+    """Write images as a Parquet file with the column `image`."""
+    pq.write_table(pa.table({"image": pa.FixedSizeListArray.from_arrays(x.ravel(), x[0].size), **columns}), path)
+    return path
+
+
+def timed_tu(*arguments: object, quiet: bool = False) -> tuple[float, float]:
+    """Run `tu`, and return its seconds and its peak resident memory in MB."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "tu_pipelines", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL if quiet else None)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"tu {arguments[0]} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--model", required=True, help="a Fashion-MNIST classifier with the uint8 input `image`")
+    options = parser.parse_args()
+    train, test = (images(options.data, "fashion", split)[0] for split in ("train", "test"))
+    live = np.concatenate([test[:5000], images(options.data, "mnist", "test")[0][:2000], test[5000:]])
+    with tempfile.TemporaryDirectory() as name:
+        folder, model = Path(name), ["--model", options.model]
+        for file, x in (("train", train), ("live", live)):
+            times = np.datetime64("2025-01-01", "ms") + np.arange(len(x)) * (60_000 // PER_MINUTE)
+            save(folder / f"{file}.parquet", x, timestamp=times)
+        monitor = ["monitor", *model, "--reference", folder / "ref", "--overwrite", "--output", folder / "out"]
+        for title, arguments in {
+            "reference of 60,000": [
+                "reference",
+                *model,
+                "--output",
+                folder / "ref",
+                "--input",
+                folder / "train.parquet",
+            ],
+            "monitor of 12,000, digits from 00:10 to 00:14": [*monitor, "--input", folder / "live.parquet"],
+            "monitor of the 60,000": [*monitor, "--input", folder / "train.parquet"],
+        }.items():
+            print("== {}: {:.1f} s, {:.0f} MB\n".format(title, *timed_tu(*arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""`tu reference`: read, validate, model, diagrams, combine, calibrate, Parquet."""
+
+import apache_beam as beam
+import click
+
+from tu_pipelines import describe_reference, preflight
+from tu_pipelines.running import Launcher
+from tu_transforms import Reference
+from tu_transforms.beam.build_reference import BuildJob, BuildSteps
+from tu_transforms.io import files
+from tu_transforms.records.layout import Layout
+from tu_transforms.scoring.building import Builder
+from tu_transforms.scoring.loading import shared_model
+
+
+def run(
+    *,
+    model: str,
+    inputs: tuple[str, ...],
+    calibration: tuple[str, ...],
+    output: str,
+    layers: tuple[str, ...],
+    features: tuple[str, ...],
+    id_column: str,
+    time_column: str,
+    beam_args: tuple[str, ...],
+) -> None:
+    """Build a reference, and say what is in it."""
+    launcher = Launcher(beam_args)
+    training, held_out = preflight.find_parts(inputs), preflight.find_parts(calibration)
+    specs = shared_model(files.absolute(model), layers or None).inputs
+    layout = Layout(id_column=id_column, time_column=time_column, features=features)
+    layout = preflight.settle_layout(training, specs, layout, needs_time=False)
+    preflight.settle_layout(held_out, specs, layout, needs_time=False)
+    job = BuildJob(
+        model=files.absolute(model),
+        output=files.absolute(output),
+        layers=layers or None,
+        layout=layout,
+        builder=Builder(hold_out=not calibration),
+    )
+
+    with launcher.pipeline("Building the reference") as pipeline:
+        calibrating = pipeline | "Calibration files" >> beam.Create(held_out) if calibration else None
+        _ = pipeline | "Training files" >> beam.Create(training) | "BuildReference" >> BuildSteps(job, calibrating)
+
+    click.echo(f"Wrote the reference to {output}")
+    click.echo(describe_reference.render(describe_reference.describe(Reference.read(output))))

@@ -1,0 +1,101 @@
+"""The `tu` command. Each command imports its work when it runs, so that `--help` answers at once."""
+
+import json
+import re
+import sys
+from typing import Any
+
+import click
+
+from tu_pipelines import options
+from tu_transforms.errors import TuDriftError
+
+ALARM_STATUS = 3
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="tu-drift")
+def tu() -> None:
+    """Flag the records that a classifier should not be trusted on, and raise an alarm when its input shifts."""
+
+
+@tu.command()
+@click.option("--output", default="tu-demo", show_default=True, metavar="DIR", help="Where to put everything.")
+def demo(output: str) -> None:
+    """Train a small model, and catch a shift in its input."""
+    from tu_pipelines import demo
+
+    demo.run(output)
+
+
+@tu.command()
+@click.argument("path", metavar="MODEL")
+@options.as_json
+def inspect(path: str, as_json: bool) -> None:
+    """Show a model's inputs, outputs and layers."""
+    from tu_pipelines import inspect_model
+    from tu_transforms import Model
+
+    description = inspect_model.describe(Model.load(path))
+    click.echo(json.dumps(description, indent=2) if as_json else inspect_model.render(description))
+
+
+@tu.command(context_settings=options.PASS_THROUGH)
+@options.model
+@click.option("--input", "inputs", required=True, multiple=True, metavar="PATH", help="Training records.")
+@click.option("--calibration", multiple=True, metavar="PATH", help="Clean records that the model never saw.")
+@click.option("--output", required=True, metavar="REF", help="The folder to write the reference in.")
+@click.option("--layers", callback=options.comma_list, metavar="A,B", help="Layers to monitor; see `tu inspect`.")
+@options.columns
+@options.beam
+def reference(**flags: Any) -> None:
+    """Learn from training records how the model is normally activated."""
+    from tu_pipelines import build_reference
+
+    build_reference.run(**flags)
+
+
+@tu.command(context_settings=options.PASS_THROUGH | {"show_default": True})
+@options.model
+@options.reference
+@click.option("--input", "inputs", required=True, multiple=True, metavar="SOURCE", help="A file, folder or glob.")
+@click.option("--output", required=True, metavar="DIR", help="The folder for scores, windows, alerts and rejected.")
+@click.option("--name", default="tu-drift", help="The `source` of this monitor's alerts.")
+@click.option("--window", default="1m", help="Event time (30s, 5m, 1d), or a number of records (500).")
+@click.option("--allowed-lateness", default="0s", help="How long after its end a window is judged.")
+@click.option("--detector", default="tu", help="What scores and flags a record.")
+@click.option("--quantile", default=0.99, help="Flag records stranger than this share of calibration records.")
+@click.option("--false-alarm-rate", default=0.001, help="The chance that a clean window is called shifted.")
+@click.option("--min-effect", default=0.25, help="The smallest shift that counts, in standard deviations.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier run in the output folder.")
+@click.option("--fail-on-alarm", is_flag=True, help="Exit with status 3 if an alarm fired or is still firing.")
+@options.columns
+@options.beam
+def monitor(fail_on_alarm: bool, **flags: Any) -> None:
+    """Score records, judge their windows, and raise alarms."""
+    from tu_pipelines import monitor
+    from tu_pipelines.monitor_flags import MonitorFlags
+
+    if monitor.run(MonitorFlags(**flags)) and fail_on_alarm:
+        sys.exit(ALARM_STATUS)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. What the user can put right ends with a short message and exit status 2."""
+    try:
+        tu.main(arguments, prog_name="tu")
+    except Exception as error:
+        if (message := _user_fault(error)) is None:
+            raise
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(2)
+
+
+def _user_fault(error: BaseException) -> str | None:
+    """Return the message of one of our errors, which a runner may have wrapped or turned into text."""
+    text = str(error)
+    if not isinstance(error, TuDriftError | PermissionError | NotADirectoryError):
+        if not (found := re.findall(r"tu_transforms\.errors\.\w+: (.*)", text)):
+            return None
+        text = found[-1]
+    return re.sub(r" \[while running '.*", "", text)

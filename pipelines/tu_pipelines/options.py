@@ -1,0 +1,35 @@
+"""The flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+PASS_THROUGH = {"ignore_unknown_options": True}
+
+
+def comma_list(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[str, ...]:
+    """Read `A,B` as a list."""
+    return tuple(name.strip() for name in text.split(",") if name.strip()) if text else ()
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return one decorator for several options."""
+
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+model = click.option("--model", required=True, metavar="PATH", help="The SavedModel's folder.")
+reference = click.option("--reference", required=True, metavar="PATH", help="What `tu reference` wrote for the model.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+beam = click.argument("beam_args", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM OPTIONS]")
+columns = together(
+    click.option("--features", callback=comma_list, metavar="A,B", help="The scalar columns of the input, in order."),
+    click.option("--id-column", default="id", show_default=True, metavar="COLUMN", help="A record's id."),
+    click.option("--time-column", default="timestamp", show_default=True, metavar="COLUMN", help="Its event time."),
+)

@@ -1,0 +1,116 @@
+import apache_beam as beam
+import numpy as np
+import pytest
+from apache_beam.ml.inference.base import RunInference
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.testing.test_stream import TestStream as Stream
+from apache_beam.transforms.window import TimestampedValue
+
+from tests.support import START, assert_close, records, save, story, stream, table
+from tu_transforms import BuildReference, DetectShift, Reference, Score, Scorer, TuDriftError, TUModelHandler
+
+ZERO = int(START.astype("datetime64[s]").astype(int))
+
+
+class Collected:
+    """Gathers PCollections through files, since a runner copies the functions that it is given."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def add(self, name, elements):
+        path = self.folder / name
+
+        def append(element):
+            with open(path, "a") as file:
+                file.write(repr(element) + "\n")
+
+        path.touch()
+        _ = elements | f"Collect {name}" >> beam.Map(append)
+
+    def __getitem__(self, name):
+        return [eval(line) for line in (self.folder / name).read_text().splitlines()]
+
+
+def run_stream(world, folder, events, **settings):
+    found = Collected(folder)
+    with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)) as pipeline:
+        shifts = pipeline | events | Score(**world.paths) | DetectShift(reference=world.reference, **settings)
+        found.add("windows", shifts.windows)
+        found.add("alerts", shifts.alerts)
+    return found
+
+
+def at(seconds, count=1):
+    return [TimestampedValue({"x": x}, ZERO + seconds) for x in records(count, int(seconds))]
+
+
+def counts(found):
+    return [(int(row["start"][14:16]), row["count"]) for row in found["windows"]]
+
+
+def test_a_record_on_a_border_belongs_to_the_later_window(world, tmp_path):
+    events = Stream().add_elements(at(60) + at(59.999999, 2) + at(0, 4) + at(119.999, 8) + at(120, 16))
+    assert counts(run_stream(world, tmp_path, events.advance_watermark_to_infinity())) == [(0, 6), (1, 9), (2, 16)]
+
+
+def test_a_window_waits_for_the_allowed_lateness_and_is_judged_once(world, tmp_path):
+    events = (
+        Stream()
+        .add_elements(at(10, 3) + at(70, 5))
+        .advance_watermark_to(ZERO + 89)
+        .add_elements(at(20, 4))
+        .advance_watermark_to(ZERO + 90)
+        .add_elements(at(30, 50) + at(80, 1))
+        .advance_watermark_to_infinity()
+    )
+    assert counts(run_stream(world, tmp_path, events, allowed_lateness="30s")) == [(0, 7), (1, 6)]
+
+
+def test_a_disordered_stream_gives_what_the_files_give(world, tmp_path):
+    data = stream([0, 1.0, 0, 0, 0, 1.0], per_minute=40)
+    expected = world.run(save(data, tmp_path / "in.parquet"), tmp_path / "out")
+    rows, events = data.to_pylist(), Stream()
+    for half, watermark in ((range(120), 180), (range(120, 240), 360)):
+        for group in np.array_split(np.random.default_rng(0).permutation(half), 3):
+            events.add_elements([TimestampedValue(rows[row], ZERO + row * 1.5) for row in group])
+        events.advance_watermark_to(ZERO + watermark)
+    found = run_stream(world, tmp_path, events.advance_watermark_to_infinity())
+    assert_close(found["windows"], expected.windows)
+    assert story(found["alerts"]) == expected.story
+    assert [change for _, change, _ in expected.story] == ["firing", "resolved", "firing"]
+
+
+def test_dicts_and_arrow_batches_build_the_same_reference_as_files(world, tmp_path):
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        held_out = pipeline | "Held out" >> beam.Create(table(records(2000, 2)).to_batches(700))
+        training = pipeline | beam.Create([{"x": x.tolist(), "label": 1} for x in records(3000, 1)])
+        _ = training | BuildReference(model=world.model, output=tmp_path / "ref", calibration=held_out)
+    built, expected = Reference.read(tmp_path / "ref"), Reference.read(world.reference)
+    assert built.id == expected.id
+    assert built.tu_quantiles == pytest.approx(expected.tu_quantiles, rel=1e-4)
+
+
+def test_score_accounts_for_every_element(world, tmp_path):
+    found = Collected(tmp_path)
+    elements = [{"x": x, "id": index} for index, x in enumerate(records(5, 0))] + [{"x": "junk"}, {}, 7]
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        scored = pipeline | beam.Create(elements) | Score(**world.paths)
+        found.add("ids", scored.scores | beam.FlatMap(lambda scores: scores["id"].to_pylist()))
+        found.add("causes", scored.rejected | beam.Map(lambda row: row["cause"]))
+    assert sorted(found["ids"]) == list("01234")
+    assert sorted(found["causes"]) == ["malformed", "missing", "value"]
+
+
+def test_run_inference_gives_prediction_and_tu(world, tmp_path):
+    x, found = records(4, 0), Collected(tmp_path)
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        results = pipeline | beam.Create([*x, x[0, :3]]) | RunInference(TUModelHandler(**world.paths))
+        found.add("tu", results | beam.Map(lambda result: result.inference.get("tu", -1)))
+    expected = Scorer(**world.paths).score(x)["tu"].to_pylist()
+    assert sorted(found["tu"]) == pytest.approx(sorted([*expected, -1]), rel=1e-4)
+
+
+def test_detect_shift_needs_the_result_of_score(world):
+    with pytest.raises(TuDriftError, match="whole result of Score"):
+        _ = beam.Pipeline("FnApiRunner") | beam.Create([1]) | DetectShift(reference=world.reference)

@@ -1,0 +1,131 @@
+"""The batch transform that builds a reference."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+import apache_beam as beam
+
+from tu_transforms.beam import counting
+from tu_transforms.beam.chunking import Gather, chunks
+from tu_transforms.detect.sample import Sample
+from tu_transforms.errors import SettingsError
+from tu_transforms.io import files, reference_file
+from tu_transforms.io.inputs import Part
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.layout import Layout
+from tu_transforms.scoring.building import MAX_CALIBRATION, Builder, Fitted, Pass, Piece
+from tu_transforms.scoring.identity import PROBES
+from tu_transforms.scoring.loading import shared_model
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BuildJob:
+    """What to build a reference from, and the steps of the build as Beam calls them."""
+
+    model: str
+    output: str
+    layers: tuple[str, ...] | None
+    layout: Layout
+    builder: Builder
+
+    def fit_pieces(self, element: Part | Chunk) -> Iterator[Piece]:
+        model = shared_model(self.model, self.layers)
+        for chunk in chunks(element):
+            yield self.builder.fit_piece(model, self.layout, chunk)
+            counting.count({"read": len(chunk)})
+
+    def calibration_pieces(self, element: Part | Chunk, fitted: Fitted) -> Iterator[Piece]:
+        model = shared_model(self.model, self.layers)
+        layout = dataclasses.replace(self.layout, remembered=fitted.tally.binding)
+        for chunk in chunks(element):
+            yield self.builder.calibration_piece(model, layout, chunk, fitted.fit)
+            counting.count({"read": len(chunk)})
+
+    def write(self, calibrated: Pass, fitted: Fitted) -> str:
+        self.builder.reference(shared_model(self.model, self.layers), fitted, calibrated).write(self.output)
+        return self.output
+
+
+class BuildSteps(beam.PTransform):
+    """The two passes: Fréchet means of the training records, then the scores of the calibration records."""
+
+    def __init__(self, job: BuildJob, calibration: beam.PCollection | None) -> None:
+        super().__init__()
+        reference_file.check_target(job.output)
+        self._job, self._calibration = job, calibration
+
+    def expand(self, records: beam.PCollection) -> beam.PCollection:
+        if not records.is_bounded:
+            raise SettingsError("BuildReference needs a bounded PCollection. Save the training records to files first.")
+        job = self._job
+        training = records | "Training" >> Gather()
+        calibration = training if self._calibration is None else self._calibration | "Calibration" >> Gather()
+        fitted = beam.pvalue.AsSingleton(
+            training
+            | "Diagrams" >> beam.FlatMap(job.fit_pieces)
+            | "FrechetMeans" >> beam.CombineGlobally(_CombinePass(job.builder, PROBES))
+            | "Fit" >> beam.Map(job.builder.fitted)
+        )
+        return (
+            calibration
+            | "Measure" >> beam.FlatMap(job.calibration_pieces, fitted)
+            | "Quantiles" >> beam.CombineGlobally(_CombinePass(job.builder, MAX_CALIBRATION))
+            | "Write" >> beam.Map(job.write, fitted)
+        )
+
+
+class BuildReference(BuildSteps):
+    """Build a reference from a bounded PCollection of training records, as dicts or Arrow batches.
+
+    The result is a PCollection that holds `output` once the reference is written.
+
+    Args:
+        model, output: paths.
+        calibration: a PCollection of records that the model never saw. Without it a fifth of the input is held out.
+        layers: the names of the layers to monitor.
+        features: the scalar columns that make up the model's one input, in order.
+        id_column, time_column: columns that are not features.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: files.PathLike,
+        output: files.PathLike,
+        calibration: beam.PCollection | None = None,
+        layers: Sequence[str] | None = None,
+        features: Sequence[str] = (),
+        id_column: str = "id",
+        time_column: str = "timestamp",
+    ) -> None:
+        job = BuildJob(
+            model=files.absolute(model),
+            output=files.absolute(output),
+            layers=tuple(layers) if layers else None,
+            layout=Layout(id_column=id_column, time_column=time_column, features=tuple(features)),
+            builder=Builder(hold_out=calibration is None),
+        )
+        super().__init__(job, calibration)
+
+
+class _CombinePass(beam.CombineFn):
+    def __init__(self, builder: Builder, sample_size: int) -> None:
+        self._builder = builder
+        self._sample_size = sample_size
+
+    def create_accumulator(self) -> Pass:
+        return Pass(Sample(self._sample_size))
+
+    def add_input(self, state: Pass, piece: Piece) -> Pass:
+        self._builder.add(state, piece)
+        return state
+
+    def merge_accumulators(self, states: Iterable[Pass]) -> Pass:
+        remaining = iter(states)
+        merged = next(remaining)
+        for state in remaining:
+            merged.merge(state)
+        return merged
+
+    def extract_output(self, state: Pass) -> Pass:
+        return state

@@ -1,0 +1,76 @@
+"""From whatever a PCollection holds, to chunks."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
+from apache_beam.utils.windowed_value import WindowedValue
+
+from tu_transforms.detect.windowing import NO_TIME
+from tu_transforms.io.inputs import Part
+from tu_transforms.io.readers import CHUNK_ROWS, rows_per_chunk
+from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault, arrow_columns, row_columns
+
+_SOURCE = "pcollection"
+
+
+class Gather(beam.PTransform):
+    """Batch single records, wrap Arrow batches, and let parts of files and ready chunks through.
+
+    An element's timestamp goes into its chunk first, since the chunk can have only one.
+    """
+
+    def expand(self, records: beam.PCollection) -> beam.PCollection:
+        return records | "Unwindow" >> beam.WindowInto(GlobalWindows()) | "Batch" >> beam.ParDo(_GatherFn())
+
+
+def chunks(element: Part | Chunk) -> Iterator[Chunk]:
+    """Read an element of Gather. Files are read in the step that uses them, so no runner stores their records."""
+    return element.chunks() if isinstance(element, Part) else iter([element])
+
+
+class _GatherFn(beam.DoFn):
+    def start_bundle(self) -> None:
+        self._rows: list[Any] = []
+        self._stamps: list[Timestamp] = []
+        self._limit = CHUNK_ROWS
+
+    def process(self, element: Any, stamp: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
+        if isinstance(element, Part | Chunk):
+            yield element
+        elif isinstance(element, pa.Table | pa.RecordBatch):
+            step = rows_per_chunk(element.nbytes / max(len(element), 1))
+            for start in range(0, len(element), step):
+                piece = element.slice(start, step)
+                yield _chunk(arrow_columns(piece), [stamp] * len(piece))
+        else:
+            row = element._asdict() if hasattr(element, "_asdict") else element
+            if not self._rows and isinstance(row, Mapping):
+                self._limit = rows_per_chunk(sum(getattr(value, "nbytes", 8) for value in row.values()))
+            self._rows.append(row)
+            self._stamps.append(stamp)
+            if len(self._rows) >= self._limit:
+                yield self._flush()
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        if self._rows:
+            yield self._flush()
+
+    def _flush(self) -> WindowedValue:
+        rows, stamps = self._rows, self._stamps
+        self.start_bundle()
+        wrong = {index: row for index, row in enumerate(rows) if not isinstance(row, Mapping)}
+        faults = {index: Fault("malformed", f"a {type(row).__name__} is not a dict") for index, row in wrong.items()}
+        chunk = _chunk(row_columns([{"element": row} if i in wrong else row for i, row in enumerate(rows)]), stamps)
+        return GlobalWindows.windowed_value(dataclasses.replace(chunk, faults=faults), min(stamps))
+
+
+def _chunk(columns: Mapping[str, Any], stamps: list[Timestamp]) -> Chunk:
+    times = np.array([stamp.micros for stamp in stamps], np.int64)
+    times[np.abs(times) > -MIN_TIMESTAMP.micros // 100] = NO_TIME  # The two ends of Beam's time mean "no time".
+    return Chunk(_SOURCE, columns, np.full(len(stamps), NO_POSITION), message_times=times)

@@ -1,0 +1,55 @@
+"""The scorer for Beam's RunInference."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from apache_beam.ml.inference.base import ModelHandler, PredictionResult
+
+from tu_transforms.detect import detectors
+from tu_transforms.io import files
+from tu_transforms.records.chunk import NO_POSITION, Chunk, row_columns
+from tu_transforms.scoring.job import ScoringJob
+from tu_transforms.scoring.loading import shared_reference
+from tu_transforms.scoring.scorer import Scorer
+
+
+class TUModelHandler(ModelHandler):
+    """Gives `RunInference` the prediction and its TU from one forward pass.
+
+    An example is one record: an array, or a dict. Its `inference` is a dict with the fields of a row of scores, or
+    for an invalid record those of a row of `rejected`, which has a `reason`.
+
+    Args:
+        model, reference: paths.
+        detector, quantile: as for `Scorer`.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: files.PathLike,
+        reference: files.PathLike,
+        detector: str = detectors.DEFAULT,
+        quantile: float = 0.99,
+    ) -> None:
+        super().__init__()
+        self._job = ScoringJob(
+            model=files.absolute(model), reference=files.absolute(reference), detector=detector, quantile=quantile
+        )
+        shared_reference(self._job.reference).flagger(detector, quantile)  # Refuses bad settings now.
+
+    def load_model(self) -> Scorer:
+        return self._job.scorer()
+
+    def run_inference(
+        self, batch: Sequence[Any], model: Scorer, inference_args: dict[str, Any] | None = None
+    ) -> Iterable[PredictionResult]:
+        name = model.model.inputs[0].name
+        records = [example if isinstance(example, Mapping) else {name: example} for example in batch]
+        scored = self._job.score(model, Chunk("pcollection", row_columns(records), np.full(len(batch), NO_POSITION)))
+        scores, rejected = scored.scores.to_pylist(), iter(scored.rejected)
+        return [
+            PredictionResult(example, scores[row] if row >= 0 else next(rejected), model.reference.id)
+            for example, row in zip(batch, scored.rows, strict=True)
+        ]

@@ -1,0 +1,115 @@
+"""The transform that scores records."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from tu_transforms.beam.chunking import Gather, chunks
+from tu_transforms.detect import detectors
+from tu_transforms.errors import SettingsError
+from tu_transforms.io import files
+from tu_transforms.io.inputs import Part
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.layout import Layout
+from tu_transforms.scoring.job import ScoringJob
+from tu_transforms.scoring.loading import shared_reference
+from tu_transforms.scoring.scored import ScoredBatch
+
+
+class Scored(dict[str, beam.PCollection]):
+    """The result of `Score`, which `DetectShift` takes. Every record is in `scores` or in `rejected`."""
+
+    @property
+    def scores(self) -> beam.PCollection:
+        """Arrow tables, with one row per valid record."""
+        return self["scores"]
+
+    @property
+    def rejected(self) -> beam.PCollection:
+        """One dict per invalid record."""
+        return self["rejected"]
+
+    def __or__(self, transform: Any) -> Any:
+        return self["batches"] | transform
+
+
+class ScoreBatches(beam.PTransform):
+    """From records to a PCollection of ScoredBatch."""
+
+    def __init__(self, job: ScoringJob) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, records: beam.PCollection) -> beam.PCollection:
+        return records | Gather() | "Score" >> beam.ParDo(_ScoreFn(self._job))
+
+
+class Score(beam.PTransform):
+    """Score a PCollection of records, as dicts or Arrow batches, against a reference.
+
+    A record's time is its `time_column`, or else its element's timestamp.
+
+    Args:
+        model, reference: paths. A model that the reference was not built from is refused before any record is scored.
+        detector, quantile: as for `Scorer`.
+        segment_by: the column whose values `DetectShift` also judges one by one.
+        features: the scalar columns that make up the model's one input, if not those of the reference.
+        id_column, time_column: where a record has its id and its time.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: files.PathLike,
+        reference: files.PathLike,
+        detector: str = detectors.DEFAULT,
+        quantile: float = 0.99,
+        segment_by: str | None = None,
+        features: Sequence[str] = (),
+        id_column: str = "id",
+        time_column: str = "timestamp",
+    ) -> None:
+        super().__init__()
+        self._job = ScoringJob(
+            model=files.absolute(model),
+            reference=files.absolute(reference),
+            detector=detector,
+            quantile=quantile,
+            layout=Layout(
+                id_column=id_column, time_column=time_column, segment_column=segment_by, features=tuple(features)
+            ),
+        )
+        shared_reference(self._job.reference).flagger(detector, quantile)  # Refuses bad settings now.
+
+    def expand(self, records: beam.PCollection) -> Any:
+        batches = records | ScoreBatches(self._job)
+        batches.scoring_job = self._job  # DetectShift has to know what the flags mean.
+        return split(batches)
+
+
+def split(batches: beam.PCollection) -> Scored:
+    """Take scored batches apart into scores and rejected records."""
+    scores = batches | "Scores" >> beam.FlatMap(lambda batch: [batch.scores] if len(batch.scores) else [])
+    rejected = batches | "Rejected" >> beam.FlatMap(lambda batch: batch.rejected)
+    return Scored(batches=batches, scores=scores, rejected=rejected)
+
+
+def job_of(batches: object) -> ScoringJob:
+    """Return the settings of the `Score` that made a PCollection."""
+    job = getattr(batches, "scoring_job", None)
+    if not isinstance(job, ScoringJob):
+        raise SettingsError("DetectShift takes the whole result of Score: `records | Score(...) | DetectShift(...)`.")
+    return job
+
+
+class _ScoreFn(beam.DoFn):
+    def __init__(self, job: ScoringJob) -> None:
+        self._job = job
+
+    def setup(self) -> None:
+        self._scorer = self._job.scorer()
+
+    def process(self, element: Part | Chunk) -> Iterator[ScoredBatch]:
+        for chunk in chunks(element):
+            yield self._job.score(self._scorer, chunk)

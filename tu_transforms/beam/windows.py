@@ -1,0 +1,88 @@
+"""From scored batches to one summary per window, on Beam's own windowing."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+from apache_beam.transforms.window import FixedWindows, GlobalWindows, TimestampedValue
+from apache_beam.utils.timestamp import Duration, Timestamp
+
+from tu_transforms.detect.settings import AlarmSettings
+from tu_transforms.detect.summary import WindowSummary
+from tu_transforms.detect.windowing import NO_TIME
+from tu_transforms.scoring.job import JudgingJob
+from tu_transforms.scoring.scored import ScoredBatch
+
+KEY = "stream"
+_MILLISECOND = 1000  # Runners keep timestamps no finer.
+
+
+class SummariseWindows(beam.PTransform):
+    """Emit each window's summary once, under one key, when the watermark passes its end plus the allowed lateness.
+
+    Beam's own allowed lateness would fire a window again. Moving the windows and their contents later by that much
+    delays the one firing instead. What crosses the shuffle is a summary per batch and window, never a record.
+    """
+
+    def __init__(self, job: JudgingJob) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        settings = self._job.settings
+        size = settings.windowing.size * _tick(settings)
+        windows = FixedWindows(Duration(micros=size), Timestamp(micros=settings.lateness % size))
+        return (
+            batches
+            | "Summarise" >> beam.ParDo(_SummariseFn(self._job)).with_output_types(tuple[str, WindowSummary])
+            | "Window" >> beam.WindowInto(windows)
+            | "Merge" >> beam.CombinePerKey(_MergeFn(self._job.summariser().segments))
+            | "Unwindow" >> beam.WindowInto(GlobalWindows())
+        )
+
+
+def last_instant(settings: AlarmSettings, index: int) -> Timestamp:
+    """Return the last timestamp before a window is judged."""
+    return Timestamp(micros=settings.closes_at(index) * _tick(settings) - _MILLISECOND)
+
+
+def _tick(settings: AlarmSettings) -> int:
+    """In count windows, each record stands for a millisecond of Beam's time."""
+    return _MILLISECOND if settings.windowing.by_count else 1
+
+
+class _SummariseFn(beam.DoFn):
+    def __init__(self, job: JudgingJob) -> None:
+        self._job = job
+
+    def setup(self) -> None:
+        self._summariser = self._job.summariser()
+        self._warned = False
+
+    def process(self, batch: ScoredBatch) -> Iterator[TimestampedValue]:
+        settings = self._job.settings
+        if not self._warned and not settings.windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
+            self._warned = True
+            logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
+        for window in batch.windows(self._summariser, settings.windowing):
+            yield TimestampedValue((KEY, window), last_instant(settings, window.index))
+
+
+class _MergeFn(beam.CombineFn):
+    def __init__(self, known_segments: frozenset[str]) -> None:
+        self._known = known_segments
+
+    def create_accumulator(self) -> WindowSummary | None:
+        return None
+
+    def add_input(self, merged: WindowSummary | None, window: WindowSummary | None) -> WindowSummary | None:
+        return merged.merged(window, self._known) if merged and window else merged or window
+
+    def merge_accumulators(self, windows: Iterable[WindowSummary | None]) -> WindowSummary | None:
+        merged = None
+        for window in windows:
+            merged = self.add_input(merged, window)
+        return merged
+
+    def extract_output(self, merged: WindowSummary | None) -> WindowSummary | None:
+        return merged

@@ -1,0 +1,38 @@
+"""What one forward pass shows of a batch, and what is concluded about each of its records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+"""Named arrays. As the columns of a table, they agree in their first axis."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One row per record in every array."""
+
+    classes: np.ndarray
+    confidence: np.ndarray
+    logits: np.ndarray
+    diagrams: Mapping[str, np.ndarray]
+    embedding: np.ndarray
+    """The input of the model's last dense layer."""
+
+
+def take(columns: Mapping[str, np.ndarray], rows: np.ndarray | slice) -> Arrays:
+    """Return some rows of a table."""
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def concatenate(tables: list[Arrays]) -> Arrays:
+    """Return the rows of several tables as one."""
+    return tables[0] if len(tables) == 1 else {name: np.concatenate([t[name] for t in tables]) for name in tables[0]}
+
+
+def groups(labels: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Return each label, ascending, with the rows that carry it."""
+    order = np.argsort(labels, kind="stable")
+    found, starts = np.unique(labels[order], return_index=True)
+    return list(zip(found.tolist(), np.split(order, starts[1:]), strict=False))

@@ -1,0 +1,38 @@
+"""A sample of bounded size that does not depend on the order or the batching of its records."""
+
+import numpy as np
+
+from tu_transforms.detect.observed import Arrays, concatenate, groups, take
+
+
+class Sample:
+    """Keeps the rows whose `key`, a hash of their content, is lowest: `limit` of them, or that many of each class."""
+
+    def __init__(self, limit: int, *, per_class: bool = False) -> None:
+        self._limit = limit
+        self._per_class = per_class
+        self._pieces: list[Arrays] = []
+        self._kept = self._waiting = 0
+
+    def add(self, rows: Arrays) -> None:
+        """Offer rows, with their `key` and, in a sample per class, their `predicted_class`."""
+        self._pieces.append(rows)
+        self._waiting += len(rows["key"])
+        if self._waiting > max(self._kept // 2, self._limit):
+            self.rows()
+
+    def merge(self, other: "Sample") -> None:
+        """Take in another sample's rows."""
+        for piece in other._pieces:
+            self.add(piece)
+
+    def rows(self) -> Arrays:
+        """Return the sample, by class if it is per class, then by key. Without a row it has no columns either."""
+        if not self._pieces:
+            return {}
+        rows = concatenate(self._pieces)
+        order = np.argsort(rows["key"], kind="stable")
+        labels = rows["predicted_class"][order] if self._per_class else np.zeros(len(order), int)
+        chosen = np.concatenate([order[:0], *(order[members[: self._limit]] for _, members in groups(labels))])
+        self._pieces, self._kept, self._waiting = [take(rows, chosen)], len(chosen), 0
+        return self._pieces[0]

@@ -1,0 +1,45 @@
+"""Parquet files, which several workers can share by row group."""
+
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from tu_transforms.io.readers import rows_per_chunk
+from tu_transforms.records.chunk import Chunk, arrow_columns
+
+_PIECE_ROWS = 50_000
+
+
+def pieces(file: IO[bytes]) -> list[range]:
+    """Split a file's row groups into runs that are worth a worker's while."""
+    metadata = pq.read_metadata(file)
+    runs, start, rows = [], 0, 0
+    for group in range(metadata.num_row_groups):
+        rows += metadata.row_group(group).num_rows
+        if rows >= _PIECE_ROWS or group == metadata.num_row_groups - 1:
+            runs.append(range(start, group + 1))
+            start, rows = group + 1, 0
+    return runs
+
+
+def count(file: IO[bytes]) -> int:
+    """Return the number of records without reading them."""
+    return int(pq.read_metadata(file).num_rows)
+
+
+def read(file: IO[bytes], source: str, groups: range | None = None) -> Iterator[Chunk]:
+    """Read some or all of the row groups, page by page."""
+    parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    metadata = parquet.metadata
+    groups = range(metadata.num_row_groups) if groups is None else groups
+    if not groups:
+        return
+    position = sum(metadata.row_group(group).num_rows for group in range(groups.start))
+    first = metadata.row_group(groups.start)
+    values = sum(first.column(column).num_values for column in range(first.num_columns))
+    rows = rows_per_chunk(max(4 * values, first.total_byte_size) / max(first.num_rows, 1))
+    for batch in parquet.iter_batches(rows, row_groups=list(groups), use_threads=False):
+        yield Chunk(source, arrow_columns(batch), position + np.arange(len(batch)), has_schema=True)
+        position += len(batch)

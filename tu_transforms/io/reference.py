@@ -1,0 +1,107 @@
+"""The reference: what a model's training data looks like from the inside."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.detect.detectors import Flagger
+from tu_transforms.detect.fit import Fit
+from tu_transforms.detect.frechet import FrechetMeans
+from tu_transforms.detect.observed import Arrays
+from tu_transforms.detect.settings import AlarmSettings
+from tu_transforms.detect.sketch import LEVELS
+from tu_transforms.detect.summarise import Summariser
+from tu_transforms.detect.watch import Judge
+from tu_transforms.io import files, reference_file
+from tu_transforms.io.reference_file import Row
+
+_MEAN = "frechet_mean"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Reference:
+    """A reference, as `tu reference` or `BuildReference` wrote it.
+
+    `read`, `id`, `layers`, `tu_quantiles`, `fit_counts` and `calibration_counts` are public; the rest may change.
+    """
+
+    manifest: dict[str, Any]
+    fit: Fit
+    calibration: Arrays
+    probes: Arrays
+    """A few training records (`input/NAME`) and the model's `logits` for them."""
+
+    @classmethod
+    def read(cls, path: files.PathLike) -> "Reference":
+        """Open a reference. A missing, damaged or newer one raises a TuDriftError."""
+        manifest, rows = reference_file.read(path)
+        means: dict[str, list[Row]] = {}
+        sections: dict[str, Arrays] = {"fit": {}, "calibration": {}, "probes": {}}
+        for row in rows:
+            section, _, name = row.name.partition("/")
+            if section in sections:
+                sections[section][name] = row.array
+            elif row.name == _MEAN:
+                means.setdefault(row.layer or "", []).append(row)
+        counts = np.array([row.count for row in next(iter(means.values()))])
+        diagrams = {layer: np.stack([row.array for row in found]) for layer, found in means.items()}
+        calibration = sections["calibration"]
+        if "segment" in calibration:
+            calibration["segment"] = np.array([name.decode() for name in calibration["segment"]], object)
+        return cls(manifest, Fit(FrechetMeans(counts, diagrams), sections["fit"]), calibration, sections["probes"])
+
+    def write(self, path: files.PathLike) -> None:
+        """Store the reference."""
+        rows = [
+            Row(_MEAN, mean, layer, label, int(self.fit_counts[label]))
+            for layer, means in self.fit.means.diagrams.items()
+            for label, mean in enumerate(means)
+        ]
+        rows.append(Row("tu_quantile_levels", np.array(LEVELS)))
+        rows.append(Row("tu_quantiles", np.array(list(self.tu_quantiles.values()))))
+        for section, arrays in (("fit", self.fit.arrays), ("calibration", self.calibration), ("probes", self.probes)):
+            rows += [Row(f"{section}/{name}", array) for name, array in arrays.items()]
+        reference_file.write(path, self.manifest, rows)
+
+    def __repr__(self) -> str:
+        return f"<Reference {self.id} of layers {', '.join(self.layers)}>"
+
+    @property
+    def id(self) -> str:
+        """A hash of the model, the settings and the records that the reference was built from."""
+        return str(self.manifest["id"])
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The names of the monitored layers."""
+        return tuple(self.fit.means.diagrams)
+
+    @property
+    def fit_counts(self) -> np.ndarray:
+        """How many records each class's Fréchet means come from."""
+        return self.fit.means.counts
+
+    @property
+    def calibration_counts(self) -> np.ndarray:
+        """How many calibration records were predicted as each class."""
+        return np.bincount(self.calibration["predicted_class"], minlength=len(self.fit_counts))
+
+    @property
+    def tu_quantiles(self) -> dict[str, float]:
+        """The quantiles of the calibration records' TU, by level."""
+        return dict(zip(map(str, LEVELS), np.quantile(self.calibration["tu"], LEVELS).tolist(), strict=True))
+
+    @cached_property
+    def summariser(self) -> Summariser:
+        """Summarises windows in the terms of this reference."""
+        return Summariser(self.calibration, len(self.fit_counts), self.fit.means.noise)
+
+    def flagger(self, detector: str, quantile: float) -> Flagger:
+        """Return a calibrated detector."""
+        return Flagger(self.fit, self.calibration, detector, quantile)
+
+    def judge(self, settings: AlarmSettings, detector: str, quantile: float) -> Judge:
+        """Return the judge of windows whose records that detector flagged."""
+        return Judge(self.id, self.flagger(detector, quantile)(self.calibration), self.summariser, settings)

@@ -1,0 +1,64 @@
+"""The table of scores."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tu_transforms.detect.events import FORMAT_VERSION
+from tu_transforms.detect.observed import Arrays
+from tu_transforms.detect.windowing import NO_TIME
+from tu_transforms.records.batch import Batch
+from tu_transforms.records.chunk import NO_POSITION
+
+
+def schema(layers: Sequence[str]) -> pa.Schema:
+    """Return the columns of `scores`."""
+    columns = {
+        "id": pa.string(),
+        "timestamp": pa.timestamp("us", "UTC"),
+        "segment": pa.string(),
+        "source": pa.string(),
+        "position": pa.int64(),
+        "predicted_class": pa.int32(),
+        "confidence": pa.float32(),
+        "tu": pa.float64(),
+        "tu_layers": pa.struct(dict.fromkeys(layers, pa.float64())),
+        "score": pa.float64(),
+        "p_value": pa.float64(),
+        "ood": pa.bool_(),
+        "late": pa.bool_(),
+    }
+    return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(FORMAT_VERSION)})
+
+
+def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -> pa.Table:
+    """Return the scores of some rows of a batch, none of them late."""
+    if not len(rows):
+        return layout.empty_table()
+    times, positions, whole = batch.times[rows], batch.chunk.positions[rows], len(rows) == len(batch.chunk)
+    columns = {
+        "id": batch.ids if whole else batch.ids.take(rows),
+        "timestamp": pa.array(times, layout.field("timestamp").type, mask=times == NO_TIME),
+        "segment": batch.segments if whole else batch.segments.take(rows),
+        "source": pa.repeat(pa.scalar(batch.chunk.source, pa.string()), len(rows)),
+        "position": pa.array(positions, pa.int64(), mask=positions == NO_POSITION),
+        "tu_layers": pa.StructArray.from_arrays(list(measures["tu_layers"].T), type=layout.field("tu_layers").type),
+        "late": np.zeros(len(rows), bool),
+    }
+    return pa.table([columns[name] if name in columns else measures[name] for name in layout.names], schema=layout)
+
+
+def writer(file: object, layout: pa.Schema) -> pq.ParquetWriter:
+    """Return a Parquet writer for scores. Only columns that repeat get a dictionary, which is slow to try."""
+    return pq.ParquetWriter(file, layout, use_dictionary=["segment", "source", "predicted_class"])
+
+
+def to_parquet(scores: pa.Table) -> bytes:
+    """Return a table of scores as a whole file."""
+    buffer = io.BytesIO()
+    with writer(buffer, scores.schema) as parquet:
+        parquet.write_table(scores)
+    return buffer.getvalue()

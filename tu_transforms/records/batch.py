@@ -1,0 +1,153 @@
+"""A chunk with its model inputs, ids, times and segments decoded."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tu_transforms.detect.events import FORMAT_VERSION
+from tu_transforms.detect.windowing import NO_TIME, iso
+from tu_transforms.errors import InputError
+from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell
+from tu_transforms.records.layout import Binding, Layout
+from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.tensors import to_matrix, to_tensor
+from tu_transforms.records.times import to_times
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One entry per row of the chunk, in every array. The rows named in `faults` hold no usable input."""
+
+    chunk: Chunk
+    binding: Binding
+    inputs: Mapping[str, np.ndarray]
+    ids: pa.Array
+    times: np.ndarray
+    segments: pa.Array
+    faults: Faults
+
+    @property
+    def valid(self) -> np.ndarray:
+        """The rows without a fault."""
+        return np.delete(np.arange(len(self.chunk)), list(self.faults))
+
+    def rejection(self, row: int, fault: Fault) -> dict[str, Any]:
+        """Return a row of the `rejected` output."""
+        position = int(self.chunk.positions[row])
+        return {
+            "format_version": FORMAT_VERSION,
+            "source": self.chunk.source,
+            "position": None if position == NO_POSITION else position,
+            "id": self.ids[row].as_py(),
+            "timestamp": None if self.times[row] == NO_TIME else iso(self.times[row]),
+            "segment": self.segments[row].as_py(),
+            "cause": fault.cause,
+            "reason": fault.reason,
+            **self.chunk.replay(row),
+        }
+
+
+def decode(
+    chunk: Chunk, specs: Sequence[InputSpec], layout: Layout, *, reads_time: bool = True, needs_time: bool = False
+) -> Batch:
+    """Decode a chunk. Only a source that declares its columns, and lacks one, raises InputError.
+
+    A bad time is a fault if the caller `reads_time`, and an absent one if it `needs_time`.
+    """
+    faults: Faults = {}
+    inputs = {}
+    try:
+        binding = layout.bind(chunk, specs)
+    except InputError as error:
+        if chunk.has_schema:
+            raise
+        binding, faults = {}, dict.fromkeys(range(len(chunk)), Fault("missing", str(error)))
+    for spec in specs if binding else ():
+        names = binding[spec.name]
+        columns = [column for name in names if (column := chunk.find(name)) is not None]
+        tensor, found = to_matrix(columns, names, spec) if len(names) > 1 else to_tensor(columns[0], spec, names[0])
+        inputs[spec.name], faults = tensor, found | faults
+    times, bad_times = _times(chunk, layout.time_column, required=needs_time)
+    faults = (bad_times if reads_time else {}) | faults | chunk.faults
+    segments = _segments(chunk, layout.segment_column)
+    return Batch(chunk, binding, inputs, _ids(chunk, layout.id_column, inputs, times), times, segments, faults)
+
+
+def content_hashes(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """Return 64 bits per row that depend on its model inputs alone, so not on its file, format or place."""
+    arrays = [inputs[name] for name in sorted(inputs)]
+    digests = (hashlib.sha256(b"".join(_bytes(array[row]) for array in arrays)).digest()[:8] for row in rows)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _bytes(value: Any) -> bytes:
+    if isinstance(value, str):
+        return value.encode() + b"\0"
+    if isinstance(value, bytes):
+        return value + b"\0"
+    array = np.asarray(value)
+    return b"".join(map(_bytes, array.flat)) if array.dtype == object else array.tobytes()
+
+
+def _times(chunk: Chunk, name: str, *, required: bool) -> tuple[np.ndarray, Faults]:
+    column = chunk.find(name)
+    if column is None and required and chunk.has_schema and chunk.message_times is None:
+        raise InputError(
+            f"{chunk.source} has no time column {name!r}. Name it with --time-column, "
+            "or count records in place of time, as in --window 500."
+        )
+    faults: Faults
+    times, faults = (np.full(len(chunk), NO_TIME), {}) if column is None else to_times(column, name)
+    if chunk.message_times is not None:
+        times = np.where(times == NO_TIME, chunk.message_times, times)
+    if required:
+        lacking = Fault("time", f"{name}: no time; name the time column with --time-column, or use --window 500")
+        faults = dict.fromkeys(np.flatnonzero(times == NO_TIME).tolist(), lacking) | faults
+    return times, faults
+
+
+def _segments(chunk: Chunk, name: str | None) -> pa.Array:
+    if name is None:
+        return pa.nulls(len(chunk), pa.string())
+    column = chunk.find(name)
+    if column is None and chunk.has_schema:
+        raise InputError(f"{chunk.source} has no column {name!r}. Check --segment-by.")
+    return pc.utf8_slice_codeunits(_texts(column, len(chunk)), 0, 200).fill_null("(none)")
+
+
+def _ids(chunk: Chunk, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
+    ids = _texts(chunk.find(name), len(chunk))
+    if not ids.null_count:
+        return ids
+    if chunk.positions[0] != NO_POSITION:
+        return pc.coalesce(ids, pc.binary_join_element_wise(chunk.source, _texts(chunk.positions, len(chunk)), "#"))
+    hashes = content_hashes({**inputs, "": times}, np.arange(len(chunk)))
+    return pc.coalesce(ids, pa.array([f"{value:016x}" for value in hashes]))
+
+
+def _texts(column: Column | None, count: int) -> pa.Array:
+    """Return values as the text that a user would know them by; empty ones are null."""
+    if column is None:
+        return pa.nulls(count, pa.string())
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
+        column = pa.array(column.astype(np.int64))
+    if isinstance(column, pa.StringArray | pa.LargeStringArray | pa.IntegerArray):
+        texts = column.cast(pa.string())
+    else:
+        texts = pa.array([_text(cell(column, row)) for row in range(count)], pa.string())
+    return pc.if_else(pc.equal(texts, ""), None, texts)
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, float | np.floating) and (value != value or value.is_integer()):
+        return None if value != value else str(int(value))  # pandas turns integers with a gap into floats.
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return None if value is None else str(value).encode(errors="backslashreplace").decode()

@@ -1,0 +1,132 @@
+"""Rows as they were read, before anything is known to be valid."""
+
+import base64
+import datetime
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Column: TypeAlias = pa.Array | np.ndarray | list[Any]
+"""Typed values in Arrow or NumPy, or a list when the rows do not agree on a type."""
+
+NO_POSITION = -1
+
+
+class Fault(NamedTuple):
+    """Why one record is invalid: a cause to count by, and a reason to read."""
+
+    cause: Literal["malformed", "missing", "shape", "value", "time", "model"]
+    reason: str
+
+
+Faults = dict[int, Fault]
+"""The faults of a chunk, by row."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of one source. A row that could not be parsed keeps its place, and has a fault."""
+
+    source: str
+    columns: Mapping[str, Column]
+    positions: np.ndarray
+    faults: Faults = field(default_factory=dict)
+    raw: Sequence[bytes] | None = None
+    """Each row's original bytes, when it came as a line or a message."""
+    message_times: np.ndarray | None = None
+    records_before: int = 0
+    """How many records the earlier sources hold. Only count windows need it."""
+    has_schema: bool = False
+    """Whether the source declares its columns, so that a missing one is not the fault of a row."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def find(self, name: str) -> Column | None:
+        """Return the column of that name, whatever its case and spacing, or the field at that dotted path."""
+        if name in self.columns:
+            return self.columns[name]
+        if len(matches := self._loose_names.get(loose(name), [])) == 1:
+            return self.columns[matches[0]]
+        parent, dot, child = name.rpartition(".")
+        return _field(self.find(parent), child) if dot else None
+
+    def replay(self, row: int) -> dict[str, Any]:
+        """Return what it takes to send a row again, fit for JSON."""
+        if self.raw is None:
+            return {"record": {name: _plain(cell(column, row)) for name, column in self.columns.items()}}
+        try:
+            return {"raw": self.raw[row].decode()}
+        except UnicodeDecodeError:
+            return {"raw_base64": base64.b64encode(self.raw[row]).decode()}
+
+    @cached_property
+    def _loose_names(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.columns:
+            names.setdefault(loose(name), []).append(name)
+        return names
+
+
+def loose(name: str) -> str:
+    """Return a column name without what differs between two people's spelling of it."""
+    return "_".join(name.casefold().split())
+
+
+def cell(column: Column, row: int) -> Any:
+    """Return one value of a column as a Python or NumPy object."""
+    if not isinstance(column, pa.Array):
+        return column[row]
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    try:
+        return column[row].as_py()
+    except (OverflowError, ValueError):  # A time that Python's datetime cannot hold, or text that is not UTF-8.
+        return repr(column.slice(row, 1).buffers()[-1].to_pybytes()[:64])
+
+
+def arrow_columns(table: pa.Table | pa.RecordBatch) -> dict[str, Column]:
+    """Return the columns of a table as plain, contiguous arrays."""
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        columns[name] = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    return columns
+
+
+def row_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
+    """Turn rows into columns. A row that lacks a field has None there."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {str(name): [row.get(name) for row in rows] for name in names}
+
+
+def _field(column: Column | None, name: str) -> Column | None:
+    if isinstance(column, pa.StructArray) and column.type.get_field_index(name) >= 0:
+        return pc.struct_field(column, [name])
+    if isinstance(column, list) and any(isinstance(value, Mapping) and name in value for value in column):
+        return [value.get(name) if isinstance(value, Mapping) else None for value in column]
+    return None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        return str(value)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Iterable):
+        return [_plain(item) for item in value]
+    return value.isoformat() if isinstance(value, datetime.date) else str(value)

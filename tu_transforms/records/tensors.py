@@ -1,0 +1,198 @@
+"""From a column to the array that a model input takes. A value is never wrapped or rounded to fit."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tu_transforms.records.chunk import Column, Fault, Faults, cell
+from tu_transforms.records.spec import InputSpec
+
+_ROW_BY_ROW = 8  # A stretch of rows that do not agree is halved until it is this short.
+_WORDS = {"true": 1, "false": 0}
+
+
+class _Invalid(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+def to_tensor(column: Column, spec: InputSpec, name: str) -> tuple[np.ndarray, Faults]:
+    """Return one array row per row of the column, and the faults of the rows whose content is meaningless.
+
+    When the model leaves an axis open and the rows differ in it, the result is an object array of arrays.
+    """
+    block = _block(column, text=spec.dtype == "string")
+    if block is not None and (shape := _fit_shape(block.shape[1:], spec.shape)) is not None:
+        return _cast(block.reshape(len(block), *shape), spec.dtype, name)
+    if len(column) <= _ROW_BY_ROW or not isinstance(column, pa.Array):
+        return _row_by_row(column, spec, name)
+    half = len(column) // 2
+    (head, faults), (tail, more) = to_tensor(column[:half], spec, name), to_tensor(column[half:], spec, name)
+    return _stack([*head, *tail], spec), faults | {half + row: fault for row, fault in more.items()}
+
+
+def to_matrix(columns: Sequence[Column], names: Sequence[str], spec: InputSpec) -> tuple[np.ndarray, Faults]:
+    """Join scalar columns, in order, into one input."""
+    scalar = InputSpec(spec.name, spec.dtype, ())
+    decoded = [to_tensor(column, scalar, name) for column, name in zip(columns, names, strict=True)]
+    faults = {row: fault for _, found in reversed(decoded) for row, fault in found.items()}
+    matrix = np.stack([values for values, _ in decoded], axis=1)
+    return matrix.reshape(len(matrix), *(_fit_shape((len(columns),), spec.shape) or ())), faults
+
+
+def takes(spec: InputSpec, count: int) -> bool:
+    """Say whether a flat row of `count` values fits an input."""
+    return _fit_shape((count,), spec.shape) is not None
+
+
+def numbers(value: Any) -> np.ndarray | None:
+    """Return one cell as a numeric array, reading numbers and lists out of text, or None if it is not numeric."""
+    try:
+        if isinstance(value, str):
+            text = value.strip()
+            value = json.loads(text) if text.startswith("[") else _number(text)
+        array = np.asarray(value)
+        if array.dtype.kind in "OU" and not any(item is None for item in array.flat):
+            array = array.astype(np.float64)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _number(text: str) -> float:
+    if "_" in text:  # Python would read 1_0 as ten.
+        raise ValueError(text)
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def _block(column: Column, *, text: bool) -> np.ndarray | None:
+    """Return the column as one rectangular array without gaps, if it is one."""
+    if isinstance(column, list) or len(column) == 0:
+        return None
+    if isinstance(column, np.ndarray):
+        return column if column.dtype.kind in ("SU" if text else "biuf") else None
+    if isinstance(column, pa.FixedShapeTensorArray) and not column.null_count and not text:
+        return None if column.storage.flatten().null_count else column.to_numpy_ndarray()
+    shape = [len(column)]
+    while not column.null_count and isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        lengths = pc.min_max(pc.list_value_length(column)).as_py()
+        if lengths["min"] != lengths["max"] or not lengths["min"]:
+            return None
+        shape.append(lengths["min"])
+        column = column.flatten()
+    leaves = None if column.null_count else _leaves(column, text=text)
+    return None if leaves is None else leaves.to_numpy(zero_copy_only=False).reshape(shape)
+
+
+def _leaves(column: pa.Array, *, text: bool) -> pa.Array | None:
+    is_text = isinstance(column, pa.StringArray | pa.LargeStringArray)
+    if text:
+        return column if is_text or isinstance(column, pa.BinaryArray | pa.LargeBinaryArray) else None
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type):
+        return column
+    if not is_text and not pa.types.is_decimal(column.type):
+        return None
+    try:
+        floats = (pc.utf8_trim_whitespace(column) if is_text else column).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    # Past 2**53 a float would round an integer, so those rows go the slow, exact way.
+    return None if pc.any(pc.greater_equal(pc.abs(floats), 2.0**53)).as_py() else floats
+
+
+def _fit_shape(found: tuple[int, ...], wanted: tuple[int | None, ...]) -> tuple[int, ...] | None:
+    """Return the shape to give a row: it may be flat, or differ in axes of length 1, but never be transposed."""
+    if len(found) == len(wanted) and all(want in (None, have) for have, want in zip(found, wanted, strict=True)):
+        return found if all(found) else None
+    long_found = [length for length in found if length != 1]
+    long_wanted = [length for length in wanted if length != 1]
+    if len(long_found) == len(long_wanted) and all(
+        want in (None, have) and have for have, want in zip(long_found, long_wanted, strict=True)
+    ):
+        lengths = iter(long_found)
+        return tuple(1 if length == 1 else next(lengths) for length in wanted)
+    size, known = math.prod(found), math.prod(length or 1 for length in wanted)
+    if len(long_found) <= 1 and size and (size == known or (wanted.count(None) == 1 and size % known == 0)):
+        return tuple(length or size // known for length in wanted)
+    return None
+
+
+def _cast(block: np.ndarray, dtype: str, name: str) -> tuple[np.ndarray, Faults]:
+    if dtype == "string":
+        return block.astype(object), {}
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = block.astype(dtype, copy=False)
+        if values.dtype.kind == "f":
+            fits = np.isfinite(values)
+        elif np.can_cast(block.dtype, values.dtype):
+            return values, {}
+        else:
+            fits = values == block
+    if fits.all():
+        return values, {}
+    flat, fits = block.reshape(len(block), -1), fits.reshape(len(block), -1)
+    faults = {}
+    for row in np.flatnonzero(~fits.all(axis=1)):
+        value = flat[row][~fits[row]][0]
+        problem = f"does not fit the model's {dtype}" if np.isfinite(value) else "is not finite"
+        faults[int(row)] = Fault("value", f"{name}: {'NaN' if np.isnan(value) else value} {problem}")
+    return values, faults
+
+
+def _row_by_row(column: Column, spec: InputSpec, name: str) -> tuple[np.ndarray, Faults]:
+    rows, faults = [], {}
+    for row in range(len(column)):
+        try:
+            rows.append(_one_row(cell(column, row), spec, name))
+        except _Invalid as invalid:
+            faults[row] = invalid.fault
+            rows.append(np.zeros([length or 1 for length in spec.shape], _storage(spec)))
+    return _stack(rows, spec), faults
+
+
+def _one_row(value: Any, spec: InputSpec, name: str) -> np.ndarray:
+    if value is None or (isinstance(value, str) and not value.strip() and spec.dtype != "string"):
+        raise _Invalid(Fault("missing", f"{name}: no value"))
+    array = _texts(value) if spec.dtype == "string" else numbers(value)
+    if array is None:
+        kind = "text" if spec.dtype == "string" else "a number, or a full rectangle of numbers"
+        raise _Invalid(Fault("value", f"{name}: {str(value)[:40]!r} is not {kind}"))
+    shape = _fit_shape(array.shape, spec.shape)
+    if shape is None:
+        raise _Invalid(Fault("shape", f"{name}: has shape {array.shape}, but the model takes {spec.shape}"))
+    values, faults = _cast(array.reshape(1, *shape), spec.dtype, name)
+    if faults:
+        raise _Invalid(faults[0])
+    return values[0, ...]
+
+
+def _texts(value: Any) -> np.ndarray | None:
+    array = np.array(value, dtype=object)
+    for index, item in np.ndenumerate(array):
+        if isinstance(item, bool) or not isinstance(item, str | bytes | int | np.integer):
+            return None
+        array[index] = item if isinstance(item, bytes) else str(item).encode(errors="replace")
+    return array
+
+
+def _storage(spec: InputSpec) -> np.dtype:
+    return np.dtype(object if spec.dtype == "string" else spec.dtype)
+
+
+def _stack(rows: list[Any], spec: InputSpec) -> np.ndarray:
+    arrays = [np.asarray(row, _storage(spec)) for row in rows]
+    if not arrays:
+        return np.zeros([0, *(length or 1 for length in spec.shape)], _storage(spec))
+    if len({array.shape for array in arrays}) == 1:
+        return np.stack(arrays)
+    ragged = np.empty(len(arrays), object)
+    for row, array in enumerate(arrays):
+        ragged[row] = array
+    return ragged

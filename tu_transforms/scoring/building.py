@@ -1,0 +1,183 @@
+"""The two passes that build a reference: the fit, then the calibration. Both tallies merge in any order."""
+
+import collections
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tu_transforms.detect.fit import Fit, Fitting
+from tu_transforms.detect.observed import Arrays, Observed
+from tu_transforms.detect.sample import Sample
+from tu_transforms.errors import InputError
+from tu_transforms.io.reference import Reference
+from tu_transforms.records.batch import Batch, content_hashes, decode
+from tu_transforms.records.chunk import Chunk, Faults
+from tu_transforms.records.layout import Binding, Layout
+from tu_transforms.scoring import identity
+from tu_transforms.scoring.observe import observe, select
+
+if TYPE_CHECKING:
+    from tu_transforms.model.model import Model
+
+HELD_OUT_ONE_IN = 5
+MAX_CALIBRATION = 20_000
+_EXAMPLES = 3
+
+
+@dataclass
+class Tally:
+    """What became of the records of one pass."""
+
+    used: int = 0
+    rejected: collections.Counter[str] = field(default_factory=collections.Counter)
+    examples: list[str] = field(default_factory=list)
+    content: int = 0
+    """The sum of the used records' hashes, which names the set whatever its order."""
+    binding: Binding = field(default_factory=dict)
+
+    def merge(self, other: "Tally") -> None:
+        """Take in another tally."""
+        if self.binding and other.binding and self.binding != other.binding:
+            raise InputError("The records do not agree on their columns or their order. Name them with --features.")
+        self.binding = self.binding or other.binding
+        self.used += other.used
+        self.rejected += other.rejected
+        self.examples = sorted(self.examples + other.examples)[:_EXAMPLES]
+        self.content = (self.content + other.content) % 2**64
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the counts for the manifest."""
+        return {"used": self.used, "rejected": dict(sorted(self.rejected.items())), "examples": self.examples}
+
+    def require_records(self, purpose: str, advice: str) -> None:
+        """Raise InputError if no record was used."""
+        if not self.used:
+            why = f" {self.rejected.total()} were invalid, such as {self.examples[0]}." if self.examples else ""
+            raise InputError(f"There is no valid record to {purpose}.{why} {advice}")
+
+
+@dataclass
+class Pass:
+    """A pass in the making: its tally, its sample of records, and in the first pass the fit."""
+
+    sample: Sample
+    tally: Tally = field(default_factory=Tally)
+    fitting: Fitting | None = None
+
+    def merge(self, other: "Pass") -> None:
+        """Take in another part of the same pass."""
+        self.sample.merge(other.sample)
+        self.tally.merge(other.tally)
+        if self.fitting and other.fitting:
+            self.fitting.merge(other.fitting)
+        self.fitting = self.fitting or other.fitting
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one chunk adds to a pass."""
+
+    tally: Tally
+    samples: list[Arrays]
+    observed: list[tuple[Observed, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of the first pass."""
+
+    fit: Fit
+    tally: Tally
+    probe_inputs: Arrays
+
+
+@dataclass(frozen=True)
+class Builder:
+    """The steps of a build. With `hold_out`, both passes read the same records and each takes its share."""
+
+    hold_out: bool
+
+    def fit_piece(self, model: "Model", layout: Layout, chunk: Chunk) -> Piece:
+        """Observe a chunk of training records."""
+        batch, rows, keys = self._share(model, layout, chunk, calibrating=False)
+        faults = dict(batch.faults)
+        runs = list(observe(model, batch.inputs, rows, faults))
+        samples = []
+        for run, _ in runs if all(None not in spec.shape for spec in model.inputs) else ():
+            lowest = run[np.argsort(keys[run])[: identity.PROBES]]
+            samples.append({"key": keys[lowest]} | {f"/{n}": x for n, x in select(batch.inputs, lowest).items()})
+        if runs and not samples:  # Records of different shapes cannot share an array, so each is boxed.
+            used = np.concatenate([run for run, _ in runs])
+            lowest = used[np.argsort(keys[used])[:1]]
+            samples.append({"key": keys[lowest], "boxed": np.array([select(batch.inputs, lowest)], object)})
+        tally = _tally(batch, [run for run, _ in runs], keys, faults)
+        return Piece(tally, samples, [(observed, keys[run]) for run, observed in runs])
+
+    def calibration_piece(self, model: "Model", layout: Layout, chunk: Chunk, fit: Fit) -> Piece:
+        """Measure a chunk of calibration records."""
+        batch, rows, keys = self._share(model, layout, chunk, calibrating=True)
+        faults = {} if self.hold_out else dict(batch.faults)  # The first pass has counted those.
+        used, samples = [], []
+        for run, observed in observe(model, batch.inputs, rows, faults):
+            used.append(run)
+            samples.append(fit.measure(observed) | {"key": keys[run]})
+        return Piece(_tally(batch, used, keys, faults), samples, [])
+
+    def add(self, state: Pass, piece: Piece) -> None:
+        """Add a piece to its pass."""
+        state.tally.merge(piece.tally)
+        for rows in piece.samples:
+            state.sample.add(rows)
+        for observed, keys in piece.observed:
+            state.fitting = state.fitting or Fitting(observed)
+            state.fitting.add(observed, keys)
+
+    def fitted(self, state: Pass) -> Fitted:
+        """End the first pass."""
+        state.tally.require_records("fit the reference on", "Check --input.")
+        rows = state.sample.rows()
+        inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
+        assert state.fitting is not None
+        return Fitted(state.fitting.finish(), state.tally, inputs)
+
+    def reference(self, model: "Model", fitted: Fitted, state: Pass) -> Reference:
+        """End the second pass."""
+        state.tally.require_records("calibrate on", "Give more distinct records, or others with --calibration.")
+        calibration = dict(state.sample.rows())
+        distinct = len(np.unique(calibration.pop("key")))
+        described = identity.describe(model)
+        made_from: list[object] = [model.fingerprint, [layer["index"] for layer in described["layers"]]]
+        made_from += [fitted.tally.content, state.tally.content]
+        manifest = {
+            "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
+            "model": described,
+            "columns": {name: list(columns) for name, columns in fitted.tally.binding.items()},
+            "held_out": self.hold_out,
+            "fit_records": fitted.tally.to_json(),
+            "calibration_records": state.tally.to_json() | {"distinct_kept": distinct},
+        }
+        return Reference(manifest, fitted.fit, calibration, identity.probes(model, fitted.probe_inputs))
+
+    def _share(
+        self, model: "Model", layout: Layout, chunk: Chunk, *, calibrating: bool
+    ) -> tuple[Batch, np.ndarray, np.ndarray]:
+        """Return the decoded chunk, this pass's rows of it, and every row's content hash."""
+        batch = decode(chunk, model.inputs, layout, reads_time=False)
+        rows, keys = batch.valid, np.zeros(len(chunk), np.uint64)
+        keys[rows] = content_hashes(batch.inputs, rows)
+        return batch, rows[(keys[rows] % HELD_OUT_ONE_IN == 0) == calibrating] if self.hold_out else rows, keys
+
+
+def _tally(batch: Batch, runs: list[np.ndarray], keys: np.ndarray, faults: Faults) -> Tally:
+    chunk = batch.chunk
+    examples = [f"{chunk.source}#{chunk.positions[row]}: {faults[row].reason}" for row in sorted(faults)[:_EXAMPLES]]
+    return Tally(
+        used=sum(map(len, runs)),
+        rejected=collections.Counter(fault.cause for fault in faults.values()),
+        examples=examples,
+        content=sum(int(keys[run].sum()) for run in runs) % 2**64,
+        binding=batch.binding if runs else {},
+    )

@@ -1,0 +1,67 @@
+"""Binding a reference to its model: by a hash of the kernels, and by the outputs for a few stored records.
+
+The hash alone would miss another bias, activation function, input scale or vocabulary.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.detect.observed import Arrays
+from tu_transforms.errors import InputError, ModelError
+from tu_transforms.io.reference import Reference
+from tu_transforms.model.model import Model
+
+PROBES = 8
+_INPUT = "input/"
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """Return what a reference's manifest says about its model."""
+    return {
+        "fingerprint": model.fingerprint,
+        "classes": model.classes,
+        "inputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.inputs],
+        "layers": [
+            {"name": layer.name, "kind": layer.kind, "shape": list(layer.shape), "index": index}
+            for layer, index in zip(model.layers, _indices(model), strict=True)
+        ],
+    }
+
+
+def probes(model: Model, inputs: Arrays) -> Arrays:
+    """Return records with the model's outputs for them."""
+    return {_INPUT + name: array for name, array in inputs.items()} | {"logits": model.forward(inputs).logits}
+
+
+def bound(model: Model, reference: Reference) -> Model:
+    """Return the model with the reference's layers chosen, or raise ModelError if it is another model."""
+    stored = reference.manifest["model"]
+    if model.fingerprint != stored["fingerprint"]:
+        raise _wrong_model("its weights differ")
+    inputs = {name.removeprefix(_INPUT): array for name, array in reference.probes.items() if name != "logits"}
+    if len(inputs) == len(model.inputs) == 1:  # A lone input's automatic name drifts between exports.
+        inputs = {model.inputs[0].name: next(iter(inputs.values()))}
+    try:
+        logits = model.forward(inputs).logits
+    except InputError:
+        raise _wrong_model("its inputs differ") from None
+    expected = reference.probes["logits"]
+    # Half precision is the least exact arithmetic that the same model may meet on another machine.
+    if logits.shape != expected.shape or not np.allclose(logits, expected, 0, 4e-3 * np.abs(expected).max() + 1e-6):
+        raise _wrong_model("it has the same kernels, but gives other outputs")
+    # Layers are matched by their place, since their names drift too.
+    wanted = [layer["index"] for layer in stored["layers"]]
+    return model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
+
+
+def _indices(model: Model) -> list[int]:
+    names = [layer.name for layer in model.available_layers]
+    return [names.index(layer.name) for layer in model.layers]
+
+
+def _wrong_model(why: str) -> ModelError:
+    return ModelError(
+        f"This is not the model that the reference was built from: {why}. "
+        "Give that model, or build a reference for this one with `tu reference`."
+    )

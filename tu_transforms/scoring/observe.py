@@ -1,0 +1,78 @@
+"""Running the model on a batch, so that a record that breaks it costs that record alone."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from tu_transforms.detect.observed import Observed, groups
+from tu_transforms.errors import InputError
+from tu_transforms.model.model import Forward, Model
+from tu_transforms.records.chunk import Fault, Faults
+
+# Values per forward pass, as input and as diagrams. A convolution's activations are many times its input.
+_INPUT_VALUES = 400_000
+_DIAGRAM_VALUES = 2_000_000
+_LARGEST = 1e30  # Past this, an activation times a weight may overflow.
+
+
+def observe(
+    model: Model, inputs: Mapping[str, np.ndarray], rows: np.ndarray, faults: Faults
+) -> Iterator[tuple[np.ndarray, Observed]]:
+    """Yield runs of `rows`, each with what the model shows of it. Rows that it fails on are added to `faults`."""
+    for alike in _by_shape(inputs, rows):
+        input_size = sum(np.size(array[alike[0]]) for array in inputs.values())
+        diagram_size = sum(layer.size for layer in model.layers)
+        step = max(1, min(_INPUT_VALUES // input_size, _DIAGRAM_VALUES // diagram_size))
+        runs = [alike] if len(alike) <= step else np.array_split(alike, math.ceil(len(alike) / step))
+        for run in runs:
+            yield from _observe(model, inputs, run, faults)
+
+
+def select(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return rows of one shape as the arrays that the model takes."""
+    chosen = {name: array[rows] for name, array in inputs.items()}
+    return {name: np.stack(list(array)) if _is_ragged(array) else array for name, array in chosen.items()}
+
+
+def _observe(
+    model: Model, inputs: Mapping[str, np.ndarray], rows: np.ndarray, faults: Faults
+) -> Iterator[tuple[np.ndarray, Observed]]:
+    try:
+        forward = model.forward(select(inputs, rows))
+    except InputError as error:
+        if len(rows) == 1:
+            faults[int(rows[0])] = Fault("model", str(error))
+        else:
+            for half in np.array_split(rows, 2):
+                yield from _observe(model, inputs, half, faults)
+        return
+    finite = _finite(forward)
+    faults.update(dict.fromkeys(rows[~finite].tolist(), Fault("model", "the model's activations are not finite")))
+    if finite.any():
+        keep = slice(None) if finite.all() else finite
+        diagrams = model.diagrams_of({name: values[keep] for name, values in forward.activations.items()})
+        classes, confidence = forward.predicted_class[keep], forward.confidence[keep]
+        yield rows[keep], Observed(classes, confidence, forward.logits[keep], diagrams, forward.embedding[keep])
+
+
+def _finite(forward: Forward) -> np.ndarray:
+    finite = np.isfinite(forward.probabilities).all(axis=1)
+    for values in (forward.embedding, *forward.activations.values()):
+        if not -_LARGEST < values.min() <= values.max() < _LARGEST:
+            finite &= (np.abs(values.reshape(len(values), -1)) < _LARGEST).all(axis=1)
+    return finite
+
+
+def _is_ragged(array: np.ndarray) -> bool:
+    return array.dtype == object and array.ndim == 1 and isinstance(array[0], np.ndarray)
+
+
+def _by_shape(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+    if not len(rows):
+        return []
+    ragged = [array for array in inputs.values() if _is_ragged(array)]
+    if not ragged:
+        return [rows]
+    shapes = np.array([hash(tuple(array[row].shape for array in ragged)) for row in rows])
+    return [rows[members] for _, members in groups(shapes)]
