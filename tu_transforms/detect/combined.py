@@ -1,0 +1,50 @@
+"""The default detector: Fisher's sum of the surprises of four measures."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tu_transforms.detect.measures import ROUNDING
+from tu_transforms.detect.observed import Arrays
+
+WEIGHTS = {"scaled": 1.0, "whitened": 1.0, "neighbour": 1.5, "doubt": 1.0}
+
+_JITTER = 1e-3
+_TAIL_SHARE = 0.02
+_TAIL_RECORDS = 10
+_KNOTS = 33
+
+NOISE = _JITTER * sum(WEIGHTS.values())
+"""How far rounding alone can move the sum."""
+
+
+class Surprise:
+    """Minus the log of the share of calibration values above a value, as a continuous function.
+
+    It is interpolated between quantiles, and past the 98th percentile it follows an exponential tail, so that very
+    strange records still differ. It is nowhere so steep that `noise` moves it by more than `_JITTER`, even at a tie.
+    """
+
+    def __init__(self, values: np.ndarray, noise: float) -> None:
+        values = values.astype(np.float64)
+        tail = min(max(_TAIL_SHARE, _TAIL_RECORDS / len(values)), 0.5)
+        self._levels = np.linspace(0, -np.log(tail), _KNOTS)
+        quantiles = np.quantile(values, 1 - np.exp(-self._levels))
+        flattest = (noise + ROUNDING * np.abs(quantiles)) / _JITTER
+        least = np.cumsum(flattest) * self._levels[1]
+        self._knots = np.maximum.accumulate(quantiles - least) + least
+        excess = np.maximum(values - quantiles[-1], 0).mean() / tail
+        self._scale = max(float(excess), float(flattest[-1]))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return np.interp(values, self._knots, self._levels) + np.maximum(values - self._knots[-1], 0) / self._scale
+
+
+class Combined:
+    """Joins the measures, each on the scale of its own calibration values."""
+
+    def __init__(self, calibration: Arrays, noise: Mapping[str, float]) -> None:
+        self._parts = {name: Surprise(calibration[name], noise[name]) for name in WEIGHTS}
+
+    def __call__(self, measures: Arrays) -> np.ndarray:
+        return np.asarray(sum(WEIGHTS[name] * surprise(measures[name]) for name, surprise in self._parts.items()))

@@ -1,0 +1,109 @@
+"""The measures that record detectors are made of. In each, higher is stranger."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from tu_transforms.detect.frechet import FrechetMeans
+from tu_transforms.detect.nearest import Nearest, NearestFitting
+from tu_transforms.detect.neighbours import NeighbourFitting, Neighbours
+from tu_transforms.detect.observed import Arrays, Observed
+from tu_transforms.detect.whitening import Moments, Whitening, root_profiles
+
+ROUNDING = 1e-6
+"""The share by which a model's results move with the size of the batch."""
+
+_BINS = 32
+_SHRINKAGE = 1e-3
+_PRIOR_RECORDS = 5
+_LEAST_SPREAD = 1e-4
+_LARGEST_LOGIT = 1e30
+
+
+class MeasureFitting:
+    """What the measures of some detectors learn from training records. It is bounded, and merges in any order."""
+
+    def __init__(self, first: Observed, detectors: Collection[str]) -> None:
+        self._moments = Moments(first, _BINS)
+        self._neighbours = NeighbourFitting(first)
+        self._nearest = NearestFitting(first) if "nearest" in detectors else None
+
+    def add(self, observed: Observed, keys: np.ndarray) -> None:
+        """Count a batch, whose records have those content hashes."""
+        self._moments.add(observed)
+        self._neighbours.add(observed, keys)
+        if self._nearest:
+            self._nearest.add(observed, keys)
+
+    def merge(self, other: "MeasureFitting") -> None:
+        """Take in another part of the training records."""
+        self._moments.merge(other._moments)
+        self._neighbours.merge(other._neighbours)
+        if self._nearest and other._nearest:
+            self._nearest.merge(other._nearest)
+
+    def finish(self, means: FrechetMeans, scatter: np.ndarray) -> Arrays:
+        """Return the arrays that `Measures` needs."""
+        whitening = self._moments.whitening(means.counts, means.weights, shrinkage=_SHRINKAGE)
+        arrays = {"spreads": _spreads(means, scatter)} | whitening.arrays("whitened") | self._neighbours.finish()
+        return arrays | self._nearest.finish() if self._nearest else arrays
+
+
+class Measures:
+    """Measures records, for the detectors that are asked for and no others."""
+
+    def __init__(self, means: FrechetMeans, arrays: Arrays) -> None:
+        self._means, self._arrays = means, arrays
+        self._whitening = Whitening.stored(arrays, "whitened")
+        # A new record is further from a mean of few records, by the error of that mean.
+        self._inflation = np.sqrt(1 + 1 / np.maximum(means.counts, 1))
+
+    def __call__(self, observed: Observed, layers: np.ndarray, detectors: Collection[str]) -> Arrays:
+        """Return one value a record of each measure. `layers` holds the distances to the Fréchet means."""
+        measures = {}
+        if "confidence" in detectors or "combined" in detectors:
+            measures["doubt"] = doubt(observed.logits)
+        if "combined" in detectors:
+            classes = observed.classes
+            white = self._whitening(np.hstack(root_profiles(observed, _BINS)), classes)
+            measures["scaled"] = (layers / self._arrays["spreads"][classes]).mean(axis=1) / self._inflation[classes]
+            measures["whitened"] = np.linalg.norm(white, axis=1) / self._inflation[classes]
+            measures["neighbour"] = self._neighbours(observed)
+        if "nearest" in detectors:
+            measures["nearest"] = self._nearest(observed)
+        return measures
+
+    @cached_property
+    def noise(self) -> dict[str, float]:
+        """How far rounding alone can move each part of `combined`."""
+        white = np.sqrt((self._whitening.means**2).max(axis=0) @ (self._whitening.matrix**2).sum(axis=1))
+        return {
+            "scaled": ROUNDING * float((self._means.weights / self._arrays["spreads"]).max()),
+            "whitened": ROUNDING * max(float(white), 1),
+            "neighbour": ROUNDING,
+            "doubt": 10 * ROUNDING,
+        }
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._arrays)
+
+    @cached_property
+    def _nearest(self) -> Nearest:
+        return Nearest(self._arrays, len(self._means.diagrams))
+
+
+def doubt(logits: np.ndarray) -> np.ndarray:
+    """Return `log((1 - confidence) / confidence)`, which still tells records apart when confidence rounds to 1."""
+    ascending = np.sort(np.clip(logits.astype(np.float64), -_LARGEST_LOGIT, _LARGEST_LOGIT), axis=1)
+    others = np.exp(ascending[:, :-1] - ascending[:, -2:-1]).sum(axis=1)
+    return ascending[:, -2] - ascending[:, -1] + np.log(others)
+
+
+def _spreads(means: FrechetMeans, scatter: np.ndarray) -> np.ndarray:
+    """Return the root mean square distance to the mean, (classes, layers), drawn towards that of all classes."""
+    freedom = np.maximum(means.counts - 1, 0)[:, None]
+    pooled = scatter.sum(axis=0) / max(freedom.sum(), 1)
+    spreads = np.sqrt((scatter + _PRIOR_RECORDS * pooled) / (freedom + _PRIOR_RECORDS))
+    return np.maximum(spreads, _LEAST_SPREAD * means.weights)
