@@ -1,5 +1,7 @@
 """`tu reference`: read, validate, model, diagrams, combine, calibrate, Parquet."""
 
+import dataclasses
+
 import apache_beam as beam
 import click
 
@@ -7,6 +9,8 @@ from tu_pipelines import describe_reference, preflight
 from tu_pipelines.running import Launcher
 from tu_transforms import Reference
 from tu_transforms.beam.build_reference import BuildJob, BuildSteps
+from tu_transforms.detect.detectors import served
+from tu_transforms.detect.windowing import Windowing
 from tu_transforms.io import files
 from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.building import Builder
@@ -20,6 +24,9 @@ def run(
     calibration: tuple[str, ...],
     output: str,
     layers: tuple[str, ...],
+    detectors: tuple[str, ...],
+    window: str | None,
+    segment_by: str | None,
     features: tuple[str, ...],
     id_column: str,
     time_column: str,
@@ -27,17 +34,19 @@ def run(
 ) -> None:
     """Build a reference, and say what is in it."""
     launcher = Launcher(beam_args)
+    builder = Builder(not calibration, served(detectors), Windowing.parse(window) if window else None)
     training, held_out = preflight.find_parts(inputs), preflight.find_parts(calibration)
     specs = shared_model(files.absolute(model), layers or None).inputs
-    layout = Layout(id_column=id_column, time_column=time_column, features=features)
-    layout = preflight.settle_layout(training, specs, layout, needs_time=False)
-    preflight.settle_layout(held_out, specs, layout, needs_time=False)
+    layout = Layout(id_column=id_column, time_column=time_column, segment_column=segment_by, features=features)
+    found = preflight.settle_layout(training, specs, layout.without_segments(), needs_time=False)
+    layout = dataclasses.replace(layout, remembered=found.remembered)
+    preflight.settle_layout(held_out or training, specs, layout, needs_time=bool(window))
     job = BuildJob(
         model=files.absolute(model),
         output=files.absolute(output),
         layers=layers or None,
         layout=layout,
-        builder=Builder(hold_out=not calibration),
+        builder=builder,
     )
 
     with launcher.pipeline("Building the reference") as pipeline:

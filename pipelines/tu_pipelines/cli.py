@@ -46,6 +46,9 @@ def inspect(path: str, as_json: bool) -> None:
 @click.option("--calibration", multiple=True, metavar="PATH", help="Clean records that the model never saw.")
 @click.option("--output", required=True, metavar="REF", help="The folder to write the reference in.")
 @click.option("--layers", callback=options.comma_list, metavar="A,B", help="Layers to monitor; see `tu inspect`.")
+@click.option("--detector", "detectors", multiple=True, metavar="NAME", help="Also serve a costlier one: nearest.")
+@click.option("--window", metavar="DURATION", help="Learn how much the calibration's windows of this length vary.")
+@click.option("--segment-by", metavar="COLUMN", help="Calibrate each value of this column by itself too.")
 @options.columns
 @options.beam
 def reference(**flags: Any) -> None:
@@ -63,7 +66,8 @@ def reference(**flags: Any) -> None:
 @click.option("--name", default="tu-drift", help="The `source` of this monitor's alerts.")
 @click.option("--window", default="1m", help="Event time (30s, 5m, 1d), or a number of records (500).")
 @click.option("--allowed-lateness", default="0s", help="How long after its end a window is judged.")
-@click.option("--detector", default="tu", help="What scores and flags a record.")
+@click.option("--segment-by", metavar="COLUMN", help="Also judge each value of this column by itself.")
+@click.option("--detector", default="combined", help="What flags a record: combined, tu, confidence or nearest.")
 @click.option("--quantile", default=0.99, help="Flag records stranger than this share of calibration records.")
 @click.option("--false-alarm-rate", default=0.001, help="The chance that a clean window is called shifted.")
 @click.option("--min-effect", default=0.25, help="The smallest shift that counts, in standard deviations.")
@@ -78,6 +82,22 @@ def monitor(fail_on_alarm: bool, **flags: Any) -> None:
 
     if monitor.run(MonitorFlags(**flags)) and fail_on_alarm:
         sys.exit(ALARM_STATUS)
+
+
+@tu.command()
+@options.model
+@options.reference
+@click.option(
+    "--input", "inputs", required=True, multiple=True, metavar="CLEAN", help="Clean records, not seen before."
+)
+@click.option("--against", required=True, multiple=True, metavar="NAME=PATH", help="Records that should be flagged.")
+@options.columns
+@options.as_json
+def evaluate(**flags: Any) -> None:
+    """Measure how well each detector tells foreign records from clean ones."""
+    from tu_pipelines import evaluate
+
+    evaluate.run(**flags)
 
 
 def main(arguments: list[str] | None = None) -> None:

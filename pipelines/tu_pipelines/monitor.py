@@ -30,6 +30,7 @@ def run(flags: MonitorFlags) -> bool:
     if any(map(folder.holds, [job.scoring.model, job.scoring.reference, *(part.path for part in parts)])):
         raise StorageError(f"Replacing {flags.output} would delete an input of this run. Choose another --output.")
     folder.clear()
+    click.echo(job.settings.promise())
 
     with launcher.pipeline("Monitoring") as pipeline:
         scoring = dataclasses.replace(job.scoring, layout=layout)

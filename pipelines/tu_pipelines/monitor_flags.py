@@ -21,6 +21,7 @@ class MonitorFlags:
     name: str
     window: str
     allowed_lateness: str
+    segment_by: str | None
     detector: str
     quantile: float
     false_alarm_rate: float
@@ -45,7 +46,12 @@ class MonitorFlags:
             reference=files.absolute(self.reference),
             detector=self.detector,
             quantile=self.quantile,
-            layout=Layout(id_column=self.id_column, time_column=self.time_column, features=self.features),
+            layout=Layout(
+                id_column=self.id_column,
+                time_column=self.time_column,
+                segment_column=self.segment_by,
+                features=self.features,
+            ),
             needs_time=not settings.windowing.by_count,
         )
         return JudgingJob(scoring, settings)

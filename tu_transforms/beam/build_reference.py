@@ -7,7 +7,9 @@ import apache_beam as beam
 
 from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import Gather, chunks
+from tu_transforms.detect.detectors import served
 from tu_transforms.detect.sample import Sample
+from tu_transforms.detect.windowing import Windowing
 from tu_transforms.errors import SettingsError
 from tu_transforms.io import files, reference_file
 from tu_transforms.io.inputs import Part
@@ -83,6 +85,9 @@ class BuildReference(BuildSteps):
         model, output: paths.
         calibration: a PCollection of records that the model never saw. Without it a fifth of the input is held out.
         layers: the names of the layers to monitor.
+        detectors: the costlier detectors to serve too, such as "nearest".
+        window: a duration. The calibration records' windows of that length show what variation is normal.
+        segment_by: a column. Each of its values is later compared with its own calibration records.
         features: the scalar columns that make up the model's one input, in order.
         id_column, time_column: columns that are not features.
     """
@@ -94,6 +99,9 @@ class BuildReference(BuildSteps):
         output: files.PathLike,
         calibration: beam.PCollection | None = None,
         layers: Sequence[str] | None = None,
+        detectors: Sequence[str] = (),
+        window: str | None = None,
+        segment_by: str | None = None,
         features: Sequence[str] = (),
         id_column: str = "id",
         time_column: str = "timestamp",
@@ -102,8 +110,14 @@ class BuildReference(BuildSteps):
             model=files.absolute(model),
             output=files.absolute(output),
             layers=tuple(layers) if layers else None,
-            layout=Layout(id_column=id_column, time_column=time_column, features=tuple(features)),
-            builder=Builder(hold_out=calibration is None),
+            layout=Layout(
+                id_column=id_column, time_column=time_column, segment_column=segment_by, features=tuple(features)
+            ),
+            builder=Builder(
+                hold_out=calibration is None,
+                detectors=served(detectors),
+                windowing=Windowing.parse(window) if window else None,
+            ),
         )
         super().__init__(job, calibration)
 

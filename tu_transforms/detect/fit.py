@@ -1,10 +1,14 @@
 """What is learnt from the training records, and the measures that it gives of any record."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from tu_transforms.detect import mean_diagram
 from tu_transforms.detect.frechet import DiagramSums, FrechetMeans
+from tu_transforms.detect.measures import MeasureFitting, Measures
 from tu_transforms.detect.observed import Arrays, Observed
 
 
@@ -15,26 +19,42 @@ class Fit:
     means: FrechetMeans
     arrays: Arrays
 
-    def measure(self, observed: Observed) -> Arrays:
-        """Return the measures of each record, before calibration."""
+    def measure(self, observed: Observed, detectors: Collection[str]) -> Arrays:
+        """Return the measures of each record that windows and those detectors need, before calibration."""
         layers = self.means.distances(observed)
-        return {"predicted_class": observed.classes, "tu": layers.mean(axis=1), "tu_layers": layers}
+        return (
+            {"predicted_class": observed.classes, "tu": layers.mean(axis=1), "tu_layers": layers}
+            | mean_diagram.vectors(self.arrays, observed)
+            | self._measures(observed, layers, detectors)
+        )
+
+    @cached_property
+    def _measures(self) -> Measures:
+        return Measures(self.means, self.arrays)
 
 
 class Fitting:
-    """A fit in the making. Its size is bounded, and it merges in any order."""
+    """A fit in the making, for some detectors. Its size is bounded, and it merges in any order."""
 
-    def __init__(self, first: Observed) -> None:
+    def __init__(self, first: Observed, detectors: Collection[str]) -> None:
         self._sums = DiagramSums(first)
+        self._vectors = mean_diagram.VectorFitting(first)
+        self._measures = MeasureFitting(first, detectors)
 
     def add(self, observed: Observed, keys: np.ndarray) -> None:
         """Count a batch, whose records have those content hashes."""
         self._sums.add(observed)
+        self._vectors.add(observed, keys)
+        self._measures.add(observed, keys)
 
     def merge(self, other: "Fitting") -> None:
         """Take in another part of the training records."""
         self._sums.merge(other._sums)
+        self._vectors.merge(other._vectors)
+        self._measures.merge(other._measures)
 
     def finish(self) -> Fit:
         """Return the fit."""
-        return Fit(self._sums.means(), {})
+        means = self._sums.means()
+        arrays = self._vectors.finish(means.counts, means.weights)
+        return Fit(means, arrays | self._measures.finish(means, self._sums.scatter()))

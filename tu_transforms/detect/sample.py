@@ -8,9 +8,10 @@ from tu_transforms.detect.observed import Arrays, concatenate, groups, take
 class Sample:
     """Keeps the rows whose `key`, a hash of their content, is lowest: `limit` of them, or that many of each class."""
 
-    def __init__(self, limit: int, *, per_class: bool = False) -> None:
-        self._limit = limit
-        self._per_class = per_class
+    def __init__(self, limit: int, *, per_class: bool = False, windows: int | None = None) -> None:
+        """With `windows`, keep `limit` rows in each of so many windows: those whose `window`, a hash too, is lowest."""
+        self._limit, self._most_groups = limit, windows
+        self._group = "window" if windows else "predicted_class" if per_class else None
         self._pieces: list[Arrays] = []
         self._kept = self._waiting = 0
 
@@ -32,7 +33,8 @@ class Sample:
             return {}
         rows = concatenate(self._pieces)
         order = np.argsort(rows["key"], kind="stable")
-        labels = rows["predicted_class"][order] if self._per_class else np.zeros(len(order), int)
-        chosen = np.concatenate([order[:0], *(order[members[: self._limit]] for _, members in groups(labels))])
+        labels = rows[self._group][order] if self._group else np.zeros(len(order), int)
+        kept = groups(labels)[: self._most_groups]
+        chosen = np.concatenate([order[:0], *(order[members[: self._limit]] for _, members in kept)])
         self._pieces, self._kept, self._waiting = [take(rows, chosen)], len(chosen), 0
         return self._pieces[0]

@@ -3,8 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from tu_transforms.detect.windowing import Windowing
+from tu_transforms.detect.windowing import SECOND, Windowing
 from tu_transforms.errors import SettingsError
+
+_DAY = 86_400 * SECOND
+_COUNT_WINDOWS_A_DAY = 1000
+_SLOW_RARITY = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,29 @@ class AlarmSettings:
             raise SettingsError("--allowed-lateness needs windows of time. Drop it, or give --window a unit.")
         if not self.name.strip():
             raise SettingsError("--name is empty. Give the monitor a name that its alerts can carry.")
+
+    def thresholds(self, kind: str) -> tuple[float, float, float]:
+        """Return the p-value that counts against a window, the one that starts an alarm alone, and the least effect."""
+        rate = self.false_alarm_rate
+        if kind == "slow_drift":
+            return rate / _SLOW_RARITY, rate / _SLOW_RARITY, self.min_effect / 2
+        # However short the windows, lone ones may page falsely no more often than daily windows would.
+        windows_a_day = _COUNT_WINDOWS_A_DAY if self.windowing.by_count else _DAY / self.windowing.size
+        return rate, rate / max(windows_a_day, 1), self.min_effect
+
+    def promise(self) -> str:
+        """Say how many false alarms these settings allow."""
+        rate, lone, _ = self.thresholds("shift")
+        # A clean window starts a shift, class-mix or invalid alarm alone or as the second of two, or a slow-drift one.
+        alarms = 1.2 * lone + (1.02 * rate**2 if lone < rate else 0) + rate / _SLOW_RARITY
+        span, windows = "1,000 windows", 1000.0
+        if not self.windowing.by_count:
+            span, windows = "30 days", 30 * _DAY / self.windowing.size
+        return (
+            f"On a clean stream, at most 1 window in {1 / rate:,.0f} is called shifted, and at most "
+            f"{alarms * windows:,.2g} false alarms are to be expected in {span}. A false slow-drift alarm takes "
+            f"{_SLOW_RARITY / (2 * rate):,.0f} windows or more on average."
+        )
 
     def closes_at(self, index: int) -> int:
         """Return the watermark at which a window is judged."""

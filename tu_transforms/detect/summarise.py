@@ -10,6 +10,7 @@ from tu_transforms.detect.ranks import bin_edges
 from tu_transforms.detect.summary import STRANGEST, Summary, WindowSummary
 
 TU_BINS = 32
+_SUMMED = ("vector", "profile", "tu_layers")
 
 
 class Summariser:
@@ -25,19 +26,27 @@ class Summariser:
         """Return the bin of each TU, among bins that hold equal shares of the calibration records."""
         return np.searchsorted(self._edges, tu)
 
+    def sums(self, measures: Arrays, rows: np.ndarray) -> Summary:
+        """Return the part of a summary that the tests need."""
+        classes, tu = measures["predicted_class"][rows], measures["tu"][rows]
+        sums = {
+            "classes": np.bincount(classes, minlength=self.classes).astype(np.float64),
+            "class_tu": np.bincount(classes, tu, minlength=self.classes),
+            "tu_bins": np.bincount(self.tu_bins(tu), minlength=TU_BINS).astype(np.float64),
+        }
+        sums |= {name: measures[name][rows].sum(axis=0, dtype=np.float64) for name in _SUMMED}
+        return Summary(len(rows), 0, int(measures["ood"][rows].sum()), sums)
+
     def summary(self, measures: Arrays, rows: np.ndarray, invalid: int = 0) -> Summary:
         """Summarise some rows, beside which `invalid` records were rejected."""
         if not len(rows):
             return Summary(invalid=invalid)
-        classes, tu, scores = (measures[name][rows] for name in ("predicted_class", "tu", "score"))
-        sums = {
-            "classes": np.bincount(classes, minlength=self.classes).astype(np.float64),
-            "tu_bins": np.bincount(self.tu_bins(tu), minlength=TU_BINS).astype(np.float64),
-        }
+        summary, scores = self.sums(measures, rows), measures["score"][rows]
         high = scores >= np.sort(scores)[-STRANGEST:][0]
         strangest = sorted(zip(scores[high].tolist(), measures["id"][rows[high]].tolist(), strict=True), reverse=True)
-        flagged = int(measures["ood"][rows].sum())
-        return Summary(len(rows), invalid, flagged, sums, sketch.tally(sketch.buckets(tu)), strangest[:STRANGEST])
+        summary.invalid, summary.strangest = invalid, strangest[:STRANGEST]
+        summary.tu_buckets = sketch.tally(sketch.buckets(measures["tu"][rows]))
+        return summary
 
     def windows(
         self, measures: Arrays, rows: np.ndarray, indices: np.ndarray, segments: Sequence[str] | None

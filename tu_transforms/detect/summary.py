@@ -10,6 +10,7 @@ import numpy as np
 
 from tu_transforms.detect.observed import Arrays
 
+MIN_RECORDS = 10
 STRANGEST = 10
 MAX_SEGMENTS = 100
 OTHER_SEGMENTS = "(other)"
@@ -26,6 +27,11 @@ class Summary:
     tu_buckets: collections.Counter[int] = field(default_factory=collections.Counter)
     strangest: list[tuple[float, str]] = field(default_factory=list)
     """The highest scores, with their records' ids."""
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each class's share of the valid records."""
+        return self.sums["classes"] / self.count
 
     def __add__(self, other: "Summary") -> "Summary":
         sums = self.sums | other.sums

@@ -9,11 +9,13 @@ import numpy as np
 from tu_transforms.detect.detectors import Flagger
 from tu_transforms.detect.fit import Fit
 from tu_transforms.detect.frechet import FrechetMeans
+from tu_transforms.detect.judge import Judge, Norm
+from tu_transforms.detect.mean_diagram import BINS
 from tu_transforms.detect.observed import Arrays
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.sketch import LEVELS
 from tu_transforms.detect.summarise import Summariser
-from tu_transforms.detect.watch import Judge
+from tu_transforms.errors import SettingsError
 from tu_transforms.io import files, reference_file
 from tu_transforms.io.reference_file import Row
 
@@ -30,6 +32,8 @@ class Reference:
     manifest: dict[str, Any]
     fit: Fit
     calibration: Arrays
+    history: Arrays
+    """Calibration records of whole windows, if the reference was built with a window length."""
     probes: Arrays
     """A few training records (`input/NAME`) and the model's `logits` for them."""
 
@@ -38,7 +42,7 @@ class Reference:
         """Open a reference. A missing, damaged or newer one raises a TuDriftError."""
         manifest, rows = reference_file.read(path)
         means: dict[str, list[Row]] = {}
-        sections: dict[str, Arrays] = {"fit": {}, "calibration": {}, "probes": {}}
+        sections: dict[str, Arrays] = {"fit": {}, "calibration": {}, "history": {}, "probes": {}}
         for row in rows:
             section, _, name = row.name.partition("/")
             if section in sections:
@@ -47,10 +51,10 @@ class Reference:
                 means.setdefault(row.layer or "", []).append(row)
         counts = np.array([row.count for row in next(iter(means.values()))])
         diagrams = {layer: np.stack([row.array for row in found]) for layer, found in means.items()}
-        calibration = sections["calibration"]
-        if "segment" in calibration:
-            calibration["segment"] = np.array([name.decode() for name in calibration["segment"]], object)
-        return cls(manifest, Fit(FrechetMeans(counts, diagrams), sections["fit"]), calibration, sections["probes"])
+        for table in (sections["calibration"], sections["history"]):
+            if "segment" in table:
+                table["segment"] = np.array([name.decode() for name in table["segment"]], object)
+        return cls(manifest, Fit(FrechetMeans(counts, diagrams), sections.pop("fit")), **sections)
 
     def write(self, path: files.PathLike) -> None:
         """Store the reference."""
@@ -61,7 +65,8 @@ class Reference:
         ]
         rows.append(Row("tu_quantile_levels", np.array(LEVELS)))
         rows.append(Row("tu_quantiles", np.array(list(self.tu_quantiles.values()))))
-        for section, arrays in (("fit", self.fit.arrays), ("calibration", self.calibration), ("probes", self.probes)):
+        sections = {"fit": self.fit.arrays, "calibration": self.calibration, "history": self.history}
+        for section, arrays in (sections | {"probes": self.probes}).items():
             rows += [Row(f"{section}/{name}", array) for name, array in arrays.items()]
         reference_file.write(path, self.manifest, rows)
 
@@ -100,8 +105,24 @@ class Reference:
 
     def flagger(self, detector: str, quantile: float) -> Flagger:
         """Return a calibrated detector."""
-        return Flagger(self.fit, self.calibration, detector, quantile)
+        return Flagger(self.fit, self.calibration, self.manifest["detectors"], detector, quantile)
 
     def judge(self, settings: AlarmSettings, detector: str, quantile: float) -> Judge:
         """Return the judge of windows whose records that detector flagged."""
-        return Judge(self.id, self.flagger(detector, quantile)(self.calibration), self.summariser, settings)
+        if (learnt := self.manifest["window"]) and learnt != str(settings.windowing):
+            raise SettingsError(
+                f"This reference knows the normal variation of {learnt} windows, not of {settings.windowing}. "
+                f"Monitor with --window {learnt}, or build a reference for the other length."
+            )
+        flag, passes = self.flagger(detector, quantile), [self.manifest[f"{p}_records"] for p in ("fit", "calibration")]
+        counted = passes if self.manifest["held_out"] else passes[1:]
+        invalid = sum(sum(records["rejected"].values()) for records in counted)
+        norm = Norm(
+            reference_id=self.id,
+            layers={layer: min(BINS, means.shape[1]) for layer, means in self.fit.means.diagrams.items()},
+            calibration=flag(self.calibration),
+            history=flag(self.history) if self.history else {},
+            invalid_share=invalid / (invalid + sum(records["used"] for records in counted)),
+            summariser=self.summariser,
+        )
+        return Judge(norm, settings)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tu_transforms.errors import InputError
 from tu_transforms.records.chunk import Chunk, Column, cell, loose
@@ -26,10 +26,15 @@ class Layout:
     time_column: str = "timestamp"
     segment_column: str | None = None
     features: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
     columns: Binding = field(default_factory=dict)
     """Inputs whose columns are settled."""
     remembered: Binding = field(default_factory=dict)
     """The columns that the reference was built from."""
+
+    def without_segments(self) -> "Layout":
+        """Return the layout for records that need not have the segment column. It is still not a feature."""
+        return replace(self, segment_column=None, ignored=(*self.ignored, self.segment_column or ""))
 
     def bind(self, chunk: Chunk, specs: Sequence[InputSpec]) -> Binding:
         """Choose the columns of each input, or raise InputError."""
@@ -73,8 +78,8 @@ class Layout:
         )
 
     def _may_be_feature(self, name: str) -> bool:
-        taken = {loose(other) for other in (self.id_column, self.time_column, self.segment_column or "", "label")}
-        return loose(name) not in taken and not _INDEX.fullmatch(loose(name))
+        taken = (self.id_column, self.time_column, self.segment_column or "", "label", *self.ignored)
+        return loose(name) not in map(loose, taken) and not _INDEX.fullmatch(loose(name))
 
 
 def listing(names: Sequence[str] | Mapping[str, object], most: int = 12) -> str:

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tu_transforms.detect import history
 from tu_transforms.detect.fit import Fit, Fitting
 from tu_transforms.detect.observed import Arrays, Observed
 from tu_transforms.detect.sample import Sample
-from tu_transforms.errors import InputError
+from tu_transforms.detect.summary import MIN_RECORDS
+from tu_transforms.detect.windowing import Windowing
+from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.io.reference import Reference
 from tu_transforms.records.batch import Batch, content_hashes, decode
 from tu_transforms.records.chunk import Chunk, Faults
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 HELD_OUT_ONE_IN = 5
 MAX_CALIBRATION = 20_000
 _EXAMPLES = 3
+_SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass
@@ -66,10 +70,12 @@ class Pass:
     sample: Sample
     tally: Tally = field(default_factory=Tally)
     fitting: Fitting | None = None
+    past: Sample = field(default_factory=lambda: Sample(history.RECORDS_PER_WINDOW, windows=history.MAX_WINDOWS))
 
     def merge(self, other: "Pass") -> None:
         """Take in another part of the same pass."""
         self.sample.merge(other.sample)
+        self.past.merge(other.past)
         self.tally.merge(other.tally)
         if self.fitting and other.fitting:
             self.fitting.merge(other.fitting)
@@ -99,6 +105,15 @@ class Builder:
     """The steps of a build. With `hold_out`, both passes read the same records and each takes its share."""
 
     hold_out: bool
+    detectors: tuple[str, ...]
+    windowing: Windowing | None = None
+
+    def __post_init__(self) -> None:
+        if self.windowing and (self.hold_out or self.windowing.by_count):
+            raise SettingsError(
+                "Learning normal variation takes whole windows of time. "
+                "Give --window a duration, and --calibration a stretch of clean records with their times."
+            )
 
     def fit_piece(self, model: "Model", layout: Layout, chunk: Chunk) -> Piece:
         """Observe a chunk of training records."""
@@ -123,7 +138,12 @@ class Builder:
         used, samples = [], []
         for run, observed in observe(model, batch.inputs, rows, faults):
             used.append(run)
-            samples.append(fit.measure(observed) | {"key": keys[run]})
+            measures = fit.measure(observed, self.detectors) | {"key": keys[run]}
+            if layout.segment_column:
+                measures["segment"] = batch.segments.to_numpy(zero_copy_only=False)[run]
+            if self.windowing:  # An odd multiplier shuffles the windows, so that a sample of them spans the seasons.
+                measures["window"] = (batch.times[run] // self.windowing.size).astype(np.uint64) * _SHUFFLE
+            samples.append(measures)
         return Piece(_tally(batch, used, keys, faults), samples, [])
 
     def add(self, state: Pass, piece: Piece) -> None:
@@ -131,8 +151,10 @@ class Builder:
         state.tally.merge(piece.tally)
         for rows in piece.samples:
             state.sample.add(rows)
+            if "window" in rows:
+                state.past.add(rows)
         for observed, keys in piece.observed:
-            state.fitting = state.fitting or Fitting(observed)
+            state.fitting = state.fitting or Fitting(observed, self.detectors)
             state.fitting.add(observed, keys)
 
     def fitted(self, state: Pass) -> Fitted:
@@ -148,24 +170,38 @@ class Builder:
         state.tally.require_records("calibrate on", "Give more distinct records, or others with --calibration.")
         calibration = dict(state.sample.rows())
         distinct = len(np.unique(calibration.pop("key")))
+        calibration.pop("window", None)
+        past = {name: column for name, column in state.past.rows().items() if name != "key"}
+        if self.windowing and (found := len(history.usable_windows(past))) < history.MIN_WINDOWS:
+            raise InputError(
+                f"The calibration records fill {found} windows of {self.windowing}, and normal variation takes "
+                f"{history.MIN_WINDOWS} with {MIN_RECORDS} records or more. Give a longer stretch or another --window."
+            )
+        window = str(self.windowing) if self.windowing else None
         described = identity.describe(model)
         made_from: list[object] = [model.fingerprint, [layer["index"] for layer in described["layers"]]]
-        made_from += [fitted.tally.content, state.tally.content]
+        made_from += [fitted.tally.content, state.tally.content, self.detectors, window]
+        made_from += sorted(set(calibration.get("segment", ())))
         manifest = {
             "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
             "model": described,
             "columns": {name: list(columns) for name, columns in fitted.tally.binding.items()},
+            "detectors": list(self.detectors),
+            "window": window,
             "held_out": self.hold_out,
             "fit_records": fitted.tally.to_json(),
             "calibration_records": state.tally.to_json() | {"distinct_kept": distinct},
         }
-        return Reference(manifest, fitted.fit, calibration, identity.probes(model, fitted.probe_inputs))
+        return Reference(manifest, fitted.fit, calibration, past, identity.probes(model, fitted.probe_inputs))
 
     def _share(
         self, model: "Model", layout: Layout, chunk: Chunk, *, calibrating: bool
     ) -> tuple[Batch, np.ndarray, np.ndarray]:
         """Return the decoded chunk, this pass's rows of it, and every row's content hash."""
-        batch = decode(chunk, model.inputs, layout, reads_time=False)
+        timed = calibrating and self.windowing is not None
+        if not calibrating and not self.hold_out:  # Only calibration records need a segment.
+            layout = layout.without_segments()
+        batch = decode(chunk, model.inputs, layout, reads_time=timed, needs_time=timed)
         rows, keys = batch.valid, np.zeros(len(chunk), np.uint64)
         keys[rows] = content_hashes(batch.inputs, rows)
         return batch, rows[(keys[rows] % HELD_OUT_ONE_IN == 0) == calibrating] if self.hold_out else rows, keys

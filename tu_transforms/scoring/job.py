@@ -4,9 +4,9 @@ import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from tu_transforms.detect.judge import Judge
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.summarise import Summariser
-from tu_transforms.detect.watch import Judge
 from tu_transforms.io.reference import Reference
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout

@@ -65,7 +65,8 @@ class Scorer:
         batch = decode(chunk, self.model.inputs, self._layout(layout), needs_time=needs_time)
         faults = dict(batch.faults)
         runs = [
-            self.reference.fit.measure(observed) | {"row": rows, "confidence": observed.confidence}
+            self.reference.fit.measure(observed, [self._flagger.detector])
+            | {"row": rows, "confidence": observed.confidence}
             for rows, observed in observe(self.model, batch.inputs, batch.valid, faults)
         ]
         measures: Arrays = {"row": np.empty(0, int)}

@@ -1,0 +1,76 @@
+"""Simulated records for the window tests, at the level of their measures, so that a window can hold a million."""
+
+import numpy as np
+
+from tu_transforms.detect import ranks
+from tu_transforms.detect.judge import Judge, Norm
+from tu_transforms.detect.settings import AlarmSettings
+from tu_transforms.detect.summarise import TU_BINS, Summariser
+from tu_transforms.detect.summary import Summary, WindowSummary
+from tu_transforms.detect.windowing import Windowing
+
+WIDTH = 24
+
+
+class Population:
+    """A finite population, from which calibration records and windows are drawn with replacement."""
+
+    def __init__(self, measures, classes):
+        self.measures, self.classes = measures, classes
+        self.size = len(measures["tu"])
+
+    @classmethod
+    def synthetic(cls, seed, size=20_000, classes=10, shift=0.0):
+        """Skewed, heavy-tailed vectors whose spread depends on the class. A small `size` makes for heavy ties."""
+        random = np.random.default_rng(seed)
+        labels = random.integers(classes, size=size)
+        spread = np.random.default_rng(0).uniform(0.5, 1.5, (classes, WIDTH))[labels]
+        raw = (random.gamma(2, size=(size, WIDTH)) - 2) * spread * random.lognormal(0, 0.4, (size, 1)) / 1.5
+        raw += shift / np.sqrt(WIDTH)
+        length = np.linalg.norm(raw, axis=1)
+        vector = raw * np.minimum(1, 4.5 / length)[:, None]
+        measures = {"predicted_class": labels, "tu": length, "score": length, "vector": vector.astype(np.float32)}
+        return cls(measures | {"profile": raw[:, :8], "tu_layers": length[:, None]}, classes)
+
+    def judge(self, random, calibration=2000, window="1m", **settings):
+        """Draw calibration records, and return the judge that they make."""
+        rows = random.integers(self.size, size=calibration)
+        drawn = {name: column[rows] for name, column in self.measures.items()}
+        drawn["ood"] = self._flags(drawn["score"], drawn["score"])
+        layers = {f"layer_{index}": 8 for index in range(drawn["tu_layers"].shape[1])}
+        norm = Norm("simulated", layers, drawn, {}, 0.0, Summariser(drawn, self.classes, 0))
+        return Judge(norm, AlarmSettings(windowing=Windowing.parse(window), **settings))
+
+    def windows(self, judge, random, count, *, only_class=None, segments=0):
+        """Yield windows of `count` records for ever."""
+        measures, summariser = self.measures, judge.norm.summariser
+        labels = measures["predicted_class"]
+        flags = self._flags(judge.norm.calibration["score"], measures["score"])
+        bins, chances = summariser.tu_bins(measures["tu"]), np.ones(self.size)
+        if only_class is not None:
+            chances = (labels == only_class) * 1.0
+        members, chances = np.flatnonzero(chances), chances / chances.sum()
+        summed = {name: measures[name].astype(np.float64) for name in ("vector", "profile", "tu_layers")}
+
+        def draw(size):
+            if size < self.size:
+                rows, weights = random.choice(members, size), np.ones(size)
+            else:
+                rows, weights = slice(None), random.multinomial(size, chances) * 1.0
+            sums = {name: weights @ values[rows] for name, values in summed.items()} | {
+                "classes": np.bincount(labels[rows], weights, self.classes),
+                "class_tu": np.bincount(labels[rows], weights * measures["tu"][rows], self.classes),
+                "tu_bins": np.bincount(bins[rows], weights, TU_BINS),
+            }
+            return Summary(size, 0, int(weights @ flags[rows]), sums)
+
+        index = 0
+        while True:
+            sizes = random.multinomial(count, [1 / segments] * segments) if segments else ()
+            parts = {f"s{number}": draw(int(size)) for number, size in enumerate(sizes) if size}
+            yield WindowSummary(index, sum(parts.values(), Summary()) if parts else draw(count), parts)
+            index += 1
+
+    @staticmethod
+    def _flags(calibration, scores):
+        return ranks.is_flagged(ranks.p_values(np.sort(calibration), scores, 0), 0.99)

@@ -1,0 +1,146 @@
+"""The window tests: their power on mild shifts beside two baselines, their false alarms, and a clean month."""
+
+import argparse
+import itertools
+import tempfile
+from pathlib import Path
+
+import apache_beam as beam
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import ndimage, stats
+from scipy.special import softmax
+
+from benchmarks.datasets import images
+from benchmarks.simulation import Population
+from tu_transforms import BuildReference, Scorer
+from tu_transforms.detect.settings import AlarmSettings
+from tu_transforms.detect.summary import WindowSummary
+from tu_transforms.detect.watch import Watch
+from tu_transforms.detect.windowing import Windowing
+from tu_transforms.records.layout import Layout
+
+MODELS = ["mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn"]
+WINDOW, RATE = 200, 0.01
+
+
+def mild_shifts(x, random):
+    """Yield the images as they are, and under each of five shifts."""
+    flipped = x.reshape(len(x), -1).copy()
+    for row in flipped:
+        chosen = random.choice(len(row), 10, replace=False)
+        row[chosen] = 255 - row[chosen]
+    unit = x / 255
+    shifts = {
+        "clean": unit,
+        "10 flipped": flipped.reshape(x.shape) / 255,
+        "noise 0.03": unit + random.normal(0, 0.03, x.shape),
+        "blur 0.5": ndimage.gaussian_filter(unit, 0.5, axes=(1, 2)),
+        "rotation 8": ndimage.rotate(unit, 8, axes=(1, 2), reshape=False, order=1, mode="nearest"),
+        "brightness 0.9": unit * 0.9,
+    }
+    return {name: np.rint(np.clip(shifted, 0, 1) * 255).astype(np.uint8) for name, shifted in shifts.items()}
+
+
+def scorer_for(model, fit, calibration, folder):
+    def batches(x):
+        return beam.Create(
+            pa.table({"image": pa.FixedSizeListArray.from_arrays(x.ravel(), x[0].size)}).to_batches(1000)
+        )
+
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        held_out = pipeline | "Calibration" >> batches(calibration)
+        _ = pipeline | "Fit" >> batches(fit) | BuildReference(model=model, output=folder, calibration=held_out)
+    return Scorer(model, folder)
+
+
+def ks_p_values(reference, windows):
+    """Two-sample Kolmogorov-Smirnov of each row of `windows`, by the asymptotic distribution."""
+    places = np.searchsorted(np.sort(reference), np.sort(windows, axis=1), side="right") / len(reference)
+    steps = np.arange(1, windows.shape[1] + 1) / windows.shape[1]
+    gap = np.maximum(steps - places, places - steps + steps[0]).max(axis=1)
+    return stats.kstwobign.sf(gap / np.sqrt(1 / len(reference) + steps[0]))
+
+
+def power(options, random):
+    """Fit on 10,000 training images; of the shuffled test set, 5,000 calibrate and 5,000 fill the windows."""
+    rows, populations = [], {}
+    for name in MODELS:
+        data = name.split("_")[0]
+        calibration, clean = np.split(random.permutation(images(options.data, data, "test")[0]), 2)
+        with tempfile.TemporaryDirectory() as folder:
+            fit = images(options.data, data, "train")[0][:10_000]
+            scorer = scorer_for(options.models / name, fit, calibration, folder)
+        settings = AlarmSettings(windowing=Windowing.parse(WINDOW), false_alarm_rate=RATE, min_effect=0)
+        judge = scorer.reference.judge(settings, "combined", 0.99)
+
+        def outputs(x, model=scorer.model):
+            return np.concatenate([model.forward(part).logits for part in np.array_split(x, 20)]).astype(np.float64)
+
+        usual = softmax(outputs(calibration), axis=1)
+        for shift, x in mild_shifts(clean, random).items():
+            measures = scorer._score_chunk(scorer._chunk(x), Layout()).measures
+            drawn = np.array([random.choice(len(x), WINDOW, replace=False) for _ in range(200)])
+            summaries = (judge.norm.summariser.summary(measures, window) for window in drawn)
+            ours = [Watch(judge).close(WindowSummary(0, summary))[0][0]["shifted"] for summary in summaries]
+            found = softmax(outputs(x), axis=1)
+            bbsd = np.min([ks_p_values(usual[:, k], found[drawn, k]) for k in range(10)], axis=0) <= RATE / 10
+            ks = ks_p_values(scorer.reference.calibration["tu"], measures["tu"][drawn]) <= RATE
+            rows.append(
+                {"model": name, "shift": shift, "ours": np.mean(ours), "KS on TU": ks.mean(), "BBSD": bbsd.mean()}
+            )
+            if shift == "clean":
+                populations[name] = Population(measures, 10)
+    table = pd.DataFrame(rows).set_index(["model", "shift"])
+    print(table["ours"].unstack().round(2).to_string())
+    is_clean = table.index.get_level_values("shift") == "clean"
+    print(pd.DataFrame({"mean power": table[~is_clean].mean(), "clean": table[is_clean].mean()}).round(3), flush=True)
+    return populations
+
+
+def false_alarms(population, random, draws):
+    """Each draw takes 2,000 new calibration records and one new window."""
+    tied = Population({name: column[:60] for name, column in population.measures.items()}, 10)
+    cases = {"plain": {}, "ties": {}, "one class": {"only_class": 1}, "20 segments": {"segments": 20}}
+    sizes, rates = [1, 10, 30, 200, 2000, 20_000, 1_000_000], {}
+    for case, options in cases.items():
+        source, alarms = tied if case == "ties" else population, np.zeros(len(sizes))
+        repeats = draws // 4 if case == "20 segments" else draws
+        for _ in range(repeats):
+            judge = source.judge(random, false_alarm_rate=RATE, min_effect=0)
+            for index, size in enumerate(sizes):
+                rows, _ = Watch(judge).close(next(source.windows(judge, random, size, **options)))
+                alarms[index] += any(row["shifted"] for row in rows)
+        rates[f"{case} ({repeats} draws)"] = alarms / repeats
+    print(f"\nClean windows called shifted, for a stated {RATE}:\n{pd.DataFrame(rates, sizes).T.round(4)}", flush=True)
+
+
+def month(population, random, per_minute):
+    judge = population.judge(random)
+    watch = Watch(judge)
+    for window in itertools.islice(population.windows(judge, random, per_minute), 30 * 1440):
+        watch.close(window)
+    totals = dict(watch.totals)
+    window.index += 1
+    window.overall.sums["vector"] += per_minute * 0.5  # Half a standard deviation in every direction.
+    fired = [alert["subject"] for alert in watch.close(window)[1]]
+    print(f"A clean month at {per_minute} records a minute: {totals}. A gross shift then fires {fired}.", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--models", required=True, type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--draws", type=int, default=1000)
+    options = parser.parse_args()
+    random = np.random.default_rng(options.seed)
+    population = power(options, random)["fashion_mlp"]
+    false_alarms(population, random, options.draws)
+    for per_minute in (50, 500):
+        month(population, random, per_minute)
+
+
+if __name__ == "__main__":
+    main()

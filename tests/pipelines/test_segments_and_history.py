@@ -1,0 +1,56 @@
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+
+from tests.support import START, records, save, table, tu
+
+HOUR = 3_600_000_000
+
+
+def rebuilt(world, tmp_path, calibration, *flags, status=0):
+    inputs = ["--input", world.train, "--calibration", save(calibration, tmp_path / "held.parquet")]
+    said = tu("reference", "--model", world.model, *inputs, "--output", tmp_path / "ref", *flags, status=status)
+    return said.err if status else dataclasses.replace(world, reference=tmp_path / "ref")
+
+
+def sites(count, seed, **noise):
+    parts = [
+        table(records(count, seed + index, shift), site=[name] * count, timestamp=START + np.arange(count))
+        for index, (name, shift) in enumerate(noise.items())
+    ]
+    return pa.concat_tables(parts)
+
+
+def test_a_segment_is_compared_with_its_own_records(world, tmp_path):
+    own = rebuilt(world, tmp_path, sites(1000, 10, calm=0, rough=0.5, third=0), "--segment-by", "site")
+    live = save(sites(300, 20, calm=0, rough=0.5, third=1.5), tmp_path / "live.parquet")
+    output = own.run(live, tmp_path / "own", "--segment-by", "site")
+    verdicts = {row["segment"]: row["shifted"] for row in output.windows}
+    assert verdicts == {None: True, "calm": False, "rough": False, "third": True}
+    whole, part = output.alerts
+    assert (whole["data"]["segments"][0]["segment"], part["subject"]) == ("third", "shift/third")
+    highest = max(zip(output.scores["score"], output.scores["id"], strict=True))
+    assert whole["data"]["strangest"][0]["id"] == highest[1]
+    assert "'third'" in part["data"]["message"]
+    assert "shift/rough" in [a["subject"] for a in world.run(live, tmp_path / "all", "--segment-by", "site").alerts]
+
+
+def hours(noises, seed):
+    x = np.concatenate([records(300, seed + hour, noise) for hour, noise in enumerate(noises)])
+    return table(x, timestamp=START + np.arange(len(x)) * (HOUR // 300))
+
+
+def test_alarms_must_exceed_the_variation_of_past_windows(world, tmp_path):
+    season = [0, 0.05, 0.1, 0.15, 0.2] * 4
+    live = save(hours([0.2, 0, 0.2, 0.2, 3, 3], 500), tmp_path / "live.parquet")
+    seasoned = rebuilt(world, tmp_path, hours(season, 30), "--window", "1h")
+    found = [row["shifted"] for row in seasoned.run(live, tmp_path / "a", "--window", "60m").windows]
+    assert found == [False] * 4 + [True] * 2
+    assert "--window 1h" in seasoned.monitor(live, tmp_path / "b", status=2).err
+    naive = rebuilt(world, tmp_path, hours(season, 30))
+    assert any(row["shifted"] for row in naive.run(live, tmp_path / "c", "--window", "1h").windows[:4])
+
+
+def test_too_short_a_history_is_refused(world, tmp_path):
+    assert "fill 3 windows" in rebuilt(world, tmp_path, hours([0] * 3, 30), "--window", "1h", status=2)
