@@ -24,7 +24,7 @@ from tu_transforms.detect.observed import Arrays, Observed, concatenate
 from tu_transforms.scoring.observe import observe
 
 FAR_MODELS = ("mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn")
-DETECTORS = ("confidence", "tu", "nearest", "combined")
+DETECTORS = ("confidence", "tu", "combined")
 QUANTILE = 0.99
 _BATCH = 1000
 
@@ -69,7 +69,7 @@ def build(model: Path, sets: outliers.Sets) -> Reference:
     with tempfile.TemporaryDirectory() as folder:
         with beam.Pipeline("FnApiRunner") as pipeline:
             calibration = pipeline | "Calibration" >> beam.Create(_batches(sets.calibration))
-            step = BuildReference(model=model, output=folder, calibration=calibration, detectors=["nearest"])
+            step = BuildReference(model=model, output=folder, calibration=calibration, detectors=DETECTORS)
             _ = pipeline | "Training" >> beam.Create(_batches(sets.fit)) | step
         return Reference.read(folder)
 

@@ -1,5 +1,6 @@
-"""The default detector: Fisher's sum of the surprises of four measures."""
+"""The default detector: the length of the vector of four measures' surprises."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,15 +8,15 @@ import numpy as np
 from tu_transforms.detect.measures import ROUNDING
 from tu_transforms.detect.observed import Arrays
 
-WEIGHTS = {"scaled": 1.0, "whitened": 1.0, "neighbour": 1.5, "doubt": 1.0}
+WEIGHTS = {"scaled": 0.5, "whitened": 1.0, "neighbour": 1.5, "doubt": 0.75}
 
 _JITTER = 1e-3
 _TAIL_SHARE = 0.02
 _TAIL_RECORDS = 10
 _KNOTS = 33
 
-NOISE = _JITTER * sum(WEIGHTS.values())
-"""How far rounding alone can move the sum."""
+NOISE = _JITTER * math.hypot(*WEIGHTS.values())
+"""How far rounding alone can move the joined score."""
 
 
 class Surprise:
@@ -41,10 +42,14 @@ class Surprise:
 
 
 class Combined:
-    """Joins the measures, each on the scale of its own calibration values."""
+    """Joins the measures, each on the scale of its own calibration values.
+
+    Most strange records are strange in one or two measures. In a root sum of squares the others add less noise than
+    they do in Fisher's plain sum.
+    """
 
     def __init__(self, calibration: Arrays, noise: Mapping[str, float]) -> None:
         self._parts = {name: Surprise(calibration[name], noise[name]) for name in WEIGHTS}
 
     def __call__(self, measures: Arrays) -> np.ndarray:
-        return np.asarray(sum(WEIGHTS[name] * surprise(measures[name]) for name, surprise in self._parts.items()))
+        return np.sqrt(sum((WEIGHTS[name] * surprise(measures[name])) ** 2 for name, surprise in self._parts.items()))
