@@ -1,7 +1,6 @@
 """A real stream with seasons and natural drift: weekly windows of the Elec2 electricity market."""
 
 import argparse
-import contextlib
 import json
 import tempfile
 import warnings
@@ -12,15 +11,11 @@ import pandas as pd
 from scipy import stats
 from sklearn.neural_network import MLPClassifier
 
-from tu_pipelines import cli
+from benchmarks.running import tu
 from tu_transforms.model.export import export_mlp
 
 FEATURES = ["day", "period", "nswprice", "nswdemand", "vicprice", "vicdemand", "transfer"]
 PERIOD = 48  # Weeks. Each three are split between training, calibration and the held-out test.
-
-
-def tu(*arguments):
-    cli.tu.main([str(argument) for argument in arguments], standalone_mode=False)
 
 
 def run(data, seed, folder):
@@ -41,6 +36,7 @@ def run(data, seed, folder):
         return folder / f"{name}.parquet"
 
     def monitor(name, frame, reference="history"):
+        """A week has alarmed if it is shifted or starts any alarm but silence, which the split itself causes."""
         flags = ["--reference", folder / reference, "--input", save(name, frame), "--output", folder / name]
         tu("monitor", "--model", folder / "model", "--window", "7d", *flags)
         rows, alerts = (
@@ -49,7 +45,10 @@ def run(data, seed, folder):
         )
         subjects = {alert["subject"] for alert in alerts}
         effects = np.array([row["tests"]["mean_diagram"]["effect"] for row in rows])
-        return np.array([row["shifted"] for row in rows]), subjects, effects
+        paged = {
+            a["data"]["window"]["start"] for a in alerts if a["type"].endswith("firing") and a["subject"] != "silence"
+        }
+        return np.array([row["shifted"] or row["start"] in paged for row in rows]), subjects, effects
 
     build = ["reference", "--model", folder / "model", "--input", save("train", train)]
     build += ["--calibration", save("calibration", calibration)]
@@ -69,11 +68,11 @@ def run(data, seed, folder):
         "held-out weeks quiet": 1 - quiet.mean(),
         **{f"held-out {kind} alarm": kind in quiet_subjects for kind in ("shift", "slow_drift", "class_mix")},
         "quiet without history": 1 - monitor("naive", held_out, "plain")[0].mean(),
-        "injected weeks shifted": faulty.mean(),
+        "injected weeks alarmed": faulty.mean(),
         "injected shift fires": "shift" in subjects,
         "held-out accuracy": accuracy(held_out).mean(),
-        "later weeks shifted": shifted.mean(),
-        "accuracy when shifted": weekly[shifted].mean() if shifted.any() else np.nan,
+        "later weeks alarmed": shifted.mean(),
+        "accuracy when alarmed": weekly[shifted].mean() if shifted.any() else np.nan,
         "accuracy when quiet": weekly[~shifted].mean() if not shifted.all() else np.nan,
         "Spearman, effect and accuracy": stats.spearmanr(effects, weekly).statistic,
     }
@@ -86,7 +85,7 @@ def main():
     options = parser.parse_args()
     data, results = pd.read_parquet(options.data / "elec2.parquet"), {}
     for seed in options.seeds:
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(None):
+        with tempfile.TemporaryDirectory() as folder:
             results[f"seed {seed}"] = run(data, seed, Path(folder))
     table = pd.DataFrame(results).astype(float)
     print(table.assign(mean=table.mean(axis=1)).round(3).to_string())

@@ -1,37 +1,15 @@
 """Both commands on real data: Fashion-MNIST, then MNIST digits, then Fashion-MNIST again. Prints time and memory."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from benchmarks.datasets import images
+from benchmarks.running import save, timed_tu
 
 PER_MINUTE = 500
-
-
-def save(path: Path, x: np.ndarray, **columns: np.ndarray) -> Path:
-    """Write images as a Parquet file with the column `image`."""
-    pq.write_table(pa.table({"image": pa.FixedSizeListArray.from_arrays(x.ravel(), x[0].size), **columns}), path)
-    return path
-
-
-def timed_tu(*arguments: object, quiet: bool = False) -> tuple[float, float]:
-    """Run `tu`, and return its seconds and its peak resident memory in MB."""
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "tu_pipelines", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL if quiet else None)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"tu {arguments[0]} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
 def main() -> None:

@@ -4,21 +4,19 @@ python -m benchmarks.records --data DIR --models DIR [--seeds 0 1 2] [--protocol
 """
 
 import argparse
-import tempfile
 import timeit
 from collections.abc import Iterator
 from pathlib import Path
 
-import apache_beam as beam
 import numpy as np
-import pyarrow as pa
 from scipy.special import logsumexp
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.preprocessing import normalize
 
 from benchmarks import networks, outliers
+from benchmarks.running import reference_of
 from tu_pipelines.evaluate import separation
-from tu_transforms import BuildReference, Model, Reference
+from tu_transforms import Model, Reference
 from tu_transforms.detect.neighbours import Neighbours
 from tu_transforms.detect.observed import Arrays, Observed, concatenate
 from tu_transforms.scoring.observe import observe
@@ -26,7 +24,6 @@ from tu_transforms.scoring.observe import observe
 FAR_MODELS = ("mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn")
 DETECTORS = ("confidence", "tu", "combined")
 QUANTILE = 0.99
-_BATCH = 1000
 
 Figures = dict[str, float]
 
@@ -64,19 +61,9 @@ def cases(protocol: str, data: str, models: str, seed: int) -> Iterator[tuple[st
             yield f"{dataset}_{kind}", networks.trained(data, dataset, kind, seed), sets
 
 
-def build(model: Path, sets: outliers.Sets) -> Reference:
-    """Build a reference as a user's pipeline would."""
-    with tempfile.TemporaryDirectory() as folder:
-        with beam.Pipeline("FnApiRunner") as pipeline:
-            calibration = pipeline | "Calibration" >> beam.Create(_batches(sets.calibration))
-            step = BuildReference(model=model, output=folder, calibration=calibration, detectors=DETECTORS)
-            _ = pipeline | "Training" >> beam.Create(_batches(sets.fit)) | step
-        return Reference.read(folder)
-
-
 def figures(path: Path, sets: outliers.Sets) -> Figures:
     """Return each score's mean AUROC over the outlier sets, and the default's flag rate and search cost."""
-    model, reference = Model.load(path), build(path, sets)
+    model, reference = Model.load(path), reference_of(path, sets.fit, sets.calibration)
     baselines = Baselines(model, sets.fit)
     flaggers = {name: reference.flagger(name, QUANTILE) for name in DETECTORS}
 
@@ -105,12 +92,6 @@ def _observed(model: Model, x: np.ndarray) -> Iterator[Observed]:
 def _search_cost(reference: Reference, observed: Observed) -> float:
     search = Neighbours(reference.fit.arrays)
     return 1e6 * float(np.median(timeit.repeat(lambda: search(observed), number=1, repeat=21))) / len(observed.classes)
-
-
-def _batches(x: np.ndarray) -> list[pa.RecordBatch]:
-    column = pa.FixedSizeListArray.from_arrays(x.ravel(), x[0].size)
-    pieces = (pa.concat_arrays([column[start : start + _BATCH]]) for start in range(0, len(x), _BATCH))
-    return [pa.record_batch({"image": piece}) for piece in pieces]
 
 
 def _print(title: str, by_model: dict[str, Figures]) -> None:

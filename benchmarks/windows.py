@@ -2,19 +2,17 @@
 
 import argparse
 import itertools
-import tempfile
 from pathlib import Path
 
-import apache_beam as beam
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import ndimage, stats
 from scipy.special import softmax
 
 from benchmarks.datasets import images
+from benchmarks.running import reference_of
 from benchmarks.simulation import Population
-from tu_transforms import BuildReference, Scorer
+from tu_transforms import Scorer
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.summary import WindowSummary
 from tu_transforms.detect.watch import Watch
@@ -43,18 +41,6 @@ def mild_shifts(x, random):
     return {name: np.rint(np.clip(shifted, 0, 1) * 255).astype(np.uint8) for name, shifted in shifts.items()}
 
 
-def scorer_for(model, fit, calibration, folder):
-    def batches(x):
-        return beam.Create(
-            pa.table({"image": pa.FixedSizeListArray.from_arrays(x.ravel(), x[0].size)}).to_batches(1000)
-        )
-
-    with beam.Pipeline("FnApiRunner") as pipeline:
-        held_out = pipeline | "Calibration" >> batches(calibration)
-        _ = pipeline | "Fit" >> batches(fit) | BuildReference(model=model, output=folder, calibration=held_out)
-    return Scorer(model, folder)
-
-
 def ks_p_values(reference, windows):
     """Two-sample Kolmogorov-Smirnov of each row of `windows`, by the asymptotic distribution."""
     places = np.searchsorted(np.sort(reference), np.sort(windows, axis=1), side="right") / len(reference)
@@ -69,9 +55,8 @@ def power(options, random):
     for name in MODELS:
         data = name.split("_")[0]
         calibration, clean = np.split(random.permutation(images(options.data, data, "test")[0]), 2)
-        with tempfile.TemporaryDirectory() as folder:
-            fit = images(options.data, data, "train")[0][:10_000]
-            scorer = scorer_for(options.models / name, fit, calibration, folder)
+        model, fit = options.models / name, images(options.data, data, "train")[0][:10_000]
+        scorer = Scorer(model, reference_of(model, fit, calibration))
         settings = AlarmSettings(windowing=Windowing.parse(WINDOW), false_alarm_rate=RATE, min_effect=0)
         judge = scorer.reference.judge(settings, "combined", 0.99)
 

@@ -8,7 +8,7 @@ import numpy as np
 from tu_transforms.detect.measures import ROUNDING
 from tu_transforms.detect.observed import Arrays
 
-WEIGHTS = {"scaled": 0.5, "whitened": 1.0, "neighbour": 1.5, "doubt": 0.75}
+WEIGHTS = {"scaled": 1.2, "whitened": 0.75, "neighbour": 2.0, "doubt": 0.5}
 
 _JITTER = 1e-3
 _TAIL_SHARE = 0.02

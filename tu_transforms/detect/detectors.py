@@ -17,7 +17,6 @@ DEFAULT = "combined"
 ALWAYS = ("tu", "confidence", "combined")
 
 _LOGIT_NOISE = 1e-4
-_DIAGRAM_SLACK = 10  # A diagram's heaviest edges, and so their rounding, are many times its mean weight.
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,10 @@ def _combined(fit: Fit, calibration: Arrays) -> Detector:
 
 
 DETECTORS: dict[str, Callable[[Fit, Arrays], Detector]] = {
-    "tu": lambda fit, _: Detector(itemgetter("tu"), _DIAGRAM_SLACK * fit.means.noise),
+    "tu": lambda fit, _: Detector(itemgetter("tu"), fit.means.noise),
     "confidence": lambda _fit, _: Detector(itemgetter("doubt"), _LOGIT_NOISE),
     "combined": _combined,
-    "nearest": lambda fit, _: Detector(itemgetter("nearest"), _DIAGRAM_SLACK * fit.means.noise),
+    "nearest": lambda fit, _: Detector(itemgetter("nearest"), fit.means.noise),
 }
 """How to make each detector from a fit and the measures of the calibration records."""
 

@@ -32,7 +32,7 @@ class FrechetMeans:
     @property
     def noise(self) -> float:
         """The TU that rounding alone can cause."""
-        return 1e-6 * float(self.weights.mean())
+        return 1e-5 * float(self.weights.mean())
 
 
 class DiagramSums:

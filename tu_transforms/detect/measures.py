@@ -81,7 +81,7 @@ class Measures:
         return {
             "scaled": ROUNDING * float((self._means.weights / self._arrays["spreads"]).max()),
             "whitened": ROUNDING * max(float(white), 1),
-            "neighbour": ROUNDING,
+            "neighbour": 30 * ROUNDING,
             "doubt": 10 * ROUNDING,
         }
 

@@ -9,6 +9,7 @@ _PER_CLASS = 500
 _IN_ALL = 20_000
 _WIDTH = 256
 _RANK = 5
+_FLOOR = 1e-3  # Under the root, which near zero would magnify rounding without bound.
 
 
 class NeighbourFitting:
@@ -35,10 +36,10 @@ class NeighbourFitting:
 
 
 class Neighbours:
-    """Gives the distance between unit embeddings, which ranks records as the cosine distance does.
+    """Gives the mean distance from a unit embedding to its five nearest neighbours.
 
-    The neighbour is the fifth nearest. In a smaller sample it is a nearer one, so that it stands for about the same
-    share of its class. A class that was never predicted is searched in a sample of all classes.
+    A smaller sample gives fewer neighbours, so that they stand for about the same share of their class.
+    A class that was never predicted is searched in a sample of all classes.
     """
 
     def __init__(self, arrays: Arrays) -> None:
@@ -50,13 +51,13 @@ class Neighbours:
 
     def __call__(self, observed: Observed) -> np.ndarray:
         queries = _directions(observed.embedding, self._projection)
-        found = np.empty_like(queries)
+        found = np.empty(len(queries))
         for label, rows in groups(observed.classes):
             points = self._points.get(label, self._any_class)
             rank = max(1, min(round(_RANK * len(points) / self._largest), _RANK, len(points) // 10))
-            found[rows] = points[np.argpartition(queries[rows] @ points.T, -rank, axis=1)[:, -rank]]
-        # A difference keeps its digits near zero, where one minus a dot product is all rounding.
-        return np.linalg.norm(queries - found, axis=1)
+            cosines = np.partition(queries[rows] @ points.T, -rank, axis=1)[:, -rank:]
+            found[rows] = np.sqrt(2 + _FLOOR - 2 * cosines).mean(axis=1)
+        return found
 
 
 def _projection(width: int) -> np.ndarray | None:

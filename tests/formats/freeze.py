@@ -1,0 +1,43 @@
+"""Freezes a sample of every stored format: `python -m tests.formats.freeze tests/formats/v2`.
+
+Run it once for each new format version, and never again on a released one.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import network, records, save, stream, table, tu
+from tu_transforms import Scorer
+from tu_transforms.model.export import export_mlp
+
+
+def freeze(folder):
+    export_mlp(folder / "model", *network())
+    save(table(records(200, 1)), folder / "train.parquet")
+    save(table(records(150, 2)), folder / "held.parquet")
+    model, reference = ["--model", folder / "model"], folder / "reference"
+    tu(
+        "reference",
+        *model,
+        "--input",
+        folder / "train.parquet",
+        "--calibration",
+        folder / "held.parquet",
+        "--output",
+        reference,
+    )
+    live = stream([0, 2.0], per_minute=60)
+    save(live, folder / "in" / "a.parquet")
+    (folder / "in" / "b.jsonl").write_text("not JSON\n")
+    tu("monitor", *model, "--reference", reference, "--input", folder / "in", "--output", folder / "output")
+    scores = Scorer(folder / "model", reference).score(records(5, 3)).select(["tu", "score", "p_value"])
+    (folder / "expected.json").write_text(json.dumps(scores.to_pydict()))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        freeze(Path(scratch))
+        shutil.copytree(scratch, sys.argv[1], ignore=shutil.ignore_patterns("in", "train.*", "held.*", "_lock"))
