@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-live lint
 
 install: $(VENV)/.installed
 
@@ -17,6 +17,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Needs Java 17, Maven, Google's Pub/Sub emulator, and Debian's prometheus and prometheus-alertmanager.
+test-live: install
+	$(BIN)/pytest tests/live
 
 lint: install
 	$(BIN)/ruff check .

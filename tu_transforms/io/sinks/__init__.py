@@ -1,0 +1,1 @@
+"""Where alerts and flags are sent."""

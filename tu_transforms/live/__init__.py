@@ -1,0 +1,1 @@
+"""Following a source on one machine: the window closer, the checkpoint and the outbox."""
