@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from tu_transforms.beam.handler import TUModelHandler
     from tu_transforms.beam.score import Score
     from tu_transforms.errors import TuDriftError
+    from tu_transforms.io.alerts import Alert, read_alerts
     from tu_transforms.io.reference import Reference
     from tu_transforms.model.model import Model
     from tu_transforms.scoring.scorer import Scorer
     from tu_transforms.topology.dense import DenseGraph
 
 __all__ = [
+    "Alert",
     "BuildReference",
     "DenseGraph",
     "DetectShift",
@@ -27,9 +29,11 @@ __all__ = [
     "Scorer",
     "TUModelHandler",
     "TuDriftError",
+    "read_alerts",
 ]
 
 _HOMES = {
+    "Alert": "io.alerts",
     "BuildReference": "beam.build_reference",
     "DenseGraph": "topology.dense",
     "DetectShift": "beam.detect_shift",
@@ -39,6 +43,7 @@ _HOMES = {
     "Scorer": "scoring.scorer",
     "TUModelHandler": "beam.handler",
     "TuDriftError": "errors",
+    "read_alerts": "io.alerts",
 }
 
 

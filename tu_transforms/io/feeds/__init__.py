@@ -1,0 +1,1 @@
+"""What a sink was sent, read back as raw messages."""
