@@ -98,7 +98,10 @@ def false_alarms(population, random, draws):
                 rows, _ = Watch(judge).close(next(source.windows(judge, random, size, **options)))
                 alarms[index] += any(row["shifted"] for row in rows)
         rates[f"{case} ({repeats} draws)"] = alarms / repeats
-    print(f"\nClean windows called shifted, for a stated {RATE}:\n{pd.DataFrame(rates, sizes).T.round(4).to_string()}", flush=True)
+    print(
+        f"\nClean windows called shifted, for a stated {RATE}:\n{pd.DataFrame(rates, sizes).T.round(4).to_string()}",
+        flush=True,
+    )
 
 
 def month(population, random, per_minute):

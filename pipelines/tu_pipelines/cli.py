@@ -61,7 +61,9 @@ def reference(**flags: Any) -> None:
 @tu.command(context_settings=options.PASS_THROUGH | {"show_default": True})
 @options.model
 @options.reference
-@click.option("--input", "inputs", required=True, multiple=True, metavar="SOURCE", help="A file, folder or glob.")
+@click.option(
+    "--input", "inputs", required=True, multiple=True, metavar="SOURCE", help="Files, kafka://... or pubsub://..."
+)
 @click.option("--output", required=True, metavar="DIR", help="The folder for scores, windows, alerts and rejected.")
 @click.option("--name", default="tu-drift", help="The `source` of this monitor's alerts.")
 @click.option("--window", default="1m", help="Event time (30s, 5m, 1d), or a number of records (500).")
@@ -71,17 +73,38 @@ def reference(**flags: Any) -> None:
 @click.option("--quantile", default=0.99, help="Flag records stranger than this share of calibration records.")
 @click.option("--false-alarm-rate", default=0.001, help="The chance that a clean window is called shifted.")
 @click.option("--min-effect", default=0.25, help="The smallest shift that counts, in standard deviations.")
+@click.option("--follow", is_flag=True, help="Keep running as records arrive; resume after a stop or a crash.")
+@click.option("--state-in", metavar="DIR", help="Start from the state in an earlier run's output.")
+@click.option("--start", default="earliest", help="Where a new monitor starts in Kafka: earliest, latest or a time.")
+@click.option("--idle-timeout", default="5s", help="A partition this quiet no longer holds windows open.")
+@options.kafka_config
+@click.option("--alerts", multiple=True, metavar="SINK", help="Also send alerts to files, Kafka, Pub/Sub or a webhook.")
+@click.option("--flags", multiple=True, metavar="SINK", help="Send flagged records to files, Kafka or Pub/Sub.")
+@click.option("--metrics-port", type=click.IntRange(1, 65535), metavar="PORT", help="Serve Prometheus metrics.")
+@click.option("--metrics-host", default="127.0.0.1", help="The address to serve them on.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier run in the output folder.")
 @click.option("--fail-on-alarm", is_flag=True, help="Exit with status 3 if an alarm fired or is still firing.")
 @options.columns
 @options.beam
 def monitor(fail_on_alarm: bool, **flags: Any) -> None:
     """Score records, judge their windows, and raise alarms."""
-    from tu_pipelines import monitor
+    from tu_pipelines import follow, monitor
     from tu_pipelines.monitor_flags import MonitorFlags
 
-    if monitor.run(MonitorFlags(**flags)) and fail_on_alarm:
+    if (follow if flags["follow"] else monitor).run(MonitorFlags(**flags)) and fail_on_alarm:
         sys.exit(ALARM_STATUS)
+
+
+@tu.command()
+@click.argument("source")
+@click.option("--follow", is_flag=True, help="Wait for new alerts.")
+@click.option("--text", is_flag=True, help="Print a sentence for each, in place of its JSON.")
+@options.kafka_config
+def alerts(**flags: Any) -> None:
+    """Print the alerts in an output folder, files, Kafka or Pub/Sub, each once."""
+    from tu_pipelines import alerts
+
+    alerts.run(**flags)
 
 
 @tu.command()

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.windowing import Windowing, duration
-from tu_transforms.io import files
+from tu_transforms.detect.windowing import SECOND, Windowing, duration
+from tu_transforms.io import addresses, files
+from tu_transforms.live.outbox import Route
 from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.job import JudgingJob, ScoringJob
+from tu_transforms.scoring.loading import shared_reference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,15 @@ class MonitorFlags:
     false_alarm_rate: float
     min_effect: float
     overwrite: bool
+    follow: bool
+    state_in: str | None
+    start: str
+    idle_timeout: str
+    kafka_config: str | None
+    alerts: tuple[str, ...]
+    flags: tuple[str, ...]
+    metrics_port: int | None
+    metrics_host: str
     features: tuple[str, ...]
     id_column: str
     time_column: str
@@ -56,15 +67,33 @@ class MonitorFlags:
         )
         return JudgingJob(scoring, settings)
 
+    def sources(self) -> list[addresses.Address]:
+        """Return the inputs as addresses."""
+        return [addresses.parse(text, self.kafka_config) for text in dict.fromkeys(self.inputs)]
 
-def describe_run(job: JudgingJob, reference_id: str) -> dict[str, Any]:
-    """Return the settings that a run's state is saved with."""
+    def routes(self) -> list[Route]:
+        """Return where alerts and flags are sent."""
+        sinks = [("alerts", text) for text in self.alerts] + [("scores", text) for text in self.flags]
+        return [Route(stream, addresses.parse(text, self.kafka_config)) for stream, text in sinks]
+
+    @property
+    def idle_seconds(self) -> float:
+        """How long a partition has to be quiet to count as idle."""
+        return duration(self.idle_timeout, "--idle-timeout") / SECOND
+
+
+def describe_run(flags: MonitorFlags, job: JudgingJob) -> dict[str, Any]:
+    """Return the settings that a run's state is saved with. They hold no secret."""
     settings, scoring = job.settings, job.scoring
     return {
         "name": settings.name,
         "model": scoring.model,
         "reference": scoring.reference,
-        "reference_id": reference_id,
+        "reference_id": shared_reference(scoring.reference).id,
+        "follow": flags.follow,
+        "inputs": [str(source) for source in flags.sources()],
+        "state_in": files.absolute(flags.state_in) if flags.state_in else None,
+        "allowed_lateness": settings.lateness / SECOND,
         "window": str(settings.windowing),
         "detector": scoring.detector,
         "quantile": scoring.quantile,

@@ -27,6 +27,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 model = click.option("--model", required=True, metavar="PATH", help="The SavedModel's folder.")
 reference = click.option("--reference", required=True, metavar="PATH", help="What `tu reference` wrote for the model.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+kafka_config = click.option("--kafka-config", metavar="FILE", help="Kafka client properties, for SASL and TLS.")
 beam = click.argument("beam_args", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM OPTIONS]")
 columns = together(
     click.option("--features", callback=comma_list, metavar="A,B", help="The scalar columns of the input, in order."),

@@ -2,28 +2,38 @@
 
 import collections
 import dataclasses
+import hashlib
 import itertools
+import json
 from collections.abc import Sequence
 
 import click
 
+from tu_pipelines.monitor_flags import MonitorFlags
 from tu_transforms.errors import InputError
-from tu_transforms.io import inputs
+from tu_transforms.io import addresses, files, inputs
 from tu_transforms.io.inputs import Part
+from tu_transforms.live.closer import Closer
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Fault
 from tu_transforms.records.layout import Layout, listing
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.scoring.job import JudgingJob
 
 _CHUNKS = 8
 
 
-def find_parts(patterns: Sequence[str], *, numbered: bool = False) -> list[Part]:
+def find_parts(patterns: Sequence[str], *, numbered: bool = False, before: int = 0) -> list[Part]:
     """Return the parts of the input, and name the files that are left out."""
+    for pattern in patterns:
+        if not isinstance(addresses.parse(pattern), str):
+            raise InputError(
+                f"{addresses.parse(pattern)} is not a file. `tu monitor --follow` reads Kafka and Pub/Sub."
+            )
     paths, unknown = inputs.find_files(patterns)
     if unknown:
         click.echo(f"Left out, as their format is unknown: {listing(unknown, 3)}", err=True)
-    return inputs.plan(paths, numbered=numbered)
+    return inputs.plan(paths, numbered=numbered, before=before)
 
 
 def settle_layout(parts: Sequence[Part], specs: Sequence[InputSpec], layout: Layout, *, needs_time: bool) -> Layout:
@@ -41,3 +51,25 @@ def settle_layout(parts: Sequence[Part], specs: Sequence[InputSpec], layout: Lay
         usual = collections.Counter(faults).most_common(1)[0][0]
         raise InputError(f"None of the first {len(faults):,} records of {parts[0].path} is valid. {usual.reason}")
     return layout
+
+
+def monitor_input(flags: MonitorFlags, job: JudgingJob) -> tuple[JudgingJob, list[Part]]:
+    """Return the job with its columns settled, and the parts of its input."""
+    patterns, windowing, scorer = flags.inputs, job.settings.windowing, job.scoring.scorer()
+    if flags.state_in and all(isinstance(path, str) and not files.match(path) for path in flags.sources()):
+        click.echo(f"No file matches {', '.join(patterns)}, so this run counts as an empty one.", err=True)
+        patterns = ()
+    before = Closer(job.judge(), job.start).next_ordinal if windowing.by_count else 0
+    parts = find_parts(patterns, numbered=windowing.by_count, before=before)
+    layout = settle_layout(
+        parts, scorer.model.inputs, job.scoring.layout_for(scorer), needs_time=job.scoring.needs_time
+    )
+    return dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, layout=layout)), parts
+
+
+def fingerprint(parts: Sequence[Part]) -> str:
+    """Return a hash of the input's paths and sizes, by which a retry knows that it has the same work."""
+    entries = [
+        (entry.path, entry.size) for path in sorted({part.path for part in parts}) for entry in files.match(path)
+    ]
+    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()[:16]

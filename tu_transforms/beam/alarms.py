@@ -14,9 +14,11 @@ from tu_transforms.beam.windows import last_instant
 from tu_transforms.detect.events import Event
 from tu_transforms.detect.summary import WindowSummary
 from tu_transforms.detect.watch import Watch, tally
+from tu_transforms.detect.windowing import SECOND, Windowing
 from tu_transforms.scoring.job import JudgingJob
 
 ALERTS, STATE = "alerts", "state"
+_STRAY_GAP = 86_400 * SECOND
 
 
 class JudgeAllFn(beam.DoFn):
@@ -26,10 +28,37 @@ class JudgeAllFn(beam.DoFn):
         self._job = job
 
     def process(self, _: None, windows: Iterable[tuple[str, WindowSummary]]) -> Iterator[Any]:
-        watch = Watch(self._job.judge(), self._job.state)
-        for _key, window in sorted(windows, key=lambda keyed: keyed[1].index):
+        judge, start = self._job.judge(), self._job.start
+        watch, merged = Watch(judge, start.watch), {w["index"]: WindowSummary.from_json(w) for w in start.open}
+        yield from _outputs(start.rows, start.alerts)
+        for _key, window in windows:
+            earlier = merged.get(window.index)
+            merged[window.index] = earlier.merged(window, judge.norm.summariser.segments) if earlier else window
+        ordered = [merged.pop(index) for index in sorted(merged)]
+        proper = _before_strays(ordered, watch.last, judge.settings.windowing)
+        for window in ordered[:proper]:
             yield from _outputs(*watch.close(window))
-        yield beam.pvalue.TaggedOutput(STATE, watch.to_json())
+        for window in ordered[proper:]:
+            yield from _outputs(watch.aside(window), [])
+        if not proper and watch.silent_at is not None:  # A whole run without a record.
+            yield from _outputs([], watch.empty_through(watch.silent_at))
+        closed = max((index for index in (watch.last, start.closed) if index is not None), default=None)
+        yield beam.pvalue.TaggedOutput(STATE, {"watch": watch.to_json(), "closed": closed, "open": []})
+
+
+def _before_strays(ordered: list[WindowSummary], last: int | None, windowing: Windowing) -> int:
+    """Count the windows before the tiny ones that end the input after a long gap.
+
+    Those hold wrongly dated records. Going on from them would make all of the next run's records late.
+    """
+    proper = len(ordered)
+    for place in reversed(range(len(ordered))):
+        before = ordered[place - 1].index if place else last
+        if not ordered[place].is_tiny or before is None or windowing.by_count:
+            break
+        if ordered[place].index - before > max(_STRAY_GAP // windowing.size, 3):
+            proper = place
+    return proper
 
 
 class JudgeStreamFn(beam.DoFn):
@@ -68,7 +97,7 @@ class JudgeStreamFn(beam.DoFn):
         stored: Any = beam.DoFn.StateParam(WATCH),
         due: Any = beam.DoFn.TimerParam(DUE),
     ) -> Iterator[Any]:
-        watch = Watch(self._judge, json.loads(stored.read() or "null") or self._job.state)
+        watch = Watch(self._judge, json.loads(stored.read() or "null") or self._job.start.watch)
         windows = sorted((WindowSummary.from_json(json.loads(text)) for text in waiting.read()), key=lambda w: w.index)
         waiting.clear()
         earliest.clear()

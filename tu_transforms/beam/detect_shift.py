@@ -14,6 +14,7 @@ from tu_transforms.errors import SettingsError
 from tu_transforms.io import files
 from tu_transforms.scoring.job import JudgingJob
 from tu_transforms.scoring.loading import shared_reference
+from tu_transforms.scoring.scored import ScoredBatch
 
 
 class Shifts(NamedTuple):
@@ -24,7 +25,7 @@ class Shifts(NamedTuple):
 
 
 class JudgeWindows(beam.PTransform):
-    """From scored batches to `windows`, `alerts` and, when the input is bounded, the final `state`."""
+    """Gives the `batches` with late records marked, `windows`, `alerts` and, if bounded, the final `state`."""
 
     def __init__(self, job: JudgingJob) -> None:
         super().__init__()
@@ -32,6 +33,8 @@ class JudgeWindows(beam.PTransform):
         self._job = job
 
     def expand(self, batches: beam.PCollection) -> Any:
+        if (closed := self._job.start.closed) is not None:
+            batches |= "MarkLate" >> beam.Map(ScoredBatch.late_after, closed, self._job.settings.windowing)
         summaries = batches | SummariseWindows(self._job)
         if batches.is_bounded:
             # A side input, since the step must also run when there is no window at all.
@@ -40,7 +43,7 @@ class JudgeWindows(beam.PTransform):
         else:
             source, judge = summaries, beam.ParDo(alarms.JudgeStreamFn(self._job))
         judged = source | "Judge" >> judge.with_outputs(alarms.ALERTS, alarms.STATE, main="windows")
-        return {name: judged[name] for name in ("windows", alarms.ALERTS, alarms.STATE)}
+        return {"batches": batches} | {name: judged[name] for name in ("windows", alarms.ALERTS, alarms.STATE)}
 
 
 class DetectShift(beam.PTransform):

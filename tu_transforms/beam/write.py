@@ -24,11 +24,11 @@ _ROW_GROUP = 50_000
 
 
 class WriteOutputs(beam.PTransform):
-    """Takes a dict with the `batches` and the results of JudgeWindows, and fills an output folder."""
+    """Fills an output folder with the results of JudgeWindows. `base` is the rest of the state to save."""
 
-    def __init__(self, folder: OutputFolder, layers: tuple[str, ...], run: dict[str, Any]) -> None:
+    def __init__(self, folder: OutputFolder, layers: tuple[str, ...], base: dict[str, Any]) -> None:
         super().__init__()
-        self._folder, self._layers, self._run = folder, layers, run
+        self._folder, self._layers, self._base = folder, layers, base
 
     def expand(self, inputs: Any) -> beam.PCollection:
         streams = {**inputs, **split(inputs["batches"])}
@@ -38,7 +38,7 @@ class WriteOutputs(beam.PTransform):
         }
         totals = inputs["batches"] | "Count" >> beam.Map(count_records) | beam.CombineGlobally(counting.SumCounts())
         return inputs[alarms.STATE] | "Commit" >> beam.Map(
-            _commit, self._folder, self._layers, self._run, beam.pvalue.AsSingleton(totals), **staged
+            _commit, self._folder, self._layers, self._base, beam.pvalue.AsSingleton(totals), **staged
         )
 
 
@@ -49,10 +49,10 @@ def count_records(batch: ScoredBatch) -> dict[str, int]:
 
 
 def _commit(
-    watch: dict[str, Any],
+    final: dict[str, Any],
     folder: OutputFolder,
     layers: tuple[str, ...],
-    run: dict[str, Any],
+    base: dict[str, Any],
     totals: dict[str, int],
     **staged: list[str],
 ) -> str:
@@ -63,7 +63,7 @@ def _commit(
         if not paths:
             empty = scores.to_parquet(scores.schema(layers).empty_table()) if stream == "scores" else b""
             files.write(folder.file(stream, 0), empty)
-    folder.finish({"run": run, "totals": totals | watch["totals"], "watch": watch})
+    folder.finish(base | final | {"totals": totals | final["watch"]["totals"]})
     return folder.path
 
 

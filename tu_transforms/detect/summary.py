@@ -77,6 +77,11 @@ class WindowSummary:
     overall: Summary = field(default_factory=Summary)
     segments: dict[str, Summary] = field(default_factory=dict)
 
+    @property
+    def is_tiny(self) -> bool:
+        """Whether there are too few records for any test."""
+        return self.overall.count + self.overall.invalid < MIN_RECORDS
+
     def merged(self, other: "WindowSummary", known: Collection[str] = ()) -> "WindowSummary":
         """Return both parts of a window together. Segments past the cap are pooled, the `known` ones last.
 

@@ -29,6 +29,7 @@ class Watch:
         self.last: int | None = stored.get("last")
         """The index of the last window that had records."""
         self._rate: float = stored.get("rate", 0.0)
+        self._seen: int = stored.get("seen", 0)
         self._silence: dict[str, Any] | None = stored.get("silence")
         self._tracks = {segment: Track.from_json(track) for segment, track in stored.get("tracks", ())}
         self.totals: collections.Counter[str] = collections.Counter(stored.get("totals", {}))
@@ -51,10 +52,17 @@ class Watch:
         self.totals.update(tally(rows, alerts))
         return rows, alerts
 
+    def aside(self, window: WindowSummary) -> list[Row]:
+        """Return the rows of a window of a few wrongly dated records, which must not move the stream on."""
+        named = ((None, window.overall), *sorted(window.segments.items()))
+        rows = [self._row(Verdict(window.index, segment, summary, {}, 1), 0) for segment, summary in named]
+        self.totals.update(tally(rows, []))
+        return rows
+
     @property
     def silent_at(self) -> int | None:
-        """The window by whose end, with no record since `last`, the stream is silent. None if it already is."""
-        if self.last is None or self._silence:
+        """The window by whose end, with no record since `last`, the stream is silent. None if it is, or never began."""
+        if self.last is None or self._silence or self._seen < _SILENT_RECORDS:
             return None
         return self.last + max(1, math.ceil(_SILENT_RECORDS / self._rate - 1e-9))
 
@@ -75,6 +83,7 @@ class Watch:
         return {
             "last": self.last,
             "rate": self._rate,
+            "seen": self._seen,
             "silence": self._silence,
             "tracks": [[segment, track.to_json()] for segment, track in self._tracks.items()],
             "firing": [events.subject(*alarm) for alarm in self.firing()],
@@ -98,7 +107,10 @@ class Watch:
             self._silence = None
         # However long an outage was, it lowers the rate no more than a few empty windows do, unless that is usual.
         elapsed = 1 + (min(empty, 3) if alerts else empty)
-        records, memory = window.overall.count + window.overall.invalid, _RATE_MEMORY if self._rate else 0
+        records, memory = window.overall.count + window.overall.invalid, _RATE_MEMORY
+        if self._seen < _SILENT_RECORDS <= records or not self._seen:  # Strays before it say nothing of the rate.
+            memory, elapsed = 0, 1
+        self._seen += int(records)
         self._rate = self._rate * memory**elapsed + (1 - memory**elapsed) * records / elapsed
         self.last = window.index
         return alerts
@@ -126,18 +138,25 @@ class Watch:
         return alerts
 
     def _row(self, verdict: Verdict, records: int) -> Row:
-        return {
-            "format_version": events.FORMAT_VERSION,
-            **self._judge.settings.windowing.borders(verdict.index, records),
-            "segment": verdict.segment,
-            "count": verdict.summary.count,
-            "invalid": verdict.summary.invalid,
-            "ood_count": verdict.summary.flagged,
-            "tu_quantiles": sketch.quantiles(verdict.summary.tu_buckets),
-            "tests": verdict.tests(),
-            "shifted": verdict.shifted(self._judge),
-            "reference_id": self._judge.norm.reference_id,
-        }
+        borders = self._judge.settings.windowing.borders(verdict.index, records)
+        row = window_row(borders, verdict.segment, verdict.summary, self._judge.norm.reference_id)
+        return row | {"tests": verdict.tests(), "shifted": verdict.shifted(self._judge)}
+
+
+def window_row(borders: Row, segment: str | None, summary: Summary, reference_id: str) -> Row:
+    """Return a row of `windows`, without a verdict."""
+    return {
+        "format_version": events.FORMAT_VERSION,
+        **borders,
+        "segment": segment,
+        "count": summary.count,
+        "invalid": summary.invalid,
+        "ood_count": summary.flagged,
+        "tu_quantiles": sketch.quantiles(summary.tu_buckets),
+        "tests": {},
+        "shifted": None,
+        "reference_id": reference_id,
+    }
 
 
 def tally(rows: list[Row], alerts: list[Event]) -> dict[str, int]:

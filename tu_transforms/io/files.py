@@ -85,11 +85,18 @@ def write(path: str, content: bytes) -> None:
             os.remove(draft)
 
 
+def remove_drafts(folder: str) -> None:
+    """Delete what a killed `write` left in a folder. Nobody else may be writing there."""
+    for path in glob.glob(os.path.join(glob.escape(folder), "._*.tmp")) if is_local(folder) else ():
+        os.remove(path)
+
+
 def move(source: str, target: str) -> None:
     """Rename a file, over any that has the name."""
     if is_local(source):
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
+        _sync_folder(os.path.dirname(target))
     else:
         _beam().rename([source], [target])
 

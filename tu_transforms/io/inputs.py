@@ -65,10 +65,9 @@ def find_files(patterns: Sequence[str]) -> tuple[list[str], list[str]]:
     return sorted(filter(is_readable, found)), sorted(path for path in found if not is_readable(path))
 
 
-def plan(paths: Sequence[str], *, numbered: bool = False) -> list[Part]:
-    """Split files into parts. `numbered` counts their records first, which count windows need."""
+def plan(paths: Sequence[str], *, numbered: bool = False, before: int = 0) -> list[Part]:
+    """Split files into parts. `numbered` counts their records first, which count windows need, from `before`."""
     parts: list[Part] = []
-    before = 0
     for path in paths:
         if _suffix(path) == ".parquet":
             with _opened(path) as file:

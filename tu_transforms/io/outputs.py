@@ -1,17 +1,19 @@
 """The output folder of a monitor."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms.errors import StorageError
 from tu_transforms.io import files
+from tu_transforms.io.lock import LOCK
 
 STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejected": ".jsonl"}
 STATE_VERSION = 1
 
-_SUCCESS, _STATE, _STAGING = "_SUCCESS", "_state.json", "_staging"
+_SUCCESS, _STATE, _CURSORS, _STAGING = "_SUCCESS", "_state.json", "_delivered.json", "_staging"
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,7 @@ class OutputFolder:
 
     def is_used(self) -> bool:
         """Say whether there is anything in the folder."""
-        if files.exists(self.path):
-            raise StorageError(f"{self.path} is a file. Give --output a folder.")
-        return bool(files.walk(self.path))
+        return any(entry.path != files.join(self.path, LOCK) for entry in files.walk(self.path))
 
     def holds(self, path: str) -> bool:
         """Say whether `clear` would delete a path."""
@@ -45,27 +45,55 @@ class OutputFolder:
 
     def finish(self, state: dict[str, Any]) -> None:
         """Save the final state, and mark a bounded run as done."""
-        files.remove(files.join(self.path, _STAGING))
+        self.drop_staged()
         self.write_state(state)
         files.write(files.join(self.path, _SUCCESS), b"")
 
+    def drop_staged(self) -> None:
+        """Delete what was staged and never committed, and the drafts that a kill cut short."""
+        files.remove(files.join(self.path, _STAGING))
+        files.remove_drafts(self.path)
+
+    def is_finished(self) -> bool:
+        """Say whether a bounded run has finished here."""
+        return files.exists(files.join(self.path, _SUCCESS))
+
     def write_state(self, state: dict[str, Any]) -> None:
         """Replace the saved state, atomically."""
-        files.write(files.join(self.path, _STATE), json.dumps({"format_version": STATE_VERSION, **state}).encode())
+        self._write(_STATE, state)
 
     def read_state(self) -> dict[str, Any] | None:
         """Return the saved state, if there is one."""
-        path = files.join(self.path, _STATE)
+        return self._read(_STATE)
+
+    def write_cursors(self, cursors: dict[str, Any]) -> None:
+        """Save how far each sink has come: by route and output folder, a file's number and the events sent of it."""
+        self._write(_CURSORS, {"cursors": cursors})
+
+    def read_cursors(self) -> dict[str, Any]:
+        """Undo `write_cursors`."""
+        return dict((self._read(_CURSORS) or {}).get("cursors", {}))
+
+    def _write(self, name: str, content: dict[str, Any]) -> None:
+        stored = content | {"format_version": STATE_VERSION}
+        stored["checksum"] = _checksum(stored)
+        files.write(files.join(self.path, name), json.dumps(stored).encode())
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        path = files.join(self.path, name)
         if not files.exists(path):
             return None
         try:
-            state = json.loads(files.read(path))
-            newer = state["format_version"] > STATE_VERSION
+            stored = json.loads(files.read(path))
+            if (version := stored["format_version"]) > STATE_VERSION:
+                raise StorageError(
+                    f"{path} has format version {version}, which is newer than this tu-drift. Upgrade it."
+                )
+            if stored.pop("checksum") != _checksum(stored):
+                raise ValueError("its checksum does not match")
         except (ValueError, KeyError, TypeError) as error:
             raise StorageError(f"{path} is damaged ({error}). Restore it, or start anew with --overwrite.") from None
-        if newer:
-            raise StorageError(f"{path} has format version {state['format_version']}. Upgrade tu-drift to read it.")
-        return dict(state)
+        return dict(stored)
 
     def rows(self, stream: str) -> Iterator[dict[str, Any]]:
         """Read one of the JSON Lines streams."""
@@ -73,9 +101,13 @@ class OutputFolder:
             yield from map(json.loads, files.read(entry.path).splitlines())
 
     def _names(self) -> list[str]:
-        return [_SUCCESS, _STATE, _STAGING, *STREAMS]
+        return [_SUCCESS, *STREAMS, _CURSORS, _STAGING, _STATE]
 
 
 def json_lines(rows: Iterable[dict[str, Any]]) -> bytes:
     """Return rows as strict JSON, one a line."""
     return "".join(json.dumps(row, allow_nan=False, separators=(",", ":")) + "\n" for row in rows).encode()
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content).encode())

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tu_transforms.detect.events import FORMAT_VERSION
+from tu_transforms.detect import events
 from tu_transforms.detect.observed import Arrays
 from tu_transforms.detect.windowing import NO_TIME
 from tu_transforms.records.batch import Batch
@@ -31,7 +31,7 @@ def schema(layers: Sequence[str]) -> pa.Schema:
         "ood": pa.bool_(),
         "late": pa.bool_(),
     }
-    return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(FORMAT_VERSION)})
+    return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(events.FORMAT_VERSION)})
 
 
 def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -> pa.Table:
@@ -62,3 +62,24 @@ def to_parquet(scores: pa.Table) -> bytes:
     with writer(buffer, scores.schema) as parquet:
         parquet.write_table(scores)
     return buffer.getvalue()
+
+
+def read_flagged(content: bytes) -> pa.Table:
+    """Return the flagged rows of a file of scores."""
+    parquet = pq.ParquetFile(pa.BufferReader(content))
+    batches = (batch.filter(batch["ood"]) for batch in parquet.iter_batches(use_threads=False))
+    return pa.Table.from_batches(batches, parquet.schema_arrow)
+
+
+def flag_events(scores: pa.Table, name: str) -> list[events.Event]:
+    """Return an event for each flagged row."""
+    flagged = []
+    for row in scores.filter(scores["ood"]).to_pylist():
+        time = row["timestamp"] and row["timestamp"].isoformat().replace("+00:00", "Z")
+        # A record of a PCollection has no position, so its time stands in.
+        place = [row["source"], time if row["position"] is None else row["position"]]
+        data = row | {"timestamp": time}
+        flagged.append(
+            events.event(source=name, subject=row["id"], type=events.FLAGGED, place=place, time=time, data=data)
+        )
+    return flagged

@@ -2,8 +2,9 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tu_transforms.detect.handover import Start
 from tu_transforms.detect.judge import Judge
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.summarise import Summariser
@@ -56,7 +57,7 @@ class JudgingJob:
 
     scoring: ScoringJob
     settings: AlarmSettings
-    state: dict[str, Any] | None = None
+    start: Start = field(default_factory=Start)
 
     def summariser(self) -> Summariser:
         """Return the reference's summariser."""

@@ -1,0 +1,126 @@
+"""Crashes at every step of a commit, and sinks that fail, with no server and no waiting."""
+
+import dataclasses
+import itertools
+import json
+import os
+
+import numpy as np
+import pytest
+
+from tests.support import Output, as_json, assert_close, save, stream
+from tu_transforms.detect.handover import Start
+from tu_transforms.detect.settings import AlarmSettings
+from tu_transforms.detect.windowing import Windowing
+from tu_transforms.io.outputs import OutputFolder, json_lines
+from tu_transforms.io.sinks.base import SinkError
+from tu_transforms.io.sources.base import Backlog, Poll
+from tu_transforms.live import journal, outbox
+from tu_transforms.live.follower import Follower, Hooks
+from tu_transforms.records.messages import messages_chunk
+from tu_transforms.scoring.job import JudgingJob, ScoringJob
+
+
+class Killed(BaseException):
+    pass
+
+
+class Log:
+    """A source over a list of messages."""
+
+    def __init__(self, messages, positions):
+        self.messages, self.next = messages, (positions or {}).get("next", 0)
+
+    def poll(self, timeout, paused=()):
+        places = np.arange(self.next, min(self.next + 70, len(self.messages)))
+        self.next += len(places)
+        chunks = [("log", messages_chunk("log", [self.messages[n] for n in places], places, places * 0))]
+        return Poll(chunks[: len(places)], {"log": Backlog.ORDERED if len(places) else Backlog.NONE})
+
+    def positions(self):
+        return {"next": self.next}
+
+    def committed(self):
+        pass
+
+
+def follow(world, path, messages):
+    folder = OutputFolder(str(path))
+    stored = folder.read_state() or {"run": {}}
+    scoring = ScoringJob(model=str(world.model), reference=str(world.reference), detector="combined", quantile=0.99)
+    start = Start(stored["watch"], stored["closed"], stored["open"]) if "watch" in stored else Start()
+    job = JudgingJob(
+        dataclasses.replace(scoring, needs_time=True), AlarmSettings(windowing=Windowing.parse("1m")), start
+    )
+    source = Log(messages, stored.get("sources", {}).get("log"))
+    follower, clock = Follower(job, {"log": source}, folder, stored, 5, Hooks()), itertools.count(1.8e9, 10)
+    while source.next < len(messages):
+        follower.step(lambda: 1.8e9)
+        follower.commit()
+    for _ in range(4):
+        follower.step(lambda: next(clock))
+    follower.commit()
+    return Output(path)
+
+
+def test_a_kill_at_any_step_of_a_commit_loses_and_doubles_nothing(world, tmp_path, monkeypatch):
+    data = stream([0, 1.0, 0, 0], per_minute=50)
+    expected = world.run(save(data, tmp_path / "in.parquet"), tmp_path / "replay")
+    messages = [*(line.encode() for line in as_json(data)), b"junk"]
+    monkeypatch.setattr(journal, "_FULL_BYTES", 15_000)
+    replace, calls = os.replace, []
+
+    def fail_once(*paths):
+        calls.append(paths)
+        if len(calls) == fatal:
+            raise Killed
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", fail_once)
+    for fatal in itertools.count(1):
+        calls.clear()
+        try:
+            follow(world, tmp_path / str(fatal), messages)
+            break
+        except Killed:
+            output = follow(world, tmp_path / str(fatal), messages)
+        assert output.scores["id"] == expected.scores["id"]
+        assert len(output.rows("rejected")) == 1
+        assert_close(output.windows, expected.windows)
+        assert_close(output.alerts, expected.alerts)
+    assert fatal > 25
+
+
+def test_a_late_record_is_scored_and_in_no_window(world, tmp_path):
+    lines = [line.encode() for line in as_json(stream([0, 0], per_minute=70))]
+    output = follow(world, tmp_path / "out", lines[1:] + lines[-1:] + lines[:1])
+    assert [name for name, late in zip(output.scores["id"], output.scores["late"], strict=True) if late] == ["r0"]
+    assert [row["count"] for row in output.windows] == [69, 71]
+
+
+@pytest.mark.parametrize("next_folder", ["first", "second"])
+def test_what_a_sink_missed_comes_with_the_next_run(tmp_path, monkeypatch, next_folder):
+    received, failures = [], [True, True, False]
+
+    class Flaky:
+        def send(self, events):
+            if (failures and failures.pop(0)) or (len(received) == 1 and down):
+                raise SinkError("down")
+            received.extend(event["id"] for event in events)
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(outbox, "open_sink", lambda address: Flaky())
+    monkeypatch.setattr(outbox, "_FIRST_PAUSE", 0.001)
+    first, routes = OutputFolder(str(tmp_path / "first")), [outbox.Route("alerts", "/sink")]
+    (tmp_path / "first" / "alerts").mkdir(parents=True)
+    for number, ids in enumerate(["ab", "c"]):
+        with open(first.file("alerts", number), "wb") as file:
+            file.write(json_lines({"id": id, "type": "", "subject": ""} for id in ids))
+    for down, folder in ((True, first), (False, OutputFolder(str(tmp_path / next_folder)))):
+        box = outbox.Outbox(folder, "name", routes, first)
+        box.start()
+        assert box.close(1 if down else 30) == ["/sink"] * down
+    assert received == list("abc")
+    assert "/sink" not in json.dumps(folder.read_cursors())

@@ -1,0 +1,80 @@
+"""One monitor per output folder."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+from tu_transforms.errors import StorageError
+from tu_transforms.io import files
+
+LOCK = "_lock"
+LEASE_SECONDS = 60
+
+
+@contextlib.contextmanager
+def locked(folder: str) -> Iterator[Callable[[], None]]:
+    """Hold a folder, or raise StorageError. Yields a check to make before each commit."""
+    if files.exists(folder):
+        raise StorageError(f"{folder} is a file. Give --output a folder.")
+    hold = _file_lock if files.is_local(folder) and os.name == "posix" else lease
+    with hold(files.join(folder, LOCK)) as check:
+        yield check
+
+
+@contextlib.contextmanager
+def _file_lock(path: str) -> Iterator[Callable[[], None]]:
+    """The system lets go of this lock however the process ends."""
+    import fcntl
+
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _in_use(path, "") from None
+        yield lambda: None
+
+
+@contextlib.contextmanager
+def lease(path: str) -> Iterator[Callable[[], None]]:
+    """A bucket has no locks, so the holder renews a lease, and stops if it finds another's in its place."""
+    token, done = uuid.uuid4().hex, threading.Event()
+
+    def holder() -> dict[str, float | str]:
+        return dict(json.loads(files.read(path) or "{}")) if files.exists(path) else {}
+
+    def write() -> None:
+        files.write(path, json.dumps({"token": token, "time": time.time()}).encode())
+
+    def check() -> None:
+        if holder().get("token") != token:
+            raise _in_use(path, "")
+
+    def renew() -> None:
+        while not done.wait(LEASE_SECONDS / 4):
+            with contextlib.suppress(Exception):  # A commit meets the same fault, and reports it.
+                check()
+                write()
+
+    if time.time() - float(holder().get("time", 0)) < LEASE_SECONDS:
+        raise _in_use(path, f" If it was killed, wait {LEASE_SECONDS} seconds.")
+    write()
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        yield check
+    finally:
+        done.set()
+        renewing.join()
+        if holder().get("token") == token:
+            files.remove(path)
+
+
+def _in_use(path: str, advice: str) -> StorageError:
+    return StorageError(
+        f"Another monitor is writing to {os.path.dirname(path)}. Stop it, or choose another --output.{advice}"
+    )
