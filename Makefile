@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-live lint
+.PHONY: install demo test test-live test-deploy lint
 
 install: $(VENV)/.installed
 
@@ -21,6 +21,10 @@ test: install
 # Needs Java 17, Maven, Google's Pub/Sub emulator, and Debian's prometheus and prometheus-alertmanager.
 test-live: install
 	$(BIN)/pytest tests/live
+
+# Needs Java 17 and Maven. It fetches Flink, Beam's runner for it, and Kafka.
+test-deploy: install
+	$(BIN)/pytest tests/deploy
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,7 +11,8 @@ from tu_transforms import Reference
 from tu_transforms.beam.build_reference import BuildJob, BuildSteps
 from tu_transforms.detect.detectors import served
 from tu_transforms.detect.windowing import Windowing
-from tu_transforms.io import files
+from tu_transforms.io import files, reference_file
+from tu_transforms.io.inputs import Part
 from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.building import Builder
 from tu_transforms.scoring.loading import shared_model
@@ -35,12 +36,15 @@ def run(
     """Build a reference, and say what is in it."""
     launcher = Launcher(beam_args)
     builder = Builder(not calibration, served(detectors), Windowing.parse(window) if window else None)
-    training, held_out = preflight.find_parts(inputs), preflight.find_parts(calibration)
-    specs = shared_model(files.absolute(model), layers or None).inputs
     layout = Layout(id_column=id_column, time_column=time_column, segment_column=segment_by, features=features)
-    found = preflight.settle_layout(training, specs, layout.without_segments(), needs_time=False)
-    layout = dataclasses.replace(layout, remembered=found.remembered)
-    preflight.settle_layout(held_out or training, specs, layout, needs_time=bool(window))
+    training, held_out = [Part(path) for path in inputs], [Part(path) for path in calibration]
+    if not launcher.dry_run:
+        reference_file.check_target(output)
+        training, held_out = preflight.find_parts(inputs), preflight.find_parts(calibration)
+        specs = shared_model(files.absolute(model), layers or None).inputs
+        found = preflight.settle_layout(training, specs, layout.without_segments(), needs_time=False)
+        layout = dataclasses.replace(layout, remembered=found.remembered)
+        preflight.settle_layout(held_out or training, specs, layout, needs_time=bool(window))
     job = BuildJob(
         model=files.absolute(model),
         output=files.absolute(output),
@@ -53,5 +57,6 @@ def run(
         calibrating = pipeline | "Calibration files" >> beam.Create(held_out) if calibration else None
         _ = pipeline | "Training files" >> beam.Create(training) | "BuildReference" >> BuildSteps(job, calibrating)
 
-    click.echo(f"Wrote the reference to {output}")
-    click.echo(describe_reference.render(describe_reference.describe(Reference.read(output))))
+    if not launcher.is_dataflow:
+        click.echo(f"Wrote the reference to {output}")
+        click.echo(describe_reference.render(describe_reference.describe(Reference.read(output))))

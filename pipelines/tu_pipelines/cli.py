@@ -78,6 +78,8 @@ def reference(**flags: Any) -> None:
 @click.option("--start", default="earliest", help="Where a new monitor starts in Kafka: earliest, latest or a time.")
 @click.option("--idle-timeout", default="5s", help="A partition this quiet no longer holds windows open.")
 @options.kafka_config
+@click.option("--id-attribute", metavar="NAME", help="On Dataflow: the Pub/Sub attribute to drop duplicates by.")
+@click.option("--time-attribute", metavar="NAME", help="On Dataflow: the Pub/Sub attribute with the event time.")
 @click.option("--alerts", multiple=True, metavar="SINK", help="Also send alerts to files, Kafka, Pub/Sub or a webhook.")
 @click.option("--flags", multiple=True, metavar="SINK", help="Send flagged records to files, Kafka or Pub/Sub.")
 @click.option("--metrics-port", type=click.IntRange(1, 65535), metavar="PORT", help="Serve Prometheus metrics.")
@@ -88,10 +90,15 @@ def reference(**flags: Any) -> None:
 @options.beam
 def monitor(fail_on_alarm: bool, **flags: Any) -> None:
     """Score records, judge their windows, and raise alarms."""
-    from tu_pipelines import follow, monitor
+    from tu_pipelines import follow, monitor, stream
     from tu_pipelines.monitor_flags import MonitorFlags
+    from tu_pipelines.running import Launcher
 
-    if (follow if flags["follow"] else monitor).run(MonitorFlags(**flags)) and fail_on_alarm:
+    given, launcher = MonitorFlags(**flags), Launcher(flags["beam_args"])
+    if fail_on_alarm and (launcher.is_dataflow or (given.follow and not launcher.in_process)):
+        raise click.UsageError("--fail-on-alarm needs a run that this command sees end. Use --alerts instead.")
+    way = monitor if not given.follow else follow if launcher.in_process else stream
+    if way.run(given, launcher) and fail_on_alarm:
         sys.exit(ALARM_STATUS)
 
 

@@ -17,7 +17,6 @@ from tu_transforms.detect.events import Event
 from tu_transforms.detect.handover import Start, hand_over
 from tu_transforms.errors import SettingsError
 from tu_transforms.io import addresses, files
-from tu_transforms.io.lock import locked
 from tu_transforms.io.outputs import OutputFolder
 from tu_transforms.io.sources.base import Source
 from tu_transforms.io.sources.open import open_source
@@ -28,13 +27,15 @@ from tu_transforms.live.outbox import Outbox
 _DRAIN_SECONDS = 10
 
 
-def run(flags: MonitorFlags) -> bool:
+def run(flags: MonitorFlags, launcher: Launcher) -> bool:
     """Follow the sources until a signal, and say whether an alarm fired or is still firing."""
-    launcher, job, folder = Launcher(flags.beam_args), flags.job(), OutputFolder(files.absolute(flags.output))
+    job, folder = flags.job(), OutputFolder(files.absolute(flags.output))
+    if flags.id_attribute or flags.time_attribute:
+        raise SettingsError("--id-attribute and --time-attribute are for Dataflow. Drop them here.")
     described, routes = describe_run(flags, job), flags.routes()
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(_stop_signal())
-        check_lock = stack.enter_context(locked(folder.path))
+        check_lock = stack.enter_context(resuming.claim(flags, folder))
         start, stored = _starting_point(flags, folder, described)
         job = dataclasses.replace(job, start=start)
         job.judge()

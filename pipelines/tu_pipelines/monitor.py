@@ -1,6 +1,7 @@
 """`tu monitor` on files: read, validate, model, diagrams, score, summarise, window, test, alarm."""
 
 import dataclasses
+from typing import Any
 
 import apache_beam as beam
 import click
@@ -12,49 +13,47 @@ from tu_transforms.beam.detect_shift import JudgeWindows
 from tu_transforms.beam.score import ScoreBatches
 from tu_transforms.beam.write import WriteOutputs
 from tu_transforms.detect.handover import Start, hand_over
-from tu_transforms.errors import SettingsError, StorageError
 from tu_transforms.io import files
-from tu_transforms.io.lock import locked
+from tu_transforms.io.inputs import Part
 from tu_transforms.io.outputs import OutputFolder
-from tu_transforms.io.sinks.open import open_sink
-from tu_transforms.live.outbox import Outbox
-
-DELIVERY_SECONDS = 60
+from tu_transforms.live.outbox import deliver
+from tu_transforms.scoring.job import JudgingJob
 
 
-def run(flags: MonitorFlags) -> bool:
+def run(flags: MonitorFlags, launcher: Launcher) -> bool:
     """Monitor the input, and say whether an alarm fired or is still firing."""
-    launcher, job, folder = Launcher(flags.beam_args), flags.job(), OutputFolder(files.absolute(flags.output))
-    if flags.metrics_port:
-        raise SettingsError("--metrics-port needs --follow: a bounded run is over before it is scraped.")
+    job, folder = flags.job(), OutputFolder(files.absolute(flags.output))
+    if launcher.dry_run:
+        _run_pipeline(flags, launcher, job, [Part(path) for path in flags.inputs], {})
+        return False
     described, earlier = describe_run(flags, job), resuming.earlier_state(flags)
     job = dataclasses.replace(job, start=hand_over(earlier, described) if earlier else Start())
-    job.judge()
-    layers = job.scoring.scorer().reference.layers
     job, parts = preflight.monitor_input(flags, job)
     described["files"] = preflight.fingerprint(parts)
-    for route in flags.routes():
-        open_sink(route.address).close()
-    with locked(folder.path):
+    with resuming.claim(flags, folder):
         if resuming.own_state(flags, folder, described) and folder.is_finished():
             click.echo("This run has finished before. Its results stand.")
         else:
             resuming.clear(flags, folder, (part.path for part in parts))
-            base = {"run": described, "sources": earlier.get("sources", {})}
-            folder.write_state(base)
+            folder.write_state(base := {"run": described, "sources": earlier.get("sources", {})})
             click.echo(job.settings.promise())
-            with launcher.pipeline("Monitoring") as pipeline:
-                batches = pipeline | "Files" >> beam.Create(parts) | "Score" >> ScoreBatches(job.scoring)
-                judged = batches | "DetectShift" >> JudgeWindows(job)
-                _ = judged | "Write" >> WriteOutputs(folder, layers, base)
+            _run_pipeline(flags, launcher, job, parts, base)
+            if launcher.is_dataflow:
+                return False
         state = folder.read_state() or {}
         click.echo(run_summary.render(state, folder))
-        _deliver(flags, folder)
+        deliver(folder.path, flags.name, flags.routes(), resuming.earlier_folder(flags))
     return run_summary.alarmed(state)
 
 
-def _deliver(flags: MonitorFlags, folder: OutputFolder) -> None:
-    outbox = Outbox(folder, flags.name, flags.routes(), resuming.earlier_folder(flags))
-    outbox.start()
-    if owed := outbox.close(DELIVERY_SECONDS):
-        raise StorageError(f"The outputs are whole, but {', '.join(owed)} is down. Run the same command to deliver.")
+def _run_pipeline(
+    flags: MonitorFlags, launcher: Launcher, job: JudgingJob, parts: list[Part], state: dict[str, Any]
+) -> None:
+    with launcher.pipeline("Monitoring") as pipeline:
+        batches = pipeline | "Files" >> beam.Create(parts) | "Score" >> ScoreBatches(job.scoring)
+        judged = batches | "DetectShift" >> JudgeWindows(job)
+        done = judged | "Write" >> WriteOutputs(
+            OutputFolder(files.absolute(flags.output)), job.scoring.reference, state
+        )
+        if launcher.is_dataflow:  # Nobody waits for the job, so it delivers its own events.
+            _ = done | "Deliver" >> beam.Map(deliver, flags.name, flags.routes(), resuming.earlier_folder(flags))

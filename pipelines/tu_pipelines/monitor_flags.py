@@ -34,6 +34,8 @@ class MonitorFlags:
     start: str
     idle_timeout: str
     kafka_config: str | None
+    id_attribute: str | None
+    time_attribute: str | None
     alerts: tuple[str, ...]
     flags: tuple[str, ...]
     metrics_port: int | None

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 import click
 
 from tu_pipelines.monitor_flags import MonitorFlags
-from tu_transforms.errors import InputError
+from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.io import addresses, files, inputs
 from tu_transforms.io.inputs import Part
+from tu_transforms.io.sinks.open import open_sink
 from tu_transforms.live.closer import Closer
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Fault
@@ -54,12 +55,17 @@ def settle_layout(parts: Sequence[Part], specs: Sequence[InputSpec], layout: Lay
 
 
 def monitor_input(flags: MonitorFlags, job: JudgingJob) -> tuple[JudgingJob, list[Part]]:
-    """Return the job with its columns settled, and the parts of its input."""
+    """Check a bounded run's settings, model and input. Return the job with its columns settled, and the parts."""
+    if flags.metrics_port:
+        raise SettingsError("--metrics-port needs --follow: a bounded run is over before it is scraped.")
+    for route in flags.routes():
+        open_sink(route.address).close()
+    judge = job.judge()
     patterns, windowing, scorer = flags.inputs, job.settings.windowing, job.scoring.scorer()
     if flags.state_in and all(isinstance(path, str) and not files.match(path) for path in flags.sources()):
         click.echo(f"No file matches {', '.join(patterns)}, so this run counts as an empty one.", err=True)
         patterns = ()
-    before = Closer(job.judge(), job.start).next_ordinal if windowing.by_count else 0
+    before = Closer(judge, job.start).next_ordinal if windowing.by_count else 0
     parts = find_parts(patterns, numbered=windowing.by_count, before=before)
     layout = settle_layout(
         parts, scorer.model.inputs, job.scoring.layout_for(scorer), needs_time=job.scoring.needs_time

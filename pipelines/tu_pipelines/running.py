@@ -4,11 +4,14 @@ import contextlib
 import logging
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions, _BeamArgumentParser
+import click
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from tu_pipelines import beam_options
 from tu_pipelines.progress import progress
 from tu_transforms.errors import SettingsError
 
@@ -18,42 +21,75 @@ _IN_PROCESS = {"", "direct", "directrunner", "switchingdirectrunner", "fnapirunn
 class Launcher:
     """Beam's options, checked, and the pipeline that they describe."""
 
+    last_result: Any = None
+    """The runner's result for the last pipeline that this process ran."""
+
     def __init__(self, arguments: Sequence[str]) -> None:
         logging.getLogger().addHandler(_HANDLER)
-        _check_known(arguments)
-        self.options = PipelineOptions(list(arguments))
-        self.runner = (self.options.view_as(StandardOptions).runner or "").lower().rpartition(".")[2]
+        self._arguments = [argument for argument in arguments if argument not in beam_options.OUR_SWITCHES]
+        self._known, self._for_flink = beam_options.parse(arguments)
+        self._runner = (self._known.runner or "").lower().rpartition(".")[2]
+        if self._for_flink and (self.in_process or self.is_dataflow):
+            raise SettingsError(f"--{next(iter(self._for_flink))} is an option of the Flink runner. Add --runner.")
+        if self.is_dataflow:
+            self._arguments += beam_options.for_dataflow(self._known)
+        elif self._known.dry_run:
+            raise SettingsError("Only Dataflow has a dry run. Add --runner DataflowRunner, or drop --dry_run.")
+        self._streaming = False
 
     @property
     def in_process(self) -> bool:
         """Whether the pipeline runs in this process."""
-        return self.runner in _IN_PROCESS
+        return self._runner in _IN_PROCESS
+
+    @property
+    def is_dataflow(self) -> bool:
+        """Whether the job is handed to Dataflow, and so is not waited for."""
+        return self._runner in ("dataflow", "dataflowrunner")
+
+    @property
+    def dry_run(self) -> bool:
+        """Whether the job is only translated. No path is then opened."""
+        return self.is_dataflow and bool(self._known.dry_run)
+
+    @property
+    def resumes(self) -> bool:
+        """Whether the job takes over the state of another."""
+        return bool(self._known.update or self._known.keep_output or self._for_flink.get("savepoint_path"))
+
+    @property
+    def workers(self) -> int:
+        """About how many steps run side by side."""
+        return int(max(self._known.parallelism or 0, self._known.max_num_workers or 0, 2))
+
+    def make_streaming(self) -> None:
+        """Choose a streaming job, and the options without which Flink would lose state or be slow to alert."""
+        self._streaming = True
+        if not self.is_dataflow:
+            missing = beam_options.FLINK_STREAMING.keys() - self._for_flink.keys()
+            self._arguments += [f"--{name}={beam_options.FLINK_STREAMING[name]}" for name in sorted(missing)]
 
     @contextlib.contextmanager
     def pipeline(self, activity: str, records: int | None = None) -> Iterator[beam.Pipeline]:
         """Yield a pipeline to build, and then run it."""
+        options = PipelineOptions(self._arguments)
+        options.view_as(StandardOptions).streaming = self._streaming
+        if self.dry_run:  # Beam would ask Dataflow for the job to replace.
+            options.view_as(GoogleCloudOptions).update = False
         try:
             # Left to itself, DirectRunner would first try to download another engine.
-            pipeline = beam.Pipeline(FnApiRunner() if self.in_process else None, self.options)
+            pipeline = beam.Pipeline(FnApiRunner() if self.in_process else None, options)
         except ValueError as error:
             raise SettingsError(f"Beam refuses its options: {error}") from None
         yield pipeline
         with progress(activity, records, shown=self.in_process):
-            pipeline.run().wait_until_finish()
-
-
-def _check_known(arguments: Sequence[str]) -> None:
-    """Beam ignores options that it does not know, which would let a typing error pass."""
-    parser = _BeamArgumentParser(allow_abbrev=False, add_help=False, exit_on_error=False)
-    for options in {cls.__name__: cls for cls in PipelineOptions.__subclasses__()}.values():
-        if "_add_argparse_args" in vars(options):
-            options._add_argparse_args(parser)
-    try:
-        _, unknown = parser.parse_known_args(list(arguments))
-    except Exception as error:
-        raise SettingsError(f"Beam refuses an option: {error}") from None
-    if unknown:
-        raise SettingsError(f"Neither tu nor Beam knows {unknown[0]!r}. See --help for the options.")
+            result = Launcher.last_result = pipeline.run()
+            if self.is_dataflow:
+                click.echo("The job translates. Nothing was run." if self.dry_run else "The job is with Dataflow.")
+                return
+            if self._streaming:
+                click.echo("The job is with the cluster. Stop it there: ending this command may leave it running.")
+            result.wait_until_finish()
 
 
 class _Handler(logging.Handler):

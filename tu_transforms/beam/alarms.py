@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
@@ -12,13 +13,24 @@ from apache_beam.utils.timestamp import Timestamp
 from tu_transforms.beam import counting
 from tu_transforms.beam.windows import last_instant
 from tu_transforms.detect.events import Event
+from tu_transforms.detect.handover import Start
 from tu_transforms.detect.summary import WindowSummary
 from tu_transforms.detect.watch import Watch, tally
-from tu_transforms.detect.windowing import SECOND, Windowing
+from tu_transforms.detect.windowing import SECOND, Windowing, iso
+from tu_transforms.live.closer import Closer
 from tu_transforms.scoring.job import JudgingJob
 
 ALERTS, STATE = "alerts", "state"
 _STRAY_GAP = 86_400 * SECOND
+
+
+@dataclass(frozen=True)
+class Judged:
+    """What came of judging a window. In a stream, `name` is the same whenever that window is judged."""
+
+    rows: list[dict[str, Any]]
+    alerts: list[Event]
+    name: str
 
 
 class JudgeAllFn(beam.DoFn):
@@ -30,20 +42,20 @@ class JudgeAllFn(beam.DoFn):
     def process(self, _: None, windows: Iterable[tuple[str, WindowSummary]]) -> Iterator[Any]:
         judge, start = self._job.judge(), self._job.start
         watch, merged = Watch(judge, start.watch), {w["index"]: WindowSummary.from_json(w) for w in start.open}
-        yield from _outputs(start.rows, start.alerts)
+        yield _judged(start.rows, start.alerts)
         for _key, window in windows:
             earlier = merged.get(window.index)
             merged[window.index] = earlier.merged(window, judge.norm.summariser.segments) if earlier else window
         ordered = [merged.pop(index) for index in sorted(merged)]
         proper = _before_strays(ordered, watch.last, judge.settings.windowing)
         for window in ordered[:proper]:
-            yield from _outputs(*watch.close(window))
+            yield _judged(*watch.close(window))
         for window in ordered[proper:]:
-            yield from _outputs(watch.aside(window), [])
+            yield _judged(watch.aside(window), [])
         if not proper and watch.silent_at is not None:  # A whole run without a record.
-            yield from _outputs([], watch.empty_through(watch.silent_at))
+            yield _judged([], watch.empty_through(watch.silent_at))
         closed = max((index for index in (watch.last, start.closed) if index is not None), default=None)
-        yield beam.pvalue.TaggedOutput(STATE, {"watch": watch.to_json(), "closed": closed, "open": []})
+        yield {"watch": watch.to_json(), "closed": closed, "open": []}
 
 
 def _before_strays(ordered: list[WindowSummary], last: int | None, windowing: Windowing) -> int:
@@ -66,7 +78,7 @@ class JudgeStreamFn(beam.DoFn):
 
     WAITING = userstate.BagStateSpec("waiting", beam.coders.StrUtf8Coder())
     EARLIEST = userstate.ReadModifyWriteStateSpec("earliest", beam.coders.VarIntCoder())
-    WATCH = userstate.ReadModifyWriteStateSpec("watch", beam.coders.StrUtf8Coder())
+    CLOSER = userstate.ReadModifyWriteStateSpec("closer", beam.coders.StrUtf8Coder())
     DUE = userstate.TimerSpec("due", TimeDomain.WATERMARK)
 
     def __init__(self, job: JudgingJob) -> None:
@@ -77,12 +89,13 @@ class JudgeStreamFn(beam.DoFn):
 
     def process(
         self,
-        keyed: tuple[str, WindowSummary],
+        keyed: tuple[str, WindowSummary | None],
         waiting: Any = beam.DoFn.StateParam(WAITING),
         earliest: Any = beam.DoFn.StateParam(EARLIEST),
         due: Any = beam.DoFn.TimerParam(DUE),
     ) -> None:
-        _, window = keyed
+        if (window := keyed[1]) is None:
+            return
         waiting.add(json.dumps(window.to_json()))
         if earliest.read() is None or window.index < earliest.read():
             earliest.write(window.index)
@@ -94,21 +107,35 @@ class JudgeStreamFn(beam.DoFn):
         now: Timestamp = beam.DoFn.TimestampParam,
         waiting: Any = beam.DoFn.StateParam(WAITING),
         earliest: Any = beam.DoFn.StateParam(EARLIEST),
-        stored: Any = beam.DoFn.StateParam(WATCH),
+        stored: Any = beam.DoFn.StateParam(CLOSER),
         due: Any = beam.DoFn.TimerParam(DUE),
     ) -> Iterator[Any]:
-        watch = Watch(self._judge, json.loads(stored.read() or "null") or self._job.start.watch)
+        settings, saved = self._job.settings, json.loads(stored.read() or "null")
+        start = Start(saved["watch"], saved["closed"], saved["open"]) if saved else self._job.start
+        closer = Closer(self._judge, start)
         windows = sorted((WindowSummary.from_json(json.loads(text)) for text in waiting.read()), key=lambda w: w.index)
+        ready = [window for window in windows if last_instant(settings, window.index) <= now]
+        counting.count({"late": sum(closer.add_window(window) for window in ready)})
         waiting.clear()
         earliest.clear()
-        while windows and last_instant(self._job.settings, windows[0].index) <= now:
-            yield from _outputs(*watch.close(windows.pop(0)))
-        for window in reversed(windows):
+        for window in windows[len(ready) :]:
             self.process(("", window), waiting, earliest, due)
-        stored.write(json.dumps(watch.to_json()))
+        if ready:
+            rows, alerts = closer.advance(settings.closes_at(ready[-1].index))
+            name = iso(ready[-1].index * settings.windowing.size).replace(":", "")
+            yield _judged(start.rows + rows, start.alerts + alerts, name)
+            stored.write(json.dumps({"format_version": 1} | closer.to_json()))
 
 
-def _outputs(rows: list[dict[str, Any]], alerts: list[Event]) -> Iterator[Any]:
+def _judged(rows: list[dict[str, Any]], alerts: list[Event], name: str = "") -> Judged:
     counting.count(tally(rows, alerts))
-    yield from rows
-    yield from (beam.pvalue.TaggedOutput(ALERTS, alert) for alert in alerts)
+    return Judged(rows, alerts, name)
+
+
+def split(judged: Judged | dict[str, Any]) -> Iterator[Any]:
+    """Take the results of judging apart, into rows of windows and the tagged outputs."""
+    if isinstance(judged, Judged):
+        yield from judged.rows
+        yield from (beam.pvalue.TaggedOutput(ALERTS, alert) for alert in judged.alerts)
+    else:
+        yield beam.pvalue.TaggedOutput(STATE, judged)

@@ -53,7 +53,6 @@ class BuildSteps(beam.PTransform):
 
     def __init__(self, job: BuildJob, calibration: beam.PCollection | None) -> None:
         super().__init__()
-        reference_file.check_target(job.output)
         self._job, self._calibration = job, calibration
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
@@ -106,6 +105,7 @@ class BuildReference(BuildSteps):
         id_column: str = "id",
         time_column: str = "timestamp",
     ) -> None:
+        reference_file.check_target(output)
         job = BuildJob(
             model=files.absolute(model),
             output=files.absolute(output),

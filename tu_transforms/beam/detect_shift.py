@@ -29,7 +29,6 @@ class JudgeWindows(beam.PTransform):
 
     def __init__(self, job: JudgingJob) -> None:
         super().__init__()
-        job.judge()  # Refuses settings that do not suit the reference now.
         self._job = job
 
     def expand(self, batches: beam.PCollection) -> Any:
@@ -42,7 +41,11 @@ class JudgeWindows(beam.PTransform):
             judge = beam.ParDo(alarms.JudgeAllFn(self._job), beam.pvalue.AsIter(summaries))
         else:
             source, judge = summaries, beam.ParDo(alarms.JudgeStreamFn(self._job))
-        judged = source | "Judge" >> judge.with_outputs(alarms.ALERTS, alarms.STATE, main="windows")
+        judged = (
+            source
+            | "Judge" >> judge
+            | "Split" >> beam.FlatMap(alarms.split).with_outputs(alarms.ALERTS, alarms.STATE, main="windows")
+        )
         return {"batches": batches} | {name: judged[name] for name in ("windows", alarms.ALERTS, alarms.STATE)}
 
 
@@ -84,5 +87,7 @@ class DetectShift(beam.PTransform):
         scoring = job_of(batches)
         if shared_reference(scoring.reference).id != self._reference_id:
             raise SettingsError("Score and DetectShift have different references. Give both the same one.")
-        judged = batches | JudgeWindows(JudgingJob(scoring, self._settings))
+        job = JudgingJob(scoring, self._settings)
+        job.judge()  # Refuses settings that do not suit the reference now.
+        judged = batches | JudgeWindows(job)
         return Shifts(judged["windows"], judged[alarms.ALERTS])

@@ -1,5 +1,6 @@
 """From scored batches to one summary per window, on Beam's own windowing."""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator
 
@@ -14,6 +15,7 @@ from tu_transforms.scoring.job import JudgingJob
 from tu_transforms.scoring.scored import ScoredBatch
 
 KEY = "stream"
+_COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
 _MILLISECOND = 1000  # Runners keep timestamps no finer.
 
 
@@ -35,8 +37,8 @@ class SummariseWindows(beam.PTransform):
         return (
             batches
             | "Summarise" >> beam.ParDo(_SummariseFn(self._job)).with_output_types(tuple[str, WindowSummary])
-            | "Window" >> beam.WindowInto(windows)
-            | "Merge" >> beam.CombinePerKey(_MergeFn(self._job.summariser().segments))
+            | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
+            | "Merge" >> beam.CombinePerKey(_MergeFn(self._job, stored=not batches.is_bounded))
             | "Unwindow" >> beam.WindowInto(GlobalWindows())
         )
 
@@ -59,8 +61,11 @@ class _SummariseFn(beam.DoFn):
         self._summariser = self._job.summariser()
         self._warned = False
 
-    def process(self, batch: ScoredBatch) -> Iterator[TimestampedValue]:
+    def process(self, batch: ScoredBatch | WindowSummary) -> Iterator[TimestampedValue]:
         settings = self._job.settings
+        if isinstance(batch, WindowSummary):
+            yield TimestampedValue((KEY, batch), last_instant(settings, batch.index))
+            return
         if not self._warned and not settings.windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
             self._warned = True
             logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
@@ -68,9 +73,26 @@ class _SummariseFn(beam.DoFn):
             yield TimestampedValue((KEY, window), last_instant(settings, window.index))
 
 
+class _SummaryCoder(beam.coders.Coder):
+    """A stream's open windows are kept in checkpoints, which later versions must be able to read."""
+
+    def encode(self, window: WindowSummary | None) -> bytes:
+        return json.dumps({"format_version": 1, "window": window and window.to_json()}).encode()
+
+    def decode(self, encoded: bytes) -> WindowSummary | None:
+        window = json.loads(encoded)["window"]
+        return window and WindowSummary.from_json(window)
+
+
 class _MergeFn(beam.CombineFn):
-    def __init__(self, known_segments: frozenset[str]) -> None:
-        self._known = known_segments
+    def __init__(self, job: JudgingJob, *, stored: bool) -> None:
+        self._job, self._stored = job, stored
+
+    def setup(self) -> None:
+        self._known = self._job.summariser().segments
+
+    def get_accumulator_coder(self) -> beam.coders.Coder:
+        return _SummaryCoder() if self._stored else beam.coders.PickleCoder()
 
     def create_accumulator(self) -> WindowSummary | None:
         return None

@@ -18,6 +18,7 @@ from tu_transforms.beam import alarms, counting
 from tu_transforms.beam.score import split
 from tu_transforms.io import files, scores
 from tu_transforms.io.outputs import STREAMS, OutputFolder, json_lines
+from tu_transforms.scoring.loading import shared_reference
 from tu_transforms.scoring.scored import ScoredBatch
 
 _ROW_GROUP = 50_000
@@ -26,9 +27,9 @@ _ROW_GROUP = 50_000
 class WriteOutputs(beam.PTransform):
     """Fills an output folder with the results of JudgeWindows. `base` is the rest of the state to save."""
 
-    def __init__(self, folder: OutputFolder, layers: tuple[str, ...], base: dict[str, Any]) -> None:
+    def __init__(self, folder: OutputFolder, reference: str, base: dict[str, Any]) -> None:
         super().__init__()
-        self._folder, self._layers, self._base = folder, layers, base
+        self._folder, self._reference, self._base = folder, reference, base
 
     def expand(self, inputs: Any) -> beam.PCollection:
         streams = {**inputs, **split(inputs["batches"])}
@@ -38,7 +39,7 @@ class WriteOutputs(beam.PTransform):
         }
         totals = inputs["batches"] | "Count" >> beam.Map(count_records) | beam.CombineGlobally(counting.SumCounts())
         return inputs[alarms.STATE] | "Commit" >> beam.Map(
-            _commit, self._folder, self._layers, self._base, beam.pvalue.AsSingleton(totals), **staged
+            _commit, self._folder, self._reference, self._base, beam.pvalue.AsSingleton(totals), **staged
         )
 
 
@@ -51,7 +52,7 @@ def count_records(batch: ScoredBatch) -> dict[str, int]:
 def _commit(
     final: dict[str, Any],
     folder: OutputFolder,
-    layers: tuple[str, ...],
+    reference: str,
     base: dict[str, Any],
     totals: dict[str, int],
     **staged: list[str],
@@ -61,7 +62,11 @@ def _commit(
             if files.exists(path):  # Else an earlier try of this step has moved it.
                 files.move(path, folder.file(stream, number))
         if not paths:
-            empty = scores.to_parquet(scores.schema(layers).empty_table()) if stream == "scores" else b""
+            empty = (
+                scores.to_parquet(scores.schema(shared_reference(reference).layers).empty_table())
+                if stream == "scores"
+                else b""
+            )
             files.write(folder.file(stream, 0), empty)
     folder.finish(base | final | {"totals": totals | final["watch"]["totals"]})
     return folder.path

@@ -14,6 +14,7 @@ STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejec
 STATE_VERSION = 1
 
 _SUCCESS, _STATE, _CURSORS, _STAGING = "_SUCCESS", "_state.json", "_delivered.json", "_staging"
+_PLANS = "_plans"
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,24 @@ class OutputFolder:
 
     def file(self, stream: str, number: int) -> str:
         """Return the path of a stream's file."""
-        return files.join(self.path, stream, f"part-{number:06d}{STREAMS[stream]}")
+        return self.named(stream, f"{number:06d}")
+
+    def named(self, stream: str, name: str) -> str:
+        """Return the path of a stream's file, where files are written side by side and so cannot be counted."""
+        return files.join(self.path, stream, f"part-{name}{STREAMS[stream]}")
+
+    def plan(self, number: int) -> str:
+        """Return the path of a plan of a streaming job."""
+        return files.join(self.path, _PLANS, f"{number:012d}.json")
 
     def staged(self, name: str) -> str:
         """Return the path for a file that readers must not see yet."""
         return files.join(self.path, _STAGING, name)
 
     def is_used(self) -> bool:
-        """Say whether there is anything in the folder."""
-        return any(entry.path != files.join(self.path, LOCK) for entry in files.walk(self.path))
+        """Say whether there is anything in the folder, beyond what a run that died before its first commit leaves."""
+        names = (entry.path[len(self.path) + 1 :] for entry in files.walk(self.path))
+        return any(name != LOCK and not name.startswith((f"{_STAGING}/", f".{_STATE}.")) for name in names)
 
     def holds(self, path: str) -> bool:
         """Say whether `clear` would delete a path."""
@@ -101,7 +111,7 @@ class OutputFolder:
             yield from map(json.loads, files.read(entry.path).splitlines())
 
     def _names(self) -> list[str]:
-        return [_SUCCESS, *STREAMS, _CURSORS, _STAGING, _STATE]
+        return [_SUCCESS, *STREAMS, _CURSORS, _STAGING, _PLANS, _STATE]
 
 
 def json_lines(rows: Iterable[dict[str, Any]]) -> bytes:

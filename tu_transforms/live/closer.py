@@ -32,9 +32,18 @@ class Closer:
             batch = dataclasses.replace(batch, ordinals=self.next_ordinal + np.arange(len(batch.rows)))
         batch = batch.late_after(self.closed, windowing)
         for window in batch.windows(self._summariser, windowing):
+            self.add_window(window)
+        return batch
+
+    def add_window(self, window: WindowSummary) -> int:
+        """Take in a part of a window, and return how many records it is too late for."""
+        records = int(window.overall.count + window.overall.invalid)
+        if self.closed is not None and window.index <= self.closed:
+            return records
+        if records:
             earlier = self._open.get(window.index)
             self._open[window.index] = earlier.merged(window, self._summariser.segments) if earlier else window
-        return batch
+        return 0
 
     @property
     def next_ordinal(self) -> int:

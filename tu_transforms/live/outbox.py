@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms.detect.events import FIRING, Event
-from tu_transforms.errors import SettingsError
+from tu_transforms.errors import SettingsError, StorageError
 from tu_transforms.io import files, scores
 from tu_transforms.io.addresses import Address, WebhookAddress
 from tu_transforms.io.outputs import OutputFolder
@@ -22,7 +22,7 @@ from tu_transforms.io.sinks.open import open_sink
 
 _EVENTS_PER_SEND = {"alerts": 1, "scores": 1000}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
-_REMIND_SECONDS = 60
+_REMIND_SECONDS = _BOUNDED_PATIENCE = 60
 _LOG = logging.getLogger(__name__)
 
 
@@ -112,6 +112,14 @@ class Outbox:
             if cursor is None:
                 del self._cursors[route.key][path]
             self._folder.write_cursors(self._cursors)
+
+
+def deliver(path: str, name: str, routes: Sequence[Route], earlier: OutputFolder | None) -> None:
+    """Deliver the events of a finished run, or raise StorageError after a minute of trying."""
+    outbox = Outbox(OutputFolder(path), name, routes, earlier)
+    outbox.start()
+    if owed := outbox.close(_BOUNDED_PATIENCE):
+        raise StorageError(f"The outputs are whole, but {', '.join(owed)} is down. Run the same command to deliver.")
 
 
 class _Courier(threading.Thread):

@@ -26,8 +26,8 @@ class Watermark:
         self._window = settings.windowing.size
         self._slack = 2 * self._window + settings.lateness
         self._idle_after = idle_after
-        self._heard: dict[str, float] = {}
-        self._all_idle_at: float | None = None
+        self._heard: dict[str, float] = stored.get("heard", {})
+        self._all_idle_at: float | None = stored.get("all_idle_at")
 
     def observe(self, partition: str, times: np.ndarray, now: float) -> None:
         """Take in the times of a partition's next records.
@@ -71,9 +71,10 @@ class Watermark:
         reading = {name: time for name, time in self._times.items() if backlog.get(name) is Backlog.ORDERED}
         return [name for name, time in reading.items() if time > min(reading.values()) + _LEAD_WINDOWS * self._window]
 
-    def to_json(self) -> dict[str, Any]:
-        """Return the state as plain values."""
-        return {"time": self.time, "times": dict(self._times), "recent": dict(self._recent)}
+    def to_json(self, *, clocks: bool = False) -> dict[str, Any]:
+        """Return the state as plain values. The `clocks` say how long partitions have been idle."""
+        state = {"time": self.time, "times": dict(self._times), "recent": dict(self._recent)}
+        return state | {"heard": dict(self._heard), "all_idle_at": self._all_idle_at} if clocks else state
 
     def _raise(self, time: int) -> None:
         self.time = time if self.time is None else max(self.time, time)

@@ -72,7 +72,7 @@ def decode(
         columns = [column for name in names if (column := chunk.find(name)) is not None]
         tensor, found = to_matrix(columns, names, spec) if len(names) > 1 else to_tensor(columns[0], spec, names[0])
         inputs[spec.name], faults = tensor, found | faults
-    times, bad_times = _times(chunk, layout.time_column, required=needs_time)
+    times, bad_times = event_times(chunk, layout.time_column, required=needs_time)
     faults = (bad_times if reads_time else {}) | faults | chunk.faults
     segments = _segments(chunk, layout.segment_column)
     return Batch(chunk, binding, inputs, _ids(chunk, layout.id_column, inputs, times), times, segments, faults)
@@ -94,7 +94,8 @@ def _bytes(value: Any) -> bytes:
     return b"".join(map(_bytes, array.flat)) if array.dtype == object else array.tobytes()
 
 
-def _times(chunk: Chunk, name: str, *, required: bool) -> tuple[np.ndarray, Faults]:
+def event_times(chunk: Chunk, name: str, *, required: bool = False) -> tuple[np.ndarray, Faults]:
+    """Return each row's time: that in the column of this name, or else its message's."""
     column = chunk.find(name)
     if column is None and required and chunk.has_schema and chunk.message_times is None:
         raise InputError(

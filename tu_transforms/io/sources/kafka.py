@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, TopicPartition
 
 from tu_transforms.detect.windowing import NO_TIME
-from tu_transforms.errors import InputError
 from tu_transforms.io.addresses import KafkaAddress
 from tu_transforms.io.sources.base import Backlog, Poll
 from tu_transforms.io.sources.kafka_client import Client
@@ -36,17 +35,17 @@ class _Survey(NamedTuple):
     ends: dict[int, int]
 
 
-def partitions_of(address: KafkaAddress) -> list[int]:
-    """Return a topic's partitions, or raise InputError if they cannot be found."""
-    client = Client(address, "tu-drift", OutageLog(_LOG))
-    with contextlib.closing(client.consumer):
-        if not (numbers := client.first_contact()):
-            raise InputError(f"{address} cannot be reached or does not exist. Check the brokers and the topic.")
-        return numbers
+def kafka_chunk(source: str, messages: list[Any]) -> Chunk:
+    """Return consecutive messages of one partition as a chunk."""
+    stamps = (message.timestamp()[1] for message in messages)
+    # The upper limit keeps a stamp in the wrong unit from overflowing, or passing for a date.
+    times = [stamp * 1000 if 0 <= stamp < 2e14 else NO_TIME for stamp in stamps]
+    values, offsets = [message.value() for message in messages], [message.offset() for message in messages]
+    return messages_chunk(source, values, offsets, times)
 
 
 class KafkaSource:
-    """All the partitions of a topic, or those in `partitions`. It joins no group, and commits nothing to Kafka.
+    """All the partitions of a topic. It joins no group, and commits nothing to Kafka.
 
     A thread with a connection of its own asks where the partitions end, so that an outage never holds up `poll`.
     """
@@ -58,13 +57,11 @@ class KafkaSource:
         positions: dict[str, Any] | None,
         start: str = "earliest",
         group: str,
-        partitions: Collection[int] | None = None,
     ) -> None:
-        self._topic, self._only, self._name = address.topic, partitions, f"kafka://{address.topic}"
+        self._topic, self._name = address.topic, f"kafka://{address.topic}"
         stored = own_positions(positions, self._name)
         self._since: int | None = stored["since"] if stored else parse_start(start)
-        offsets = {int(number): offset for number, offset in stored.get("offsets", {}).items()}
-        self._next = {number: offset for number, offset in offsets.items() if self._is_ours(number)}
+        self._next = {int(number): offset for number, offset in stored.get("offsets", {}).items()}
         self._assigned: set[int] = set()
         self._at_end: set[int] = set()
         self._survey = _Survey(-math.inf, dict(self._next), {})
@@ -86,13 +83,13 @@ class KafkaSource:
         """Gather messages until the timeout, or until there are MAX_RECORDS or MAX_BYTES of them."""
         self._next = self._survey.starts | self._next
         self._assign({number for number in self._next if self._partition(number) not in paused})
-        chunks = [self._chunk(number, messages) for number, messages in self._gather(timeout).items()]
+        chunks = [kafka_chunk(self._partition(number), messages) for number, messages in self._gather(timeout).items()]
         survey = self._survey
         reachable = time.monotonic() - survey.asked_at < _FRESH_SECONDS
         ends = survey.ends if reachable else {}
         lag = {number: max(end - max(self._next.get(number, 0), 0), 0) for number, end in ends.items()}
         drained = {number for number in self._at_end if lag.get(number) == 0}
-        numbers = {*self._next, *ends} or self._only or [0]
+        numbers = {*self._next, *ends} or [0]
         return Poll(
             [(chunk.source, chunk) for chunk in chunks],
             {self._partition(number): Backlog.NONE if number in drained else Backlog.ORDERED for number in numbers},
@@ -116,9 +113,6 @@ class KafkaSource:
 
     def _partition(self, number: int) -> str:
         return f"{self._name}/{number}"
-
-    def _is_ours(self, number: int) -> bool:
-        return self._only is None or number in self._only
 
     def _assign(self, wanted: set[int]) -> None:
         """Pause by unassigning, which drops what was prefetched and has the end announced afresh on resuming."""
@@ -164,13 +158,6 @@ class KafkaSource:
         else:
             self._reader.report(event.error())
 
-    def _chunk(self, number: int, messages: list[Any]) -> Chunk:
-        stamps = (message.timestamp()[1] for message in messages)
-        # The upper limit keeps a stamp in the wrong unit from overflowing, or passing for a date.
-        times = [stamp * 1000 if 0 <= stamp < 2e14 else NO_TIME for stamp in stamps]
-        values, offsets = [message.value() for message in messages], [message.offset() for message in messages]
-        return messages_chunk(self._partition(number), values, offsets, times)
-
     def _first_survey(self, numbers: list[int], *, latest: bool) -> None:
         """Fix the starts. If that fails, `latest` is left to mean the time of opening."""
         for _ in range(10):  # A new topic's partitions take a moment to get their leaders.
@@ -186,7 +173,7 @@ class KafkaSource:
 
     def _take_survey(self, numbers: list[int], *, latest: bool = False) -> None:
         asked_at, known = time.monotonic(), self._survey.starts
-        ends = self._surveyor.offsets([*filter(self._is_ours, numbers)], OFFSET_END)
+        ends = self._surveyor.offsets(numbers, OFFSET_END)
         starts = {number: end for number, end in ends.items() if number not in known}
         if not latest:
             when = OFFSET_BEGINNING if self._since is None else max(self._since // 1000, 0)

@@ -1,0 +1,48 @@
+"""The steps that follow Dataflow's Pub/Sub source, on a test stream."""
+
+import json
+import time
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.testing.test_stream import TestStream as Stream
+from apache_beam.transforms.window import TimestampedValue
+
+from tests.support import Output, records
+from tu_transforms.beam.streaming.monitor import MonitorStream
+from tu_transforms.beam.streaming.pubsub import ScoreMessages
+from tu_transforms.detect.settings import AlarmSettings
+from tu_transforms.detect.windowing import Windowing
+from tu_transforms.io.outputs import OutputFolder
+from tu_transforms.live.outbox import Route
+from tu_transforms.scoring.job import JudgingJob, ScoringJob
+
+HOUR = 3600
+
+
+def test_late_records_are_marked_silence_is_raised_and_a_drain_writes_everything(world, tmp_path):
+    zero = (int(time.time()) // HOUR - 4) * HOUR
+
+    def at(hour, count, shift=0.0):
+        rows = records(count, count, shift).tolist()
+        return [TimestampedValue(json.dumps({"x": x}).encode(), zero + hour * HOUR + 1) for x in rows]
+
+    events = (
+        Stream()
+        .add_elements([*at(0, 40), TimestampedValue(b"junk", zero + 5)])
+        .advance_watermark_to(zero + HOUR + 10)
+        .add_elements(at(0, 3))
+        .add_elements(at(1, 50, shift=2))
+        .advance_watermark_to(zero + 3 * HOUR + 10)
+        .advance_watermark_to_infinity()
+    )
+    scoring = ScoringJob(model=str(world.model), reference=str(world.reference), detector="combined", quantile=0.99)
+    job, output = JudgingJob(scoring, AlarmSettings(windowing=Windowing.parse("1h"))), Output(tmp_path / "out")
+    routes = [Route("alerts", str(tmp_path / "sent.jsonl"))]
+    with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)) as pipeline:
+        elements = pipeline | events | ScoreMessages("test", job, shards=1)
+        _ = elements | MonitorStream(job, OutputFolder(str(output.path)), routes)
+    assert [(row["count"], row["invalid"]) for row in output.windows] == [(40, 1), (50, 0)]
+    assert (len(output.scores["id"]), sum(output.scores["late"]), len(output.rows("rejected"))) == (93, 3, 1)
+    assert [alert["subject"] for alert in output.alerts] == ["shift", "silence"]
+    assert [json.loads(line) for line in (tmp_path / "sent.jsonl").read_text().splitlines()] == output.alerts

@@ -1,0 +1,65 @@
+"""The cluster of deploy/flink/cluster.sh, for a test or a benchmark."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import requests
+
+from tests.live.servers import free_port, wait_for
+
+SCRIPT = Path(__file__).parents[2] / "deploy" / "flink" / "cluster.sh"
+
+
+class Flink:
+    def __init__(self, folder, **environment):
+        self.folder, self.ports = Path(folder), [free_port() for _ in range(4)]
+        self._environment = os.environ | {"PYTHON": sys.executable} | environment
+
+    def __enter__(self):
+        command = [SCRIPT, "--dir", self.folder, "--ports", ",".join(map(str, self.ports))]
+        self.process = subprocess.Popen(command, env=self._environment)
+
+        def ready():
+            assert self.process.poll() is None, f"the cluster did not start; see {self.folder}/log"
+            return (self.folder / "ready").exists() and self.get("overview").get("slots-total")
+
+        try:
+            wait_for(ready, 600)
+        except BaseException:
+            self.__exit__()
+            raise
+        self.flags = [*(self.folder / "ready").read_text().split(), "--parallelism", "2"]
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
+
+    def get(self, path, **query):
+        return requests.get(f"http://127.0.0.1:{self.ports[0]}/{path}", params=query, timeout=30).json()
+
+    def running_job(self):
+        return next((job["id"] for job in self.get("jobs")["jobs"] if job["status"] == "RUNNING"), None)
+
+    def checkpoints(self, job):
+        return self.get(f"jobs/{job}/checkpoints").get("counts", {"completed": 0, "restored": 0})
+
+    def counter(self, job, name):
+        """Sum one of our Beam counters over the job's steps and workers."""
+        total = 0
+        for vertex in self.get(f"jobs/{job}")["vertices"]:
+            path = f"jobs/{job}/vertices/{vertex['id']}/subtasks/metrics"
+            for metric in (found["id"] for found in self.get(path) if found["id"].endswith(f".tu.{name}")):
+                total += sum(found["sum"] for found in self.get(path, get=metric))
+        return total
+
+    def cancel(self):
+        for job in self.get("jobs")["jobs"]:
+            requests.patch(f"http://127.0.0.1:{self.ports[0]}/jobs/{job['id']}", timeout=30)
+        wait_for(lambda: not self.get("overview")["jobs-running"], 60)
+
+    def kill_task_manager(self):
+        os.killpg(int((self.folder / "taskmanager-1.pid").read_text()), signal.SIGKILL)

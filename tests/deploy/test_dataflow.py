@@ -1,0 +1,243 @@
+"""Both pipelines and their Flex Templates, as far as they can be checked without Google Cloud."""
+
+import json
+import platform
+import re
+import runpy
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import google.auth
+import grpc
+import pytest
+from apache_beam.options.pipeline_options import SetupOptions
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.runners.runner import PipelineResult
+from google.cloud import dataflow_v1beta3
+
+from tests.support import tu
+from tu_pipelines import cli
+from tu_pipelines.running import Launcher
+
+TEMPLATES = Path(__file__).parents[2] / "deploy" / "dataflow"
+DATAFLOW = ["--runner=DataflowRunner", "--project=a-project", "--region=europe-west1", "--temp_location=gs://b/temp"]
+DRY = [*DATAFLOW, "--dry_run", "--no_auth"]
+REFERENCE = ["reference", "--model=gs://b/model", "--input=gs://b/train/*", "--output=gs://b/reference"]
+MONITOR = ["monitor", "--model=gs://b/model", "--reference=gs://b/reference", "--output=gs://b/out"]
+BOUNDED = [*MONITOR, "--input=gs://b/day/*"]
+STREAMING = [*MONITOR, "--input=pubsub://a-project/subscriptions/records", "--follow"]
+KAFKA = [*MONITOR, "--input=kafka://127.0.0.1:9092/records", "--follow"]
+
+# A running job can be updated only to one that has its steps. Changing this list breaks that for every user.
+STREAMING_STEPS = """
+FROZEN
+"""
+
+COMMON = {
+    "model": "gs://b/model",
+    "output": "gs://b/out",
+    "window": "5m",
+    "segment_by": "country",
+    "detector": "nearest",
+    "features": "a,b",
+    "id_column": "key",
+    "time_column": "at",
+    "sdk_container_image": "tu-drift:0.1.0",
+}
+PARAMETERS = {
+    "reference": COMMON | {"input": "gs://b/one,gs://b/two", "calibration": "gs://b/held", "layers": "dense,dense_1"},
+    "monitor": COMMON
+    | {
+        "reference": "gs://b/reference",
+        "input": "pubsub://a-project/topics/records",
+        "follow": "true",
+        "name": "checkout",
+        "allowed_lateness": "30s",
+        "quantile": "0.95",
+        "false_alarm_rate": "0.01",
+        "min_effect": "0.5",
+        "alerts": "pubsub://a-project/topics/alerts,pubsub://a-project/topics/pager",
+        "flags": "pubsub://a-project/topics/flags",
+        "id_attribute": "key",
+        "time_attribute": "at",
+        "start": "latest",
+        "idle_timeout": "10s",
+        "kafka_config": "gs://b/kafka.properties",
+        "state_in": "gs://b/yesterday",
+        "overwrite": "false",
+        "keep_output": "true",
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    """Refuse every way out of the process. Beam swallows some errors, so the attempts are counted too."""
+    platform.processor()  # Runs `uname` once, which importing TensorFlow would do later.
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise AssertionError(f"The translation reached out: {arguments}")
+
+    for owner, names in (
+        (socket.socket, ["connect", "connect_ex", "sendto"]),
+        (socket, ["getaddrinfo", "gethostbyname"]),
+        (subprocess.Popen, ["_execute_child"]),
+        (grpc, ["secure_channel", "insecure_channel"]),
+        (google.auth, ["default"]),
+    ):
+        for name in names:
+            monkeypatch.setattr(owner, name, refuse)
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setattr(Launcher, "last_result", None)
+    monkeypatch.syspath_prepend(TEMPLATES)
+    yield
+    assert not attempts
+
+
+def translate(*arguments):
+    tu(*arguments, *DRY)
+    return Launcher.last_result.job
+
+
+def launch(monkeypatch, template, parameters):
+    monkeypatch.setattr(sys, "argv", ["", *(f"--{name}={value}" for name, value in parameters.items()), *DRY])
+    with pytest.raises(SystemExit) as stop:
+        runpy.run_path(str(TEMPLATES / f"{template}.py"), run_name="__main__")
+    assert stop.value.code == 0
+    return Launcher.last_result.job
+
+
+def steps(job):
+    return sorted(step.unique_name for step in job.proto_pipeline.components.transforms.values() if step.unique_name)
+
+
+def leaves(job):
+    transforms = job.proto_pipeline.components.transforms.values()
+    return sorted(step.unique_name for step in transforms if not step.subtransforms)
+
+
+def metadata(template):
+    return dataflow_v1beta3.TemplateMetadata.from_json((TEMPLATES / f"{template}.json").read_text())
+
+
+def to_arguments(*arguments):
+    return runpy.run_path(str(TEMPLATES / "parameters.py"))["to_arguments"](*arguments)
+
+
+@pytest.mark.parametrize(
+    "command", [REFERENCE, BOUNDED, STREAMING, KAFKA], ids=["reference", "files", "pubsub", "kafka"]
+)
+def test_a_job_translates_to_the_same_steps_whatever_its_flags(command):
+    job = translate(*command)
+    assert job.proto.type_.name == ("JOB_TYPE_STREAMING" if "--follow" in command else "JOB_TYPE_BATCH")
+    changed = ["--window=1h", "--segment-by=country", "--detector=nearest", "--max_num_workers=40"]
+    if command is not REFERENCE:
+        changed += ["--alerts=pubsub://a-project/topics/alerts", "--flags=pubsub://a-project/topics/flags"]
+    assert steps(job) == steps(translate(*command)) == steps(translate(*command, *changed))
+    # Beam's own Create names a step after a line of Beam. Only batch jobs have it, and they cannot be updated.
+    ours = [re.sub(r"(?<=iles/)FlatMap\(<lambda at core\.py:\d+>\)", "", name) for name in steps(job)]
+    assert not [name for name in ours if re.search(r"lambda|\.py|0x|:\d", name)]
+
+
+def test_the_streaming_steps_are_frozen():
+    assert leaves(translate(*STREAMING)) == STREAMING_STEPS.split()
+
+
+@pytest.mark.parametrize("template", PARAMETERS)
+def test_metadata_fits_googles_schema_and_offers_every_flag(template):
+    parameters = metadata(template).parameters
+    assert sorted(parameter.name for parameter in parameters) == sorted(PARAMETERS[template])
+    for parameter in parameters:
+        assert parameter.label and parameter.help_text
+        assert all(re.fullmatch(regex, PARAMETERS[template][parameter.name]) for regex in parameter.regexes)
+    options = [option for option in cli.tu.commands[template].params if isinstance(option, click.Option)]
+    required = {option.opts[0][2:].replace("-", "_"): option.required for option in options}
+    assert required.keys() - PARAMETERS[template].keys() <= {"metrics_port", "metrics_host", "fail_on_alarm"}
+    needed = {parameter.name for parameter in parameters if not parameter.is_optional}
+    assert needed == {name for name in required if required[name]} | {"sdk_container_image"}
+
+
+@pytest.mark.parametrize("template", PARAMETERS)
+def test_a_template_launches_with_every_parameter_and_does_not_wait(monkeypatch, template):
+    # A dry run's result has a wait of its own, which this replaces.
+    waits = property(lambda _: pytest.fail("The launcher waited."), lambda *_: None)
+    monkeypatch.setattr(PipelineResult, "wait_until_finish", waits)
+    from_google = {
+        "job_name": "a-job",
+        "template_location": "gs://b/staging/job_object",
+        "staging_location": "gs://b/staging",
+        "service_account_email": "worker",
+        "labels": json.dumps({"team": "ml"}),
+        "enable_streaming_engine": "true",
+    }
+    job = launch(monkeypatch, template, PARAMETERS[template] | from_google)
+    assert job.proto.name == "a-job"
+    for environment in job.proto_pipeline.components.environments.values():
+        assert beam_runner_api_pb2.DockerPayload.FromString(environment.payload).container_image == "tu-drift:0.1.0"
+    assert not job.options.view_as(SetupOptions).save_main_session  # A worker could not import the launcher's.
+
+
+def test_the_monitor_template_reads_pubsub_by_its_attributes_or_reads_files(monkeypatch):
+    job = launch(monkeypatch, "monitor", PARAMETERS["monitor"])
+    assert leaves(job) == STREAMING_STEPS.split()
+    specs = [step.spec for step in job.proto_pipeline.components.transforms.values()]
+    (payload,) = [spec.payload for spec in specs if spec.urn == "beam:transform:pubsub_read:v1"]
+    read = beam_runner_api_pb2.PubSubReadPayload.FromString(payload)
+    assert (read.topic, read.id_attribute, read.timestamp_attribute) == (
+        "projects/a-project/topics/records",
+        "key",
+        "at",
+    )
+    files = {"input": "gs://b/one,gs://b/two", "follow": "false", "id_attribute": "", "time_attribute": ""}
+    assert launch(monkeypatch, "monitor", PARAMETERS["monitor"] | files).proto.type_.name == "JOB_TYPE_BATCH"
+
+
+@pytest.mark.parametrize(
+    ("parameter", "arguments"),
+    [
+        ("--min_effect=0.5", ["--min-effect=0.5"]),
+        ("--features=a,b", ["--features=a,b"]),
+        ("--input=gs://b/day=1, gs://b/day=2,", ["--input=gs://b/day=1", "--input=gs://b/day=2"]),
+        (
+            "--alerts=gs://b/a, kafka://a:1,b:2/t,gs://b/c",
+            [f"--alerts={a}" for a in ("gs://b/a", "kafka://a:1,b:2/t", "gs://b/c")],
+        ),
+        ("--follow=True", ["--follow"]),
+        ("--follow=false", []),
+        ("--window=", []),
+        ("--update=true", ["--update"]),
+        ("--no_use_public_ips", ["--no_use_public_ips"]),
+        ("--max_num_workers=3", ["--max_num_workers=3"]),
+    ],
+)
+def test_parameters_become_arguments(parameter, arguments):
+    assert to_arguments("monitor", [parameter]) == ["monitor", *arguments]
+
+
+def test_a_switch_is_true_or_false(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        to_arguments("monitor", ["--overwrite=no"])
+    assert "true or false" in capsys.readouterr().err
+
+
+def test_an_update_keeps_the_output_and_translates_without_looking_for_the_job():
+    assert [Launcher([*DRY, *extra]).resumes for extra in ([], ["--update"], ["--keep_output"])] == [False, True, True]
+    assert leaves(translate(*STREAMING, "--update", "--job_name=a-job")) == STREAMING_STEPS.split()
+
+
+@pytest.mark.parametrize("option", ["--project", "--region", "--temp_location"])
+def test_a_dry_run_asks_for_what_beam_would_look_up(option):
+    assert option in tu(*REFERENCE, *(given for given in DRY if not given.startswith(option)), status=2).err
+
+
+def test_a_job_whose_workers_would_lack_the_package_is_refused():
+    assert "--sdk_container_image" in tu(*REFERENCE, *DATAFLOW, "--no_auth", status=2).err
+
+
+def test_a_dry_run_never_runs_on_another_runner():
+    assert "Only Dataflow" in tu(*REFERENCE, "--dry_run", status=2).err

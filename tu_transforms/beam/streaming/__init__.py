@@ -1,0 +1,1 @@
+"""The streaming monitor on a cluster: Flink or Dataflow."""

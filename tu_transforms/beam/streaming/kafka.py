@@ -1,0 +1,160 @@
+"""Kafka in, as a splittable DoFn of our own.
+
+KafkaIO stamps records with the message's time or the clock, lets an empty partition hold the watermark for ever, and
+hands records from Java to Python one at a time. This source goes by the records' own times, and moves batches.
+"""
+
+import dataclasses
+import json
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import apache_beam as beam
+from apache_beam.io import iobase
+from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
+from apache_beam.transforms.window import TimestampedValue
+from apache_beam.utils.timestamp import Timestamp
+
+from tu_transforms.beam.streaming.elements import FileEnd, Piece, Tick
+from tu_transforms.io import addresses
+from tu_transforms.live.planner import Planner, Progress, Work
+from tu_transforms.scoring.job import JudgingJob
+
+if TYPE_CHECKING:
+    from tu_transforms.io.sources.kafka_ranges import KafkaRanges
+
+_PLAN_SECONDS = 1.0
+_READ_PATIENCE = 300
+_BEFORE_ALL = Timestamp(-40_000_000_000)  # Earlier than any time that a record can have.
+_DONE = ""
+
+
+class ScoreKafka(beam.PTransform):
+    """Reads and scores a topic, as Piece, FileEnd and Tick."""
+
+    def __init__(self, address: addresses.KafkaAddress, planner: Planner, offsets: dict[str, int]) -> None:
+        super().__init__()
+        addresses.extra("confluent_kafka", "kafka")
+        self._address, self._planner = address, planner
+        self._first = Progress(offsets=offsets, closed=planner.job.start.closed)
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        planned = (
+            begin
+            | "Start" >> beam.Impulse()
+            | "Progress" >> beam.Map(lambda _, first: first, json.dumps(dataclasses.asdict(self._first)))
+            | "Plan" >> beam.ParDo(_PlanFn(self._address, self._planner))
+        )
+        planned.is_bounded = False
+        return (
+            planned | "Spread" >> beam.Reshuffle() | "Score" >> beam.ParDo(_ScoreFn(self._address, self._planner.job))
+        )
+
+
+class _Tracker(iobase.RestrictionTracker):
+    """The restriction is the planner's progress, as JSON. Claiming a plan moves it on."""
+
+    def __init__(self, progress: str) -> None:
+        self._progress = progress
+
+    def current_restriction(self) -> str:
+        return self._progress
+
+    def try_claim(self, position: str) -> bool:
+        if self._progress != _DONE:
+            self._progress = position
+        return self._progress != _DONE
+
+    def try_split(self, fraction_of_remainder: float) -> tuple[str, str] | None:
+        if fraction_of_remainder or self._progress == _DONE:
+            return None
+        rest, self._progress = self._progress, _DONE
+        return _DONE, rest
+
+    def check_done(self) -> bool:
+        return self._progress == _DONE
+
+    def current_progress(self) -> iobase.RestrictionProgress:
+        return iobase.RestrictionProgress(completed=0, remaining=1)
+
+    def is_bounded(self) -> bool:
+        return False
+
+
+class _Provider(beam.RestrictionProvider):
+    def initial_restriction(self, element: str) -> str:
+        return element
+
+    def create_tracker(self, restriction: str) -> _Tracker:
+        return _Tracker(restriction)
+
+    def restriction_coder(self) -> beam.coders.Coder:
+        return beam.coders.StrUtf8Coder()
+
+    def restriction_size(self, element: str, restriction: str) -> int:
+        return 1
+
+    def truncate(self, element: str, restriction: str) -> None:
+        """Draining ends the source at once."""
+
+
+class _KafkaFn(beam.DoFn):
+    def __init__(self, address: addresses.KafkaAddress, job: JudgingJob) -> None:
+        self._address, self._job = address, job
+        self._topic: KafkaRanges
+
+    def setup(self) -> None:
+        from tu_transforms.io.sources.kafka_ranges import KafkaRanges  # It comes with an extra.
+
+        self._topic = KafkaRanges(self._address, self._job.settings.name)
+
+    def teardown(self) -> None:
+        self._topic.close()
+
+
+_PROGRESS = beam.DoFn.RestrictionParam(_Provider())
+_WATERMARK = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_provider())
+
+
+class _PlanFn(_KafkaFn):
+    def __init__(self, address: addresses.KafkaAddress, planner: Planner) -> None:
+        super().__init__(address, planner.job)
+        self._planner = planner
+
+    @beam.DoFn.unbounded_per_element()
+    def process(self, _first: str, tracker: Any = _PROGRESS, watermark: Any = _WATERMARK) -> Iterator[Any]:
+        if (stored := tracker.current_restriction()) == _DONE:
+            return
+        before = Progress(**json.loads(stored))
+        time.sleep(min(max(before.planned_at + _PLAN_SECONDS - time.time(), 0), _PLAN_SECONDS))
+        now = self._closing_time(before)
+        if plan := self._planner.next(self._topic, before):
+            if not tracker.try_claim(json.dumps(dataclasses.asdict(plan.after))):
+                return
+            elements: list[Any] = [*plan.work, *(FileEnd(*complete) for complete in plan.complete.items())]
+            if plan.after.closed is not None and plan.after.closed != before.closed:
+                elements.append(Tick(plan.after.closed))
+            yield from (TimestampedValue(element, now) for element in elements)
+            now = self._closing_time(plan.after)
+        watermark.set_watermark(now)
+        tracker.defer_remainder()
+
+    def _closing_time(self, progress: Progress) -> Timestamp:
+        """Beam's watermark stands where the last window closed, so that Beam and the plans agree on what is late."""
+        closed = progress.closed
+        return _BEFORE_ALL if closed is None else Timestamp(micros=self._job.settings.closes_at(closed))
+
+
+class _ScoreFn(_KafkaFn):
+    def setup(self) -> None:
+        super().setup()
+        self._scorer = self._job.scoring.scorer()
+
+    def process(self, element: Work | FileEnd | Tick) -> Iterator[Any]:
+        if not isinstance(element, Work):
+            yield element
+            return
+        chunks = self._topic.read({element.partition: range(element.start, element.stop)}, _READ_PATIENCE)
+        batches = (self._job.scoring.score(self._scorer, chunk) for _, chunk in chunks)
+        yield Piece(element.file, [batch.late_after(element.closed, self._job.settings.windowing) for batch in batches])

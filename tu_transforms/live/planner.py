@@ -1,0 +1,173 @@
+"""Dividing a Kafka topic among a cluster's workers.
+
+One planner turns new offsets into ranges, and keeps the watermark by the rules of a local monitor, from the last few
+records of each range. Workers read and score the ranges, so no record passes through the planner's key.
+
+Each plan is stored before it is carried out. A job that falls back to a checkpoint replays the stored plans, so the
+same records are late, the same windows close, and the same files are written again under the same names.
+"""
+
+import json
+import time
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tu_transforms.detect.windowing import NO_TIME
+from tu_transforms.io import files
+from tu_transforms.io.outputs import OutputFolder
+from tu_transforms.io.sources.base import Backlog
+from tu_transforms.io.sources.start import parse_start
+from tu_transforms.live.watermark import Watermark
+from tu_transforms.records.batch import event_times
+from tu_transforms.scoring.job import JudgingJob
+
+if TYPE_CHECKING:
+    from tu_transforms.io.sources.kafka_ranges import KafkaRanges
+
+FORMAT_VERSION = 1
+
+_RANGE = 2000
+_FILE_RECORDS = 50_000
+_FILE_SECONDS, _QUIET_FILE_SECONDS = 60, 10
+_TAIL = 15
+_KEPT_PLANS = 3600
+_PAUSE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Work:
+    """A range of offsets, the output file that it belongs to, and the last window that is closed to it."""
+
+    partition: int
+    start: int
+    stop: int
+    file: str
+    closed: int | None
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """All that the next plan depends on."""
+
+    plan: int = 0
+    offsets: dict[str, int] = field(default_factory=dict)
+    watermark: dict[str, Any] = field(default_factory=dict)
+    closed: int | None = None
+    planned_at: float = 0
+    file: int = 0
+    file_ranges: int = 0
+    file_records: int = 0
+    file_opened_at: float = 0
+    file_added_at: float = 0
+    written: int = 0
+    """The files before this one are known to be written."""
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Work, the files that it completes with their numbers of ranges, and the progress after it."""
+
+    work: list[Work]
+    complete: dict[str, int]
+    after: Progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    """Makes plans, or finds them made."""
+
+    job: JudgingJob
+    folder: OutputFolder
+    start: str
+    idle_after: float
+    workers: int
+
+    def next(self, topic: "KafkaRanges", before: Progress) -> Plan | None:
+        """Return the plan that follows some progress, or None while the brokers are away."""
+        path = self.folder.plan(before.plan)
+        if files.exists(path):
+            stored = json.loads(files.read(path))
+            return Plan([Work(**work) for work in stored["work"]], stored["complete"], Progress(**stored["after"]))
+        try:
+            plan = self._make(topic, Progress(**json.loads(json.dumps(asdict(before)))), time.time())
+        except ConnectionError:
+            return None
+        files.write(path, json.dumps(asdict(plan)).encode())
+        if before.plan >= _KEPT_PLANS:
+            files.remove(self.folder.plan(before.plan - _KEPT_PLANS))
+        return plan
+
+    def _make(self, topic: "KafkaRanges", state: Progress, now: float) -> Plan:
+        settings, ends = self.job.settings, self._ends(topic, state)
+        # Time for which the job was down is not time for which the topic was idle.
+        clocks = {} if now - state.planned_at < _PAUSE_SECONDS else {"heard": {}, "all_idle_at": None}
+        watermark = Watermark(settings, self.idle_after, state.watermark | clocks)
+        waiting = {name: end for name, end in ends.items() if end > state.offsets[name]}
+        paused = watermark.ahead(dict.fromkeys(waiting, Backlog.ORDERED))
+        share = self._room(state) // max(len(waiting) - len(paused), 1)
+        taken = {
+            int(name): range(state.offsets[name], min(end, state.offsets[name] + max(share, _TAIL)))
+            for name, end in waiting.items()
+            if share and name not in paused
+        }
+        for number, chunk in topic.read({number: offsets[-_TAIL:] for number, offsets in taken.items()}, 5):
+            times = event_times(chunk, self.job.scoring.layout.time_column)[0]
+            times[list(chunk.faults)] = NO_TIME
+            watermark.observe(str(number), times[times != NO_TIME], now)
+
+        plan = Plan([], {}, state)
+        for number, offsets in taken.items():
+            state.offsets[str(number)] = offsets.stop
+            for start in offsets[::_RANGE]:
+                _assign(
+                    plan, Work(number, start, min(start + _RANGE, offsets.stop), _name(state.file), state.closed), now
+                )
+        if now - state.file_opened_at >= _FILE_SECONDS or now - state.file_added_at >= _QUIET_FILE_SECONDS:
+            _complete(plan)
+        backlog = {name: Backlog.ORDERED if end > state.offsets[name] else Backlog.NONE for name, end in ends.items()}
+        if (mark := watermark.advance(backlog, now)) is not None:
+            closed = settings.last_closed(mark)
+            state.closed = closed if state.closed is None else max(closed, state.closed)
+        state.watermark, state.plan, state.planned_at = watermark.to_json(clocks=True), state.plan + 1, now
+        return plan
+
+    def _ends(self, topic: "KafkaRanges", state: Progress) -> dict[str, int]:
+        """Return where each partition ends, and settle where the new ones begin."""
+        extents = topic.extents()
+        if new := [number for number in extents if str(number) not in state.offsets]:
+            starts = {number: extents[number][0] for number in new}
+            if not state.offsets and (since := parse_start(self.start)) is not None:
+                starts = {number: extents[number][1] for number in new}
+                starts |= {} if self.start == "latest" else topic.offsets_at(new, since)
+            state.offsets |= {str(number): offset for number, offset in starts.items()}
+        # An offset that a local monitor left may stand for "the beginning".
+        state.offsets |= {str(n): first for n, (first, _) in extents.items() if state.offsets[str(n)] < 0}
+        return {str(number): end for number, (_, end) in extents.items()}
+
+    def _room(self, state: Progress) -> int:
+        """Return how many records may be handed out. Ranges are too small for a runner's own back-pressure to act."""
+        while state.written < state.file and files.exists(self.folder.named("scores", _name(state.written))):
+            state.written += 1
+        return max((self.workers + 1 - (state.file - state.written)) * _FILE_RECORDS - state.file_records, 0)
+
+
+def _name(file: int) -> str:
+    return f"{file:09d}"
+
+
+def _assign(plan: Plan, work: Work, now: float) -> None:
+    state = plan.after
+    plan.work.append(work)
+    state.file_opened_at, state.file_added_at = state.file_opened_at if state.file_ranges else now, now
+    state.file_ranges += 1
+    state.file_records += work.stop - work.start
+    if state.file_records >= _FILE_RECORDS:
+        _complete(plan)
+
+
+def _complete(plan: Plan) -> None:
+    state = plan.after
+    if state.file_ranges:
+        plan.complete[_name(state.file)] = state.file_ranges
+        state.file, state.file_ranges, state.file_records = state.file + 1, 0, 0
