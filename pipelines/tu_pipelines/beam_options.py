@@ -27,6 +27,7 @@ _FLINK = """
     retain_externalized_checkpoints_on_cancellation savepoint_path shutdown_sources_after_idle_ms state_backend
     state_backend_storage_path unaligned_checkpoint_enabled use_data_stream_for_batch
 """
+_BUCKET_FOLDER = re.compile(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]/.+")
 
 
 def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
@@ -55,7 +56,7 @@ def for_dataflow(known: argparse.Namespace) -> list[str]:
     added = [] if known.save_main_session else ["--no_save_main_session"]
     if known.dry_run:
         # Beam would ask gcloud for the region, make a bucket, and run pip to list what is installed.
-        if not (known.project and known.region and re.fullmatch(r"gs://[^/]+/.*", known.temp_location or "")):
+        if not (known.project and known.region and _BUCKET_FOLDER.fullmatch(known.temp_location or "")):
             raise SettingsError("A dry run needs --project, --region and --temp_location gs://BUCKET/FOLDER.")
         return [*added, "--dry_run=true", "--no_auth", "--experiments=disable_logging_submission_environment"]
     if not (known.sdk_container_image or known.extra_packages or known.requirements_file or known.setup_file):

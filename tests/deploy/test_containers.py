@@ -18,6 +18,15 @@ from tu_pipelines.running import Launcher
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 
+# Runs a script as `python SCRIPT` does, but ends it before it can look a name up or connect.
+OFFLINE = """
+import os, runpy, sys
+sys.addaudithook(lambda event, _: event in ("socket.getaddrinfo", "socket.connect") and os._exit(9))
+del sys.argv[0]
+sys.path[0] = os.path.dirname(sys.argv[0])
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 
 def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
@@ -145,10 +154,12 @@ def test_the_images_install_steps_give_a_working_command_and_launcher(tmp_path):
         parameters = """
             --model=gs://b/model --reference=gs://b/reference --output=gs://b/out --follow=true
             --input=pubsub://a-project/subscriptions/records --alerts=pubsub://a-project/topics/alerts
-            --runner=DataflowRunner --project=a-project --region=europe-west1 --temp_location=gs://b/t
+            --runner=DataflowRunner --project=a-project --region=europe-west1 --temp_location=gs://bucket/t
             --dry_run --no_auth
         """
-        assert "The job translates" in run("python", image / script.lstrip("/"), *parameters.split(), **inside)
+        assert "The job translates" in run(
+            "python", "-c", OFFLINE, image / script.lstrip("/"), *parameters.split(), **inside
+        )
         run("python", "-c", "import confluent_kafka, tu_transforms.model.model", **inside)
     finally:
         shutil.rmtree(venv, ignore_errors=True)  # Gigabytes, which pytest would keep.

@@ -23,9 +23,15 @@ from tu_pipelines import cli
 from tu_pipelines.running import Launcher
 
 TEMPLATES = Path(__file__).parents[2] / "deploy" / "dataflow"
-DATAFLOW = ["--runner=DataflowRunner", "--project=a-project", "--region=europe-west1", "--temp_location=gs://b/temp"]
+DATAFLOW = [
+    "--runner=DataflowRunner",
+    "--project=a-project",
+    "--region=europe-west1",
+    "--temp_location=gs://bucket/temp",
+]
 DRY = [*DATAFLOW, "--dry_run", "--no_auth"]
 REFERENCE = ["reference", "--model=gs://b/model", "--input=gs://b/train/*", "--output=gs://b/reference"]
+REFERENCE += ["--calibration=gs://b/held_out/*"]
 MONITOR = ["monitor", "--model=gs://b/model", "--reference=gs://b/reference", "--output=gs://b/out"]
 BOUNDED = [*MONITOR, "--input=gs://b/day/*"]
 STREAMING = [*MONITOR, "--input=pubsub://a-project/subscriptions/records", "--follow"]
@@ -33,7 +39,27 @@ KAFKA = [*MONITOR, "--input=kafka://127.0.0.1:9092/records", "--follow"]
 
 # A running job can be updated only to one that has its steps. Changing this list breaks that for every user.
 STREAMING_STEPS = """
-FROZEN
+Monitor/Count
+Monitor/Flags
+Monitor/Judge
+Monitor/SendAlerts
+Monitor/SendFlags
+Monitor/Windows/Merge/Combine/ParDo(CombineValuesDoFn)
+Monitor/Windows/Merge/GroupByKey
+Monitor/Windows/Summarise
+Monitor/Windows/Unwindow
+Monitor/Windows/Window
+Monitor/WriteRecords/Encode
+Monitor/WriteRecords/Gather
+Monitor/WriteWindows
+PubSub/ParDo(_AddMetricsPassThrough)
+PubSub/Read
+Score/Batch
+Score/Gate
+Score/Score/Gather/Batch
+Score/Score/Gather/Unwindow
+Score/Score/Score
+Score/Shard
 """
 
 COMMON = {
@@ -140,7 +166,9 @@ def test_a_job_translates_to_the_same_steps_whatever_its_flags(command):
         changed += ["--alerts=pubsub://a-project/topics/alerts", "--flags=pubsub://a-project/topics/flags"]
     assert steps(job) == steps(translate(*command)) == steps(translate(*command, *changed))
     # Beam's own Create names a step after a line of Beam. Only batch jobs have it, and they cannot be updated.
-    ours = [re.sub(r"(?<=iles/)FlatMap\(<lambda at core\.py:\d+>\)", "", name) for name in steps(job)]
+    ours = steps(job)
+    if "--follow" not in command:
+        ours = [re.sub(r"FlatMap\(<lambda at core\.py:\d+>\)", "", name) for name in ours]
     assert not [name for name in ours if re.search(r"lambda|\.py|0x|:\d", name)]
 
 
@@ -169,8 +197,8 @@ def test_a_template_launches_with_every_parameter_and_does_not_wait(monkeypatch,
     monkeypatch.setattr(PipelineResult, "wait_until_finish", waits)
     from_google = {
         "job_name": "a-job",
-        "template_location": "gs://b/staging/job_object",
-        "staging_location": "gs://b/staging",
+        "template_location": "gs://bucket/staging/job_object",
+        "staging_location": "gs://bucket/staging",
         "service_account_email": "worker",
         "labels": json.dumps({"team": "ml"}),
         "enable_streaming_engine": "true",
@@ -241,3 +269,7 @@ def test_a_job_whose_workers_would_lack_the_package_is_refused():
 
 def test_a_dry_run_never_runs_on_another_runner():
     assert "Only Dataflow" in tu(*REFERENCE, "--dry_run", status=2).err
+
+
+def test_a_dry_run_refuses_a_bucket_name_that_beam_would_replace():
+    assert "--temp_location" in tu(*REFERENCE, *DRY, "--temp_location=gs://b/temp", status=2).err
