@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from benchmarks.datasets import images
 from benchmarks.running import reference_of
@@ -19,6 +20,10 @@ from tu_transforms.detect.windowing import Windowing
 from tu_transforms.io import scores
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.messages import messages_chunk
+
+
+def written(output):
+    return sum(pq.read_metadata(path).num_rows for path in output.glob("scores/*.parquet"))
 
 
 def main():
@@ -52,16 +57,17 @@ def main():
             flags = ["--model", options.model, "--reference", folder / "reference"]
             monitor = Monitor(flags, kafka.address(topic), folder / "out", *flink.flags).start(wait=False)
             try:
-                job, marks = monitor.until(flink.running_job, 180), []
-                while not marks or marks[-1][1] < options.records:
-                    time.sleep(1)
-                    if (read := flink.counter(job, "read")) > (marks[-1][1] if marks else 0):
+                monitor.until(flink.running_job, 180)
+                marks = []
+                while not marks or marks[-1][1] < options.records - 50_000:  # The last file waits for a quiet spell.
+                    time.sleep(0.2)
+                    if (read := written(folder / "out")) > (marks[-1][1] if marks else 0):
                         marks.append((time.monotonic(), read))
                 flink.cancel()
             finally:
                 monitor.kill()
     seconds, records = np.subtract(marks[-1], marks[0])
-    print(f"{records / seconds:,.0f} records a second, over {records:,.0f} records after the first count")
+    print(f"{records / seconds:,.0f} records a second, over {records:,.0f} records after the first file")
 
 
 if __name__ == "__main__":

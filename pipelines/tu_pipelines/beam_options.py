@@ -14,8 +14,8 @@ another, which under a Flex Template is told to the service and need not reach B
 
 FLINK_STREAMING = {
     "checkpointing_interval": "10000",
-    "finish_bundle_before_checkpointing": "true",
-    "max_bundle_time_millis": "200",
+    "finish_bundle_before_checkpointing": None,
+    "max_bundle_time_mills": "200",  # Beam spells it so.
 }
 
 # Only the job server knows these, and it is not asked until the job is submitted.

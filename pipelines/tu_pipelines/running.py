@@ -67,7 +67,9 @@ class Launcher:
         self._streaming = True
         if not self.is_dataflow:
             missing = beam_options.FLINK_STREAMING.keys() - self._for_flink.keys()
-            self._arguments += [f"--{name}={beam_options.FLINK_STREAMING[name]}" for name in sorted(missing)]
+            for name in sorted(missing):
+                value = beam_options.FLINK_STREAMING[name]
+                self._arguments.append(f"--{name}={value}" if value else f"--{name}")
 
     @contextlib.contextmanager
     def pipeline(self, activity: str, records: int | None = None) -> Iterator[beam.Pipeline]:

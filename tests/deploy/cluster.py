@@ -1,6 +1,8 @@
 """The cluster of deploy/flink/cluster.sh, for a test or a benchmark."""
 
+import collections
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -47,14 +49,13 @@ class Flink:
     def checkpoints(self, job):
         return self.get(f"jobs/{job}/checkpoints").get("counts", {"completed": 0, "restored": 0})
 
-    def counter(self, job, name):
-        """Sum one of our Beam counters over the job's steps and workers."""
-        total = 0
-        for vertex in self.get(f"jobs/{job}")["vertices"]:
-            path = f"jobs/{job}/vertices/{vertex['id']}/subtasks/metrics"
-            for metric in (found["id"] for found in self.get(path) if found["id"].endswith(f".tu.{name}")):
-                total += sum(found["sum"] for found in self.get(path, get=metric))
-        return total
+    def counters(self, job):
+        """Sum our Beam counters over the steps and workers of a job that has ended."""
+        totals, reported = collections.Counter(), self.get(f"jobs/{job}/accumulators")["user-task-accumulators"]
+        (self.folder / "counters.txt").write_text(text := " ".join(found["value"] for found in reported))
+        for name, count in re.findall(r"\btu:(\w+): (\d+)", text):
+            totals[name] += int(count)
+        return totals
 
     def cancel(self):
         for job in self.get("jobs")["jobs"]:

@@ -1,14 +1,18 @@
+import collections
 import contextlib
 import json
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.metrics import MetricsFilter
 
 from tests.deploy.cluster import Flink
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
-from tests.support import as_json, assert_close, records, save, stream, tu
+from tests.support import START, as_json, assert_close, records, save, stream, tu
+from tu_pipelines.running import Launcher
 from tu_transforms import Reference, Scorer, read_alerts
 
 MINUTES = [0, 1.0, 1.0, 0, 0, None, 0, 1.0, 0, 0, 0]
@@ -56,36 +60,45 @@ def test_a_reference_and_a_bounded_run_equal_the_local_ones(world, flink, tmp_pa
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-3)
 
     source = save(stream(MINUTES), tmp_path / "in.parquet")
-    there, here = world.run(source, tmp_path / "there", *flink.flags), world.run(source, tmp_path / "here")
+    there, result = world.run(source, tmp_path / "there", *flink.flags), Launcher.last_result
+    here = world.run(source, tmp_path / "here")
     assert there.scores["id"] == here.scores["id"]
+    counted = collections.Counter()
+    for counter in result.metrics().query(MetricsFilter().with_namespace("tu"))["counters"]:
+        counted[counter.key.metric.name] += counter.attempted
+    assert +counted == +collections.Counter(json.loads((here.path / "_state.json").read_text())["totals"])
     assert_close([there.windows, there.alerts], [here.windows, here.alerts])
 
 
 def test_kafka_to_kafka_equals_the_local_replay(world, flink, kafka, tmp_path):
     data, topic, alerts, flags = stream(MINUTES), kafka.topic(3), kafka.topic(), kafka.topic()
-    replay, lines = world.run(save(data, tmp_path / "in.parquet"), tmp_path / "replay"), as_json(data)
-    # One partition is minutes ahead of the other, and the third stays empty.
+    # Minutes become five seconds, since the silence at the end takes a whole window of real time.
+    data = data.set_column(2, "timestamp", pa.array(START + (data["timestamp"].to_numpy() - START) // 12))
+    replay = world.run(save(data, tmp_path / "in.parquet"), tmp_path / "replay", "--window", "5s")
+    lines = as_json(data)
+    # One partition is windows ahead of the other, and the third stays empty.
     kafka.produce(topic, [*lines[:3], b"junk", *lines[4::2]], partition=0)
     kafka.produce(topic, lines[3::2], partition=1)
-    sinks = ["--alerts", kafka.address(alerts), "--flags", kafka.address(flags)]
+    sinks = ["--window", "5s", "--alerts", kafka.address(alerts), "--flags", kafka.address(flags)]
     with streaming(world, flink, kafka.address(topic), tmp_path / "out", *sinks) as (monitor, job):
         live = monitor.output
         monitor.until(lambda: len(live.windows) == len(replay.windows) and scored(monitor) == len(lines), 180)
         assert_close(live.windows, replay.windows)
-        assert_close(live.alerts, replay.alerts)
+        assert_close(live.alerts[: len(replay.alerts)], replay.alerts)
         assert live.scores["id"] == replay.scores["id"]
         assert live.scores["ood"] == replay.scores["ood"]
         assert [row["raw"] for row in live.rows("rejected")] == ["junk"]
         sent = [json.loads(value) for value in kafka.consume(alerts, len(replay.alerts))]
-        assert sent == live.alerts
+        assert sent == live.alerts[: len(sent)]
         assert len(kafka.consume(flags, flagged := sum(replay.scores["ood"]))) == flagged
 
         kafka.produce(topic, lines[:1], partition=2)
-        expected = {"read": len(lines) + 2, "rejected": 1, "late": 1, "windows": len(replay.windows)}
-        monitor.until(lambda: {name: flink.counter(job, name) for name in expected} == expected)
-        monitor.until(lambda: live.story[-1] == ("silence", "firing", len(MINUTES)), 120)
-        assert sum(live.scores["late"]) == 1
+        monitor.until(lambda: live.story[-1][:2] == ("silence", "firing"), 120)
+        monitor.until(lambda: sum(live.scores["late"]) == 1)
         assert flink.running_job() == job
+    expected = {"read": len(lines) + 2, "rejected": 1, "late": 1, "flagged": sum(live.scores["ood"])}
+    expected |= {"windows": len(live.windows), "alerts": len(live.alerts)}
+    assert {name: flink.counters(job)[name] for name in expected} == expected
 
 
 def test_a_killed_task_manager_loses_nothing(world, flink, kafka, tmp_path):

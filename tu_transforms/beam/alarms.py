@@ -132,7 +132,7 @@ def _judged(rows: list[dict[str, Any]], alerts: list[Event], name: str = "") -> 
     return Judged(rows, alerts, name)
 
 
-def split(judged: Judged | dict[str, Any]) -> Iterator[Any]:
+def split(judged: Any) -> Iterator[Any]:
     """Take the results of judging apart, into rows of windows and the tagged outputs."""
     if isinstance(judged, Judged):
         yield from judged.rows

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, TimestampedValue
@@ -12,7 +13,6 @@ from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.summary import WindowSummary
 from tu_transforms.detect.windowing import NO_TIME
 from tu_transforms.scoring.job import JudgingJob
-from tu_transforms.scoring.scored import ScoredBatch
 
 KEY = "stream"
 _COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
@@ -61,7 +61,8 @@ class _SummariseFn(beam.DoFn):
         self._summariser = self._job.summariser()
         self._warned = False
 
-    def process(self, batch: ScoredBatch | WindowSummary) -> Iterator[TimestampedValue]:
+    def process(self, batch: Any) -> Iterator[TimestampedValue]:
+        """Take a ScoredBatch or a ready WindowSummary. Beam would try to make a schema of that union."""
         settings = self._job.settings
         if isinstance(batch, WindowSummary):
             yield TimestampedValue((KEY, batch), last_instant(settings, batch.index))

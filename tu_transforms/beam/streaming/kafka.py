@@ -151,7 +151,7 @@ class _ScoreFn(_KafkaFn):
         super().setup()
         self._scorer = self._job.scoring.scorer()
 
-    def process(self, element: Work | FileEnd | Tick) -> Iterator[Any]:
+    def process(self, element: Any) -> Iterator[Any]:
         if not isinstance(element, Work):
             yield element
             return
