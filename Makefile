@@ -24,7 +24,7 @@ test-live: install
 
 # Needs Java 17 and Maven. It fetches Flink, Beam's runner for it, and Kafka.
 test-deploy: install
-	$(BIN)/pytest tests/deploy
+	$(BIN)/pytest tests/deploy -k "$(TESTS)"
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,14 +1,16 @@
 """The cluster of deploy/flink/cluster.sh, for a test or a benchmark."""
 
+import base64
 import collections
+import json
 import os
-import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import requests
+from apache_beam.coders import VarIntCoder
 
 from tests.live.servers import free_port, wait_for
 
@@ -52,9 +54,9 @@ class Flink:
     def counters(self, job):
         """Sum our Beam counters over the steps and workers of a job that has ended."""
         totals, reported = collections.Counter(), self.get(f"jobs/{job}/accumulators")["user-task-accumulators"]
-        (self.folder / "counters.txt").write_text(text := " ".join(found["value"] for found in reported))
-        for name, count in re.findall(r"\btu:(\w+): (\d+)", text):
-            totals[name] += int(count)
+        for metric in (metric for found in reported for metric in json.loads(found["value"])["metrics"]["attempted"]):
+            if metric["labels"].get("NAMESPACE") == "tu":
+                totals[metric["labels"]["NAME"]] += VarIntCoder().decode(base64.b64decode(metric["payload"]))
         return totals
 
     def cancel(self):

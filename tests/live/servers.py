@@ -1,6 +1,8 @@
 """A real Kafka broker and Google's Pub/Sub emulator, on loopback, for the live tests."""
 
+import contextlib
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -16,10 +18,16 @@ import pytest
 BROKER_SCRIPT = Path(__file__).parents[2] / "deploy" / "kafka" / "run.sh"
 
 
+# Below the range from which the system hands out ports, so that nothing takes one before its server starts.
+_PORTS = iter(random.SystemRandom().sample(range(10_000, 32_000), 2000))
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no port is free")
 
 
 def wait_for(condition, timeout=30):
