@@ -57,6 +57,10 @@ class Chunk:
         parent, dot, child = name.rpartition(".")
         return _field(self.find(parent), child) if dot else None
 
+    def numbers(self, name: str) -> Column | None:
+        """Return that column for use as numbers, whatever way the source has of writing them."""
+        return self.find(name)
+
     def replay(self, row: int) -> dict[str, Any]:
         """Return what it takes to send a row again, fit for JSON."""
         if self.raw is None:

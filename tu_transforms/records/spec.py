@@ -14,3 +14,7 @@ class InputSpec:
     name: str
     dtype: str
     shape: tuple[int | None, ...]
+    features: tuple["InputSpec", ...] = ()
+    """For an input of serialized tf.Example, the features that the model parses out of it."""
+    required: bool = True
+    """For such a feature, whether the model fails without it."""
