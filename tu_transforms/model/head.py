@@ -68,17 +68,19 @@ class Head:
             return odds / odds.sum(axis=1, keepdims=True), logits
 
 
-def find_head(graph: FlatGraph) -> Head:
-    """The only floating-point output, or else the only one that is normalised."""
+def find_head(graph: FlatGraph, wanted: str | None = None) -> Head:
+    """The output called `wanted`, or the only floating-point output, or else the only one that is normalised."""
     heads = [_head(graph, name) for name, spec in graph.output_specs.items() if spec.dtype.is_floating]
     if not heads:
         raise ModelError("The model has no floating-point output. Export it with its probabilities or logits.")
+    fix = f"Choose one with --model-output: {', '.join(head.name for head in heads)}."
+    if wanted is not None:
+        if wanted not in (head.name for head in heads):
+            raise ModelError(f"The model has no floating-point output named {wanted!r}. {fix}")
+        return _head(graph, wanted)
     chosen = [head for head in heads if head.kind in ("softmax", "sigmoid")] or heads
     if len({head.scores for head in chosen}) > 1:
-        raise ModelError(
-            f"Several outputs could be the prediction: {', '.join(head.name for head in chosen)}. "
-            "Export a signature with just one of them."
-        )
+        raise ModelError(f"Several outputs could be the prediction. {fix}")
     return chosen[0]
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tu_transforms.errors import ModelError, TuDriftError
+from tu_transforms.model.decision import checked_threshold, decide
 from tu_transforms.model.files import find_export, lint, local_copy
 from tu_transforms.model.head import find_head
 from tu_transforms.model.inputs import Records, conform
@@ -47,12 +48,21 @@ class Model:
         fingerprint: the SHA-256 of the kernels of `available_layers`.
     """
 
-    def __init__(self, signature: Signature, layers: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        layers: Sequence[str] | None = None,
+        *,
+        output: str | None = None,
+        decision_threshold: float | None = None,
+    ) -> None:
+        self.signature = signature.name
         self.inputs, self.outputs = signature.inputs, signature.outputs
-        self.head = find_head(signature.graph)
+        self.head = find_head(signature.graph, output)
         sites = {site.name: site for site in find_sites(signature.graph, self.head.tensor)}
         found = survey(signature, self.head, list(sites.values()))
         self.classes = found.classes
+        self.decision_threshold = checked_threshold(decision_threshold, self.classes)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
         self.fingerprint = fingerprint(found.layers)
         self._batch_size = found.batch_size
@@ -73,8 +83,22 @@ class Model:
         other._choose(layers)
         return other
 
+    def with_decision_threshold(self, threshold: float | None) -> Self:
+        """The same loaded model, deciding at another threshold."""
+        other = copy.copy(self)
+        other.decision_threshold = checked_threshold(threshold, self.classes)
+        return other
+
     @classmethod
-    def load(cls, path: str | os.PathLike[str], layers: Sequence[str] | None = None) -> Self:
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        layers: Sequence[str] | None = None,
+        *,
+        signature: str | None = None,
+        output: str | None = None,
+        decision_threshold: float | None = None,
+    ) -> Self:
         """Open and check a SavedModel. It is a program, so load only those that you trust.
 
         `path` is a local folder or one that Beam's file systems open. `layers` names the layers to monitor, by
@@ -85,7 +109,7 @@ class Model:
             with local_copy(path) as folder:
                 export = find_export(folder, path)
                 lint(export)
-                return cls(Signature(export), layers)
+                return cls(Signature(export, signature), layers, output=output, decision_threshold=decision_threshold)
         except TuDriftError:
             raise
         except Exception as error:  # TensorFlow reports a damaged or foreign export with any type of exception.
@@ -107,10 +131,11 @@ class Model:
         else:
             probabilities = logits = np.empty((0, self.classes), np.float32)
             taps = [np.empty((0, layer.shape[0]), np.float32) for layer in self._tapped]
+        predicted_class, logits = decide(probabilities, logits, self.decision_threshold)
         return Forward(
             probabilities=probabilities,
-            predicted_class=logits.argmax(axis=1).astype(np.int32),
-            confidence=probabilities.max(axis=1),
+            predicted_class=predicted_class,
+            confidence=probabilities[np.arange(len(logits)), predicted_class],
             logits=logits,
             activations={layer.name: tap for layer, tap in zip(self.layers, taps[:-1], strict=True)},
             embedding=taps[-1],

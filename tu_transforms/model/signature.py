@@ -29,9 +29,10 @@ class OutputSpec:
 class Signature:
     """The serving signature of a loaded SavedModel."""
 
-    def __init__(self, export: Path) -> None:
+    def __init__(self, export: Path, name: str | None = None) -> None:
         self._loaded = tf.saved_model.load(str(export))  # It owns the variables and tables, so it must stay alive.
-        self._function = _serving_function(self._loaded.signatures)
+        self.name = _choose(list(self._loaded.signatures), name)
+        self._function = self._loaded.signatures[self.name]
         specs = dict(sorted(self._function.structured_input_signature[1].items()))
         if not specs or not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank for spec in specs.values()):
             raise ModelError(
@@ -70,16 +71,22 @@ class Signature:
         return [tf.constant(array, dtype) for array, dtype in zip(arrays, self._dtypes, strict=True)]
 
 
-def _serving_function(signatures: Any) -> Any:
-    if "serving_default" in signatures:
-        return signatures["serving_default"]
-    if len(signatures) == 1:
-        return next(iter(signatures.values()))
-    found = f"the signatures {', '.join(signatures)}" if signatures else "no signature"
-    raise ModelError(
-        f"The model has {found}. Export it with one named serving_default: "
-        "model.export(folder) in Keras, or tf.saved_model.save(module, folder, signatures=function)."
-    )
+def _choose(names: Sequence[str], wanted: str | None) -> str:
+    if not names:
+        raise ModelError(
+            "The model has no signature. Export it with one named serving_default: "
+            "model.export(folder) in Keras, or tf.saved_model.save(module, folder, signatures=function)."
+        )
+    fix = f"Choose one with --signature: {', '.join(sorted(names))}."
+    if wanted is not None:
+        if wanted not in names:
+            raise ModelError(f"The model has no signature named {wanted!r}. {fix}")
+        return wanted
+    if "serving_default" in names:
+        return "serving_default"
+    if len(names) > 1:
+        raise ModelError(f"The model has several signatures, and none is serving_default. {fix}")
+    return names[0]
 
 
 def _per_record(spec: Any) -> tuple[str, tuple[int | None, ...]]:

@@ -21,6 +21,7 @@ def describe(model: Model) -> dict[str, Any]:
     return {
         "fingerprint": model.fingerprint,
         "classes": model.classes,
+        "decision_threshold": model.decision_threshold,
         "inputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.inputs],
         "layers": [
             {"name": layer.name, "kind": layer.kind, "shape": list(layer.shape), "index": index}
@@ -35,10 +36,19 @@ def probes(model: Model, inputs: Arrays) -> Arrays:
 
 
 def bound(model: Model, reference: Reference) -> Model:
-    """Return the model with the reference's layers chosen, or raise ModelError if it is another model."""
+    """Return the model with the reference's layers and decision threshold. Raise ModelError for another model."""
     stored = reference.manifest["model"]
     if model.fingerprint != stored["fingerprint"]:
         raise _wrong_model("its weights differ")
+    threshold = stored.get("decision_threshold")
+    if model.decision_threshold != threshold:
+        if model.decision_threshold is not None:
+            built = "without one" if threshold is None else f"with {threshold}"
+            raise ModelError(
+                f"The decision threshold is {model.decision_threshold}, but the reference was built {built}. "
+                "Leave it out, or build another reference."
+            )
+        model = model.with_decision_threshold(threshold)
     inputs = {name.removeprefix(_INPUT): array for name, array in reference.probes.items() if name != "logits"}
     if len(inputs) == len(model.inputs) == 1:  # A lone input's automatic name drifts between exports.
         inputs = {model.inputs[0].name: next(iter(inputs.values()))}
