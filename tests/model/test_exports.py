@@ -56,10 +56,10 @@ def test_a_mean_of_softmaxes_is_read_as_probabilities(load):
     np.testing.assert_allclose(np.exp(result.logits), result.probabilities, atol=1e-6)
 
 
-def test_a_layer_at_many_positions_is_reported(load):
+def test_a_layer_of_varying_shape_is_reported(load):
     model = load(lambda x, w: tf.reduce_mean(x @ w, 1) @ tf.transpose(w), shape=(None, None, 4))
     assert [layer.name for layer in model.layers] == ["dense_1"]
-    assert "several positions" in model.unusable_layers[0].reason
+    assert "varies between records" in model.unusable_layers[0].reason
 
 
 def test_integers_are_neither_wrapped_nor_rounded(load):

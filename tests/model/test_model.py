@@ -131,6 +131,7 @@ def test_a_remote_folder_is_copied(path, model, monkeypatch):
 def test_the_description_survives_json(model):
     text = render(json.loads(json.dumps(describe(model))))
     assert "dense_1  dense  6 x 3  diagram of 8  default" in text
+    assert "ms a record" in text
 
 
 def test_loading_is_silent(path):

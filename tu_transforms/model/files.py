@@ -1,4 +1,4 @@
-"""Finding a SavedModel on a file system, and looking it over before it is loaded."""
+"""Finding a model on a file system, and looking it over before it is loaded."""
 
 import shutil
 import tempfile
@@ -13,6 +13,7 @@ from tu_transforms.errors import ModelError
 from tu_transforms.model.runtime import SavedModel, first_line
 
 _GRAPH_FILE = "saved_model.pb"
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _WRITING_OPS = {
     "WriteFile",
@@ -27,20 +28,24 @@ _WRITING_OPS = {
 
 @contextmanager
 def local_copy(path: str) -> Iterator[Path]:
-    """The folder itself if it is local, and otherwise a copy that lasts as long as the context."""
+    """The folder or file itself if it is local, and otherwise a copy that lasts as long as the context."""
     if "://" not in path:
         yield Path(path)
         return
     with tempfile.TemporaryDirectory(prefix="tu-model-") as folder:
+        copy = Path(folder)
         try:
-            _download(path.rstrip("/") + "/", Path(folder))
+            if path.endswith(_KERAS_SUFFIXES):
+                copy /= path.rpartition("/")[2]
+                _download_file(path, copy)
+            else:
+                _download(path.rstrip("/") + "/", copy)
         except Exception as error:  # Each file system has errors of its own.
             raise ModelError(f"Cannot copy {path}: {first_line(error)}. Check the path and its permissions.") from error
-        yield Path(folder)
+        yield copy
 
 
 def _download(prefix: str, folder: Path) -> None:
-    from apache_beam.io.filesystem import CompressionTypes
     from apache_beam.io.filesystems import FileSystems
 
     for file in FileSystems.match([prefix + "**"])[0].metadata_list:
@@ -48,21 +53,29 @@ def _download(prefix: str, folder: Path) -> None:
         if file.path.endswith("/") or not target.resolve().is_relative_to(folder.resolve()):
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
-        source = FileSystems.open(file.path, compression_type=CompressionTypes.UNCOMPRESSED)
-        with source, target.open("wb") as copy:
-            shutil.copyfileobj(source, copy, length=1 << 24)
+        _download_file(file.path, target)
+
+
+def _download_file(path: str, target: Path) -> None:
+    from apache_beam.io.filesystem import CompressionTypes
+    from apache_beam.io.filesystems import FileSystems
+
+    with FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED) as source, target.open("wb") as copy:
+        shutil.copyfileobj(source, copy, length=1 << 24)
 
 
 def find_export(folder: Path, shown_as: str) -> Path:
-    """The folder that holds the graph: this one, or the newest version in a TensorFlow Serving layout."""
-    if (folder / _GRAPH_FILE).is_file():
+    """A Keras file, or the folder that holds the graph: this one, or the newest version in a TensorFlow Serving layout."""
+    if (folder / _GRAPH_FILE).is_file() or (folder.is_file() and folder.suffix in _KERAS_SUFFIXES):
         return folder
+    if folder.is_file() and folder.name == _GRAPH_FILE:
+        return folder.parent
     if not folder.exists():
-        raise ModelError(f"There is no model at {shown_as}. Give the folder that holds {_GRAPH_FILE}.")
+        raise ModelError(f"There is no model at {shown_as}. Give a Keras file or the folder that holds {_GRAPH_FILE}.")
     versions = [file.parent for file in folder.glob(f"*/{_GRAPH_FILE}") if file.parent.name.isdecimal()]
     if not versions:
         raise ModelError(
-            f"{shown_as} is not a SavedModel. Give the folder that holds {_GRAPH_FILE}; "
+            f"{shown_as} is not a SavedModel. Give a .keras or .h5 file, or the folder that holds {_GRAPH_FILE}; "
             "Keras writes one with model.export(folder)."
         )
     return max(versions, key=lambda version: int(version.name))

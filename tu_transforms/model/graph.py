@@ -12,6 +12,7 @@ from tu_transforms.model.runtime import tf
 Node = Any  # A NodeDef message.
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+_SHAPE_SUFFIX = ":shape"
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 
 
@@ -22,6 +23,15 @@ def node_name(tensor: str) -> str:
 def operands(node: Node) -> list[str]:
     """The tensors whose values, and not merely whose shapes, a node reads."""
     return [] if node.op in _SHAPE_OPS else [name for name in node.input if not name.startswith("^")]
+
+
+def _is_grouped(op: Any) -> bool:
+    if op.type != "Conv2D":
+        return False
+    images, kernel = (tensor.shape for tensor in op.inputs)
+    if images.rank is None or kernel.rank is None or kernel[2] is None:
+        return True
+    return images[1 if op.get_attr("data_format") == b"NCHW" else -1] != kernel[2]
 
 
 class FlatGraph:
@@ -70,6 +80,24 @@ class FlatGraph:
                     stack.extend((self.producer(name), False) for name in reversed(operands(node)))
         return order
 
+    def upstream(self, node: Node) -> set[str]:
+        """The tensors that a node's value comes from."""
+        return {tensor for ancestor in self.ancestors(f"{node.name}:0") for tensor in operands(ancestor)}
+
+    def captured(self, tensor: str) -> Any:
+        """The loaded variable or table that a tensor stands for, or None."""
+        return dict(zip(self._placeholders[len(self.inputs) :], self._captured, strict=True)).get(tensor)
+
+    def shape_of(self, tensor: str) -> str:
+        """A name under which `trace` fetches just the shape of a tensor."""
+        return tensor + _SHAPE_SUFFIX
+
+    def apply_again(self, node: Node, tensor: str) -> str:
+        """Add a copy of `node` with `tensor` as its first input, and return the copy's output."""
+        name = f"{node_name(tensor)}/again/{node.op}"
+        self.nodes[name] = tf.compat.v1.NodeDef(name=name, op=node.op, input=[tensor, *node.input[1:]], attr=node.attr)
+        return f"{name}:0"
+
     def bodies(self, nodes: Iterable[Node]) -> Iterator[Any]:
         """The functions that loops and branches among `nodes` run, at any depth, each once."""
         pending, seen = list(nodes), set()
@@ -89,9 +117,15 @@ class FlatGraph:
         def run(*values: Any) -> list[Any]:
             bound = [tf.identity(value) for value in (*values, *self._captured)]
             input_map = dict(zip(self._placeholders, bound, strict=True))
-            return tf.graph_util.import_graph_def(definition, input_map, list(fetches), name="model")
+            names = [name.removesuffix(_SHAPE_SUFFIX) for name in fetches]
+            tensors = tf.graph_util.import_graph_def(definition, input_map, names, name="model")
+            pairs = zip(fetches, tensors, strict=True)
+            results = [tf.shape(tensor) if name.endswith(_SHAPE_SUFFIX) else tensor for name, tensor in pairs]
+            # A grouped convolution fails once fused with its bias, and one whose output is fetched is not fused.
+            return results + [op.outputs[0] for op in tensors[0].graph.get_operations() if _is_grouped(op)]
 
-        return tf.function(run, autograph=False).get_concrete_function(*self._specs)
+        function = tf.function(run, autograph=False).get_concrete_function(*self._specs)
+        return lambda *values: function(*values)[: len(fetches)]
 
     def _add(self, node: Node, name: str, inputs: list[str]) -> None:
         called = node.attr["f"].func.name if node.op in CALL_OPS else node.op

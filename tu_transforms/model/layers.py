@@ -1,27 +1,71 @@
 """The layers of a model, as callers see them."""
 
 import hashlib
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from tu_transforms.errors import ModelError
+from tu_transforms.model.geometry import Geometry
+
+
+class ActivationGraph(Protocol):
+    def diagrams(self, x: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A layer that can be monitored. `weights` is its kernel: float32, read-only, of shape (inputs, outputs)."""
+    """A layer that can be monitored. `weights` is its kernel: float32, read-only, of shape `shape`.
+
+    A "dense" kernel is (m, n), and `input_shape` is (m,) or (positions, m). A "conv" kernel is
+    (kh, kw, inputs of a group, outputs), `input_shape` is (h, w, c), and `geometry` holds its settings.
+    """
 
     name: str
     kind: str
     shape: tuple[int, ...]
     weights: np.ndarray = field(repr=False)
+    input_shape: tuple[int, ...]
+    geometry: Geometry | None = None
+
+    @property
+    def default(self) -> bool:
+        """Whether it is a dense layer that sees one vector a record."""
+        return len(self.input_shape) == 1
+
+    @property
+    def positions(self) -> int:
+        """How many times the kernel is applied to a record."""
+        shape = self.geometry.output_shape(self.input_shape, self.shape) if self.geometry else self.input_shape
+        return math.prod(shape[:-1])
+
+    @property
+    def edges(self) -> int:
+        """The number of products for a record, those with padding included."""
+        return self.positions * self.weights.size
 
     @property
     def size(self) -> int:
         """The length of its diagrams."""
-        return sum(self.shape) - 1
+        return math.prod(self.input_shape) + self.positions * self.shape[-1] - 1
+
+    def activation_graph(self) -> ActivationGraph:
+        """Build what computes its diagrams. Numba is imported only now."""
+        if self.geometry:
+            from tu_transforms.topology.conv import ConvGraph
+
+            height, width, channels = self.input_shape
+            return ConvGraph(self.weights, (height, width, channels), **asdict(self.geometry))
+        if self.default:
+            from tu_transforms.topology.dense import DenseGraph
+
+            return DenseGraph(self.weights)
+        from tu_transforms.topology.positions import PositionsGraph
+
+        return PositionsGraph(self.weights, self.positions)
 
 
 @dataclass(frozen=True)
@@ -36,9 +80,9 @@ class UnusableLayer:
 def choose(
     names: Sequence[str] | None, available: Sequence[Layer], unusable: Sequence[UnusableLayer]
 ) -> tuple[Layer, ...]:
-    """The layers called `names`, in forward order, or all of them for None."""
+    """The layers called `names`, in forward order, or the default ones for None."""
     if names is None:
-        return tuple(available)
+        return tuple(layer for layer in available if layer.default)
     names = [names] if isinstance(names, str) else names
     known = [layer.name for layer in available]
     reasons = {layer.name: layer.reason for layer in unusable}

@@ -1,27 +1,25 @@
 """A trained classifier, with the inputs of its layers exposed."""
 
 import copy
+import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
-from tu_transforms.errors import ModelError, TuDriftError
+from tu_transforms.errors import ModelError, RecordError, TuDriftError
 from tu_transforms.model.decision import checked_threshold, decide
-from tu_transforms.model.files import find_export, lint, local_copy
+from tu_transforms.model.files import find_export, local_copy
 from tu_transforms.model.head import find_head
 from tu_transforms.model.inputs import Records, conform
-from tu_transforms.model.layers import choose, fingerprint
+from tu_transforms.model.layers import ActivationGraph, Layer, choose, fingerprint
 from tu_transforms.model.runtime import first_line
 from tu_transforms.model.signature import Signature
 from tu_transforms.model.sites import find_sites
-from tu_transforms.model.survey import survey
-
-if TYPE_CHECKING:
-    from tu_transforms.topology.dense import DenseGraph
+from tu_transforms.model.survey import check_convolutions, survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +30,8 @@ class Forward:
     predicted_class: np.ndarray  # (n,), int32
     confidence: np.ndarray  # (n,), the probability of the predicted class
     logits: np.ndarray  # (n, classes); a single unit z gives (0, z)
-    activations: dict[str, np.ndarray]  # the input (n, m) of each chosen layer
-    embedding: np.ndarray  # (n, e), the input of the last dense layer, chosen or not
+    activations: dict[str, np.ndarray]  # the input (n, *layer.input_shape) of each chosen layer
+    embedding: np.ndarray  # (n, e), the input of the last default layer, or else the last layer's mean input
 
 
 class Model:
@@ -42,10 +40,11 @@ class Model:
     Attributes:
         inputs, outputs: the name, type and shape per record of each.
         classes: the number of classes, 2 for a single unit.
-        layers: the chosen layers, in forward order.
+        layers, chosen_layers: the chosen layers, in forward order. If there are none, only `layers` raises.
         available_layers, unusable_layers: all that can be chosen, and those that cannot, with the reason.
         head: the output that is read as the prediction, with its `name` and `kind`.
-        fingerprint: the SHA-256 of the kernels of `available_layers`.
+        fingerprint: the SHA-256 of the kernels of the default layers, or of all if there are none.
+        signature, decision_threshold: those in use, or None.
     """
 
     def __init__(
@@ -59,23 +58,36 @@ class Model:
         self.signature = signature.name
         self.inputs, self.outputs = signature.inputs, signature.outputs
         self.head = find_head(signature.graph, output)
-        sites = {site.name: site for site in find_sites(signature.graph, self.head.tensor)}
-        found = survey(signature, self.head, list(sites.values()))
+        found = survey(signature, self.head, find_sites(signature.graph, self.head.tensor))
         self.classes = found.classes
         self.decision_threshold = checked_threshold(decision_threshold, self.classes)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
-        self.fingerprint = fingerprint(found.layers)
+        basis = [layer for layer in found.layers if layer.default] or found.layers
+        self.fingerprint = fingerprint(basis)
+        self._embedded = basis[-1]
         self._batch_size = found.batch_size
-        self._signature, self._all_sites = signature, sites
+        self._signature, self._sites = signature, found.sites
         self._choose(layers)
 
     def _choose(self, layers: Sequence[str] | None) -> None:
-        self.layers = choose(layers, self.available_layers, self.unusable_layers)
-        self._tapped = [*self.layers, self.available_layers[-1]]
-        self._sites = [self._all_sites[layer.name] for layer in self._tapped]
-        self._tap = self._signature.tap([self.head.tensor, self.head.scores, *(site.input for site in self._sites)])
-        self._graphs: dict[str, DenseGraph] = {}
+        self.chosen_layers = choose(layers, self.available_layers, self.unusable_layers)
+        self._tapped = list(dict.fromkeys([*self.chosen_layers, self._embedded]))
+        if convolutions := [(self._sites[layer.name], layer) for layer in self._tapped if layer.geometry]:
+            check_convolutions(self._signature, self.head, convolutions)
+        inputs = [self._sites[layer.name].input for layer in self._tapped]
+        self._tap = self._signature.tap([self.head.tensor, self.head.scores, *inputs])
+        self._graphs: dict[str, ActivationGraph] = {}
         self._graphs_lock = threading.Lock()
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers to monitor. A model without default layers opens, so that it can be inspected, and asks here."""
+        if not self.chosen_layers:
+            raise ModelError(
+                "The model has no dense layer that sees one vector a record, so none is monitored by default. "
+                f"Choose with --layers from: {', '.join(layer.name for layer in self.available_layers)}."
+            )
+        return self.chosen_layers
 
     def with_layers(self, layers: Sequence[str] | None) -> Self:
         """The same loaded model with other layers chosen."""
@@ -99,23 +111,24 @@ class Model:
         output: str | None = None,
         decision_threshold: float | None = None,
     ) -> Self:
-        """Open and check a SavedModel. It is a program, so load only those that you trust.
+        """Open and check a SavedModel or a Keras file. It is a program, so load only those that you trust.
 
-        `path` is a local folder or one that Beam's file systems open. `layers` names the layers to monitor, by
-        default every dense layer that sees one vector a record. Any failure is a `ModelError`.
+        `path` is local or one that Beam's file systems open. `layers` names the layers to monitor, by
+        default every dense layer that sees one vector a record. `signature` and `output` say where the prediction
+        is, if that is ambiguous. A model of two classes predicts class 1 from the probability `decision_threshold`
+        on, which lies between 0 and 1. Any failure is a `ModelError`.
         """
         path = os.fspath(path)
         try:
             with local_copy(path) as folder:
                 export = find_export(folder, path)
-                lint(export)
                 return cls(Signature(export, signature), layers, output=output, decision_threshold=decision_threshold)
         except TuDriftError:
             raise
         except Exception as error:  # TensorFlow reports a damaged or foreign export with any type of exception.
             raise ModelError(
                 f"Cannot load the model at {path}: {first_line(error)}. "
-                "Check that the folder is complete, or export the model again with this version of TensorFlow."
+                "Check that it is complete, or export the model again with this version of TensorFlow."
             ) from error
 
     def forward(self, x: Records) -> Forward:
@@ -130,15 +143,17 @@ class Model:
             probabilities, logits = self.head.read(output, scores)
         else:
             probabilities = logits = np.empty((0, self.classes), np.float32)
-            taps = [np.empty((0, layer.shape[0]), np.float32) for layer in self._tapped]
+            taps = [np.empty((0, *layer.input_shape), np.float32) for layer in self._tapped]
         predicted_class, logits = decide(probabilities, logits, self.decision_threshold)
+        inputs = dict(zip(self._tapped, taps, strict=True))
+        embedding = inputs[self._embedded]
         return Forward(
             probabilities=probabilities,
             predicted_class=predicted_class,
             confidence=probabilities[np.arange(len(logits)), predicted_class],
             logits=logits,
-            activations={layer.name: tap for layer, tap in zip(self.layers, taps[:-1], strict=True)},
-            embedding=taps[-1],
+            activations={layer.name: inputs[layer] for layer in self.chosen_layers},
+            embedding=embedding if embedding.ndim == 2 else embedding.mean(axis=tuple(range(1, embedding.ndim - 1))),
         )
 
     def diagrams(self, x: Records) -> dict[str, np.ndarray]:
@@ -149,12 +164,10 @@ class Model:
         """The same, from the `activations` of a forward pass or from some of their rows."""
         return {name: graph.diagrams(activations[name]) for name, graph in self._activation_graphs().items()}
 
-    def _activation_graphs(self) -> dict[str, "DenseGraph"]:
+    def _activation_graphs(self) -> dict[str, ActivationGraph]:
         with self._graphs_lock:
             if not self._graphs:
-                from tu_transforms.topology.dense import DenseGraph  # Inspecting a model need not wait for Numba.
-
-                self._graphs = {layer.name: DenseGraph(layer.weights) for layer in self.layers}
+                self._graphs = {layer.name: layer.activation_graph() for layer in self.layers}
             return self._graphs
 
     def _run_in_batches(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -170,5 +183,12 @@ class Model:
         count = len(arrays[0])
         with np.errstate(over="ignore"):
             output, scores, *taps = (value.astype(np.float32, copy=False) for value in self._tap(arrays))
-        taps = [site.orient(tap) for site, tap in zip(self._sites, taps, strict=True)]
-        return [np.ascontiguousarray(value).reshape(count, -1) for value in (output, scores, *taps)]
+        activations = [self._by_record(layer, tap, count) for layer, tap in zip(self._tapped, taps, strict=True)]
+        return [np.ascontiguousarray(value).reshape(count, -1) for value in (output, scores)] + activations
+
+    def _by_record(self, layer: Layer, tap: np.ndarray, count: int) -> np.ndarray:
+        if tap.size == count * math.prod(layer.input_shape):
+            values = self._sites[layer.name].activations(tap, count)
+            if layer.default or values.shape[1:] == layer.input_shape:
+                return np.ascontiguousarray(values).reshape(count, *layer.input_shape)
+        raise RecordError(f"Layer {layer.name} got an input of another shape than {layer.input_shape} for a record.")

@@ -1,4 +1,4 @@
-"""Loading a SavedModel and running its serving signature."""
+"""Loading a model and running its serving signature."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.errors import ModelError, RecordError
+from tu_transforms.model.examples import Feature, find_features
+from tu_transforms.model.files import lint
 from tu_transforms.model.graph import FlatGraph
+from tu_transforms.model.keras_files import open_keras
 from tu_transforms.model.runtime import first_line, tf
 from tu_transforms.records.spec import InputSpec
 
@@ -27,20 +30,32 @@ class OutputSpec:
 
 
 class Signature:
-    """The serving signature of a loaded SavedModel."""
+    """The serving function of a loaded SavedModel or Keras file. For the latter, `name` is None."""
 
     def __init__(self, export: Path, name: str | None = None) -> None:
-        self._loaded = tf.saved_model.load(str(export))  # It owns the variables and tables, so it must stay alive.
-        self.name = _choose(list(self._loaded.signatures), name)
-        self._function = self._loaded.signatures[self.name]
-        specs = dict(sorted(self._function.structured_input_signature[1].items()))
+        self.name: str | None = None
+        if export.is_file():
+            if name is not None:
+                raise ModelError("A Keras file has no signatures. Leave out --signature.")
+            self._function, specs = open_keras(export)
+        else:
+            lint(export)
+            self._loaded = tf.saved_model.load(str(export))  # It owns the variables and tables, so it must stay alive.
+            self.name = _choose(list(self._loaded.signatures), name)
+            signature = self._loaded.signatures[self.name]
+            self._function, specs = signature, signature.structured_input_signature[1]
+        specs = {key: _with_batch_axis(spec) for key, spec in sorted(specs.items())}
         if not specs or not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank for spec in specs.values()):
             raise ModelError(
                 "The signature does not take batches of records. "
                 "Export it with dense inputs of known rank, the batch axis first."
             )
         self.graph = FlatGraph(self._function, specs)
-        self.inputs = tuple(InputSpec(name, *_per_record(spec)) for name, spec in specs.items())
+        self.features = {
+            key: find_features(self.graph, tensor) if specs[key].dtype == tf.string else []
+            for key, tensor in zip(specs, self.graph.inputs, strict=True)
+        }
+        self.inputs = tuple(_input_spec(key, spec, self.features[key]) for key, spec in specs.items())
         self.outputs = tuple(OutputSpec(name, *_per_record(spec)) for name, spec in self.graph.output_specs.items())
         self.batch_size: int | None = next((spec.shape[0] for spec in specs.values() if spec.shape[0]), None)
         self._dtypes = [spec.dtype for spec in specs.values()]
@@ -68,7 +83,10 @@ class Signature:
         return run
 
     def _tensors(self, arrays: Sequence[np.ndarray]) -> list[Any]:
-        return [tf.constant(array, dtype) for array, dtype in zip(arrays, self._dtypes, strict=True)]
+        return [
+            tf.cast(array, dtype) if dtype == tf.bfloat16 else tf.constant(array, dtype)
+            for array, dtype in zip(arrays, self._dtypes, strict=True)
+        ]
 
 
 def _choose(names: Sequence[str], wanted: str | None) -> str:
@@ -87,6 +105,18 @@ def _choose(names: Sequence[str], wanted: str | None) -> str:
     if len(names) > 1:
         raise ModelError(f"The model has several signatures, and none is serving_default. {fix}")
     return names[0]
+
+
+def _with_batch_axis(spec: Any) -> Any:
+    """Read strings of unknown rank as one string a record, which is how tf.Example signatures often declare them."""
+    unknown = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and spec.shape.rank is None
+    return tf.TensorSpec([None], tf.string) if unknown else spec
+
+
+def _input_spec(name: str, spec: Any, features: Sequence[Feature]) -> InputSpec:
+    dtype, shape = _per_record(spec)
+    dtype = "float32" if dtype == "bfloat16" else dtype  # NumPy has no such type of its own.
+    return InputSpec(name, dtype, shape, tuple(feature.spec for feature in features))
 
 
 def _per_record(spec: Any) -> tuple[str, tuple[int | None, ...]]:

@@ -1,21 +1,24 @@
-"""Running a model on made-up records, to read its kernels and to check that its diagrams will be right."""
+"""Reading a model's kernels from trial runs, and checking that its diagrams will be right."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tu_transforms.errors import ModelError, RecordError
+from tu_transforms.errors import ModelError
+from tu_transforms.model.convolutions import Convolution
 from tu_transforms.model.head import Head
 from tu_transforms.model.layers import Layer, UnusableLayer
-from tu_transforms.model.signature import Signature, Tap
+from tu_transforms.model.products import Product, by_record
+from tu_transforms.model.signature import Signature
 from tu_transforms.model.sites import Site
-from tu_transforms.records.spec import InputSpec
+from tu_transforms.model.trial import Trial, Values, close
 
-_PROBE_RECORDS = 3
-_OPEN_AXIS_LENGTHS = (32, 224)
+Batches = list[tuple[list[int], Values]]  # Rows of the probe, each with the values for a batch of just those.
 
-Values = dict[str, np.ndarray]
+_VARIES = "the shape of its input varies between records"
+_MIXED = "its input cannot be told apart by record"
 
 
 @dataclass(frozen=True)
@@ -24,130 +27,155 @@ class Survey:
 
     classes: int
     layers: tuple[Layer, ...]
+    sites: dict[str, Site]
     unusable: tuple[UnusableLayer, ...]
     batch_size: int | None
 
 
-def survey(signature: Signature, head: Head, sites: Sequence[Site]) -> Survey:
-    """Sort the sites into usable layers and others, and raise ModelError if the self-check fails."""
-    reachable = [site for site in sites if site.obstacle is None]
-    if not reachable:
-        raise _no_layers([UnusableLayer(site.name, site.kind, site.obstacle or "") for site in sites])
-    tensors = (tensor for site in reachable for tensor in (site.input, site.kernel, site.output))
-    fetches = list(dict.fromkeys([head.tensor, *tensors]))
-    tap = signature.tap(fetches)
-    count = signature.batch_size or _PROBE_RECORDS
-    probe, results = _first_accepted(tap, signature.inputs, count)
-    values = dict(zip(fetches, results, strict=True))
-    tolerance = 3e-2 if any(result.dtype.itemsize < 4 for result in results) else 2e-3
+def survey(signature: Signature, head: Head, found: Sequence[Site | UnusableLayer]) -> Survey:
+    """Sort the sites into usable layers and others, and raise ModelError if the self-check fails.
 
-    def run(rows: Sequence[int]) -> Values:
-        return dict(zip(fetches, tap([array[list(rows)] for array in probe]), strict=True))
+    Of convolutions, whose activations are large, only the shapes are read. `check_convolutions` does the rest.
+    """
+    sites = [site for site in found if isinstance(site, Site)]
+    if not sites:
+        raise _no_layers([site for site in found if isinstance(site, UnusableLayer)])
+    shapes = {tensor: signature.graph.shape_of(tensor) for site in sites for tensor in (site.input, site.output)}
+    tensors = [head.tensor, *shapes.values()]
+    for site in sites:
+        tensors += site.form.settings if isinstance(site.form, Convolution) else (site.input, site.output)
+    trial = Trial(signature, tensors, [site.kernel for site in sites])
+    _check_prediction(signature, head, trial)
+    batch_size, batches = _other_batches(signature, head, trial)
+    varying = {
+        tensor
+        for values in trial.resized()
+        for tensor, shape in shapes.items()
+        if not np.array_equal(values[shape], trial.values[shape])
+    }
 
-    output = values[head.tensor]
-    if np.shape(output)[:1] != (count,):
+    def read(site: Site) -> tuple[Site, Layer] | str:
+        if site.input in varying:
+            return _VARIES
+        if isinstance(site.form, Convolution):
+            return _convolution(site, site.form, trial, shapes)
+        return _dense(site, site.form, trial, batches)
+
+    usable, unusable = [], []
+    for entry in found:
+        result = read(entry) if isinstance(entry, Site) else entry.reason
+        if isinstance(result, str):
+            unusable.append(UnusableLayer(entry.name, entry.kind, result))
+        else:
+            usable.append(result)
+    if not usable:
+        raise _no_layers(unusable)
+    classes = head.count_classes(trial.values[head.tensor].astype(np.float32))
+    layers = tuple(layer for _, layer in usable)
+    return Survey(classes, layers, {site.name: site for site, _ in usable}, tuple(unusable), batch_size)
+
+
+def check_convolutions(signature: Signature, head: Head, chosen: Sequence[tuple[Site, Layer]]) -> None:
+    """Raise ModelError unless each convolution, as it was read, gives the output that the model computes."""
+    trial = Trial(signature, [head.tensor, *(tensor for site, _ in chosen for tensor in (site.input, site.output))])
+    rows = [trial.count - 1] * trial.count
+    other = trial.run(rows)
+    for site, layer in chosen:
+        x, y = (site.activations(trial.values[tensor], trial.count) for tensor in (site.input, site.output))
+        if other is None or not close(site.activations(other[site.input], trial.count), x[rows], trial.tolerance):
+            raise ModelError(f"Layer {layer.name} cannot be monitored: {_MIXED}. Choose another with --layers.")
+        if layer.geometry and not close(layer.geometry.convolve(x.astype("f4"), layer.weights), y, trial.tolerance):
+            raise _unfaithful(f"the output of layer {layer.name} is not its input convolved with its kernel")
+
+
+def _check_prediction(signature: Signature, head: Head, trial: Trial) -> None:
+    output = trial.values[head.tensor]
+    if np.shape(output)[:1] != (trial.count,):
         raise ModelError(f"Output {head.name} does not have one row a record. Export it with the batch axis first.")
-    again = run(range(count))
-    if not all(_close(again[name], values[name], tolerance / 10) for name in fetches):
+    again = trial.run(range(trial.count))
+    if again is None or not all(close(again[name], trial.values[name], trial.tolerance / 10) for name in again):
         raise ModelError(
             "The model answers differently when given the same records twice, as with dropout left on. "
             "Export it with training=False."
         )
-    if not _close(output, signature.call(probe, head.name), tolerance):
+    if not close(output, signature.call(trial.probe, head.name), trial.tolerance):
         raise _unfaithful("the prediction changes when the layers are read")
 
-    obstacles = {site.name: site.obstacle or _obstacle(site, values, count) for site in sites}
-    unusable = tuple(UnusableLayer(site.name, site.kind, why) for site in sites if (why := obstacles[site.name]))
-    usable = [site for site in sites if not obstacles[site.name]]
-    if not usable:
-        raise _no_layers(unusable)
-    layers = tuple(_checked_layer(site, values, tolerance) for site in usable)
 
-    def independent(rows: Sequence[int]) -> bool:
-        """Whether these rows of the probe give on their own what they gave in the whole of it."""
-        try:
-            other = run(rows)
-        except RecordError:
-            return False
-        return _close(other[head.tensor], output[list(rows)], tolerance) and all(
-            _close(site.orient(other[site.input]), site.orient(values[site.input])[list(rows)], tolerance)
-            for site in usable
-        )
-
-    any_size = all(independent(rows) for rows in ([0], [count - 1] * (count + 1)))
-    if not any_size and not (signature.batch_size and independent([count - 1] * count)):
-        raise ModelError(
-            "The model's answer for a record depends on the rest of its batch, as with batch normalisation in "
-            "training mode. Export it with training=False and the batch axis first."
-        )
-    return Survey(head.count_classes(output.astype(np.float32)), layers, unusable, None if any_size else count)
-
-
-def _first_accepted(tap: Tap, specs: Sequence[InputSpec], count: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The first probe on which the model gives finite values, and those values."""
-    failure = "The model gave NaN or infinity"
-    for probe in _probes(specs, count):
-        try:
-            results = tap(probe)
-        except RecordError as error:
-            failure = str(error)
-            continue
-        if all(np.isfinite(result).all() for result in results):
-            return probe, results
+def _other_batches(signature: Signature, head: Head, trial: Trial) -> tuple[int | None, Batches]:
+    """The batch size that the model insists on, if any, and other batches in which records keep their prediction."""
+    last = trial.count - 1
+    plans: dict[int | None, list[list[int]]] = {None: [[0], [last] * trial.count + [0]]}
+    if signature.batch_size:
+        plans[trial.count] = [[last] * trial.count, [*range(1, trial.count), 0]]
+    for batch_size, plan in plans.items():
+        batches = [(rows, values) for rows in plan if (values := trial.run(rows))]
+        if len(batches) == len(plan) and all(
+            close(values[head.tensor], trial.values[head.tensor][rows], trial.tolerance) for rows, values in batches
+        ):
+            return batch_size, batches
     raise ModelError(
-        f"The model cannot be checked, since it takes none of the made-up records tried. {failure}. "
-        "Check its weights, or export a signature that takes decoded features."
+        "The model's answer for a record depends on the rest of its batch, as with batch normalisation in "
+        "training mode. Export it with training=False and the batch axis first."
     )
 
 
-def _probes(specs: Sequence[InputSpec], count: int) -> Iterator[list[np.ndarray]]:
-    generator = np.random.default_rng(0)
-    for length in _OPEN_AXIS_LENGTHS:
-        for constant in (None, 1, 0):
-            probe = []
-            for spec in specs:
-                shape = (count, *(length if axis is None else axis for axis in spec.shape))
-                draws = generator.random(shape) if constant is None else np.full(shape, constant)
-                probe.append(_as_type(draws, spec.dtype))
-            yield probe
-
-
-def _as_type(draws: np.ndarray, dtype: str) -> np.ndarray:
-    """Turn numbers in [0, 1] into pixels, into indices that any embedding has, or into digits."""
-    if dtype == "string":
-        return draws.round().astype(int).astype(str).astype(object)
-    if dtype == "uint8" and draws.dtype.kind == "f":
-        return (draws * 255).astype(dtype)
-    return (draws if "float" in dtype else draws.round()).astype(dtype)
-
-
-def _obstacle(site: Site, values: Values, count: int) -> str | None:
-    if values[site.kernel].ndim != 2:
+def _dense(site: Site, product: Product, trial: Trial, batches: Batches) -> tuple[Site, Layer] | str:
+    """A checked dense layer, or the reason that it is unusable."""
+    matrix = product.matrix(trial.values[site.kernel])
+    if matrix is None:
         return "its kernel is not a plain matrix"
-    x = site.orient(values[site.input])
-    if len(x) != count or x.size != count * x.shape[-1]:
-        return "it is applied at several positions of a record"
-    return None
-
-
-def _checked_layer(site: Site, values: Values, tolerance: float) -> Layer:
-    kernel, output = values[site.kernel], values[site.output]
-    weights = np.ascontiguousarray(kernel.T if site.kernel_transposed else kernel, np.float32)
-    weights.flags.writeable = False
-    product = site.orient(values[site.input]).astype(np.float32) @ weights
-    if not _close(product, output.swapaxes(-1, -2) if site.output_transposed else output, tolerance):
+    weights, x = _frozen(matrix), product.inputs(trial.values[site.input])
+    expected = product.outputs(trial.values[site.output]).reshape(-1, weights.shape[1])
+    if not close(x.reshape(-1, len(weights)).astype(np.float32) @ weights, expected, trial.tolerance):
         raise _unfaithful(f"the output of layer {site.name} is not its input times its kernel")
-    return Layer(site.name, site.kind, weights.shape, weights)
+    outer = _layout(x, [(rows, product.inputs(values[site.input])) for rows, values in batches], trial)
+    if outer is None:
+        return _MIXED
+    positions = len(expected) // trial.count
+    input_shape = (positions, len(weights)) if positions > 1 else (len(weights),)
+    return replace(site, outer=outer), Layer(site.name, site.kind, weights.shape, weights, input_shape)
 
 
-def _close(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
-    """Whether two arrays agree, relative to the largest value expected."""
-    if actual.shape != expected.shape:
-        return False
-    if np.array_equal(actual, expected):
-        return True
-    actual, expected = actual.astype(np.float32), expected.astype(np.float32)
-    return bool(np.abs(actual - expected).max() <= tolerance * np.abs(expected).max())
+def _layout(x: np.ndarray, others: list[tuple[list[int], np.ndarray]], trial: Trial) -> int | None:
+    """The one `outer` of `by_record` under which a record has the same rows in every batch."""
+    positions, rest = divmod(math.prod(x.shape[:-1]), trial.count)
+    if rest or any(other.size != len(rows) * positions * x.shape[-1] for rows, other in others):
+        return None
+    fitting = [
+        outer
+        for outer in range(1, positions + 1)
+        if positions % outer == 0
+        and all(
+            close(by_record(other, len(rows), outer), by_record(x, trial.count, outer)[rows], trial.tolerance)
+            for rows, other in others
+        )
+    ]
+    if len(fitting) > 1:  # The values are too alike to tell, but an axis may have the length of each batch.
+        if all(len(rows) == trial.count == 1 for rows, _ in others):
+            return 1
+        axes = [axis for axis in range(x.ndim - 1) if x.shape[axis] == trial.count]
+        axes = [axis for axis in axes if all(other.shape[axis] == len(rows) for rows, other in others)]
+        fitting = [outer for outer in fitting if outer in (math.prod(x.shape[:axis]) for axis in axes)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _convolution(site: Site, form: Convolution, trial: Trial, shapes: dict[str, str]) -> tuple[Site, Layer] | str:
+    """A convolution whose shapes agree with its settings, or the reason that it is unusable."""
+    source, result = (form.image_shape(trial.values[shapes[tensor]]) for tensor in (site.input, site.output))
+    if len(source) != 4 or source[0] != trial.count:
+        return "it is applied to several images of a record"
+    weights = _frozen(form.kernel(trial.values[site.kernel]))
+    geometry = form.geometry(source[1:], weights.shape, trial.values)
+    if np.min(geometry.padding) < 0 or geometry.output_shape(source[1:], weights.shape) != result[1:]:
+        return "its padding or dilation could not be read"
+    return site, Layer(site.name, site.kind, weights.shape, weights, source[1:], geometry)
+
+
+def _frozen(kernel: np.ndarray) -> np.ndarray:
+    weights = np.ascontiguousarray(kernel, np.float32)
+    weights.flags.writeable = False
+    return weights
 
 
 def _unfaithful(finding: str) -> ModelError:
@@ -157,6 +185,6 @@ def _unfaithful(finding: str) -> ModelError:
 def _no_layers(unusable: Sequence[UnusableLayer]) -> ModelError:
     found = "".join(f" {layer.name}: {layer.reason}." for layer in unusable[:5])
     return ModelError(
-        f"The model has no dense layer that can be monitored.{found} Export it with at least one dense layer that "
-        "sees one vector a record, outside any loop, branch or opaque call such as jax2tf's."
+        f"The model has no layer that can be monitored.{found} Export it with at least one dense layer or "
+        "convolution of a fixed shape, outside any loop, branch or opaque call such as jax2tf's."
     )

@@ -62,12 +62,15 @@ def bound(model: Model, reference: Reference) -> Model:
         raise _wrong_model("it has the same kernels, but gives other outputs")
     # Layers are matched by their place, since their names drift too.
     wanted = [layer["index"] for layer in stored["layers"]]
+    shapes = [list(layer.shape) for layer in model.available_layers]
+    if any(shapes[layer["index"] :][:1] != [layer["shape"]] for layer in stored["layers"]):
+        raise _wrong_model("its layers differ")
     return model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
 
 
 def _indices(model: Model) -> list[int]:
     names = [layer.name for layer in model.available_layers]
-    return [names.index(layer.name) for layer in model.layers]
+    return [names.index(layer.name) for layer in model.chosen_layers]
 
 
 def _wrong_model(why: str) -> ModelError:
