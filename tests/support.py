@@ -73,7 +73,7 @@ def tu(*arguments, status=0):
             cli.main([str(argument) for argument in arguments])
         except SystemExit as stop:
             result = Result(stop.code, out.getvalue(), err.getvalue())
-    assert result.status == status, result
+    assert result.status in (status if isinstance(status, tuple) else [status]), result
     return result
 
 

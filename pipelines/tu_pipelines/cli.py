@@ -30,13 +30,14 @@ def demo(output: str) -> None:
 
 @tu.command()
 @click.argument("path", metavar="MODEL")
+@options.model_parts
 @options.as_json
-def inspect(path: str, as_json: bool) -> None:
+def inspect(path: str, signature: str | None, model_output: str | None, as_json: bool) -> None:
     """Show a model's inputs, outputs and layers."""
     from tu_pipelines import inspect_model
     from tu_transforms import Model
 
-    description = inspect_model.describe(Model.load(path))
+    description = inspect_model.describe(Model.load(path, signature=signature, output=model_output))
     click.echo(json.dumps(description, indent=2) if as_json else inspect_model.render(description))
 
 
@@ -49,13 +50,18 @@ def inspect(path: str, as_json: bool) -> None:
 @click.option("--detector", "detectors", multiple=True, metavar="NAME", help="Also serve a costlier one: nearest.")
 @click.option("--window", metavar="DURATION", help="Learn how much the calibration's windows of this length vary.")
 @click.option("--segment-by", metavar="COLUMN", help="Calibrate each value of this column by itself too.")
+@options.model_parts
+@click.option("--decision-threshold", type=float, metavar="P", help="The probability at which a binary model says 1.")
+@click.option("--allow-missing", callback=options.comma_list, metavar="A,B", help="Columns that the model imputes.")
+@click.option("--resize", metavar="[HxW:]METHOD", help="How images are resized: bilinear, nearest, bicubic, ...")
+@click.option("--image-scale", metavar="SCALE", help="Pixels for a float input: 0..255, 0..1, -1..1, imagenet, caffe.")
 @options.columns
 @options.beam
 def reference(**flags: Any) -> None:
     """Learn from training records how the model is normally activated."""
     from tu_pipelines import build_reference
 
-    build_reference.run(**flags)
+    build_reference.run(build_reference.ReferenceFlags(**flags))
 
 
 @tu.command(context_settings=options.PASS_THROUGH | {"show_default": True})
@@ -126,8 +132,9 @@ def alerts(**flags: Any) -> None:
 def evaluate(**flags: Any) -> None:
     """Measure how well each detector tells foreign records from clean ones."""
     from tu_pipelines import evaluate
+    from tu_pipelines.column_flags import ColumnFlags
 
-    evaluate.run(**flags)
+    evaluate.run(columns=ColumnFlags.take(flags), **flags)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from tu_pipelines import preflight
+from tu_pipelines.column_flags import ColumnFlags
 from tu_transforms import Scorer
 from tu_transforms.detect.detectors import DETECTORS, Detector
 from tu_transforms.detect.observed import Arrays, concatenate
@@ -36,16 +37,14 @@ def run(
     reference: str,
     inputs: tuple[str, ...],
     against: tuple[str, ...],
-    features: tuple[str, ...],
-    id_column: str,
-    time_column: str,
+    columns: ColumnFlags,
     as_json: bool,
 ) -> None:
     """Score the clean records and each foreign set, and print the figures."""
     foreign_parts = {name: preflight.find_parts(paths) for name, paths in _named_paths(against).items()}
     clean_parts = preflight.find_parts(inputs)
-    scorer = Scorer(model, reference, quantile=_ANY_QUANTILE)
-    layout = scorer._layout(Layout(id_column=id_column, time_column=time_column, features=features))
+    scorer = Scorer(model, reference, quantile=_ANY_QUANTILE, preprocess=columns.preprocess)
+    layout = scorer._layout(columns.layout())
     fit, calibration = scorer.reference.fit, scorer.reference.calibration
     detectors = {name: DETECTORS[name](fit, calibration) for name in scorer.reference.manifest["detectors"]}
 
@@ -89,7 +88,7 @@ def _score(
     """Read a set chunk by chunk, and keep only its scores."""
     model, pieces, read, example = scorer.model, [], 0, ""
     layout = preflight.settle_layout(parts, model.inputs, layout, needs_time=False)
-    for chunk in (chunk for part in parts for chunk in part.chunks()):
+    for chunk in preflight.chunks_of(parts, model.inputs):
         batch = decode(chunk, model.inputs, layout, reads_time=False)
         faults = dict(batch.faults)
         for _, observed in observe(model, batch.inputs, batch.valid, faults):

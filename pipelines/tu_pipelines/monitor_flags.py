@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tu_pipelines.column_flags import ColumnFlags
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.windowing import SECOND, Windowing, duration
 from tu_transforms.io import addresses, files
 from tu_transforms.live.outbox import Route
-from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.job import JudgingJob, ScoringJob
 from tu_transforms.scoring.loading import shared_reference
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonitorFlags:
+class MonitorFlags(ColumnFlags):
     """The flags as they were typed."""
 
     model: str
@@ -40,9 +40,6 @@ class MonitorFlags:
     flags: tuple[str, ...]
     metrics_port: int | None
     metrics_host: str
-    features: tuple[str, ...]
-    id_column: str
-    time_column: str
     beam_args: tuple[str, ...]
 
     def job(self) -> JudgingJob:
@@ -59,12 +56,8 @@ class MonitorFlags:
             reference=files.absolute(self.reference),
             detector=self.detector,
             quantile=self.quantile,
-            layout=Layout(
-                id_column=self.id_column,
-                time_column=self.time_column,
-                segment_column=self.segment_by,
-                features=self.features,
-            ),
+            preprocess=self.preprocess,
+            layout=self.layout(self.segment_by),
             needs_time=not settings.windowing.by_count,
         )
         return JudgingJob(scoring, settings)

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -16,8 +16,9 @@ from tu_transforms.io.inputs import Part
 from tu_transforms.io.sinks.open import open_sink
 from tu_transforms.live.closer import Closer
 from tu_transforms.records.batch import decode
-from tu_transforms.records.chunk import Fault
+from tu_transforms.records.chunk import Chunk, Fault
 from tu_transforms.records.layout import Layout, listing
+from tu_transforms.records.slices import slices
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.scoring.job import JudgingJob
 
@@ -37,18 +38,27 @@ def find_parts(patterns: Sequence[str], *, numbered: bool = False, before: int =
     return inputs.plan(paths, numbered=numbered, before=before)
 
 
+def chunks_of(parts: Sequence[Part], specs: Sequence[InputSpec]) -> Iterator[Chunk]:
+    """Read parts in this process."""
+    return (piece for part in parts for chunk in part.chunks() for piece in slices(chunk, specs))
+
+
 def settle_layout(parts: Sequence[Part], specs: Sequence[InputSpec], layout: Layout, *, needs_time: bool) -> Layout:
     """Return the layout with the columns that the first valid record has, for all records to be read by.
 
     If no record of the first few chunks has even the right form, that is a fault of the whole input.
     """
+    if layout.remembered:
+        layout.check_names(specs, {})
     faults: list[Fault] = []
-    for chunk in itertools.islice((chunk for part in parts for chunk in part.chunks()), _CHUNKS):
+    for chunk in itertools.islice(chunks_of(parts, specs), _CHUNKS):
         batch = decode(chunk, specs, layout, reads_time=needs_time, needs_time=needs_time)
         if len(batch.valid):
+            layout.check_names(specs, batch.binding if not layout.remembered else {})
             return dataclasses.replace(layout, remembered=batch.binding)
         faults += batch.faults.values()
-    if faults and all(fault.cause != "value" for fault in faults):
+    # Bad values throughout are for the `invalid` alarm to report, unless they are the user's own function's doing.
+    if faults and (layout.conversion.preprocess or 2 * sum(fault.cause == "value" for fault in faults) < len(faults)):
         usual = collections.Counter(faults).most_common(1)[0][0]
         raise InputError(f"None of the first {len(faults):,} records of {parts[0].path} is valid. {usual.reason}")
     return layout

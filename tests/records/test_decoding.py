@@ -45,6 +45,9 @@ def test_a_row_may_be_flat_but_not_transposed(shape, fits):
         "2024-02-01 11:00:00+01:00",
         "2024-02-01T10:00:00.000Z",
         "1706781600",
+        "2024/2/1 10:00",
+        "Thu, 1 Feb 2024 05:00:00 -0500",
+        "February 1, 2024 10:00 AM UTC",
         datetime.datetime(2024, 2, 1, 10),
         1706781600.0,
         *(1706781600 * 1000**power for power in range(4)),
@@ -55,7 +58,10 @@ def test_one_instant_in_many_spellings(container, value):
     assert (iso(times[0]), faults) == ("2024-02-01T10:00:00Z", {})
 
 
-@pytest.mark.parametrize("value", ["01/02/2024", "soon", True, float("inf"), [1]])
+@pytest.mark.parametrize(
+    "value",
+    ["01/02/2024", "20240201", 202402011000, "Feb 2024", "1 Feb 2024 10:00 CST", "soon", True, float("inf"), [1]],
+)
 def test_what_is_not_a_time_is_a_fault(value):
     assert to_times([value], "t")[1][0].cause == "time"
 

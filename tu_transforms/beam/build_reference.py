@@ -1,7 +1,7 @@
 """The batch transform that builds a reference."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import apache_beam as beam
 
@@ -14,37 +14,39 @@ from tu_transforms.errors import SettingsError
 from tu_transforms.io import files, reference_file
 from tu_transforms.io.inputs import Part
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.slices import slices
 from tu_transforms.scoring.building import MAX_CALIBRATION, Builder, Fitted, Pass, Piece
 from tu_transforms.scoring.identity import PROBES
-from tu_transforms.scoring.loading import shared_model
+from tu_transforms.scoring.loading import ModelChoice, shared_model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BuildJob:
     """What to build a reference from, and the steps of the build as Beam calls them."""
 
-    model: str
+    model: ModelChoice
     output: str
-    layers: tuple[str, ...] | None
     layout: Layout
     builder: Builder
 
     def fit_pieces(self, element: Part | Chunk) -> Iterator[Piece]:
-        model = shared_model(self.model, self.layers)
-        for chunk in chunks(element):
+        model = shared_model(self.model)
+        for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):
             yield self.builder.fit_piece(model, self.layout, chunk)
             counting.count({"read": len(chunk)})
 
     def calibration_pieces(self, element: Part | Chunk, fitted: Fitted) -> Iterator[Piece]:
-        model = shared_model(self.model, self.layers)
+        model = shared_model(self.model)
         layout = dataclasses.replace(self.layout, remembered=fitted.tally.binding)
-        for chunk in chunks(element):
+        for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):
             yield self.builder.calibration_piece(model, layout, chunk, fitted.fit)
             counting.count({"read": len(chunk)})
 
     def write(self, calibrated: Pass, fitted: Fitted) -> str:
-        self.builder.reference(shared_model(self.model, self.layers), fitted, calibrated).write(self.output)
+        settings = {"model_choice": self.model.to_json(), "conversion": self.layout.conversion.to_json()}
+        self.builder.reference(shared_model(self.model), fitted, calibrated, settings).write(self.output)
         return self.output
 
 
@@ -88,7 +90,10 @@ class BuildReference(BuildSteps):
         window: a duration. The calibration records' windows of that length show what variation is normal.
         segment_by: a column. Each of its values is later compared with its own calibration records.
         features: the scalar columns that make up the model's one input, in order.
+        columns: by input or feature, the dotted path where it is found if not under its own name.
         id_column, time_column: columns that are not features.
+        signature, model_output, decision_threshold, allow_missing, resize, image_scale, preprocess: as the flags of
+            `tu reference`. The reference stores them.
     """
 
     def __init__(
@@ -102,16 +107,32 @@ class BuildReference(BuildSteps):
         window: str | None = None,
         segment_by: str | None = None,
         features: Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
         id_column: str = "id",
         time_column: str = "timestamp",
+        signature: str | None = None,
+        model_output: str | None = None,
+        decision_threshold: float | None = None,
+        allow_missing: Sequence[str] = (),
+        resize: str | None = None,
+        image_scale: str | None = None,
+        preprocess: str | None = None,
     ) -> None:
         reference_file.check_target(output)
         job = BuildJob(
-            model=files.absolute(model),
+            model=ModelChoice(
+                files.absolute(model), tuple(layers) if layers else None, signature, model_output, decision_threshold
+            ),
             output=files.absolute(output),
-            layers=tuple(layers) if layers else None,
             layout=Layout(
-                id_column=id_column, time_column=time_column, segment_column=segment_by, features=tuple(features)
+                id_column=id_column,
+                time_column=time_column,
+                segment_column=segment_by,
+                features=tuple(features),
+                aliases=dict(columns or {}),
+                conversion=Conversion(
+                    allow_missing=tuple(allow_missing), resize=resize, image_scale=image_scale, preprocess=preprocess
+                ),
             ),
             builder=Builder(
                 hold_out=calibration is None,

@@ -10,7 +10,6 @@ from tu_transforms.detect import detectors
 from tu_transforms.io import files
 from tu_transforms.records.chunk import NO_POSITION, Chunk, row_columns
 from tu_transforms.scoring.job import ScoringJob
-from tu_transforms.scoring.loading import shared_reference
 from tu_transforms.scoring.scorer import Scorer
 
 
@@ -22,7 +21,7 @@ class TUModelHandler(ModelHandler):
 
     Args:
         model, reference: paths.
-        detector, quantile: as for `Scorer`.
+        detector, quantile, preprocess: as for `Scorer`.
     """
 
     def __init__(
@@ -32,12 +31,17 @@ class TUModelHandler(ModelHandler):
         reference: files.PathLike,
         detector: str = detectors.DEFAULT,
         quantile: float = 0.99,
+        preprocess: str | None = None,
     ) -> None:
         super().__init__()
         self._job = ScoringJob(
-            model=files.absolute(model), reference=files.absolute(reference), detector=detector, quantile=quantile
+            model=files.absolute(model),
+            reference=files.absolute(reference),
+            detector=detector,
+            quantile=quantile,
+            preprocess=preprocess,
         )
-        shared_reference(self._job.reference).flagger(detector, quantile)  # Refuses bad settings now.
+        self._job.check()
 
     def load_model(self) -> Scorer:
         return self._job.scorer()
@@ -47,7 +51,9 @@ class TUModelHandler(ModelHandler):
     ) -> Iterable[PredictionResult]:
         name = model.model.inputs[0].name
         records = [example if isinstance(example, Mapping) else {name: example} for example in batch]
-        scored = self._job.score(model, Chunk("pcollection", row_columns(records), np.full(len(batch), NO_POSITION)))
+        scored = model._score_chunk(
+            Chunk("pcollection", row_columns(records), np.full(len(batch), NO_POSITION)), self._job.layout
+        )
         scores, rejected = scored.scores.to_pylist(), iter(scored.rejected)
         return [
             PredictionResult(example, scores[row] if row >= 0 else next(rejected), model.reference.id)

@@ -1,6 +1,6 @@
 """The transform that scores records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -12,8 +12,8 @@ from tu_transforms.io import files
 from tu_transforms.io.inputs import Part
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.times import Clock
 from tu_transforms.scoring.job import ScoringJob
-from tu_transforms.scoring.loading import shared_reference
 from tu_transforms.scoring.scored import ScoredBatch
 
 
@@ -52,10 +52,12 @@ class Score(beam.PTransform):
 
     Args:
         model, reference: paths. A model that the reference was not built from is refused before any record is scored.
-        detector, quantile: as for `Scorer`.
+        detector, quantile, preprocess: as for `Scorer`.
         segment_by: the column whose values `DetectShift` also judges one by one.
         features: the scalar columns that make up the model's one input, if not those of the reference.
+        columns: by input or feature, the dotted path where it is found if not under its own name.
         id_column, time_column: where a record has its id and its time.
+        timezone, time_format: the zone of times without one, and the `strptime` format of times that are text.
     """
 
     def __init__(
@@ -67,8 +69,12 @@ class Score(beam.PTransform):
         quantile: float = 0.99,
         segment_by: str | None = None,
         features: Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
         id_column: str = "id",
         time_column: str = "timestamp",
+        timezone: str = "UTC",
+        time_format: str | None = None,
+        preprocess: str | None = None,
     ) -> None:
         super().__init__()
         self._job = ScoringJob(
@@ -76,11 +82,17 @@ class Score(beam.PTransform):
             reference=files.absolute(reference),
             detector=detector,
             quantile=quantile,
+            preprocess=preprocess,
             layout=Layout(
-                id_column=id_column, time_column=time_column, segment_column=segment_by, features=tuple(features)
+                id_column=id_column,
+                time_column=time_column,
+                segment_column=segment_by,
+                features=tuple(features),
+                aliases=dict(columns or {}),
+                clock=Clock(timezone, time_format),
             ),
         )
-        shared_reference(self._job.reference).flagger(detector, quantile)  # Refuses bad settings now.
+        self._job.check()
 
     def expand(self, records: beam.PCollection) -> Any:
         batches = records | ScoreBatches(self._job)
@@ -112,4 +124,4 @@ class _ScoreFn(beam.DoFn):
 
     def process(self, element: Part | Chunk) -> Iterator[ScoredBatch]:
         for chunk in chunks(element):
-            yield self._job.score(self._scorer, chunk)
+            yield from self._job.score(self._scorer, chunk)

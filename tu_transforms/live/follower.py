@@ -18,8 +18,8 @@ from tu_transforms.live.closer import Closer
 from tu_transforms.live.journal import Journal
 from tu_transforms.live.status import Status
 from tu_transforms.live.watermark import Watermark
-from tu_transforms.records.chunk import Chunk
 from tu_transforms.scoring.job import JudgingJob
+from tu_transforms.scoring.scored import ScoredBatch
 
 _POLL_SECONDS = 0.2
 _COMMIT_SECONDS = 5.0
@@ -82,7 +82,8 @@ class Follower:
         self._shown["lag"] = {name: lag for poll in polls for name, lag in poll.lag.items()}
         self._shown["source_reachable"] = all(poll.reachable for poll in polls)
         for partition, chunk in chunks:
-            self._score(partition, chunk, now)
+            for batch in self._job.scoring.score(self._scorer, chunk):
+                self._take(partition, batch, now)
         by_count = self._job.settings.windowing.by_count
         if (mark := self._closer.next_ordinal if by_count else self._watermark.advance(self._backlog, now)) is not None:
             self._record(*self._closer.advance(mark))
@@ -127,15 +128,15 @@ class Follower:
     def _all_totals(self) -> dict[str, int]:
         return dict(self._totals) | dict(self._closer.watch.totals)
 
-    def _score(self, partition: str, chunk: Chunk, now: float) -> None:
-        batch = self._closer.add(self._job.scoring.score(self._scorer, chunk))
+    def _take(self, partition: str, batch: ScoredBatch, now: float) -> None:
+        batch = self._closer.add(batch)
         self._journal.add_scores(batch.scores)
         self._journal.add_rows("rejected", batch.rejected)
         self._totals.update(totals := batch.totals())
         telling = batch.times != NO_TIME
-        if chunk.message_times is not None and (self._totals["scored"] or self._totals["read"] < _ONLY_GARBAGE):
+        if self._totals["scored"] or self._totals["read"] < _ONLY_GARBAGE:
             # When garbage was sent says nothing about how far a replay of older records has come.
-            telling &= (batch.rows >= 0) | (batch.times != chunk.message_times)
+            telling &= (batch.rows >= 0) | ~batch.by_message_time
         self._watermark.observe(partition, batch.times[telling], now)
         if totals["late"] and now - self._warned_at > _WARN_SECONDS:
             self._warned_at = now

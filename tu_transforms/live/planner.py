@@ -99,7 +99,7 @@ class Planner:
         return plan
 
     def _make(self, topic: "KafkaRanges", state: Progress, now: float) -> Plan:
-        settings, ends = self.job.settings, self._ends(topic, state)
+        settings, layout, ends = self.job.settings, self.job.scoring.layout, self._ends(topic, state)
         # Time for which the job was down is not time for which the topic was idle.
         clocks = {} if now - state.planned_at < _PAUSE_SECONDS else {"heard": {}, "all_idle_at": None}
         watermark = Watermark(settings, self.idle_after, state.watermark | clocks)
@@ -112,7 +112,7 @@ class Planner:
             if share and name not in paused
         }
         for number, chunk in topic.read({number: offsets[-_TAIL:] for number, offsets in taken.items()}, 5):
-            times = event_times(chunk, self.job.scoring.layout.time_column)[0]
+            times = event_times(layout.view(chunk), layout)[0]
             times[list(chunk.faults)] = NO_TIME
             watermark.observe(str(number), times[times != NO_TIME], now)
 

@@ -13,10 +13,11 @@ from tu_transforms.detect.events import FORMAT_VERSION
 from tu_transforms.detect.windowing import NO_TIME, iso
 from tu_transforms.errors import InputError
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell
+from tu_transforms.records.inputs import model_inputs
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.records.tensors import to_matrix, to_tensor
 from tu_transforms.records.times import to_times
+from tu_transforms.records.view import View
 
 
 @dataclass(frozen=True)
@@ -59,23 +60,12 @@ def decode(
 
     A bad time is a fault if the caller `reads_time`, and an absent one if it `needs_time`.
     """
-    faults: Faults = {}
-    inputs = {}
-    try:
-        binding = layout.bind(chunk, specs)
-    except InputError as error:
-        if chunk.has_schema:
-            raise
-        binding, faults = {}, dict.fromkeys(range(len(chunk)), Fault("missing", str(error)))
-    for spec in specs if binding else ():
-        names = binding[spec.name]
-        columns = [column for name in names if (column := chunk.find(name)) is not None]
-        tensor, found = to_matrix(columns, names, spec) if len(names) > 1 else to_tensor(columns[0], spec, names[0])
-        inputs[spec.name], faults = tensor, found | faults
-    times, bad_times = event_times(chunk, layout.time_column, required=needs_time)
+    view = layout.view(chunk)
+    binding, inputs, faults = model_inputs(view, specs, layout)
+    times, bad_times = event_times(view, layout, required=needs_time)
     faults = (bad_times if reads_time else {}) | faults | chunk.faults
-    segments = _segments(chunk, layout.segment_column)
-    return Batch(chunk, binding, inputs, _ids(chunk, layout.id_column, inputs, times), times, segments, faults)
+    ids, segments = _ids(view, layout.id_column, inputs, times), _segments(view, layout.segment_column)
+    return Batch(chunk, binding, inputs, ids, times, segments, faults)
 
 
 def content_hashes(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
@@ -94,16 +84,17 @@ def _bytes(value: Any) -> bytes:
     return b"".join(map(_bytes, array.flat)) if array.dtype == object else array.tobytes()
 
 
-def event_times(chunk: Chunk, name: str, *, required: bool = False) -> tuple[np.ndarray, Faults]:
-    """Return each row's time: that in the column of this name, or else its message's."""
-    column = chunk.find(name)
+def event_times(view: View, layout: Layout, *, required: bool = False) -> tuple[np.ndarray, Faults]:
+    """Return each row's time: that in its time column, or else its message's."""
+    chunk, name = view.chunk, layout.time_column
+    column = view.find(name)
     if column is None and required and chunk.has_schema and chunk.message_times is None:
         raise InputError(
             f"{chunk.source} has no time column {name!r}. Name it with --time-column, "
             "or count records in place of time, as in --window 500."
         )
     faults: Faults
-    times, faults = (np.full(len(chunk), NO_TIME), {}) if column is None else to_times(column, name)
+    times, faults = (np.full(len(chunk), NO_TIME), {}) if column is None else to_times(column, name, layout.clock)
     if chunk.message_times is not None:
         times = np.where(times == NO_TIME, chunk.message_times, times)
     if required:
@@ -112,17 +103,23 @@ def event_times(chunk: Chunk, name: str, *, required: bool = False) -> tuple[np.
     return times, faults
 
 
-def _segments(chunk: Chunk, name: str | None) -> pa.Array:
+def _segments(view: View, name: str | None) -> pa.Array:
+    chunk = view.chunk
     if name is None:
         return pa.nulls(len(chunk), pa.string())
-    column = chunk.find(name)
+    column = view.find(name)
     if column is None and chunk.has_schema:
         raise InputError(f"{chunk.source} has no column {name!r}. Check --segment-by.")
     return pc.utf8_slice_codeunits(_texts(column, len(chunk)), 0, 200).fill_null("(none)")
 
 
-def _ids(chunk: Chunk, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
-    ids = _texts(chunk.find(name), len(chunk))
+def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
+    chunk, column = view.chunk, view.find(name)
+    if column is None and chunk.has_schema and name != Layout.id_column:
+        raise InputError(f"{chunk.source} has no column {name!r}. Check --id-column.")
+    ids = _texts(column, len(chunk))
+    if chunk.default_ids is not None:
+        ids = pc.coalesce(ids, chunk.default_ids)
     if not ids.null_count:
         return ids
     if chunk.positions[0] != NO_POSITION:

@@ -1,8 +1,10 @@
 """Serialized `tf.Example` messages, parsed without TensorFlow."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
@@ -16,6 +18,18 @@ def parse_example(data: bytes) -> dict[str, Any]:
     if not entries:
         raise ValueError("it has no features")
     return {entry.key.decode(): _value(entry.value) for entry in entries}
+
+
+def serialize(features: Mapping[str, np.ndarray]) -> bytes:
+    """Return the Example that holds arrays of floats, integers or text. Equal features give equal bytes."""
+    example = _example_class()()
+    for name, array in sorted(features.items()):
+        feature, values = example.features.feature.add(key=name.encode()).value, array.ravel().tolist()
+        if array.dtype == object:
+            feature.bytes_list.value.extend(value.encode() if isinstance(value, str) else value for value in values)
+        else:
+            (feature.float_list if array.dtype.kind == "f" else feature.int64_list).value.extend(values)
+    return bytes(example.SerializeToString())
 
 
 def _value(feature: Any) -> Any:

@@ -2,13 +2,17 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tu_transforms.errors import InputError
+from tu_transforms.errors import InputError, SettingsError
+from tu_transforms.records import images
 from tu_transforms.records.chunk import Chunk, Column, cell, loose
+from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.records.tensors import numbers, takes
+from tu_transforms.records.tensors import is_gap, numbers, takes
+from tu_transforms.records.times import Clock
+from tu_transforms.records.view import View, compile_pattern
 
 Binding = Mapping[str, tuple[str, ...]]
 """For each model input, its one column, or the scalar columns that make it up."""
@@ -26,47 +30,89 @@ class Layout:
     time_column: str = "timestamp"
     segment_column: str | None = None
     features: tuple[str, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Where an input or a feature is to be found, if not under its own name."""
+    path_pattern: str | None = None
+    clock: Clock = field(default_factory=Clock)
+    conversion: Conversion = field(default_factory=Conversion)
     ignored: tuple[str, ...] = ()
-    columns: Binding = field(default_factory=dict)
-    """Inputs whose columns are settled."""
     remembered: Binding = field(default_factory=dict)
     """The columns that the reference was built from."""
+
+    def __post_init__(self) -> None:
+        if self.path_pattern:
+            compile_pattern(self.path_pattern)
+
+    def view(self, chunk: Chunk) -> View:
+        """Return a chunk under this layout's names."""
+        return View(chunk, self.aliases, self.path_pattern)
 
     def without_segments(self) -> "Layout":
         """Return the layout for records that need not have the segment column. It is still not a feature."""
         return replace(self, segment_column=None, ignored=(*self.ignored, self.segment_column or ""))
 
-    def bind(self, chunk: Chunk, specs: Sequence[InputSpec]) -> Binding:
+    def may_be_missing(self, name: str) -> bool:
+        """Say whether the model imputes a column."""
+        return any(loose(name) == loose(allowed) for allowed in self.conversion.allow_missing)
+
+    def check_names(self, specs: Sequence[InputSpec], found: Binding) -> None:
+        """Refuse a name that nothing uses, since a typing error would otherwise pass unseen."""
+        known = [part.name for spec in specs for part in (spec, *spec.features)]
+        known += [*self.features, *(name for names in (*found.values(), *self.remembered.values()) for name in names)]
+        checked = (("--column", self.aliases), ("--allow-missing", self.conversion.allow_missing if found else ()))
+        for flag, names in checked:
+            if unknown := [name for name in names if loose(name) not in map(loose, known)]:
+                choices = listing(list(dict.fromkeys(known)))
+                raise SettingsError(
+                    f"{flag} names {listing(unknown)}, which the model does not use. It uses {choices}."
+                )
+
+    def bind(self, view: View, specs: Sequence[InputSpec], *, by_name: bool = False) -> Binding:
         """Choose the columns of each input, or raise InputError."""
-        if self.features and len(specs) > 1:
-            raise InputError("--features needs a model with one input. Name a column after each input instead.")
-        binding = {spec.name: self._columns_of(spec, chunk, alone=len(specs) == 1) for spec in specs}
+        if self.features and (len(specs) > 1 or by_name):
+            raise InputError("--features needs a model with one plain input. Use --column INPUT=COLUMN instead.")
+        alone, chunk = len(specs) == 1 and not by_name, view.chunk
+        binding = {spec.name: self._columns_of(spec, view, alone=alone) for spec in specs}
         for spec in specs:
             names = binding[spec.name]
-            if missing := [name for name in names if chunk.find(name) is None]:
-                raise InputError(f"{chunk.source} has no column {listing(missing)}. It has {listing(chunk.columns)}.")
+            if missing := [view.path(name) for name in self._absent(names, view)]:
+                raise InputError(
+                    f"{chunk.source} has no column {listing(missing)}. It has {listing(chunk.columns)}. "
+                    "If it has another name, give --column NAME=COLUMN."
+                )
             if len(names) > 1 and not takes(spec, len(names)):
                 raise InputError(f"--features names {len(names)} columns, but input {spec.name!r} takes {spec.shape}.")
         return binding
 
-    def _columns_of(self, spec: InputSpec, chunk: Chunk, *, alone: bool) -> tuple[str, ...]:
-        if named := self.columns.get(spec.name) or self.features:
-            return named
+    def _absent(self, names: Iterable[str], view: View) -> list[str]:
+        """In a stream, a field that may be missing can be so from every record of a chunk."""
+        absent = [name for name in names if view.find(name) is None]
+        return absent if view.chunk.has_schema else [name for name in absent if not self.may_be_missing(name)]
+
+    def _columns_of(self, spec: InputSpec, view: View, *, alone: bool) -> tuple[str, ...]:
+        if spec.name in self.aliases or self.features:
+            return self.features or (spec.name,)
         remembered = self.remembered.get(spec.name, ())
-        present = [name for name in remembered if chunk.find(name) is not None]
-        if remembered and len(present) == len(remembered):
+        absent = self._absent(remembered, view)
+        if remembered and not absent:
             return remembered
-        if chunk.find(spec.name) is not None and not (alone and _is_one_of_many(chunk.find(spec.name), spec)):
+        if view.find(spec.name) is not None and not (alone and _is_one_of_many(view.numbers(spec.name), spec)):
             return (spec.name,)
-        if not alone:
-            return remembered or (spec.name,)
-        sizes = {name: _usual_size(column) for name, column in chunk.columns.items() if self._may_be_feature(name)}
+        return self._guess(spec, view.chunk, remembered, len(absent) < len(remembered)) if alone else (spec.name,)
+
+    def _guess(self, spec: InputSpec, chunk: Chunk, remembered: tuple[str, ...], partly: bool) -> tuple[str, ...]:
+        """Find a lone input's columns: the only one of the right size, or else all the scalar ones."""
+        columns = {name: chunk.numbers(name) for name in chunk.columns if self._may_be_feature(name)}
+        sizes = {name: _usual_size(column) for name, column in columns.items()}
         whole = [name for name, size in sizes.items() if size and takes(spec, size) and (size > 1 or _size(spec) == 1)]
-        if len(whole) == 1 and not present:
+        whole += [name for name, column in columns.items() if column is not None and images.holds_images(column)]
+        if chunk.default_ids is not None and "image" in columns:
+            whole = ["image"]
+        if len(whole) == 1 and not partly:
             return (whole[0],)
         if len(remembered) > 1:  # Guessing would put other columns where the model expects these.
             return remembered
-        scalars = [name for name, size in sizes.items() if size == 1]
+        scalars = [name for name, size in sizes.items() if size == 1 or (not size and self.may_be_missing(name))]
         for names in (scalars, [name for name in scalars if loose(name) not in _OTHER_LABELS]):
             if names and takes(spec, len(names)):
                 return tuple(names)
@@ -74,7 +120,7 @@ class Layout:
         raise InputError(
             f"{chunk.source} has no column {spec.name!r} for the model's input of shape {spec.shape}, and no other "
             f"choice is clear: it has {len(scalars)} numeric columns{''.join(', ' + text for text in found[:5])}. "
-            f"Rename the column, or name the columns with --features. The columns are {listing(chunk.columns)}."
+            f"Give --column {spec.name}=COLUMN, or --features A,B,... The columns are {listing(chunk.columns)}."
         )
 
     def _may_be_feature(self, name: str) -> bool:
@@ -84,7 +130,7 @@ class Layout:
 
 def listing(names: Sequence[str] | Mapping[str, object], most: int = 12) -> str:
     """Return names as a short list for a message."""
-    shown = ", ".join(repr(name[:60]) for name in list(names)[:most])
+    shown = ", ".join(repr(name if len(name) < 80 else f"...{name[-76:]}") for name in list(names)[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "") or "none"
 
 
@@ -94,16 +140,14 @@ def _size(spec: InputSpec) -> int:
 
 def _is_one_of_many(column: Column | None, spec: InputSpec) -> bool:
     """Say whether a scalar column, such as the `x` of `x` and `y`, only happens to be named like a wider input."""
-    return column is not None and _usual_size(column) == 1 and not takes(spec, 1)
+    return spec.dtype != "string" and _usual_size(column) == 1 and not takes(spec, 1)
 
 
-def _usual_size(column: Column) -> int:
+def _usual_size(column: Column | None) -> int:
     """Return how many numbers most filled cells hold, or 0 if they hold something else."""
+    if column is None:
+        return 0
     rows = range(0, len(column), max(1, len(column) // _SNIFFED_ROWS))
-    cells = [value for row in rows if (value := cell(column, row)) is not None and not _is_blank(value)]
+    cells = [value for row in rows if not is_gap(value := cell(column, row))]
     sizes = [0 if (array := numbers(value)) is None else array.size for value in cells]
     return max(sizes, key=sizes.count, default=0)
-
-
-def _is_blank(value: object) -> bool:
-    return isinstance(value, str) and not value.strip()

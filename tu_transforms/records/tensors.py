@@ -13,6 +13,7 @@ from tu_transforms.records.chunk import Column, Fault, Faults, cell
 from tu_transforms.records.spec import InputSpec
 
 _ROW_BY_ROW = 8  # A stretch of rows that do not agree is halved until it is this short.
+_GAPS = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]
 _WORDS = {"true": 1, "false": 0}
 
 
@@ -21,28 +22,53 @@ class _Invalid(Exception):
         self.fault = fault
 
 
-def to_tensor(column: Column, spec: InputSpec, name: str) -> tuple[np.ndarray, Faults]:
+def to_tensor(column: Column, spec: InputSpec, name: str, *, allow_missing: bool = False) -> tuple[np.ndarray, Faults]:
     """Return one array row per row of the column, and the faults of the rows whose content is meaningless.
 
-    When the model leaves an axis open and the rows differ in it, the result is an object array of arrays.
+    When the model leaves an axis open and the rows differ in it, the result is an object array of arrays. A missing
+    value that is allowed becomes NaN, or empty text.
     """
+    gaps = allow_missing and ("float" in spec.dtype or spec.dtype == "string")
+    if gaps and "float" in spec.dtype:
+        column = _gaps_as_nan(column)
     block = _block(column, text=spec.dtype == "string")
     if block is not None and (shape := _fit_shape(block.shape[1:], spec.shape)) is not None:
-        return _cast(block.reshape(len(block), *shape), spec.dtype, name)
+        return _cast(block.reshape(len(block), *shape), spec.dtype, name, gaps)
     if len(column) <= _ROW_BY_ROW or not isinstance(column, pa.Array):
-        return _row_by_row(column, spec, name)
+        return _row_by_row(column, spec, name, gaps)
     half = len(column) // 2
-    (head, faults), (tail, more) = to_tensor(column[:half], spec, name), to_tensor(column[half:], spec, name)
+    (head, faults), (tail, more) = (
+        to_tensor(c, spec, name, allow_missing=gaps) for c in (column[:half], column[half:])
+    )
     return _stack([*head, *tail], spec), faults | {half + row: fault for row, fault in more.items()}
 
 
-def to_matrix(columns: Sequence[Column], names: Sequence[str], spec: InputSpec) -> tuple[np.ndarray, Faults]:
-    """Join scalar columns, in order, into one input."""
+def to_matrix(
+    columns: Sequence[Column], names: Sequence[str], spec: InputSpec, optional: Sequence[bool]
+) -> tuple[np.ndarray, Faults]:
+    """Join scalar columns, in order, into one input. The `optional` ones may have gaps."""
     scalar = InputSpec(spec.name, spec.dtype, ())
-    decoded = [to_tensor(column, scalar, name) for column, name in zip(columns, names, strict=True)]
+    decoded = [
+        to_tensor(column, scalar, name, allow_missing=gaps)
+        for column, name, gaps in zip(columns, names, optional, strict=True)
+    ]
     faults = {row: fault for _, found in reversed(decoded) for row, fault in found.items()}
     matrix = np.stack([values for values, _ in decoded], axis=1)
     return matrix.reshape(len(matrix), *(_fit_shape((len(columns),), spec.shape) or ())), faults
+
+
+def is_gap(value: Any) -> bool:
+    """Say whether a cell stands for a missing number."""
+    return value is None or (isinstance(value, str) and value.strip().lower() in _GAPS)
+
+
+def _gaps_as_nan(column: Column) -> Column:
+    """Keep a scalar column with gaps from going row by row."""
+    if isinstance(column, pa.StringArray):
+        return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(_GAPS)), "nan", column).fill_null("nan")
+    if isinstance(column, pa.FloatingPointArray | pa.IntegerArray) and column.null_count:
+        return column.cast(pa.float64(), safe=False).fill_null(math.nan)
+    return column
 
 
 def takes(spec: InputSpec, count: int) -> bool:
@@ -57,8 +83,8 @@ def numbers(value: Any) -> np.ndarray | None:
             text = value.strip()
             value = json.loads(text) if text.startswith("[") else _number(text)
         array = np.asarray(value)
-        if array.dtype.kind in "OU" and not any(item is None for item in array.flat):
-            array = array.astype(np.float64)
+        if array.dtype.kind in "OU" and value is not None:
+            array = array.astype(np.float64)  # A null among numbers becomes NaN.
     except (ValueError, TypeError, OverflowError, RecursionError):
         return None
     return array if array.dtype.kind in "biuf" else None
@@ -124,13 +150,13 @@ def _fit_shape(found: tuple[int, ...], wanted: tuple[int | None, ...]) -> tuple[
     return None
 
 
-def _cast(block: np.ndarray, dtype: str, name: str) -> tuple[np.ndarray, Faults]:
+def _cast(block: np.ndarray, dtype: str, name: str, gaps: bool) -> tuple[np.ndarray, Faults]:
     if dtype == "string":
         return block.astype(object), {}
     with np.errstate(invalid="ignore", over="ignore"):
         values = block.astype(dtype, copy=False)
         if values.dtype.kind == "f":
-            fits = np.isfinite(values)
+            fits = ~np.isinf(values) if gaps else np.isfinite(values)
         elif np.can_cast(block.dtype, values.dtype):
             return values, {}
         else:
@@ -146,20 +172,23 @@ def _cast(block: np.ndarray, dtype: str, name: str) -> tuple[np.ndarray, Faults]
     return values, faults
 
 
-def _row_by_row(column: Column, spec: InputSpec, name: str) -> tuple[np.ndarray, Faults]:
+def _row_by_row(column: Column, spec: InputSpec, name: str, gaps: bool) -> tuple[np.ndarray, Faults]:
     rows, faults = [], {}
     for row in range(len(column)):
         try:
-            rows.append(_one_row(cell(column, row), spec, name))
+            rows.append(_one_row(cell(column, row), spec, name, gaps))
         except _Invalid as invalid:
             faults[row] = invalid.fault
             rows.append(np.zeros([length or 1 for length in spec.shape], _storage(spec)))
     return _stack(rows, spec), faults
 
 
-def _one_row(value: Any, spec: InputSpec, name: str) -> np.ndarray:
-    if value is None or (isinstance(value, str) and not value.strip() and spec.dtype != "string"):
-        raise _Invalid(Fault("missing", f"{name}: no value"))
+def _one_row(value: Any, spec: InputSpec, name: str, gaps: bool) -> np.ndarray:
+    is_text = spec.dtype == "string"
+    if value is None or (isinstance(value, float) and value != value if is_text else is_gap(value)):
+        if not gaps:
+            raise _Invalid(Fault("missing", f"{name}: no value"))
+        return np.full([length or 1 for length in spec.shape], b"" if is_text else math.nan, _storage(spec))
     array = _texts(value) if spec.dtype == "string" else numbers(value)
     if array is None:
         kind = "text" if spec.dtype == "string" else "a number, or a full rectangle of numbers"
@@ -167,7 +196,7 @@ def _one_row(value: Any, spec: InputSpec, name: str) -> np.ndarray:
     shape = _fit_shape(array.shape, spec.shape)
     if shape is None:
         raise _Invalid(Fault("shape", f"{name}: has shape {array.shape}, but the model takes {spec.shape}"))
-    values, faults = _cast(array.reshape(1, *shape), spec.dtype, name)
+    values, faults = _cast(array.reshape(1, *shape), spec.dtype, name, gaps)
     if faults:
         raise _Invalid(faults[0])
     return values[0, ...]

@@ -165,8 +165,8 @@ class Builder:
         assert state.fitting is not None
         return Fitted(state.fitting.finish(), state.tally, inputs)
 
-    def reference(self, model: "Model", fitted: Fitted, state: Pass) -> Reference:
-        """End the second pass."""
+    def reference(self, model: "Model", fitted: Fitted, state: Pass, settings: dict[str, Any]) -> Reference:
+        """End the second pass. `settings` go into the manifest."""
         state.tally.require_records("calibrate on", "Give more distinct records, or others with --calibration.")
         calibration = dict(state.sample.rows())
         distinct = len(np.unique(calibration.pop("key")))
@@ -180,11 +180,12 @@ class Builder:
         window = str(self.windowing) if self.windowing else None
         described = identity.describe(model)
         made_from: list[object] = [model.fingerprint, [layer["index"] for layer in described["layers"]]]
-        made_from += [fitted.tally.content, state.tally.content, self.detectors, window]
+        made_from += [fitted.tally.content, state.tally.content, self.detectors, window, model.decision_threshold]
         made_from += sorted(set(calibration.get("segment", ())))
         manifest = {
             "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
             "model": described,
+            **settings,
             "columns": {name: list(columns) for name, columns in fitted.tally.binding.items()},
             "detectors": list(self.detectors),
             "window": window,

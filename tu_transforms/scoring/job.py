@@ -1,6 +1,7 @@
 """What to score with, as plain values that can be sent to a worker."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,10 @@ from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.summarise import Summariser
 from tu_transforms.io.reference import Reference
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
-from tu_transforms.scoring.loading import shared_model, shared_reference
+from tu_transforms.records.slices import slices
+from tu_transforms.scoring.loading import model_for, shared_reference
 from tu_transforms.scoring.scored import ScoredBatch
 
 if TYPE_CHECKING:
@@ -27,28 +30,36 @@ class ScoringJob:
     reference: str
     detector: str
     quantile: float
+    preprocess: str | None = None
     layout: Layout = field(default_factory=Layout)
     needs_time: bool = False
 
     def scorer(self) -> "Scorer":
         """Return this process's scorer."""
         reference = shared_reference(self.reference)
-        return _scorer(shared_model(self.model), reference, self.detector, self.quantile)
+        return _scorer(model_for(self.model, reference), reference, self.detector, self.quantile, self.preprocess)
 
     def layout_for(self, scorer: "Scorer") -> Layout:
         """Return the layout, with the reference's columns unless others have been settled on."""
         return scorer._layout(self.layout)
 
-    def score(self, scorer: "Scorer", chunk: Chunk) -> ScoredBatch:
+    def score(self, scorer: "Scorer", chunk: Chunk) -> Iterator[ScoredBatch]:
         """Score a chunk, rejecting its invalid records."""
-        return scorer._score_chunk(chunk, self.layout, needs_time=self.needs_time)
+        for part in slices(chunk, scorer.model.inputs):
+            yield scorer._score_chunk(part, self.layout, needs_time=self.needs_time)
+
+    def check(self) -> None:
+        """Refuse settings that do not suit the reference, without loading the model."""
+        reference = shared_reference(self.reference)
+        reference.flagger(self.detector, self.quantile)
+        Conversion.stored(reference.manifest["conversion"], self.preprocess)
 
 
 @functools.lru_cache(maxsize=2)
-def _scorer(model: "Model", reference: Reference, detector: str, quantile: float) -> "Scorer":
+def _scorer(model: "Model", reference: Reference, detector: str, quantile: float, preprocess: str | None) -> "Scorer":
     from tu_transforms.scoring.scorer import Scorer  # Describing a job does not take TensorFlow.
 
-    return Scorer(model, reference, detector=detector, quantile=quantile)
+    return Scorer(model, reference, detector=detector, quantile=quantile, preprocess=preprocess)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """One copy of each model and reference per process, however many threads and steps ask for it."""
 
+import dataclasses
 import functools
 import threading
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tu_transforms.errors import ModelError
 from tu_transforms.io import files, reference_file
 from tu_transforms.io.reference import Reference
 
@@ -13,11 +16,37 @@ if TYPE_CHECKING:
 _LOCK = threading.RLock()
 
 
-def shared_model(path: str, layers: tuple[str, ...] | None = None) -> "Model":
-    """Return the model at a path. One that was replaced on disk is loaded anew."""
+@dataclass(frozen=True)
+class ModelChoice:
+    """The arguments of `Model.load`."""
+
+    path: str
+    layers: tuple[str, ...] | None = None
+    signature: str | None = None
+    output: str | None = None
+    decision_threshold: float | None = None
+
+    def to_json(self) -> dict[str, object]:
+        """Return what a reference stores, in order to load its model the same way."""
+        return {name: value for name, value in dataclasses.asdict(self).items() if name != "path"}
+
+
+def shared_model(choice: ModelChoice) -> "Model":
+    """Return a model. One that was replaced on disk is loaded anew."""
     with _LOCK:
-        model = _model(path, _stamp(path))
-        return _with_layers(model, layers) if layers else model
+        return _model(choice, _stamp(choice.path))
+
+
+def model_for(path: str, reference: Reference) -> "Model":
+    """Return a model, loaded as a reference's was."""
+    stored = reference.manifest["model_choice"]
+    choice = ModelChoice(path, **stored | {"layers": None})
+    try:
+        return shared_model(choice)  # The reference finds its layers by their place, since their names drift.
+    except ModelError:
+        if not stored["layers"]:
+            raise
+    return shared_model(dataclasses.replace(choice, layers=tuple(stored["layers"])))
 
 
 def shared_reference(path: str) -> Reference:
@@ -27,15 +56,10 @@ def shared_reference(path: str) -> Reference:
 
 
 @functools.lru_cache(maxsize=2)
-def _model(path: str, stamp: object) -> "Model":
+def _model(choice: ModelChoice, stamp: object) -> "Model":
     from tu_transforms.model.model import Model  # Steps that need only the reference do without TensorFlow.
 
-    return Model.load(path)
-
-
-@functools.lru_cache(maxsize=2)
-def _with_layers(model: "Model", layers: tuple[str, ...]) -> "Model":
-    return model.with_layers(layers)
+    return Model.load(**vars(choice))
 
 
 @functools.lru_cache(maxsize=2)

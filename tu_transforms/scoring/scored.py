@@ -26,6 +26,7 @@ class ScoredBatch:
     rows: np.ndarray
     """For each record, its row of `scores`, or -1. The remaining arrays also have one entry per record."""
     times: np.ndarray
+    by_message_time: np.ndarray
     ordinals: np.ndarray
     segments: np.ndarray | None
     late: np.ndarray

@@ -15,8 +15,10 @@ from tu_transforms.io.reference import Reference
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk, Column, arrow_columns, row_columns
+from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.scoring import identity
+from tu_transforms.scoring.loading import model_for
 from tu_transforms.scoring.observe import observe
 from tu_transforms.scoring.scored import ScoredBatch
 
@@ -28,6 +30,7 @@ class Scorer:
         model, reference: loaded, or their paths. A model that the reference was not built from is refused.
         detector: which detector gives `score`, `p_value` and `ood`.
         quantile: between 0 and 1. About `1 - quantile` of clean records are flagged.
+        preprocess: `MODULE:FUNCTION`, if the reference was built with one.
     """
 
     def __init__(
@@ -37,10 +40,13 @@ class Scorer:
         *,
         detector: str = detectors.DEFAULT,
         quantile: float = 0.99,
+        preprocess: str | None = None,
     ) -> None:
         self.reference = reference if isinstance(reference, Reference) else Reference.read(reference)
         self._flagger = self.reference.flagger(detector, quantile)
-        self.model = identity.bound(model if isinstance(model, Model) else Model.load(model), self.reference)
+        self._conversion = Conversion.stored(self.reference.manifest["conversion"], preprocess)
+        loaded = model if isinstance(model, Model) else model_for(files.absolute(model), self.reference)
+        self.model = identity.bound(loaded, self.reference)
         self._schema = scores.schema(self.reference.layers)
         columns = self.reference.manifest["columns"]
         names = [spec.name for spec in self.model.inputs] if len(columns) == 1 else columns
@@ -59,7 +65,9 @@ class Scorer:
         return scored.scores
 
     def _layout(self, layout: Layout) -> Layout:
-        return dataclasses.replace(layout, remembered=layout.remembered or self._remembered)
+        return dataclasses.replace(
+            layout, remembered=layout.remembered or self._remembered, conversion=self._conversion
+        )
 
     def _score_chunk(self, chunk: Chunk, layout: Layout, *, needs_time: bool = False) -> ScoredBatch:
         batch = decode(chunk, self.model.inputs, self._layout(layout), needs_time=needs_time)
@@ -82,6 +90,7 @@ class Scorer:
             measures=measures,
             rows=rows,
             times=batch.times,
+            by_message_time=batch.times == chunk.message_times,
             ordinals=chunk.records_before + chunk.positions,
             segments=batch.segments.to_numpy(zero_copy_only=False) if layout.segment_column else None,
             late=np.zeros(len(chunk), bool),

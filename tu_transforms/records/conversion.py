@@ -1,0 +1,44 @@
+"""What is done to records outside the model. It is stated once, for the reference, and then holds for every command."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tu_transforms.errors import SettingsError
+from tu_transforms.records import images, preprocess
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """See docs/inputs.md."""
+
+    allow_missing: tuple[str, ...] = ()
+    resize: str | None = None
+    image_scale: str | None = None
+    preprocess: str | None = None
+
+    def __post_init__(self) -> None:
+        images.parse_resize(self.resize)
+        if self.image_scale is not None and self.image_scale not in images.SCALES:
+            raise SettingsError(f"--image-scale is {self.image_scale!r}. Choose from: {', '.join(images.SCALES)}.")
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what a reference stores."""
+        return asdict(self) | {"preprocess_hash": self.preprocess and preprocess.digest(self.preprocess)}
+
+    @classmethod
+    def stored(cls, stored: dict[str, Any], given: str | None) -> "Conversion":
+        """Return a reference's conversion. Its function is never run on its word: the user has to name it again."""
+        if stored["preprocess"] and not given:
+            raise SettingsError(
+                f"The reference was built with --preprocess {stored['preprocess']!r}. If you trust that code, give "
+                "the same flag here."
+            )
+        if given and not stored["preprocess"]:
+            raise SettingsError("The reference was built without --preprocess. Drop the flag, or build it again.")
+        if given and preprocess.digest(given) != stored["preprocess_hash"]:
+            raise SettingsError(
+                f"{given} is not the function that the reference was built with, {stored['preprocess']!r} as it was "
+                "then. Give that one, or build the reference again."
+            )
+        kept = {"resize": stored["resize"], "image_scale": stored["image_scale"]}
+        return cls(allow_missing=tuple(stored["allow_missing"]), preprocess=given, **kept)

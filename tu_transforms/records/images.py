@@ -1,0 +1,155 @@
+"""Encoded images, and the resizing and scaling that were done to them outside the model."""
+
+import base64
+import binascii
+import io
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.errors import SettingsError
+from tu_transforms.records.chunk import Column, Fault, Faults, cell
+from tu_transforms.records.spec import InputSpec
+
+MAX_PIXELS = 80_000_000
+SCALES = ("0..255", "0..1", "-1..1", "imagenet", "caffe")
+METHODS = ("bilinear", "nearest", "bilinear-antialias", "bicubic", "lanczos", "box")
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"GIF8", b"RIFF")
+_BASE64_SIGNATURES = ("iVBORw0KGgo", "/9j/")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class _Unfit(ValueError):
+    """An image is sound, but does not suit the model."""
+
+
+def parse_resize(text: str | None) -> tuple[tuple[int, int] | None, str | None]:
+    """Return the size and the method in `METHOD`, `HEIGHTxWIDTH` or `HEIGHTxWIDTH:METHOD`."""
+    if text is None or text in METHODS:
+        return None, text
+    found = re.fullmatch(r"([1-9]\d{0,3})x([1-9]\d{0,3})(?::(.+))?", text)
+    if not found or found[3] not in (None, *METHODS):
+        raise SettingsError(f"--resize is {text!r}. Write METHOD or 224x224:METHOD, with one of {', '.join(METHODS)}.")
+    return (int(found[1]), int(found[2])), found[3] or METHODS[0]
+
+
+def encoded(value: Any) -> bytes | None:
+    """Return the image file in a cell: as bytes, in base64, or in a field `bytes` or `b64`. None if it is no image."""
+    if isinstance(value, Mapping):
+        value = value.get("bytes", value.get("b64"))
+    if isinstance(value, str) and value.startswith(_BASE64_SIGNATURES):
+        try:
+            return base64.b64decode(value)
+        except (binascii.Error, ValueError):
+            return None
+    return value if isinstance(value, bytes) and value.startswith(_SIGNATURES) else None
+
+
+def holds_images(column: Column) -> bool:
+    """Say whether any of a column's first cells is an encoded image."""
+    if isinstance(column, np.ndarray) and column.dtype.kind not in "OSU":
+        return False
+    for row in range(min(len(column), 25)):
+        value = cell(column, row)
+        if encoded(value) is not None:
+            return True
+        if not isinstance(value, bytes | Mapping | None):
+            return False
+    return False
+
+
+def pixels(content: bytes, channels: int | None = None) -> np.ndarray:
+    """Return an image as uint8 (height, width, channels), or raise ValueError. EXIF rotation is not applied."""
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it has {image.width}x{image.height} pixels, and the limit is {MAX_PIXELS:,}")
+            if image.mode.startswith(("I", "F")):
+                raise ValueError("it has more than 8 bits a channel")
+            array = np.asarray(image.convert(_MODES[channels or (1 if image.mode in ("1", "L") else 3)]))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(re.sub(r" <.*>", "", str(error))) from None
+    return array.reshape(*array.shape[:2], -1)
+
+
+def decode_column(column: Column, spec: InputSpec, name: str, resize: str | None) -> tuple[list[Any], Faults]:
+    """Return each row's pixels, from 0 to 255 and in the input's order of axes, or None with a fault."""
+    size, method = parse_resize(resize)
+    rows: list[Any] = [None] * len(column)
+    faults = {}
+    for row in range(len(column)):
+        try:
+            if (content := encoded(cell(column, row))) is None:
+                raise ValueError(f"it is none of {', '.join(_FORMATS)}")
+            rows[row] = _fitted(content, spec, size, method)
+        except _Unfit as error:
+            faults[row] = Fault("shape", f"{name}: {error}")
+        except ValueError as error:
+            faults[row] = Fault("value", f"{name}: the image cannot be read: {error}")
+    return rows, faults
+
+
+def scaled(tensor: np.ndarray, spec: InputSpec, scale: str) -> np.ndarray:
+    """Return pixels from 0 to 255 on another scale."""
+    if tensor.dtype == object:
+        result = tensor.copy()
+        for row, image in enumerate(tensor):
+            result[row] = scaled(image[None], spec, scale)[0]
+        return result
+    if scale in ("imagenet", "caffe"):
+        axis = 1 if _channels_first(spec) else -1
+        colours = np.moveaxis(tensor, axis, -1)
+        if colours.shape[-1] != 3:
+            raise SettingsError(f"--image-scale {scale} is for three colours, and {spec.name} has shape {spec.shape}.")
+        if scale == "caffe":
+            colours = colours[..., ::-1] - np.float32([103.939, 116.779, 123.68])
+        else:
+            colours = (colours / 255 - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+        return np.moveaxis(colours, -1, axis).astype(tensor.dtype)
+    return tensor if scale == "0..255" else tensor / 255 if scale == "0..1" else tensor / 127.5 - 1
+
+
+def _channels_first(spec: InputSpec) -> bool:
+    return len(spec.shape) == 3 and spec.shape[0] in _MODES and spec.shape[2] not in (*_MODES, None)
+
+
+def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, method: str | None) -> np.ndarray:
+    shape = (*spec.shape[1:], spec.shape[0]) if _channels_first(spec) else spec.shape
+    if len(shape) == 1 and shape[0]:  # A flat input says how many values it takes, but not in what shape.
+        area = math.prod(size or pixels(content).shape[:2])
+        shape = (*(size or (None, None)), shape[0] // area if shape[0] % area == 0 else 0)
+    if len(shape) not in (2, 3) or (channels := (*shape, 1)[2]) not in (*_MODES, None):
+        raise _Unfit(f"an image does not fit the input's shape {spec.shape}; give --resize HEIGHTxWIDTH")
+    image = pixels(content, channels)
+    wanted = size or (shape[0] or image.shape[0], shape[1] or image.shape[1])
+    if image.shape[:2] != wanted:
+        if method is None:
+            raise _Unfit(
+                f"the image is {image.shape[0]}x{image.shape[1]}, but the model takes {wanted[0]}x{wanted[1]}; "
+                f"say how to resize it with `tu reference --resize {METHODS[0]}`"
+            )
+        image = _resized(image, wanted, method)
+        image = image if "float" in spec.dtype else np.rint(image)
+    return image.ravel() if len(spec.shape) == 1 else np.moveaxis(image, -1, 0) if _channels_first(spec) else image
+
+
+def _resized(image: np.ndarray, size: tuple[int, int], method: str) -> np.ndarray:
+    if method == "bilinear":  # As `tf.image.resize` does it, which is what most training pipelines call.
+        from scipy import ndimage
+
+        zoom = (size[0] / image.shape[0], size[1] / image.shape[1])
+        planes = [ndimage.zoom(p, zoom, np.float32, 1, "nearest", grid_mode=True) for p in np.moveaxis(image, -1, 0)]
+        return np.stack(planes, axis=-1)
+    from PIL import Image
+
+    resampling = Image.Resampling[method.partition("-")[0].upper()]
+    resized = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).resize(size[::-1], resampling)
+    return np.asarray(resized).reshape(*size, -1)

@@ -1,0 +1,71 @@
+"""The user's own function from a record to the model's inputs."""
+
+import functools
+import hashlib
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tu_transforms.errors import SettingsError
+from tu_transforms.records import images
+from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, cell, loose, row_columns
+from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.tensors import numbers
+
+
+@functools.cache
+def load(name: str) -> Callable[[dict[str, Any]], Any]:
+    """Return the function that `MODULE:FUNCTION` names, looking in the working folder last."""
+    module, _, function = name.partition(":")
+    if not module or not function:
+        raise SettingsError(f"--preprocess is {name!r}. Write MODULE:FUNCTION, such as features:prepare.")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        found = getattr(importlib.import_module(module), function)
+    except Exception as error:  # Importing runs the user's code.
+        raise SettingsError(f"Cannot load --preprocess {name}: {error!r}. Check the name and PYTHONPATH.") from None
+    if not callable(found):
+        raise SettingsError(f"--preprocess {name} is not a function.")
+    return found  # type: ignore[no-any-return]
+
+
+def digest(name: str) -> str:
+    """Return a hash of the function's own source, white space aside; of its name where it has none."""
+    try:
+        source = inspect.getsource(load(name))
+    except (OSError, TypeError):
+        source = name
+    return hashlib.sha256("".join(source.split()).encode()).hexdigest()
+
+
+def apply(name: str, chunk: Chunk, specs: Sequence[InputSpec], id_column: str) -> tuple[dict[str, Column], Faults]:
+    """Return a column for each input, and the faults of the records that the function failed on."""
+    function, faults = load(name), {}
+    rows: list[Mapping[str, Any]] = [{}] * len(chunk)
+    columns = {key: (column, chunk.numbers(key)) for key, column in chunk.columns.items()}
+    for row in (row for row in range(len(chunk)) if row not in chunk.faults):
+        try:
+            record = {
+                key: cell(column, row) if loose(key) == loose(id_column) else _value(column, numeric, row, chunk)
+                for key, (column, numeric) in columns.items()
+            }
+            result = function(record)
+        except Exception as error:  # One record must not stop a stream, whatever the user's code raises.
+            faults[row] = Fault("value", f"{name} failed: {repr(error)[:200]}")
+        else:
+            rows[row] = result if isinstance(result, Mapping) else {specs[0].name: result}
+    return {spec.name: [None] * len(chunk) for spec in specs} | row_columns(rows), faults
+
+
+def _value(column: Column, numeric: Column | None, row: int, chunk: Chunk) -> Any:
+    """Give an image as its pixels, and text that is a number as that number, since CSV cannot tell them apart."""
+    value = cell(column, row)
+    if (encoded := images.encoded(value)) is not None:
+        return images.pixels(encoded)
+    if isinstance(value, str) and numeric is not None and (number := numbers(cell(numeric, row))) is not None:
+        return number.tolist()
+    return value
