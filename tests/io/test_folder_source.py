@@ -93,3 +93,14 @@ def test_a_replaced_file_is_a_new_one(tmp_path):
 def test_what_cannot_be_opened(address, start):
     with pytest.raises(SettingsError):
         open_source(addresses.parse(address), positions=None, start=start, group="g")
+
+
+def test_an_image_is_read_once_it_is_whole(tmp_path):
+    (tmp_path / "cam").mkdir()
+    (tmp_path / "cam" / "a.png").write_bytes(b"\x89PNG half")
+    source = follow(tmp_path)
+    assert not drain(source)
+    (tmp_path / "cam" / "a.png").write_bytes(b"\x89PNG whole IEND")
+    (chunk,) = drain(source)
+    assert chunk.default_ids.to_pylist() == ["cam/a.png"]
+    assert not drain(follow(tmp_path, source.positions()))

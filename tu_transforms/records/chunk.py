@@ -1,10 +1,11 @@
 """Rows as they were read, before anything is known to be valid."""
 
 import base64
+import collections
 import datetime
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -12,10 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tu_transforms.errors import InputError
+from tu_transforms.records.limits import MAX_DEPTH
+from tu_transforms.records.number_style import NumberStyle
+
 Column: TypeAlias = pa.Array | np.ndarray | list[Any]
 """Typed values in Arrow or NumPy, or a list when the rows do not agree on a type."""
 
 NO_POSITION = -1
+_MAX_CELLS = 1 << 24
+_UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 class Fault(NamedTuple):
@@ -44,6 +51,13 @@ class Chunk:
     """How many records the earlier sources hold. Only count windows need it."""
     has_schema: bool = False
     """Whether the source declares its columns, so that a missing one is not the fault of a row."""
+    default_ids: pa.Array | None = None
+    """What to call the rows that have no id, where the source knows better than their positions."""
+    replayed: tuple[str, ...] | None = None
+    """The columns that are enough to find a row again, if not all are needed."""
+    number_style: NumberStyle | None = None
+    lines: Sequence[int] | None = None
+    """The line of its file on which each row begins."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -58,13 +72,38 @@ class Chunk:
         return _field(self.find(parent), child) if dot else None
 
     def numbers(self, name: str) -> Column | None:
-        """Return that column for use as numbers, whatever way the source has of writing them."""
-        return self.find(name)
+        """Return that column for use as numbers, whatever way the source has of writing them.
+
+        A number that can be read in two ways raises InputError if the source `has_schema`, and is else no number.
+        """
+        column = self.find(name)
+        if column is None or self.number_style is None:
+            return column
+        own_name = name if name in self.columns else self._loose_names[loose(name)][0]
+        plain, unclear = self.number_style.plain(own_name, column)
+        if unclear and self.has_schema:
+            where = f"Line {self.lines[unclear[0]]} of {self.source}" if self.lines else self.source
+            raise InputError(
+                f"{where} has {cell(column, unclear[0])!r} in column {own_name!r}, and nothing shows whether that mark "
+                "separates decimals or thousands. Save the file with commas between columns, decimal points and no "
+                "thousands separators."
+            )
+        return plain
+
+    def after(self, skip: int) -> "Chunk":
+        """Return the chunk without its first rows."""
+        by_row = ("positions", "raw", "message_times", "default_ids", "lines")
+        return replace(
+            self,
+            columns={name: column[skip:] for name, column in self.columns.items()},
+            faults={row - skip: fault for row, fault in self.faults.items() if row >= skip},
+            **{name: values[skip:] for name in by_row if (values := getattr(self, name)) is not None},
+        )
 
     def replay(self, row: int) -> dict[str, Any]:
         """Return what it takes to send a row again, fit for JSON."""
         if self.raw is None:
-            return {"record": {name: _plain(cell(column, row)) for name, column in self.columns.items()}}
+            return {"record": {name: _plain(cell(self.columns[name], row)) for name in self.replayed or self.columns}}
         try:
             return {"raw": self.raw[row].decode()}
         except UnicodeDecodeError:
@@ -91,8 +130,8 @@ def cell(column: Column, row: int) -> Any:
         column = column.storage
     try:
         return column[row].as_py()
-    except (OverflowError, ValueError):  # A time that Python's datetime cannot hold, or text that is not UTF-8.
-        return repr(column.slice(row, 1).buffers()[-1].to_pybytes()[:64])
+    except (OverflowError, ValueError, KeyError):  # A time or zone that Python lacks, or text that is not UTF-8.
+        return repr(bytes(column.slice(row, 1).buffers()[-1] or b"")[:64])
 
 
 def arrow_columns(table: pa.Table | pa.RecordBatch) -> dict[str, Column]:
@@ -100,13 +139,19 @@ def arrow_columns(table: pa.Table | pa.RecordBatch) -> dict[str, Column]:
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        columns[name] = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        columns[name] = array.cast(_UNVIEWED[array.type.id]) if array.type.id in _UNVIEWED else array
     return columns
 
 
 def row_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
-    """Turn rows into columns. A row that lacks a field has None there."""
-    names = dict.fromkeys(name for row in rows for name in row)
+    """Turn rows into columns. A row that lacks a field has None there.
+
+    Rows that each bring fields of their own would fill memory with None, so past a limit the rarest are left out.
+    """
+    names = collections.Counter(name for row in rows for name in row)
+    if len(names) * len(rows) > max(_MAX_CELLS, 4 * names.total()):
+        names = collections.Counter(dict(names.most_common(max(_MAX_CELLS, names.total()) // len(rows))))
     return {str(name): [row.get(name) for row in rows] for name in names}
 
 
@@ -118,7 +163,9 @@ def _field(column: Column | None, name: str) -> Column | None:
     return None
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH:
+        return "..."
     if isinstance(value, np.datetime64):
         return str(value)
     if isinstance(value, np.ndarray | np.generic):
@@ -130,7 +177,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, Iterable):
-        return [_plain(item) for item in value]
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, np.generic):
+        return [_plain(item, depth + 1) for item in value]
     return value.isoformat() if isinstance(value, datetime.date) else str(value)

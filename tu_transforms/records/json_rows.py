@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from tu_transforms.records.chunk import Column, Fault, Faults, arrow_columns, row_columns
-
-MAX_DEPTH = 32
+from tu_transforms.records.limits import MAX_COLUMNS, MAX_DEPTH
 
 
 def parse_json(lines: Sequence[bytes]) -> tuple[dict[str, Column], Faults]:
@@ -34,7 +33,22 @@ def _object(line: bytes) -> dict[str, Any]:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels") from None
     if not isinstance(value, dict):
         raise ValueError(f"found a {type(value).__name__}")
+    check_limits(value, line)
     return value
+
+
+def check_limits(record: dict[str, Any], text: bytes) -> None:
+    """Raise ValueError if the record that was parsed from `text` is too wide or too deep."""
+    if len(record) > MAX_COLUMNS:
+        raise ValueError(f"more than {MAX_COLUMNS:,} fields")
+    if text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
+        return
+    level: list[Any] = [record]
+    for _ in range(MAX_DEPTH):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for items in children for child in items if isinstance(child, dict | list)]
+    if level:
+        raise ValueError(f"nested deeper than {MAX_DEPTH} levels")
 
 
 def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
@@ -45,7 +59,7 @@ def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
     # The types are stated, since Arrow's guesses would depend on a record's neighbours: an id could become a date.
     for whole_lists in (pa.int64(), pa.float64()):
         try:
-            schema = pa.schema(_type(_object(lines[0]), whole_lists, pa.int64(), 0))
+            schema = pa.schema(_type(_object(lines[0]), whole_lists, pa.int64()))
             table = pyarrow.json.read_json(
                 io.BytesIO(text),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
@@ -58,11 +72,9 @@ def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
     return None
 
 
-def _type(value: Any, whole_lists: pa.DataType, whole: pa.DataType, depth: int) -> pa.DataType:
-    if depth > MAX_DEPTH:
-        raise ValueError(f"nested deeper than {MAX_DEPTH} levels")
+def _type(value: Any, whole_lists: pa.DataType, whole: pa.DataType) -> pa.DataType:
     if isinstance(value, dict):
-        return pa.struct({key: _type(item, whole_lists, whole, depth + 1) for key, item in value.items()})
+        return pa.struct({key: _type(item, whole_lists, whole) for key, item in value.items()})
     if isinstance(value, list):
-        return pa.list_(_type(value[0] if value else 0.0, whole_lists, whole_lists, depth + 1))
+        return pa.list_(_type(value[0] if value else 0.0, whole_lists, whole_lists))
     return {bool: pa.bool_(), int: whole, float: pa.float64()}.get(type(value), pa.string())

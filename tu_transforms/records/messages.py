@@ -9,11 +9,10 @@ import numpy as np
 
 from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, row_columns
 from tu_transforms.records.examples import parse_example
-from tu_transforms.records.json_rows import parse_json
+from tu_transforms.records.json_rows import check_limits, parse_json
+from tu_transforms.records.limits import KEPT_BYTES
 
 MAX_MESSAGE_BYTES = 16 << 20
-KEPT_BYTES = 64 << 10
-"""How much of an oversized message is kept, to know it by."""
 
 
 def messages_chunk(
@@ -66,4 +65,5 @@ def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:
             raise ValueError(f"neither a JSON object nor a tf.Example: {error}") from None
     if not isinstance(record, dict):
         raise ValueError(f"not a JSON object: found a {type(record).__name__}")
+    check_limits(record, value)
     return record

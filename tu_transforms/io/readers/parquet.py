@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import IO
 
-import numpy as np
 import pyarrow.parquet as pq
 
-from tu_transforms.io.readers import rows_per_chunk
-from tu_transforms.records.chunk import Chunk, arrow_columns
+from tu_transforms.io.readers import rows_per_chunk, tables
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.limits import MAX_RECORD_BYTES, oversized
 
 _PIECE_ROWS = 50_000
 
@@ -31,15 +31,25 @@ def count(file: IO[bytes]) -> int:
 
 def read(file: IO[bytes], source: str, groups: range | None = None) -> Iterator[Chunk]:
     """Read some or all of the row groups, page by page."""
-    parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
     metadata = parquet.metadata
     groups = range(metadata.num_row_groups) if groups is None else groups
     if not groups:
         return
     position = sum(metadata.row_group(group).num_rows for group in range(groups.start))
-    first = metadata.row_group(groups.start)
-    values = sum(first.column(column).num_values for column in range(first.num_columns))
-    rows = rows_per_chunk(max(4 * values, first.total_byte_size) / max(first.num_rows, 1))
-    for batch in parquet.iter_batches(rows, row_groups=list(groups), use_threads=False):
-        yield Chunk(source, arrow_columns(batch), position + np.arange(len(batch)), has_schema=True)
-        position += len(batch)
+    rows = rows_per_chunk(max(_row_bytes(metadata.row_group(group)) for group in groups))
+    batches = parquet.iter_batches(rows, row_groups=list(groups), use_threads=False)
+    expected = sum(metadata.row_group(group).num_rows for group in groups)
+    for chunk in tables.chunks(batches, parquet.schema_arrow, source, position):
+        expected -= len(chunk)
+        yield chunk
+    if expected:
+        raise ValueError("it does not hold as many rows as its footer says")
+
+
+def _row_bytes(group: pq.RowGroupMetaData) -> float:
+    values = sum(group.column(column).num_values for column in range(group.num_columns))
+    size = max(4 * values, group.total_byte_size) // max(group.num_rows, 1)
+    if size > MAX_RECORD_BYTES:
+        raise ValueError(f"it holds {oversized(size)}")
+    return size

@@ -2,19 +2,14 @@
 
 import dataclasses
 import zlib
-from collections.abc import Generator, Iterator
-from typing import IO, cast
+from collections.abc import Generator
 
 from tu_transforms.io import files
-from tu_transforms.io.inputs import Part
-from tu_transforms.io.readers import text
+from tu_transforms.io.inputs import Part, is_image
+from tu_transforms.io.readers.lines import Unfinished
 from tu_transforms.records.chunk import Chunk
 
 _HEAD_BYTES = 4096
-
-
-class Unfinished(Exception):
-    """A text file ends in the middle of a line. The lines before that one have been read."""
 
 
 def fingerprint(path: str, size: int) -> int:
@@ -23,36 +18,34 @@ def fingerprint(path: str, size: int) -> int:
         return zlib.crc32(file.read(min(size, _HEAD_BYTES)))
 
 
-def read_after(entry: files.Entry, records: int, *, whole: bool) -> Generator[Chunk, None, None]:
-    """Yield what follows a file's first `records`. A last line without a newline counts only if the file is `whole`.
+def read_after(entry: files.Entry, records: int, *, whole: bool, root: str) -> Generator[Chunk, None, None]:
+    """Yield what follows a file's first `records`. An unfinished last record counts only if the file is `whole`.
 
-    Skipped chunks come out empty, so that the caller keeps control during a long skip.
+    Skipped chunks come out empty, so that the caller keeps control during a long skip. Images are named from `root`.
     """
-    is_binary = entry.path.lower().endswith((".parquet", ".npz"))
-    for chunk in Part(entry.path).chunks() if is_binary else _text_chunks(entry, whole):
+    whole = whole and _size(entry.path) == entry.size
+    for chunk in Part(entry.path, root=root).chunks(whole=whole):
+        if is_image(entry.path):
+            if not whole and (chunk.faults or not _is_complete(chunk.columns["image"][0].as_py())):
+                raise Unfinished(f"{entry.path} is not a whole image")
+            chunk = dataclasses.replace(chunk, source=entry.path)  # Arrivals have no stable place in their folder.
         skip = min(records, len(chunk))
         records -= skip
-        yield dataclasses.replace(
-            chunk,
-            columns={name: column[skip:] for name, column in chunk.columns.items()},
-            positions=chunk.positions[skip:],
-            faults={row - skip: fault for row, fault in chunk.faults.items() if row >= skip},
-            raw=None if chunk.raw is None else chunk.raw[skip:],
-            has_schema=False,
-        )
+        yield dataclasses.replace(chunk.after(skip), has_schema=False)
 
 
-def _text_chunks(entry: files.Entry, whole: bool) -> Iterator[Chunk]:
-    left = entry.size
+def _size(path: str) -> int:
+    return sum(entry.size for entry in files.match(path) if entry.path == path)
 
-    def lines(file: IO[bytes]) -> Iterator[bytes]:
-        nonlocal left
-        while left > 0 and (line := file.readline()[:left]) and (whole or line.endswith(b"\n")):
-            left -= len(line)
-            yield line
 
-    read = text.read_csv if entry.path.lower().endswith(".csv") else text.read_jsonl
-    with files.open_file(entry.path) as file:
-        yield from read(cast(IO[bytes], lines(file)), entry.path)  # The readers only iterate over their file.
-    if left:
-        raise Unfinished(f"{entry.path} ends in the middle of a line")
+def _is_complete(image: bytes) -> bool:
+    """Say whether an image has its end, without decoding it."""
+    if image.startswith(b"\x89PNG"):
+        return b"IEND" in image[-64:]
+    if image.startswith(b"\xff\xd8"):
+        return image.rfind(b"\xff\xd9") > image.rfind(b"\xff\xda") >= 0 or image.endswith(b"\xff\xd9")
+    if image.startswith(b"RIFF"):
+        return len(image) >= 8 + int.from_bytes(image[4:8], "little")
+    if image.startswith(b"BM"):
+        return len(image) >= int.from_bytes(image[2:6], "little")
+    return not image.startswith(b"GIF") or image.endswith(b";")

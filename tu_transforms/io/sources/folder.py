@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tu_transforms.io import files
-from tu_transforms.io.inputs import is_readable
+from tu_transforms.io.inputs import fixed_part, is_readable, mixture
 from tu_transforms.io.sources.arriving import fingerprint, read_after
 from tu_transforms.io.sources.base import Backlog, Poll
 from tu_transforms.io.sources.outages import OutageLog
@@ -52,6 +52,7 @@ class FolderSource:
     ) -> None:
         self._pattern, self._settle, self._patience = pattern, settle, patience
         self._prefix = files.join(pattern, "")
+        self._root = fixed_part(pattern)
         stored = own_positions(positions, pattern)
         self._since: int | None = stored["since"] if stored else parse_start(start)
         self._progress = {name: _Progress(*values) for name, values in stored.get("files", {}).items()}
@@ -120,7 +121,11 @@ class FolderSource:
             self._reachable = False
         else:
             self._reachable = True
-            self._take([entry for entry in found if is_readable(entry.path) and not _TEMPORARY.search(entry.path)])
+            known = [entry for entry in found if is_readable(entry.path, self._pattern)]
+            entries = [entry for entry in known if not _TEMPORARY.search(entry.path)]
+            if mixed := mixture([entry.path for entry in entries], self._pattern):
+                self._outages.warn("mixed", mixed)
+            self._take(entries)
         pause = 0.1 if files.is_local(self._pattern) else 2
         self._next_listing = time.monotonic() + max(pause, 4 * (time.monotonic() - began))
 
@@ -152,7 +157,7 @@ class FolderSource:
         failure = None
         try:
             self._progress[name] = progress = self._resume(entry)
-            for chunk in read_after(entry, progress.records, whole=last_try):
+            for chunk in read_after(entry, progress.records, whole=last_try, root=self._root):
                 self._progress[name] = progress = progress._replace(records=progress.records + len(chunk))
                 yield chunk
         except Exception as error:  # No file, however damaged, may stop the stream.
