@@ -1,5 +1,8 @@
 """Convolutions, positions, Keras files, tf.Example and the choices that a user makes."""
 
+import importlib.util
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -11,6 +14,7 @@ from tu_transforms.model.geometry import Geometry
 from tu_transforms.model.model import Model
 from tu_transforms.model.runtime import tf
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.scoring import identity
 
 RNG = np.random.default_rng(2)
 W = RNG.normal(size=(4, 3)).astype(np.float32)
@@ -64,7 +68,9 @@ def test_convolutions_in_keras_files(tmp_path, package, name):
     assert whole.fingerprint == model.fingerprint
 
 
-@pytest.mark.parametrize(("package", "name"), [("keras", "m.h5"), ("tf_keras", "m.keras"), ("keras", "export")])
+@pytest.mark.parametrize(
+    ("package", "name"), [("keras", "m.h5"), ("tf_keras", "m.keras"), ("keras", "export"), ("tf_keras", "saved")]
+)
 def test_keras_attention_with_several_inputs(tmp_path, package, name):
     keras = pytest.importorskip(package)
     steps, extra = keras.Input((3, 4), name="steps"), keras.Input((4,), name="extra")
@@ -179,3 +185,49 @@ def test_the_decision_threshold(tmp_path, threshold):
     np.testing.assert_array_equal(result.confidence, result.probabilities[range(4), result.predicted_class])
     with pytest.raises(ModelError, match="above 0 and below 1"):
         model.with_decision_threshold(1)
+
+
+def test_a_reference_brings_its_threshold(tmp_path):
+    export_mlp(tmp_path, [W[:, :2]], [[0.0, 0.0]])
+    built = Model.load(tmp_path, decision_threshold=0.2)
+    reference = SimpleNamespace(manifest={"model": identity.describe(built)}, probes=identity.probes(built, {"x": X}))
+    assert identity.bound(Model.load(tmp_path), reference).decision_threshold == 0.2
+    with pytest.raises(ModelError, match=r"built with 0\.2"):
+        identity.bound(built.with_decision_threshold(0.7), reference)
+
+
+def test_a_keras_2_file_opens_without_tf_keras(tmp_path, monkeypatch):
+    keras = pytest.importorskip("tf_keras")
+    network = keras.Sequential([keras.layers.Dense(3, input_shape=(4,))])
+    network.save(tmp_path / "m.h5")
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "tf_keras" else find_spec(name))
+    np.testing.assert_allclose(Model.load(tmp_path / "m.h5").forward(X).logits, network(X), atol=1e-5)
+
+
+def test_a_remote_keras_file_is_copied(tmp_path, monkeypatch):
+    from apache_beam.io.filesystems import FileSystems
+
+    keras = pytest.importorskip("keras")
+    keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)]).save(tmp_path / "m.keras")
+    monkeypatch.setattr(FileSystems, "open", lambda name, compression_type: (tmp_path / "m.keras").open("rb"))
+    assert Model.load("fake://bucket/m.keras").classes == 3
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_a_damaged_keras_file_is_refused(tmp_path, name):
+    (tmp_path / name).write_bytes(b"cut off")
+    with pytest.raises(ModelError, match="Cannot load"):
+        Model.load(tmp_path / name)
+
+
+def test_a_tf1_export_that_parses_examples(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        examples = v1.placeholder(tf.string)
+        x = v1.io.parse_example(examples, {"x": tf.io.FixedLenFeature([4], tf.float32)})["x"]
+        scores = tf.nn.softmax(x @ v1.get_variable("w", initializer=W))
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "1"), {"inputs": examples}, {"scores": scores})
+    result = Model.load(tmp_path).forward([serialize({"x": row}) for row in X])
+    np.testing.assert_allclose(result.logits, X @ W, atol=1e-5)

@@ -110,5 +110,5 @@ def _closing(graph: FlatGraph, node: Node) -> Node | None:
 
 def _pair(values: Any) -> Pair:
     """(height, width), with 1 for those left out."""
-    *_, height, width = 1, 1, *values
+    height, width = [1, 1, *values][-2:]
     return int(height), int(width)

@@ -65,7 +65,7 @@ def _download_file(path: str, target: Path) -> None:
 
 
 def find_export(folder: Path, shown_as: str) -> Path:
-    """A Keras file, or the folder that holds the graph: this one, or the newest version in a TensorFlow Serving layout."""
+    """A Keras file, or the folder that holds the graph: this one, or the newest of its numbered versions."""
     if (folder / _GRAPH_FILE).is_file() or (folder.is_file() and folder.suffix in _KERAS_SUFFIXES):
         return folder
     if folder.is_file() and folder.name == _GRAPH_FILE:

@@ -25,8 +25,8 @@ class Trial:
         self._tap, self._probes = signature.tap(self._fetches), Probes(signature)
         self.count = signature.batch_size or _PROBE_RECORDS
         failure = "The model gave NaN or infinity"
-        for self._recipe in self._probes.recipes():
-            self.probe = self._probes.make(self._recipe, self.count)
+        for recipe in self._probes.recipes():
+            self._recipe, self.probe = recipe, self._probes.make(recipe, self.count)
             try:
                 self.values = dict(zip(self._fetches, self._tap(self.probe), strict=True))
             except RecordError as error:
