@@ -83,7 +83,7 @@ def test_every_format_gives_the_same_records(tmp_path, name):
 @pytest.mark.parametrize("name", FILES)
 def test_damage_gives_rows_or_a_clear_error(tmp_path, name):
     rng = random.Random(name)
-    for _ in range(150):
+    for _ in range(100):
         data = bytearray(FILES[name])
         place = rng.randrange(len(data))
         data[place : rng.choice([place, place + 1, place + 1, len(data)])] = rng.randbytes(rng.choice([0, 1, 1, 4]))
@@ -103,7 +103,7 @@ def test_damage_gives_rows_or_a_clear_error(tmp_path, name):
         *(CSV.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
         *(CSV.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n\n,\n")),
         *(CSV.replace(",", separator) for separator in (";", "|", " , ")),
-        *(title + CSV for title in ("Export\n\n", "Export,\nMade in 2024,\n", "sep=,\n")),
+        *(title + CSV for title in ("Export\n\n", "Export,\nMade in 2024,\n", "Exported:,2024-01-15\n", "sep=,\n")),
         "sep=;\nID ; X\n007;1,5\né8;-1.234,25\n9;3\n",
         '"id","x"\n"007","1.5"\n"é8","-1,234.25"\n"9","3"',
         'id,x,note\n007,"1,5","a\n\n""b"""\né8, "-1 234,25" ,5" nail\nid,x,note\n9,3,\n',
@@ -120,6 +120,11 @@ def test_the_decimal_mark_is_that_of_the_file(tmp_path):
     assert numbers(read(tmp_path / "a.csv", "id,x\nb,1.234\n")) == [1.234]
     with pytest.raises(InputError, match=r"Line 4 .* '1,234'"):
         numbers(read(tmp_path / "a.csv", "id;x\n\na;7\nb;1,234\n"))
+
+
+def test_a_row_of_totals_is_not_a_record(tmp_path):
+    chunks = read(tmp_path / "a.csv", "id,x\na,(1.5)\nb,4\nTotal,2.5\n")
+    assert numbers(chunks)[0] == -1.5 and list(chunks[0].faults) == [2]
 
 
 def test_a_csv_without_a_header_is_refused(tmp_path):

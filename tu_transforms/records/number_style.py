@@ -45,9 +45,10 @@ class NumberStyle:
         """Return a column with its numbers written as Python does, and the rows that can be read in two ways."""
         mark = self.marks.get(name)
         points = mark == "." or (mark is None and self.points_by_default)
-        if not _holds(column, rb"[, '\x80-\xff]" if points else rb"[., '\x80-\xff]"):
+        if not _holds(column, rb"[,( '\x80-\xff]" if points else rb"[.,( '\x80-\xff]"):
             return column, []
         column = pc.replace_substring(column, "\u2212", "-")
+        column = pc.replace_substring_regex(column, r"^\(([\d.,]+)\)$", r"-\1")  # As accountants write a negative.
         if mark:
             return _rewritten(column, mark), []
         either = pc.match_substring_regex(column, _EITHER)

@@ -12,14 +12,16 @@ import numpy as np
 from tu_transforms.io.readers import CHUNK_BYTES, lines, rows_per_chunk
 from tu_transforms.io.readers.header import SEPARATORS, column_names, find_header
 from tu_transforms.io.readers.lines import Record
-from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.chunk import Chunk, Fault, Faults, loose
 from tu_transforms.records.csv_rows import parse_csv, split_fields
 from tu_transforms.records.number_style import NumberStyle
 
 MAX_QUOTED_LINES = 1000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _HEAD_LINES = 100
 _HEAD_BYTES = 1 << 20
 _STATED_SEPARATOR = re.compile(rb'"?sep=([\t;,|:])"?[\t;,| ]*', re.IGNORECASE)
+_TOTAL = re.compile(rb'"?(grand total|totals?|sum|summe|gesamt):?"?[\t;,|]', re.IGNORECASE)
 _BLANK = re.compile(rb'(?:[ \t,;|\x00\x1a]|"")*+')
 
 
@@ -46,7 +48,7 @@ def read(file: IO[bytes], source: str, *, whole: bool = True) -> Iterator[Chunk]
             source,
             columns,
             position + np.arange(len(run)),
-            faults | lines.problems(run),
+            faults | _total_row(run, names[0]) | lines.problems(run),
             [record.data for record in run],
             has_schema=True,
             number_style=style,
@@ -59,8 +61,18 @@ def _encoding(file: IO[bytes]) -> str:
     head = file.read(_HEAD_BYTES)
     file.seek(0)
     end = next((end for end in range(len(head) // 2 * 2, 0, -2) if head[end - 1] < 0x80), 0)  # Not within a character.
-    found = charset_normalizer.from_bytes(head[:end], cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
+    found = charset_normalizer.from_bytes(head[:end], cp_isolation=_ENCODINGS).best()
     return found.encoding if found else "utf_8"
+
+
+def _total_row(run: list[Record], first_column: str) -> Faults:
+    """Fault a spreadsheet's closing row of sums, known by its label in place of an id or beside an empty cell."""
+    *others, last = (record.data for record in run)
+    if not _TOTAL.match(last) or any(map(_TOTAL.match, others)):
+        return {}
+    if loose(first_column) != "id" and not re.search(rb"([\t;,|])\1", last):
+        return {}
+    return {len(others): Fault("malformed", "a row of totals, not a record")}
 
 
 def _is_filled(record: Record) -> bool:

@@ -37,12 +37,10 @@ def find_header(lines: Sequence[bytes], source: str, separators: str = SEPARATOR
         return found
     if len(separators) > 1 and not any(mark in lines[0] for mark in b"\t;,|") and b" " in lines[-1]:
         _refuse_spaces(lines, source)
-    first = max((_fields(lines[0], separator) for separator in separators), key=len)
-    if _is_data(first):
+    separator = max(separators, key=lambda separator: len(_fields(lines[0], separator)))
+    if _is_data(first := _fields(lines[0], separator)):
         raise InputError(f"{source} has no header: it begins with {listing(first, 4)}. Add a line of column names.")
-    return Header(
-        0, ";" if len(first) == 1 and b";" in lines[-1] else max(",;\t|", key=lines[0].decode("latin-1").count)
-    )
+    return Header(0, separator)  # For a single column that is a tab, which leaves decimal commas alone.
 
 
 def _refuse_spaces(lines: Sequence[bytes], source: str) -> None:
@@ -79,10 +77,14 @@ def _header_place(rows: Sequence[list[str]]) -> int | None:
     usual = collections.Counter(_extent(row) for row in reversed(rows) if len(row) > 1).most_common(1)[0][0]
     above: list[int] = []
     for place, row in enumerate(rows):
+        if row and row[0].endswith(":"):  # As in "Exported:,2024-01-15".
+            continue
         if not _is_data(row):
             above.append(place)
         elif len(row) >= usual and 2 * sum(map(bool, row)) > usual:
             break
+    else:  # All is text, so nothing marks where the data begins, and only a much narrower row is a title.
+        return next((place for place in above if 2 * _extent(rows[place]) > usual), None)
     return max(above, key=lambda place: min(_extent(rows[place]), usual), default=None)
 
 
@@ -91,4 +93,4 @@ def _is_data(row: Sequence[str]) -> bool:
     numbers = [field for field in row if _NUMBER.fullmatch(field)]
     counted = (numbers == [str(start + step) for step in range(len(numbers))] for start in (0, 1))
     names_a_column = any(field.casefold() in ("id", "timestamp", "label") for field in row)
-    return not any(counted) and not names_a_column
+    return not (any(counted) and numbers != ["1"]) and not names_a_column
