@@ -29,11 +29,20 @@ def demo(output: str) -> None:
 
 
 @tu.command()
-@click.argument("path", metavar="MODEL")
+@click.argument("path", metavar="MODEL_OR_REFERENCE")
 @options.model_parts
 @options.as_json
 def inspect(path: str, signature: str | None, model_output: str | None, as_json: bool) -> None:
-    """Show a model's inputs, outputs and layers."""
+    """Show a model's inputs, outputs and layers, or what a reference holds."""
+    from tu_transforms.io import files, reference_file
+
+    if files.exists(reference_file.location(path)):
+        from tu_pipelines import describe_reference
+        from tu_transforms import Reference
+
+        facts = describe_reference.describe(Reference.read(path))
+        click.echo(json.dumps(facts, indent=2) if as_json else describe_reference.render(facts))
+        return
     from tu_pipelines import inspect_model
     from tu_transforms import Model
 

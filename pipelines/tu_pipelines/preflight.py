@@ -86,6 +86,8 @@ def monitor_input(flags: MonitorFlags, job: JudgingJob) -> tuple[JudgingJob, lis
 def fingerprint(parts: Sequence[Part]) -> str:
     """Return a hash of the input's paths and sizes, by which a retry knows that it has the same work."""
     entries = [
-        (entry.path, entry.size) for path in sorted({part.path for part in parts}) for entry in files.match(path)
+        (entry.path, entry.size)
+        for path in sorted({path for part in parts for path in part.images or [part.path]})
+        for entry in files.match(path)
     ]
     return hashlib.sha256(json.dumps(entries).encode()).hexdigest()[:16]

@@ -63,6 +63,11 @@ Score/Shard
 """
 
 COMMON = {
+    "column": "a=b.c",
+    "timezone": "Europe/Paris",
+    "time_format": "%Y%m%d",
+    "path_pattern": "{camera}/{timestamp}.jpg",
+    "preprocess": "json:dumps",
     "model": "gs://b/model",
     "output": "gs://b/out",
     "window": "5m",
@@ -74,7 +79,18 @@ COMMON = {
     "sdk_container_image": "tu-drift:0.1.0",
 }
 PARAMETERS = {
-    "reference": COMMON | {"input": "gs://b/one,gs://b/two", "calibration": "gs://b/held", "layers": "dense,dense_1"},
+    "reference": COMMON
+    | {
+        "input": "gs://b/one,gs://b/two",
+        "calibration": "gs://b/held",
+        "layers": "dense,dense_1",
+        "signature": "serve",
+        "model_output": "p",
+        "decision_threshold": "0.3",
+        "allow_missing": "a,b",
+        "resize": "bilinear",
+        "image_scale": "0..1",
+    },
     "monitor": COMMON
     | {
         "reference": "gs://b/reference",

@@ -1,66 +1,20 @@
 """Crashes at every step of a commit, and sinks that fail, with no server and no waiting."""
 
-import dataclasses
 import itertools
 import json
 import os
 
-import numpy as np
 import pytest
 
-from tests.support import Output, as_json, assert_close, save, stream
-from tu_transforms.detect.handover import Start
-from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.windowing import Windowing
+from tests.follow.log import follow
+from tests.support import as_json, assert_close, save, stream
 from tu_transforms.io.outputs import OutputFolder, json_lines
 from tu_transforms.io.sinks.base import SinkError
-from tu_transforms.io.sources.base import Backlog, Poll
 from tu_transforms.live import journal, outbox
-from tu_transforms.live.follower import Follower, Hooks
-from tu_transforms.records.messages import messages_chunk
-from tu_transforms.scoring.job import JudgingJob, ScoringJob
 
 
 class Killed(BaseException):
     pass
-
-
-class Log:
-    """A source over a list of messages."""
-
-    def __init__(self, messages, positions):
-        self.messages, self.next = messages, (positions or {}).get("next", 0)
-
-    def poll(self, timeout, paused=()):
-        places = np.arange(self.next, min(self.next + 70, len(self.messages)))
-        self.next += len(places)
-        chunks = [("log", messages_chunk("log", [self.messages[n] for n in places], places, places * 0))]
-        return Poll(chunks[: len(places)], {"log": Backlog.ORDERED if len(places) else Backlog.NONE})
-
-    def positions(self):
-        return {"next": self.next}
-
-    def committed(self):
-        pass
-
-
-def follow(world, path, messages):
-    folder = OutputFolder(str(path))
-    stored = folder.read_state() or {"run": {}}
-    scoring = ScoringJob(model=str(world.model), reference=str(world.reference), detector="combined", quantile=0.99)
-    start = Start(stored["watch"], stored["closed"], stored["open"]) if "watch" in stored else Start()
-    job = JudgingJob(
-        dataclasses.replace(scoring, needs_time=True), AlarmSettings(windowing=Windowing.parse("1m")), start
-    )
-    source = Log(messages, stored.get("sources", {}).get("log"))
-    follower, clock = Follower(job, {"log": source}, folder, stored, 5, Hooks()), itertools.count(1.8e9, 10)
-    while source.next < len(messages):
-        follower.step(lambda: 1.8e9)
-        follower.commit()
-    for _ in range(4):
-        follower.step(lambda: next(clock))
-    follower.commit()
-    return Output(path)
 
 
 def test_a_kill_at_any_step_of_a_commit_loses_and_doubles_nothing(world, tmp_path, monkeypatch):

@@ -1,12 +1,15 @@
 """What earlier versions stored must open whole."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jsonschema
 import pytest
 
-from tests.support import Output, records
+from tests.follow.log import follow
+from tests.formats.freeze import MESSAGES
+from tests.support import Output, World, records, save, stream
 from tu_transforms import Scorer
 from tu_transforms.io.outputs import OutputFolder
 
@@ -34,3 +37,17 @@ def test_an_output_opens(frozen):
     assert output.story == [("shift", "firing", 1)]
     jsonschema.validate(output.alerts[0], json.loads((frozen.parents[2] / "docs/alert.schema.json").read_text()))
     assert OutputFolder(str(output.path)).read_state()["totals"]["read"] == 121
+    assert list(OutputFolder(str(output.path)).read_cursors().popitem()[1].values()) == [[0, 1]]
+
+
+def test_a_run_goes_on_from_an_earlier_ones_state(frozen, tmp_path):
+    world, source = World(frozen / "model", frozen / "reference", None, None), tmp_path / "in.parquet"
+    output = world.run(save(stream([None, None, 0, 0]), source), tmp_path / "out", "--state-in", frozen / "output")
+    assert output.story == [("shift", "resolved", 3)]
+
+
+def test_a_checkpoint_resumes_with_its_open_window(frozen, tmp_path):
+    world = World(frozen / "model", frozen / "reference", None, None)
+    output = follow(world, shutil.copytree(frozen / "checkpoint", tmp_path / "out"), MESSAGES)
+    assert [row["count"] for row in output.windows] == [60] * 4
+    assert output.story == [("shift", "firing", 1), ("shift", "resolved", 3)]

@@ -122,6 +122,11 @@ def test_inspect_lists_the_layers(world):
     assert [layer["shape"] for layer in layers] == [[12, 24], [24, 16], [16, 3]]
 
 
+def test_inspect_counts_a_references_classes(world):
+    classes = json.loads(tu("inspect", world.reference, "--json").out)["classes"]
+    assert [sum(row[key] for row in classes) for key in ("fit", "calibration")] == [3000, 2000]
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, tu_pipelines.cli; print({'tensorflow', 'apache_beam', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -89,7 +89,7 @@ class JudgeStreamFn(beam.DoFn):
 
     def process(
         self,
-        keyed: tuple[str, WindowSummary | None],
+        keyed: tuple[str, Any],
         waiting: Any = beam.DoFn.StateParam(WAITING),
         earliest: Any = beam.DoFn.StateParam(EARLIEST),
         due: Any = beam.DoFn.TimerParam(DUE),

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import apache_beam as beam
 
@@ -12,8 +13,6 @@ from tu_transforms.detect.sample import Sample
 from tu_transforms.detect.windowing import Windowing
 from tu_transforms.errors import SettingsError
 from tu_transforms.io import files, reference_file
-from tu_transforms.io.inputs import Part
-from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.slices import slices
@@ -31,13 +30,13 @@ class BuildJob:
     layout: Layout
     builder: Builder
 
-    def fit_pieces(self, element: Part | Chunk) -> Iterator[Piece]:
+    def fit_pieces(self, element: Any) -> Iterator[Piece]:
         model = shared_model(self.model)
         for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):
             yield self.builder.fit_piece(model, self.layout, chunk)
             counting.count({"read": len(chunk)})
 
-    def calibration_pieces(self, element: Part | Chunk, fitted: Fitted) -> Iterator[Piece]:
+    def calibration_pieces(self, element: Any, fitted: Fitted) -> Iterator[Piece]:
         model = shared_model(self.model)
         layout = dataclasses.replace(self.layout, remembered=fitted.tally.binding)
         for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):

@@ -9,8 +9,6 @@ from tu_transforms.beam.chunking import Gather, chunks
 from tu_transforms.detect import detectors
 from tu_transforms.errors import SettingsError
 from tu_transforms.io import files
-from tu_transforms.io.inputs import Part
-from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.times import Clock
 from tu_transforms.scoring.job import ScoringJob
@@ -122,6 +120,6 @@ class _ScoreFn(beam.DoFn):
     def setup(self) -> None:
         self._scorer = self._job.scorer()
 
-    def process(self, element: Part | Chunk) -> Iterator[ScoredBatch]:
+    def process(self, element: Any) -> Iterator[ScoredBatch]:
         for chunk in chunks(element):
             yield from self._job.score(self._scorer, chunk)

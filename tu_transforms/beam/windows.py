@@ -15,6 +15,8 @@ from tu_transforms.detect.windowing import NO_TIME
 from tu_transforms.scoring.job import JudgingJob
 
 KEY = "stream"
+# A WindowSummary or None. Beam reads the hints of a step, and fails now and then on a union of dataclasses.
+_Merged = Any
 _COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
 _MILLISECOND = 1000  # Runners keep timestamps no finer.
 
@@ -62,7 +64,7 @@ class _SummariseFn(beam.DoFn):
         self._warned = False
 
     def process(self, batch: Any) -> Iterator[TimestampedValue]:
-        """Take a ScoredBatch or a ready WindowSummary. Beam would try to make a schema of that union."""
+        """Take a ScoredBatch or a ready WindowSummary."""
         settings = self._job.settings
         if isinstance(batch, WindowSummary):
             yield TimestampedValue((KEY, batch), last_instant(settings, batch.index))
@@ -77,10 +79,10 @@ class _SummariseFn(beam.DoFn):
 class _SummaryCoder(beam.coders.Coder):
     """A stream's open windows are kept in checkpoints, which later versions must be able to read."""
 
-    def encode(self, window: WindowSummary | None) -> bytes:
+    def encode(self, window: _Merged) -> bytes:
         return json.dumps({"format_version": 1, "window": window and window.to_json()}).encode()
 
-    def decode(self, encoded: bytes) -> WindowSummary | None:
+    def decode(self, encoded: bytes) -> _Merged:
         window = json.loads(encoded)["window"]
         return window and WindowSummary.from_json(window)
 
@@ -95,17 +97,17 @@ class _MergeFn(beam.CombineFn):
     def get_accumulator_coder(self) -> beam.coders.Coder:
         return _SummaryCoder() if self._stored else beam.coders.PickleCoder()
 
-    def create_accumulator(self) -> WindowSummary | None:
+    def create_accumulator(self) -> _Merged:
         return None
 
-    def add_input(self, merged: WindowSummary | None, window: WindowSummary | None) -> WindowSummary | None:
+    def add_input(self, merged: _Merged, window: _Merged) -> _Merged:
         return merged.merged(window, self._known) if merged and window else merged or window
 
-    def merge_accumulators(self, windows: Iterable[WindowSummary | None]) -> WindowSummary | None:
+    def merge_accumulators(self, windows: Iterable[_Merged]) -> _Merged:
         merged = None
         for window in windows:
             merged = self.add_input(merged, window)
         return merged
 
-    def extract_output(self, merged: WindowSummary | None) -> WindowSummary | None:
+    def extract_output(self, merged: _Merged) -> _Merged:
         return merged

@@ -101,7 +101,7 @@ class Planner:
     def _make(self, topic: "KafkaRanges", state: Progress, now: float) -> Plan:
         settings, layout, ends = self.job.settings, self.job.scoring.layout, self._ends(topic, state)
         # Time for which the job was down is not time for which the topic was idle.
-        clocks = {} if now - state.planned_at < _PAUSE_SECONDS else {"heard": {}, "all_idle_at": None}
+        clocks: dict[str, Any] = {} if now - state.planned_at < _PAUSE_SECONDS else {"heard": {}, "all_idle_at": None}
         watermark = Watermark(settings, self.idle_after, state.watermark | clocks)
         waiting = {name: end for name, end in ends.items() if end > state.offsets[name]}
         paused = watermark.ahead(dict.fromkeys(waiting, Backlog.ORDERED))

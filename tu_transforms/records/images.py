@@ -110,9 +110,9 @@ def scaled(tensor: np.ndarray, spec: InputSpec, scale: str) -> np.ndarray:
         if colours.shape[-1] != 3:
             raise SettingsError(f"--image-scale {scale} is for three colours, and {spec.name} has shape {spec.shape}.")
         if scale == "caffe":
-            colours = colours[..., ::-1] - np.float32([103.939, 116.779, 123.68])
+            colours = colours[..., ::-1] - (103.939, 116.779, 123.68)
         else:
-            colours = (colours / 255 - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+            colours = (colours / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
         return np.moveaxis(colours, -1, axis).astype(tensor.dtype)
     return tensor if scale == "0..255" else tensor / 255 if scale == "0..1" else tensor / 127.5 - 1
 

@@ -21,7 +21,8 @@ def model_inputs(view: View, specs: Sequence[InputSpec], layout: Layout) -> tupl
 
     Only a source that declares its columns, and lacks one, raises InputError.
     """
-    chunk, faults = view.chunk, {}
+    chunk = view.chunk
+    faults: Faults = {}
     if layout.conversion.preprocess:
         columns, faults = preprocess.apply(layout.conversion.preprocess, chunk, specs, layout.id_column)
         view = View(Chunk(chunk.source, columns, chunk.positions), {}, None)

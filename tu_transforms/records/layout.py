@@ -113,7 +113,8 @@ class Layout:
         if len(remembered) > 1:  # Guessing would put other columns where the model expects these.
             return remembered
         scalars = [name for name, size in sizes.items() if size == 1 or (not size and self.may_be_missing(name))]
-        for names in (scalars, [name for name in scalars if loose(name) not in _OTHER_LABELS]):
+        in_file = [name for name in scalars if f"/{name}=" not in chunk.source]  # Not a partition's key.
+        for names in (in_file, [name for name in in_file if loose(name) not in _OTHER_LABELS], scalars):
             if names and takes(spec, len(names)):
                 return tuple(names)
         found = [f"{name} ({size} values)" for name, size in sizes.items() if size > 1]

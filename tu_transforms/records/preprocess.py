@@ -30,7 +30,7 @@ def load(name: str) -> Callable[[dict[str, Any]], Any]:
         raise SettingsError(f"Cannot load --preprocess {name}: {error!r}. Check the name and PYTHONPATH.") from None
     if not callable(found):
         raise SettingsError(f"--preprocess {name} is not a function.")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def digest(name: str) -> str:

@@ -9,7 +9,7 @@ from tu_transforms.records.spec import InputSpec
 
 _VALUES = 8_000_000
 _OPEN_AXIS = 1000
-_PER_ROW = ("positions", "raw", "message_times", "default_ids")
+_PER_ROW = ("positions", "raw", "message_times", "default_ids", "lines")
 
 
 def slices(chunk: Chunk, specs: Sequence[InputSpec]) -> Iterator[Chunk]:
