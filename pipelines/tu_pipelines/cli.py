@@ -56,9 +56,19 @@ def inspect(path: str, signature: str | None, model_output: str | None, as_json:
 @click.option("--calibration", multiple=True, metavar="PATH", help="Clean records that the model never saw.")
 @click.option("--output", required=True, metavar="REF", help="The folder to write the reference in.")
 @click.option("--layers", callback=options.comma_list, metavar="A,B", help="Layers to monitor; see `tu inspect`.")
-@click.option("--detector", "detectors", multiple=True, metavar="NAME", help="Also serve a costlier one: nearest.")
+@click.option(
+    "--detector", "detectors", multiple=True, metavar="NAME", help="Also serve nearest, empty or adversarial."
+)
 @click.option("--window", metavar="DURATION", help="Learn how much the calibration's windows of this length vary.")
 @click.option("--segment-by", metavar="COLUMN", help="Calibrate each value of this column by itself too.")
+@click.option("--sample", default=1.0, metavar="SHARE", help="Fit on this share of the training records.")
+@click.option("--initial-model", metavar="PATH", help="The model before training, for the adversarial detector.")
+@click.option(
+    "--edge-criterion",
+    type=click.Choice(["growth", "change", "smallest", "random"]),
+    help="Which edges that detector keeps.  [default: growth, or smallest without --initial-model]",
+)
+@click.option("--edge-share", default=0.025, show_default=True, metavar="SHARE", help="How many of them.")
 @options.model_parts
 @click.option("--decision-threshold", type=float, metavar="P", help="The probability at which a binary model says 1.")
 @click.option("--allow-missing", callback=options.comma_list, metavar="A,B", help="Columns that the model imputes.")
@@ -84,7 +94,7 @@ def reference(**flags: Any) -> None:
 @click.option("--window", default="1m", help="Event time (30s, 5m, 1d), or a number of records (500).")
 @click.option("--allowed-lateness", default="0s", help="How long after its end a window is judged.")
 @click.option("--segment-by", metavar="COLUMN", help="Also judge each value of this column by itself.")
-@click.option("--detector", default="combined", help="What flags a record: combined, tu, confidence or nearest.")
+@click.option("--detector", default="combined", help="What flags a record: combined, tu, confidence, or another.")
 @click.option("--quantile", default=0.99, help="Flag records stranger than this share of calibration records.")
 @click.option("--false-alarm-rate", default=0.001, help="The chance that a clean window is called shifted.")
 @click.option("--min-effect", default=0.25, help="The smallest shift that counts, in standard deviations.")
@@ -144,6 +154,21 @@ def evaluate(**flags: Any) -> None:
     from tu_pipelines.column_flags import ColumnFlags
 
     evaluate.run(columns=ColumnFlags.take(flags), **flags)
+
+
+@tu.command(context_settings=options.PASS_THROUGH)
+@click.option("--input", "inputs", required=True, multiple=True, metavar="UNLABELLED", help="The records to serve.")
+@click.option("--candidate", "candidates", required=True, multiple=True, metavar="MODEL=REF", help="A model to rank.")
+@click.option("--segment-by", metavar="COLUMN", help="Rank the models for each value of this column.")
+@options.columns
+@options.as_json
+@options.beam
+def select(**flags: Any) -> None:
+    """Rank models for unlabelled records, by how familiar those are to each."""
+    from tu_pipelines import select_model
+    from tu_pipelines.column_flags import ColumnFlags
+
+    select_model.run(columns=ColumnFlags.take(flags), **flags)
 
 
 def main(arguments: list[str] | None = None) -> None:

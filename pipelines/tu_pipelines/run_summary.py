@@ -29,9 +29,13 @@ def render(state: dict[str, Any], folder: OutputFolder) -> str:
 
 
 def alert_line(alert: dict[str, Any]) -> str:
-    """Return an alert on one line, with nothing in it that a terminal would obey."""
-    line = f"{alert['type'].rpartition('.')[2]:<8} {alert['data']['message']}"
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
+    """Return an alert on one line."""
+    return printable(f"{alert['type'].rpartition('.')[2]:<8} {alert['data']['message']}")
+
+
+def printable(text: str) -> str:
+    """Return users' text with nothing in it that a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def alarmed(state: dict[str, Any]) -> bool:

@@ -1,0 +1,87 @@
+"""Scoring one input with several models."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+
+from tu_transforms.beam import counting
+from tu_transforms.beam.chunking import chunks
+from tu_transforms.errors import InputError, ModelError
+from tu_transforms.io import files
+from tu_transforms.scoring.job import ScoringJob
+from tu_transforms.scoring.scored import ScoredBatch
+
+_MEANS = ("mean_tu", "calibrated", "mean_confidence")
+
+
+class CompareModels(beam.PTransform):
+    """Reads each part of the input once, and writes each model's means over each segment to a JSON file."""
+
+    def __init__(self, jobs: Sequence[ScoringJob], path: str) -> None:
+        super().__init__()
+        self._jobs, self._path = jobs, path
+
+    def expand(self, parts: beam.PCollection) -> beam.PCollection:
+        return (
+            parts
+            | "Score" >> beam.ParDo(_ScoreAllFn(self._jobs))
+            | "Sum" >> beam.CombinePerKey(_add)
+            | "Gather" >> beam.combiners.ToList()
+            | "Write" >> beam.Map(_write, self._path)
+        )
+
+
+class _ScoreAllFn(beam.DoFn):
+    """Emits, under a candidate and a segment: the scored and rejected counts, the sums of _MEANS, and one fault."""
+
+    def __init__(self, jobs: Sequence[ScoringJob]) -> None:
+        self._jobs = jobs
+
+    def setup(self) -> None:
+        self._scorers = []
+        for job in self._jobs:
+            try:
+                self._scorers.append(job.scorer())
+            except ModelError as error:
+                raise ModelError(f"Candidate {job.model}: {error}") from None
+
+    def process(self, part: Any) -> Iterator[Any]:
+        for chunk in chunks(part):
+            for candidate, (job, scorer) in enumerate(zip(self._jobs, self._scorers, strict=True)):
+                try:
+                    for batch in job.score(scorer, chunk):
+                        yield from _sums(candidate, batch)
+                except InputError as error:
+                    raise InputError(f"Candidate {job.model}: {error}") from None
+            counting.count({"read": len(chunk)})
+
+
+def _sums(candidate: int, batch: ScoredBatch) -> Iterator[Any]:
+    tu, p_value, confidence = (batch.scores[name].to_numpy() for name in ("tu", "p_value", "confidence"))
+    values = np.stack([tu, 1 - p_value, confidence], axis=1)
+    faults = {rejected["segment"]: rejected["reason"] for rejected in reversed(batch.rejected)}
+    for segment in [None] if batch.segments is None else set(batch.segments):
+        rows = batch.rows if segment is None else batch.rows[batch.segments == segment]
+        valid = rows[rows >= 0]
+        sums = [len(valid), len(rows) - len(valid), *values[valid].sum(axis=0).tolist()]
+        yield json.dumps([candidate, segment]), (sums, faults.get(segment, ""))
+
+
+def _add(parts: Iterable[Any]) -> Any:
+    total, example = [0] * (2 + len(_MEANS)), ""
+    for sums, fault in parts:
+        total, example = [a + b for a, b in zip(total, sums, strict=True)], max(example, fault)
+    return total, example
+
+
+def _write(totals: list[Any], path: str) -> None:
+    rows = []
+    for key, ((count, rejected, *sums), example) in totals:
+        candidate, segment = json.loads(key)
+        means = {name: total / count if count else None for name, total in zip(_MEANS, sums, strict=True)}
+        counts = {"count": count, "rejected": rejected, "example": example or None}
+        rows.append({"candidate": candidate, "segment": segment} | means | counts)
+    files.write(path, json.dumps(rows).encode())
