@@ -64,3 +64,12 @@ def test_a_partition_far_ahead_in_a_backlog_waits():
     step, backlog = Marks(), dict.fromkeys("ab", Backlog.ORDERED)
     step(0, backlog, a=range(20), b=range(10_000, 10_020))
     assert step.watermark.ahead(backlog) == ["b"]
+
+
+@pytest.mark.parametrize(("behind", "moved"), [(1, 100), (YEAR, 0)])
+def test_a_flood_of_garbage_moves_a_live_stream_on_but_not_a_replay(behind, moved):
+    watermark, busy = Marks().watermark, {"a": Backlog.ORDERED}
+    watermark.observe("a", np.full(20, (NOW - behind) * SECOND), NOW)
+    for second in range(101):
+        watermark.observe_garbage("a", np.array([(NOW + second - 1) * SECOND]), NOW + second)
+    assert watermark.advance(busy, NOW + 100) == (NOW - behind + moved) * SECOND

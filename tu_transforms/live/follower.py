@@ -133,11 +133,12 @@ class Follower:
         self._journal.add_scores(batch.scores)
         self._journal.add_rows("rejected", batch.rejected)
         self._totals.update(totals := batch.totals())
-        telling = batch.times != NO_TIME
+        timed = telling = batch.times != NO_TIME
         if self._totals["scored"] or self._totals["read"] < _ONLY_GARBAGE:
-            # When garbage was sent says nothing about how far a replay of older records has come.
-            telling &= (batch.rows >= 0) | ~batch.by_message_time
+            telling = timed & ((batch.rows >= 0) | ~batch.by_message_time)
         self._watermark.observe(partition, batch.times[telling], now)
+        if (garbage := timed & ~telling).any():
+            self._watermark.observe_garbage(partition, batch.times[garbage], now)
         if totals["late"] and now - self._warned_at > _WARN_SECONDS:
             self._warned_at = now
             behind = ((self._watermark.time or 0) - int(batch.times[batch.late].min())) / SECOND

@@ -50,6 +50,17 @@ class Watermark:
         if believed := majority + np.sort(times[times <= limit])[-1:].tolist():
             self._times[partition] = max(*believed, self._times.get(partition, believed[0]))
 
+    def observe_garbage(self, partition: str, sent: np.ndarray, now: float) -> None:
+        """Take in when some invalid messages without a time of their own were sent.
+
+        That says nothing about how far a replay of older records has come, so it never makes a leap. But where
+        nothing else comes any more, it has to move the windows on, or the `invalid` alarm could not fire.
+        """
+        known, quiet = self._times.get(partition, self.time), now - self._heard.setdefault(partition, now)
+        if known is not None and quiet >= self._idle_after:
+            limit = min(known + int(quiet * SECOND) + self._slack, int(now * SECOND))
+            self._times[partition] = int(sent[sent <= limit].max(initial=known))
+
     def advance(self, backlog: Mapping[str, Backlog], now: float) -> int | None:
         """Move on as far as the partitions allow, and return the watermark."""
         waited_for = [
