@@ -51,7 +51,7 @@ def test_a_broker_that_is_down_fails_each_attempt_and_is_logged_once(monkeypatch
                 with pytest.raises(SinkError):
                     sink.send([alert()])
     assert len(caplog.records) == 1
-    assert "FAIL" not in capfd.readouterr().err
+    assert "|FAIL|" not in capfd.readouterr().err  # As librdkafka writes when it logs by itself.
 
 
 def test_pubsub_carries_attributes(pubsub):
