@@ -16,7 +16,8 @@ from tu_transforms.io import files, reference_file
 from tu_transforms.io.inputs import Part
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.scoring.building import Builder
-from tu_transforms.scoring.loading import ModelChoice, shared_model
+from tu_transforms.scoring.edge_choice import DEFAULT_SHARE, EdgeChoice
+from tu_transforms.scoring.loading import ModelChoice
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,10 @@ class ReferenceFlags(ColumnFlags):
     allow_missing: tuple[str, ...]
     resize: str | None
     image_scale: str | None
+    initial_model: str | None = None
+    edge_criterion: str | None = None
+    edge_share: float = DEFAULT_SHARE
+    sample: float = 1.0
     beam_args: tuple[str, ...]
 
     def job(self) -> BuildJob:
@@ -53,7 +58,11 @@ class ReferenceFlags(ColumnFlags):
             output=files.absolute(self.output),
             layout=dataclasses.replace(self.layout(self.segment_by), conversion=conversion),
             builder=Builder(
-                not self.calibration, served(self.detectors), Windowing.parse(self.window) if self.window else None
+                hold_out=not self.calibration,
+                detectors=served(self.detectors),
+                windowing=Windowing.parse(self.window) if self.window else None,
+                edges=EdgeChoice.asked(self.detectors, self.edge_criterion, self.edge_share, self.initial_model),
+                sample=self.sample,
             ),
         )
 
@@ -65,7 +74,7 @@ def run(flags: ReferenceFlags) -> None:
     if not launcher.dry_run:
         reference_file.check_target(job.output)
         training, held_out = preflight.find_parts(flags.inputs), preflight.find_parts(flags.calibration)
-        specs = shared_model(job.model).inputs
+        specs = job.loaded_model().inputs
         found = preflight.settle_layout(training, specs, job.layout.without_segments(), needs_time=False)
         job = dataclasses.replace(job, layout=dataclasses.replace(job.layout, remembered=found.remembered))
         preflight.settle_layout(held_out or training, specs, job.layout, needs_time=bool(flags.window))

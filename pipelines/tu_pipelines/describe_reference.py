@@ -28,6 +28,7 @@ def render(facts: dict[str, Any]) -> str:
         f"  records      {fitted['used'] + calibrated['used'] + rejected:,} read: {fitted['used']:,} fitted, "
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {example}" for example in fitted["examples"] + calibrated["examples"]),
+        *_edges(facts),
         f"  TU quantiles {quantiles}",
         f"  {'class':<12} {'fitted':>9} {'calibration':>12}",
         *(f"  {row['class']:<12} {row['fit']:>9,} {row['calibration']:>12,}" for row in classes[:_LISTED]),
@@ -37,12 +38,23 @@ def render(facts: dict[str, Any]) -> str:
     return "\n".join(lines + [f"Note: {note}" for note in _notes(facts)])
 
 
+def _edges(facts: dict[str, Any]) -> list[str]:
+    if not (edges := facts.get("edges")):
+        return []
+    share, layers = f"{100 * edges['share']:g}%", len(edges["shapes"])
+    return [f"  edges        {share} of each of {layers} kernels, by the criterion {edges['criterion']}"]
+
+
 def _notes(facts: dict[str, Any]) -> list[str]:
     notes, classes = [], facts["classes"]
     if never := [row["class"] for row in classes if not row["fit"]]:
         notes.append(f"no record was predicted as {_classes(never)}; the mean diagram of all records stands in.")
     if few := [row["class"] for row in classes if 0 < row["fit"] < _FEW]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")
+    if (edges := facts.get("edges")) and edges["criterion"] == "smallest" and not edges["initial_model"]:
+        notes.append("without --initial-model, the smallest weights stand in for the under-optimised edges.")
+    if "sample" in facts:
+        notes.append(f"--sample {facts['sample']:g} was given; the records that it left out are not counted above.")
     if facts["held_out"]:
         notes.append(
             "a fifth of the input was held out for calibration. A model is more at ease with records that it was "

@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 from tu_pipelines import preflight
 from tu_pipelines.column_flags import ColumnFlags
-from tu_transforms import Scorer
-from tu_transforms.detect.detectors import DETECTORS, Detector
+from tu_transforms import Reference, Scorer
+from tu_transforms.detect.detectors import DEFAULT, DETECTORS, Detector
 from tu_transforms.detect.observed import Arrays, concatenate
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.io.inputs import Part
@@ -43,7 +43,10 @@ def run(
     """Score the clean records and each foreign set, and print the figures."""
     foreign_parts = {name: preflight.find_parts(paths) for name, paths in _named_paths(against).items()}
     clean_parts = preflight.find_parts(inputs)
-    scorer = Scorer(model, reference, quantile=_ANY_QUANTILE, preprocess=columns.preprocess)
+    stored = Reference.read(reference)
+    # Only a scorer for the adversarial detector observes all that every detector needs.
+    widest = "adversarial" if "adversarial" in stored.manifest["detectors"] else DEFAULT
+    scorer = Scorer(model, stored, detector=widest, quantile=_ANY_QUANTILE, preprocess=columns.preprocess)
     layout = scorer._layout(columns.layout())
     fit, calibration = scorer.reference.fit, scorer.reference.calibration
     detectors = {name: DETECTORS[name](fit, calibration) for name in scorer.reference.manifest["detectors"]}

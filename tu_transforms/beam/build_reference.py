@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 
@@ -17,8 +17,12 @@ from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.slices import slices
 from tu_transforms.scoring.building import MAX_CALIBRATION, Builder, Fitted, Pass, Piece
+from tu_transforms.scoring.edge_choice import DEFAULT_SHARE, EdgeChoice
 from tu_transforms.scoring.identity import PROBES
-from tu_transforms.scoring.loading import ModelChoice, shared_model
+from tu_transforms.scoring.loading import ModelChoice, shared_cut_model, shared_model
+
+if TYPE_CHECKING:
+    from tu_transforms.model.model import Model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,14 +34,17 @@ class BuildJob:
     layout: Layout
     builder: Builder
 
+    def loaded_model(self) -> "Model":
+        return shared_cut_model(self.model, self.builder.edges) if self.builder.edges else shared_model(self.model)
+
     def fit_pieces(self, element: Any) -> Iterator[Piece]:
-        model = shared_model(self.model)
+        model = self.loaded_model()
         for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):
             yield self.builder.fit_piece(model, self.layout, chunk)
             counting.count({"read": len(chunk)})
 
     def calibration_pieces(self, element: Any, fitted: Fitted) -> Iterator[Piece]:
-        model = shared_model(self.model)
+        model = self.loaded_model()
         layout = dataclasses.replace(self.layout, remembered=fitted.tally.binding)
         for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):
             yield self.builder.calibration_piece(model, layout, chunk, fitted.fit)
@@ -45,7 +52,7 @@ class BuildJob:
 
     def write(self, calibrated: Pass, fitted: Fitted) -> str:
         settings = {"model_choice": self.model.to_json(), "conversion": self.layout.conversion.to_json()}
-        self.builder.reference(shared_model(self.model), fitted, calibrated, settings).write(self.output)
+        self.builder.reference(self.loaded_model(), fitted, calibrated, settings).write(self.output)
         return self.output
 
 
@@ -86,6 +93,8 @@ class BuildReference(BuildSteps):
         calibration: a PCollection of records that the model never saw. Without it a fifth of the input is held out.
         layers: the names of the layers to monitor.
         detectors: the costlier detectors to serve too, such as "nearest".
+        initial_model, edge_criterion, edge_share: which edges "adversarial" keeps, as the flags of `tu reference`.
+        sample: the share of the training records to fit on, above 0 and up to 1.
         window: a duration. The calibration records' windows of that length show what variation is normal.
         segment_by: a column. Each of its values is later compared with its own calibration records.
         features: the scalar columns that make up the model's one input, in order.
@@ -103,6 +112,10 @@ class BuildReference(BuildSteps):
         calibration: beam.PCollection | None = None,
         layers: Sequence[str] | None = None,
         detectors: Sequence[str] = (),
+        initial_model: files.PathLike | None = None,
+        edge_criterion: str | None = None,
+        edge_share: float = DEFAULT_SHARE,
+        sample: float = 1.0,
         window: str | None = None,
         segment_by: str | None = None,
         features: Sequence[str] = (),
@@ -137,6 +150,8 @@ class BuildReference(BuildSteps):
                 hold_out=calibration is None,
                 detectors=served(detectors),
                 windowing=Windowing.parse(window) if window else None,
+                edges=EdgeChoice.asked(served(detectors), edge_criterion, edge_share, initial_model),
+                sample=sample,
             ),
         )
         super().__init__(job, calibration)

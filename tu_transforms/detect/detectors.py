@@ -7,6 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from tu_transforms.detect import combined, ranks
+from tu_transforms.detect.adversarial import Adversarial
 from tu_transforms.detect.fit import Fit
 from tu_transforms.detect.measures import Measures
 from tu_transforms.detect.observed import Arrays
@@ -38,6 +39,8 @@ DETECTORS: dict[str, Callable[[Fit, Arrays], Detector]] = {
     "confidence": lambda _fit, _: Detector(itemgetter("doubt"), _LOGIT_NOISE),
     "combined": _combined,
     "nearest": lambda fit, _: Detector(itemgetter("nearest"), fit.means.noise),
+    "empty": lambda fit, _: Detector(itemgetter("empty"), fit.means.noise),
+    "adversarial": lambda _, calibration: Detector(Adversarial(calibration), combined.NOISE),
 }
 """How to make each detector from a fit and the measures of the calibration records."""
 

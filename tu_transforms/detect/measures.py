@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tu_transforms.detect.edge_measures import EdgeFitting, EdgeMeasures
 from tu_transforms.detect.frechet import FrechetMeans
 from tu_transforms.detect.nearest import Nearest, NearestFitting
 from tu_transforms.detect.neighbours import NeighbourFitting, Neighbours
@@ -28,6 +29,7 @@ class MeasureFitting:
         self._moments = Moments(first, _BINS)
         self._neighbours = NeighbourFitting(first)
         self._nearest = NearestFitting(first) if "nearest" in detectors else None
+        self._edges = EdgeFitting() if "adversarial" in detectors else None
 
     def add(self, observed: Observed, keys: np.ndarray) -> None:
         """Count a batch, whose records have those content hashes."""
@@ -35,6 +37,8 @@ class MeasureFitting:
         self._neighbours.add(observed, keys)
         if self._nearest:
             self._nearest.add(observed, keys)
+        if self._edges:
+            self._edges.add(observed, keys)
 
     def merge(self, other: "MeasureFitting") -> None:
         """Take in another part of the training records."""
@@ -42,12 +46,15 @@ class MeasureFitting:
         self._neighbours.merge(other._neighbours)
         if self._nearest and other._nearest:
             self._nearest.merge(other._nearest)
+        if self._edges and other._edges:
+            self._edges.merge(other._edges)
 
     def finish(self, means: FrechetMeans, scatter: np.ndarray) -> Arrays:
         """Return the arrays that `Measures` needs."""
         whitening = self._moments.whitening(means.counts, means.weights, shrinkage=_SHRINKAGE)
         arrays = {"spreads": _spreads(means, scatter)} | whitening.arrays("whitened") | self._neighbours.finish()
-        return arrays | self._nearest.finish() if self._nearest else arrays
+        arrays |= self._nearest.finish() if self._nearest else {}
+        return arrays | self._edges.finish() if self._edges else arrays
 
 
 class Measures:
@@ -72,6 +79,10 @@ class Measures:
             measures["neighbour"] = self._neighbours(observed)
         if "nearest" in detectors:
             measures["nearest"] = self._nearest(observed)
+        if "empty" in detectors:
+            measures["empty"] = distance_to_empty(observed)
+        if "adversarial" in detectors:
+            measures |= EdgeMeasures(self._arrays)(observed)
         return measures
 
     @cached_property
@@ -99,6 +110,12 @@ def doubt(logits: np.ndarray) -> np.ndarray:
     ascending = np.sort(np.clip(logits.astype(np.float64), -_LARGEST_LOGIT, _LARGEST_LOGIT), axis=1)
     others = np.exp(ascending[:, :-1] - ascending[:, -2:-1]).sum(axis=1)
     return ascending[:, -2] - ascending[:, -1] + np.log(others)
+
+
+def distance_to_empty(observed: Observed) -> np.ndarray:
+    """Return the mean over layers of the distance to the empty diagram, whose weights are all zero."""
+    squares = [np.square(found, dtype=np.float64).mean(axis=1) for found in observed.diagrams.values()]
+    return np.sqrt(squares).mean(axis=0)
 
 
 def _spreads(means: FrechetMeans, scatter: np.ndarray) -> np.ndarray:

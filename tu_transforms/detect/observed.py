@@ -19,6 +19,8 @@ class Observed:
     diagrams: Mapping[str, np.ndarray]
     embedding: np.ndarray
     """The input of the model's last dense layer."""
+    planar: np.ndarray | None = None
+    """For the adversarial detector, an object a record: the (birth, death) rows of its planar diagram."""
 
 
 def take(columns: Mapping[str, np.ndarray], rows: np.ndarray | slice) -> Arrays:

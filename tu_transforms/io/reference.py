@@ -117,12 +117,14 @@ class Reference:
         flag, passes = self.flagger(detector, quantile), [self.manifest[f"{p}_records"] for p in ("fit", "calibration")]
         counted = passes if self.manifest["held_out"] else passes[1:]
         invalid = sum(sum(records["rejected"].values()) for records in counted)
+        # Every invalid training record was counted, but only a sample of the valid ones.
+        fitted = passes[0]["used"] / self.manifest.get("sample", 1) if self.manifest["held_out"] else 0
         norm = Norm(
             reference_id=self.id,
             layers={layer: min(BINS, means.shape[1]) for layer, means in self.fit.means.diagrams.items()},
             calibration=flag(self.calibration),
             history=flag(self.history) if self.history else {},
-            invalid_share=invalid / (invalid + sum(records["used"] for records in counted)),
+            invalid_share=invalid / (invalid + fitted + passes[1]["used"]),
             summariser=self.summariser,
         )
         return Judge(norm, settings)

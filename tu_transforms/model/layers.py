@@ -16,6 +16,12 @@ class ActivationGraph(Protocol):
     def diagrams(self, x: np.ndarray) -> np.ndarray: ...
 
 
+class CutGraph(Protocol):
+    input_shape: tuple[int, ...]
+
+    def diagrams(self, x: np.ndarray) -> list[np.ndarray]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     """A layer that can be monitored. `weights` is its kernel: float32, read-only, of shape `shape`.
@@ -66,6 +72,16 @@ class Layer:
         from tu_transforms.topology.positions import PositionsGraph
 
         return PositionsGraph(self.weights, self.positions)
+
+    def cut_graph(self, kept: np.ndarray) -> CutGraph:
+        """Build what computes its planar diagrams, from the kernel entries with those flat indices."""
+        from tu_transforms.topology.planar import PlanarGraph
+
+        kernel = np.zeros(self.shape, np.float32)
+        kernel.flat[kept] = self.weights.flat[kept]
+        if self.geometry:
+            return PlanarGraph(kernel, self.input_shape, **asdict(self.geometry))
+        return PlanarGraph(kernel[None, None], (1, self.positions, self.shape[0]))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tu_transforms.model.decision import checked_threshold, decide
 from tu_transforms.model.files import find_export, local_copy
 from tu_transforms.model.head import find_head
 from tu_transforms.model.inputs import Records, conform
-from tu_transforms.model.layers import ActivationGraph, Layer, choose, fingerprint
+from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint
 from tu_transforms.model.runtime import first_line
 from tu_transforms.model.signature import Signature
 from tu_transforms.model.sites import find_sites
@@ -30,7 +30,7 @@ class Forward:
     predicted_class: np.ndarray  # (n,), int32
     confidence: np.ndarray  # (n,), the probability of the predicted class
     logits: np.ndarray  # (n, classes); a single unit z gives (0, z)
-    activations: dict[str, np.ndarray]  # the input (n, *layer.input_shape) of each chosen layer
+    activations: dict[str, np.ndarray]  # the input (n, *layer.input_shape) of each chosen layer, or of all if cut
     embedding: np.ndarray  # (n, e), the input of the last default layer, or else the last layer's mean input
 
 
@@ -45,6 +45,7 @@ class Model:
         head: the output that is read as the prediction, with its `name` and `kind`.
         fingerprint: the SHA-256 of the kernels of the default layers, or of all if there are none.
         signature, decision_threshold: those in use, or None.
+        kept_entries: after `with_edges`, the flat indices that each available layer's kernel is cut to.
     """
 
     def __init__(
@@ -67,11 +68,14 @@ class Model:
         self._embedded = basis[-1]
         self._batch_size = found.batch_size
         self._signature, self._sites = signature, found.sites
+        self.kept_entries: tuple[np.ndarray, ...] = ()
+        self._cut_graphs: dict[str, CutGraph] = {}
         self._choose(layers)
 
     def _choose(self, layers: Sequence[str] | None) -> None:
         self.chosen_layers = choose(layers, self.available_layers, self.unusable_layers)
-        self._tapped = list(dict.fromkeys([*self.chosen_layers, self._embedded]))
+        self._exposed = self.available_layers if self.kept_entries else self.chosen_layers
+        self._tapped = list(dict.fromkeys([*self._exposed, self._embedded]))
         if convolutions := [(self._sites[layer.name], layer) for layer in self._tapped if layer.geometry]:
             check_convolutions(self._signature, self.head, convolutions)
         inputs = [self._sites[layer.name].input for layer in self._tapped]
@@ -93,6 +97,15 @@ class Model:
         """The same loaded model with other layers chosen."""
         other = copy.copy(self)
         other._choose(layers)
+        return other
+
+    def with_edges(self, kept_entries: Sequence[np.ndarray]) -> Self:
+        """The same loaded model, which also gives planar diagrams: of every available layer, cut to those entries."""
+        other = copy.copy(self)
+        other.kept_entries = tuple(kept_entries)
+        layers = zip(self.available_layers, kept_entries, strict=True)
+        other._cut_graphs = {layer.name: layer.cut_graph(kept) for layer, kept in layers}
+        other._choose([layer.name for layer in self.layers])
         return other
 
     def with_decision_threshold(self, threshold: float | None) -> Self:
@@ -152,7 +165,7 @@ class Model:
             predicted_class=predicted_class,
             confidence=probabilities[np.arange(len(logits)), predicted_class],
             logits=logits,
-            activations={layer.name: inputs[layer] for layer in self.chosen_layers},
+            activations={layer.name: inputs[layer] for layer in self._exposed},
             embedding=embedding if embedding.ndim == 2 else embedding.mean(axis=tuple(range(1, embedding.ndim - 1))),
         )
 
@@ -163,6 +176,16 @@ class Model:
     def diagrams_of(self, activations: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The same, from the `activations` of a forward pass or from some of their rows."""
         return {name: graph.diagrams(activations[name]) for name, graph in self._activation_graphs().items()}
+
+    def planar_diagrams_of(self, activations: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """After `with_edges`, an object a record: the union of its layers' planar diagrams, which share no vertex."""
+        if not self._cut_graphs:
+            return None
+        layers = [
+            graph.diagrams(activations[name].reshape(-1, *graph.input_shape))
+            for name, graph in self._cut_graphs.items()
+        ]
+        return np.fromiter(map(np.concatenate, zip(*layers, strict=True)), object)
 
     def _activation_graphs(self) -> dict[str, ActivationGraph]:
         with self._graphs_lock:

@@ -20,6 +20,7 @@ from tu_transforms.records.batch import Batch, content_hashes, decode
 from tu_transforms.records.chunk import Chunk, Faults
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.scoring import identity
+from tu_transforms.scoring.edge_choice import EdgeChoice
 from tu_transforms.scoring.observe import observe, select
 
 if TYPE_CHECKING:
@@ -107,8 +108,13 @@ class Builder:
     hold_out: bool
     detectors: tuple[str, ...]
     windowing: Windowing | None = None
+    edges: EdgeChoice | None = None
+    sample: float = 1.0
+    """The share of the training records to fit on."""
 
     def __post_init__(self) -> None:
+        if not 0 < self.sample <= 1:
+            raise SettingsError(f"--sample is {self.sample}. Give a share above 0 and up to 1, such as 0.1.")
         if self.windowing and (self.hold_out or self.windowing.by_count):
             raise SettingsError(
                 "Learning normal variation takes whole windows of time. "
@@ -118,6 +124,8 @@ class Builder:
     def fit_piece(self, model: "Model", layout: Layout, chunk: Chunk) -> Piece:
         """Observe a chunk of training records."""
         batch, rows, keys = self._share(model, layout, chunk, calibrating=False)
+        if self.sample < 1:  # Shuffled, so that it is independent of the samples that take the lowest hashes.
+            rows = rows[keys[rows] * _SHUFFLE < self.sample * 2.0**64]
         faults = dict(batch.faults)
         runs = list(observe(model, batch.inputs, rows, faults))
         samples = []
@@ -159,7 +167,8 @@ class Builder:
 
     def fitted(self, state: Pass) -> Fitted:
         """End the first pass."""
-        state.tally.require_records("fit the reference on", "Check --input.")
+        advice = "Check --input, or raise --sample." if self.sample < 1 else "Check --input."
+        state.tally.require_records("fit the reference on", advice)
         rows = state.sample.rows()
         inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
         assert state.fitting is not None
@@ -182,6 +191,8 @@ class Builder:
         made_from: list[object] = [model.fingerprint, [layer["index"] for layer in described["layers"]]]
         made_from += [fitted.tally.content, state.tally.content, self.detectors, window, model.decision_threshold]
         made_from += sorted(set(calibration.get("segment", ())))
+        kept = identity.kept_entries(model)
+        made_from += [hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in kept.values()]
         manifest = {
             "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
             "model": described,
@@ -193,7 +204,12 @@ class Builder:
             "fit_records": fitted.tally.to_json(),
             "calibration_records": state.tally.to_json() | {"distinct_kept": distinct},
         }
-        return Reference(manifest, fitted.fit, calibration, past, identity.probes(model, fitted.probe_inputs))
+        if self.sample < 1:
+            manifest["sample"] = self.sample
+        if self.edges:
+            manifest["edges"] = self.edges.to_json() | {"shapes": [list(x.shape) for x in model.available_layers]}
+        fit = Fit(fitted.fit.means, fitted.fit.arrays | kept)
+        return Reference(manifest, fit, calibration, past, identity.probes(model, fitted.probe_inputs))
 
     def _share(
         self, model: "Model", layout: Layout, chunk: Chunk, *, calibrating: bool

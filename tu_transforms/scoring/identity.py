@@ -14,6 +14,7 @@ from tu_transforms.model.model import Model
 
 PROBES = 8
 _INPUT = "input/"
+_KEPT = "edge_kept_"
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -66,6 +67,18 @@ def bound(model: Model, reference: Reference) -> Model:
     if any(shapes[layer["index"] :][:1] != [layer["shape"]] for layer in stored["layers"]):
         raise _wrong_model("its layers differ")
     return model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
+
+
+def kept_entries(model: Model) -> Arrays:
+    """Return the kernel entries that a model is cut to, as a reference stores them."""
+    return {f"{_KEPT}{index}": kept for index, kept in enumerate(model.kept_entries)}
+
+
+def with_edges(model: Model, reference: Reference) -> Model:
+    """Return a bound model, cut to the edges of a reference that serves the adversarial detector."""
+    if [list(layer.shape) for layer in model.available_layers] != reference.manifest["edges"]["shapes"]:
+        raise _wrong_model("its layers differ")
+    return model.with_edges([reference.fit.arrays[f"{_KEPT}{index}"] for index in range(len(model.available_layers))])
 
 
 def _indices(model: Model) -> list[int]:

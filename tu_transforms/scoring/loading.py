@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from tu_transforms.errors import ModelError
 from tu_transforms.io import files, reference_file
 from tu_transforms.io.reference import Reference
+from tu_transforms.model.edges import NEED_INITIAL, kept_entries
+from tu_transforms.scoring.edge_choice import EdgeChoice
 
 if TYPE_CHECKING:
     from tu_transforms.model.model import Model
@@ -37,6 +39,12 @@ def shared_model(choice: ModelChoice) -> "Model":
         return _model(choice, _stamp(choice.path))
 
 
+def shared_cut_model(choice: ModelChoice, edges: EdgeChoice) -> "Model":
+    """Return a model that is cut to those edges, for building a reference."""
+    with _LOCK:
+        return _cut_model(shared_model(choice), choice, edges, edges.initial_model and _stamp(edges.initial_model))
+
+
 def model_for(path: str, reference: Reference) -> "Model":
     """Return a model, loaded as a reference's was."""
     stored = reference.manifest["model_choice"]
@@ -60,6 +68,14 @@ def _model(choice: ModelChoice, stamp: object) -> "Model":
     from tu_transforms.model.model import Model  # Steps that need only the reference do without TensorFlow.
 
     return Model.load(**vars(choice))
+
+
+@functools.lru_cache(maxsize=1)
+def _cut_model(model: "Model", choice: ModelChoice, edges: EdgeChoice, stamp: object) -> "Model":
+    initial = None
+    if edges.initial_model and edges.criterion in NEED_INITIAL:
+        initial = model.load(edges.initial_model, signature=choice.signature, output=choice.output).available_layers
+    return model.with_edges(kept_entries(model.available_layers, initial, edges.criterion, edges.share))
 
 
 @functools.lru_cache(maxsize=2)

@@ -22,7 +22,7 @@ def observe(
     """Yield runs of `rows`, each with what the model shows of it. Rows that it fails on are added to `faults`."""
     for alike in _by_shape(inputs, rows):
         input_size = sum(np.size(array[alike[0]]) for array in inputs.values())
-        diagram_size = sum(layer.size for layer in model.layers)
+        diagram_size = sum(layer.size for layer in (model.available_layers if model.kept_entries else model.layers))
         step = max(1, min(_INPUT_VALUES // input_size, _DIAGRAM_VALUES // diagram_size))
         runs = [alike] if len(alike) <= step else np.array_split(alike, math.ceil(len(alike) / step))
         for run in runs:
@@ -51,9 +51,10 @@ def _observe(
     faults.update(dict.fromkeys(rows[~finite].tolist(), Fault("model", "the model's activations are not finite")))
     if finite.any():
         keep = slice(None) if finite.all() else finite
-        diagrams = model.diagrams_of({name: values[keep] for name, values in forward.activations.items()})
+        activations = {name: values[keep] for name, values in forward.activations.items()}
+        diagrams, planar = model.diagrams_of(activations), model.planar_diagrams_of(activations)
         classes, confidence = forward.predicted_class[keep], forward.confidence[keep]
-        yield rows[keep], Observed(classes, confidence, forward.logits[keep], diagrams, forward.embedding[keep])
+        yield rows[keep], Observed(classes, confidence, forward.logits[keep], diagrams, forward.embedding[keep], planar)
 
 
 def _finite(forward: Forward) -> np.ndarray:

@@ -47,6 +47,8 @@ class Scorer:
         self._conversion = Conversion.stored(self.reference.manifest["conversion"], preprocess)
         loaded = model if isinstance(model, Model) else model_for(files.absolute(model), self.reference)
         self.model = identity.bound(loaded, self.reference)
+        if detector == "adversarial":
+            self.model = identity.with_edges(self.model, self.reference)
         self._schema = scores.schema(self.reference.layers)
         columns = self.reference.manifest["columns"]
         names = [spec.name for spec in self.model.inputs] if len(columns) == 1 else columns

@@ -1,0 +1,86 @@
+import itertools
+
+import numpy as np
+import pytest
+from sklearn.svm import OneClassSVM
+
+from tu_transforms.detect.adversarial import Adversarial
+from tu_transforms.detect.edge_measures import EdgeFitting, EdgeMeasures
+from tu_transforms.detect.observed import Observed
+from tu_transforms.topology import sliced
+
+
+def diagrams(count, seed, scale=1.0):
+    rng, found = np.random.default_rng(seed), np.empty(count, object)
+    for index in range(count):
+        births = rng.exponential(scale, rng.integers(20, 60))
+        found[index] = np.float32([births, births * np.maximum(rng.uniform(-1, 1, len(births)), 0)]).T
+    return found
+
+
+def sliced_wasserstein(one, other):
+    """The definition: add each diagram's image on the diagonal to the other, project, sort and compare."""
+    angles = np.linspace(-np.pi / 2, np.pi / 2, 50, endpoint=False)
+    projected = [
+        np.sort(
+            np.vstack([own, foreign.mean(axis=1, keepdims=True).repeat(2, 1)]) @ [np.cos(angles), np.sin(angles)], 0
+        )
+        for own, foreign in ((one, other), (other, one))
+    ]
+    return np.abs(projected[0] - projected[1]).sum(axis=0).mean()
+
+
+def direct(rows, columns):
+    return np.reshape([sliced_wasserstein(*pair) for pair in itertools.product(rows, columns)], (len(rows), -1))
+
+
+def observed(planar):
+    return Observed(*[None] * 5, planar)
+
+
+@pytest.mark.parametrize(("cells", "tolerance"), [(sliced.CELLS, 0.08), (8192, 1e-4)])
+def test_the_distance_converges_to_the_direct_one_from_below(cells, tolerance):
+    rows, columns = [*diagrams(5, 0), np.empty((0, 2))], diagrams(5, 1)
+    found = sliced.distances(sliced.vectors(rows, 7, cells), sliced.vectors(columns, 7, cells).T)
+    np.testing.assert_allclose(found, direct(rows, columns), rtol=tolerance)
+    assert (found <= direct(rows, columns) * (1 + 1e-6)).all()
+
+
+def test_points_past_the_grid_still_count():
+    rows, columns = diagrams(3, 0, scale=100), diagrams(3, 1)
+    found = sliced.distances(sliced.vectors(rows, 7), sliced.vectors(columns, 7).T)
+    np.testing.assert_allclose(found, direct(rows, columns), rtol=0.15)
+
+
+def fitted(clean):
+    fitting = EdgeFitting()
+    fitting.add(observed(clean), np.arange(len(clean)))
+    return fitting.finish()
+
+
+def test_the_measure_is_scikit_learns_on_the_exact_kernel():
+    clean, new = diagrams(40, 0), np.concatenate([diagrams(10, 1), diagrams(5, 2, scale=2)])
+    arrays = fitted(clean)
+    svm = OneClassSVM(kernel="precomputed", nu=0.1).fit(np.exp(-direct(clean, clean) / arrays["edge_bandwidth"]))
+    expected = svm.score_samples(np.exp(-direct(new, clean) / arrays["edge_bandwidth"])) / svm.dual_coef_.sum()
+    np.testing.assert_allclose(EdgeMeasures(arrays)(observed(new))["edge_svm"], -np.log(expected), rtol=0.03)
+
+
+def test_counts_are_measured_even_if_every_clean_diagram_was_empty():
+    arrays = fitted(np.fromiter(np.empty((3, 0, 2), np.float32), object))
+    found = EdgeMeasures(arrays)(observed(np.fromiter(np.float32([[[3, 0], [2, 1], [1, 0]]]), object)))
+    assert (found["edge_points"], found["edge_components"]) == (3, 2)
+    assert 0 < found["edge_svm"] < np.inf
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("edge_points", 50), ("edge_points", 150), ("edge_components", 50), ("edge_components", 150), ("edge_svm", 150)],
+)
+def test_any_measure_alone_makes_a_record_strange(name, value):
+    rng = np.random.default_rng(0)
+    calibration = {key: rng.poisson(100, 1000) for key in ("edge_points", "edge_components", "edge_svm")}
+    calibration["predicted_class"] = np.zeros(1000, int)
+    record = {key: np.median(values, keepdims=True).astype(int) for key, values in calibration.items()}
+    score = Adversarial(calibration)
+    assert score(record | {name: np.array([value])}) > np.quantile(score(calibration), 0.99)
