@@ -1,0 +1,114 @@
+"""The attacked networks, trained or converted once and kept under .cache/."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.adversarial import attacks
+from benchmarks.datasets import images
+
+CACHE = Path(".cache/adversarial")
+_EPOCHS = 3
+_BATCH = 100
+_HARDENED_STEPS = 150
+
+
+@dataclass(frozen=True)
+class Case:
+    """A network, its data set, its share of kept edges and the two sizes of its L-infinity attacks."""
+
+    name: str
+    dataset: str
+    share: float = 0.025
+    sizes: tuple[float, float] = (0.1, 0.03)
+    hardened: bool = False
+
+    @property
+    def model(self) -> Path:
+        return CACHE / self.name / "trained"
+
+    @property
+    def initial(self) -> Path:
+        return CACHE / self.name / "initial"
+
+    @property
+    def weights(self) -> Path:
+        return CACHE / self.name / "weights.npz"
+
+
+CASES = (
+    Case("mnist", "mnist"),
+    Case("fashion", "fashion", share=0.05),
+    Case("cifar10", "cifar10", sizes=(0.03, 0.01)),
+    Case("mnist_hardened", "mnist", hardened=True),
+)
+
+
+def floats(data: str, dataset: str, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return images in [0, 1] with a channel axis, and their labels."""
+    x, y = images(data, dataset, split)
+    return x.reshape(*x.shape[:3], -1) / np.float32(255), y.astype(np.int32)
+
+
+def logits_of(network: keras.Model) -> attacks.Logits:
+    """Return the network without its softmax, as a compiled function."""
+    model = keras.Model(network.input, network.layers[-2].output)
+    return tf.function(lambda x: model(x), input_signature=[tf.TensorSpec(network.input.shape)])
+
+
+def trained(case: Case, data: str, models: str) -> keras.Model:
+    """Return a case's network, which is made and exported if it is not there yet."""
+    keras.utils.set_random_seed(0)
+    network = _network(case.dataset)
+    if case.weights.exists():
+        with np.load(case.weights) as arrays:
+            network.set_weights(list(arrays.values()))
+        return network
+    if case.dataset == "cifar10":
+        _copy(Path(models) / "cifar10_cnn", network, images(data, "cifar10", "test")[0][:500])
+    else:
+        network.export(str(case.initial), verbose=False)
+        _train(network, *floats(data, case.dataset, "train"), hardened=case.hardened)
+    network.export(str(case.model), verbose=False)
+    np.savez(case.weights, *network.get_weights())
+    return network
+
+
+def _network(dataset: str) -> keras.Model:
+    layers, colour = keras.layers, dataset == "cifar10"
+    convolution = functools.partial(layers.Conv2D, kernel_size=3 if colour else 5, activation="relu")
+    x = image = keras.Input((32, 32, 3) if colour else (28, 28, 1), name="image")
+    for filters in (32, 64) if colour else (10, 20):
+        x = layers.MaxPooling2D()(convolution(filters)(x))
+    x = layers.Flatten()(convolution(64)(x) if colour else x)
+    x = layers.Dense(64 if colour else 50, activation="relu")(x)
+    return keras.Model(image, layers.Softmax()(layers.Dense(10)(x)))
+
+
+def _copy(path: Path, network: keras.Model, x: np.ndarray) -> None:
+    """Take the weights of a SavedModel with a uint8 input, and check that the two agree."""
+    saved = tf.saved_model.load(str(path))
+    network.set_weights([variable.numpy() for variable in saved.variables])
+    (expected,) = saved.signatures["serving_default"](image=x).values()
+    np.testing.assert_allclose(network(x / np.float32(255)), expected, atol=1e-4)
+
+
+def _train(network: keras.Model, x: np.ndarray, y: np.ndarray, *, hardened: bool) -> None:
+    """Train with Adam. After its first epoch, a hardened network has short ones of PGD's images alone."""
+    logits, optimizer = logits_of(network), keras.optimizers.Adam()
+
+    @tf.function
+    def step(batch, labels):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits(batch)))
+        optimizer.apply(tape.gradient(loss, network.trainable_weights), network.trainable_weights)
+
+    rng = np.random.default_rng(0)
+    for epoch in range(_EPOCHS):
+        attacked = hardened and epoch > 0
+        for rows in rng.permutation(len(x)).reshape(-1, _BATCH)[: _HARDENED_STEPS if attacked else None]:
+            step(attacks.pgd(logits, x[rows], y[rows], 0.1, steps=3) if attacked else x[rows], y[rows])
