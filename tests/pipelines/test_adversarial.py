@@ -2,10 +2,11 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 
-from tests.support import network, records, tu
+from tests.support import network, records, save, table, tu
 from tu_transforms import Reference, Scorer
 from tu_transforms.errors import ModelError, SettingsError
 from tu_transforms.model.edges import kept_entries
@@ -85,3 +86,19 @@ def test_a_wrong_initial_model_is_refused(initial, message):
 def test_wrong_settings_are_refused(flags, message):
     with pytest.raises(SettingsError, match=message):
         EdgeChoice.asked(*flags)
+
+
+def test_every_layer_of_a_residual_network_is_used(tmp_path):
+    keras.utils.set_random_seed(0)
+    image = keras.Input((6, 6, 1), name="x")
+    stem = keras.layers.Conv2D(4, 3, padding="same", activation="relu")(image)
+    block = stem + keras.layers.Conv2D(4, 3, padding="same")(stem)
+    head = keras.layers.Dense(3, activation="softmax")(keras.layers.Flatten()(block))
+    keras.Model(image, head).save(model := tmp_path / "model.keras")
+    x = np.random.default_rng(0).random((600, 36), np.float32)
+    source = save(table(x), tmp_path / "train.parquet")
+    tu("reference", "--model", model, "--input", source, "--detector", "adversarial", "--output", tmp_path / "ref")
+    scorer = Scorer(model, tmp_path / "ref", detector="adversarial", quantile=0.9)
+    assert [len(kept) for kept in scorer.model.kept_entries] == [1, 4, 11]
+    assert len(scorer.reference.layers) == 1
+    assert scorer.score((x * (x > 0.5)).reshape(-1, 6, 6, 1))["ood"].to_numpy().all()
