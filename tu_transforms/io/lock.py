@@ -30,8 +30,11 @@ def _file_lock(path: str) -> Iterator[Callable[[], None]]:
     """The system lets go of this lock however the process ends."""
     import fcntl
 
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "ab") as file:
+    try:
+        file = files.create(path)
+    except OSError as error:
+        raise StorageError(f"Cannot write to {os.path.dirname(path)}: {error.strerror}. Check --output.") from None
+    with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
