@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 from types import SimpleNamespace
@@ -6,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from tests.support import network, records, save, table, tu
+from tests.support import network, records, save, stream, table, tu
 from tu_transforms import Reference, Scorer
 from tu_transforms.errors import ModelError, SettingsError
 from tu_transforms.model.edges import kept_entries
@@ -102,3 +103,11 @@ def test_every_layer_of_a_residual_network_is_used(tmp_path):
     assert [len(kept) for kept in scorer.model.kept_entries] == [1, 4, 11]
     assert len(scorer.reference.layers) == 1
     assert scorer.score((x * (x > 0.5)).reshape(-1, 6, 6, 1))["ood"].to_numpy().all()
+
+
+def test_the_monitor_flags_and_alarms_with_it(world, built, tmp_path):
+    source = save(stream([0, 3.0]), tmp_path / "in.parquet")
+    output = dataclasses.replace(world, reference=built.path).run(source, tmp_path / "out", "--detector=adversarial")
+    clean, strange = output.windows
+    assert clean["tests"]["flagged"]["p_value"] > 0.01 > 1e-6 > strange["tests"]["flagged"]["p_value"]
+    assert output.story == [("shift", "firing", 1)]
