@@ -14,17 +14,18 @@ from benchmarks.datasets import images
 CACHE = Path(".cache/adversarial")
 _EPOCHS = 3
 _BATCH = 100
-_HARDENED_STEPS = 150
+_HARDENED_STEPS = 300
 
 
 @dataclass(frozen=True)
 class Case:
-    """A network, its data set, its share of kept edges and the two sizes of its L-infinity attacks."""
+    """A network, its data set, its share of kept edges, its L-infinity sizes and the slow attacks' sample size."""
 
     name: str
     dataset: str
     share: float = 0.025
     sizes: tuple[float, float] = (0.1, 0.03)
+    slow_count: int = 80
     hardened: bool = False
 
     @property
@@ -43,8 +44,8 @@ class Case:
 CASES = (
     Case("mnist", "mnist"),
     Case("fashion", "fashion", share=0.05),
-    Case("cifar10", "cifar10", sizes=(0.03, 0.01)),
-    Case("mnist_hardened", "mnist", hardened=True),
+    Case("cifar10", "cifar10", sizes=(0.03, 0.01), slow_count=50),
+    Case("mnist_hardened", "mnist", slow_count=50, hardened=True),
 )
 
 
@@ -72,6 +73,8 @@ def trained(case: Case, data: str, models: str) -> keras.Model:
         _copy(Path(models) / "cifar10_cnn", network, images(data, "cifar10", "test")[0][:500])
     else:
         network.export(str(case.initial), verbose=False)
+        if case.hardened:
+            network.set_weights(trained(Case(case.dataset, case.dataset), data, models).get_weights())
         _train(network, *floats(data, case.dataset, "train"), hardened=case.hardened)
     network.export(str(case.model), verbose=False)
     np.savez(case.weights, *network.get_weights())
@@ -98,7 +101,7 @@ def _copy(path: Path, network: keras.Model, x: np.ndarray) -> None:
 
 
 def _train(network: keras.Model, x: np.ndarray, y: np.ndarray, *, hardened: bool) -> None:
-    """Train with Adam. After its first epoch, a hardened network has short ones of PGD's images alone."""
+    """Train with Adam. To harden a trained network, go on briefly with PGD's images alone."""
     logits, optimizer = logits_of(network), keras.optimizers.Adam()
 
     @tf.function
@@ -108,7 +111,6 @@ def _train(network: keras.Model, x: np.ndarray, y: np.ndarray, *, hardened: bool
         optimizer.apply(tape.gradient(loss, network.trainable_weights), network.trainable_weights)
 
     rng = np.random.default_rng(0)
-    for epoch in range(_EPOCHS):
-        attacked = hardened and epoch > 0
-        for rows in rng.permutation(len(x)).reshape(-1, _BATCH)[: _HARDENED_STEPS if attacked else None]:
-            step(attacks.pgd(logits, x[rows], y[rows], 0.1, steps=3) if attacked else x[rows], y[rows])
+    batches = np.concatenate([rng.permutation(len(x)) for _ in range(_EPOCHS)]).reshape(-1, _BATCH)
+    for rows in batches[: _HARDENED_STEPS if hardened else None]:
+        step(attacks.pgd(logits, x[rows], y[rows], 0.1, steps=3) if hardened else x[rows], y[rows])

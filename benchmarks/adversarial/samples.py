@@ -10,7 +10,7 @@ from benchmarks.adversarial import attacks
 from benchmarks.adversarial.networks import CACHE, Case, floats, logits_of, trained
 
 CALIBRATION, _CLEAN, _VICTIMS = slice(0, 1000), slice(1000, 2000), slice(2000, 5000)
-_CLEAN_COUNT, _FAST_COUNT, _SLOW_COUNT = 500, 300, 80
+_CLEAN_COUNT, _FAST_COUNT = 500, 300
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,6 @@ def _craft(case: Case, logits: attacks.Logits, x: np.ndarray, y: np.ndarray) -> 
                 break
         attacked[f"{name} {size}"] = kept(np.concatenate(parts), attacks.signed_noise(x, size))
     for name, attack in (("CW", attacks.carlini_wagner), ("Boundary", attacks.boundary)):
-        found = attack(logits, x[:_SLOW_COUNT], y[:_SLOW_COUNT])
-        attacked[name] = kept(found, attacks.gaussian_noise(x[:_SLOW_COUNT], found))
+        found = attack(logits, x[: case.slow_count], y[: case.slow_count])
+        attacked[name] = kept(found, attacks.gaussian_noise(x[: case.slow_count], found))
     return Samples(float(correct.mean()), clean, attacked)
