@@ -160,6 +160,7 @@ def evaluate(**flags: Any) -> None:
 @click.option("--input", "inputs", required=True, multiple=True, metavar="UNLABELLED", help="The records to serve.")
 @click.option("--candidate", "candidates", required=True, multiple=True, metavar="MODEL=REF", help="A model to rank.")
 @click.option("--segment-by", metavar="COLUMN", help="Rank the models for each value of this column.")
+@click.option("--calibrated", is_flag=True, help="Rank by TU's place among each model's calibration records.")
 @options.columns
 @options.as_json
 @options.beam

@@ -28,6 +28,7 @@ def run(
     inputs: tuple[str, ...],
     candidates: tuple[str, ...],
     segment_by: str | None,
+    calibrated: bool,
     columns: ColumnFlags,
     as_json: bool,
     beam_args: tuple[str, ...],
@@ -56,7 +57,8 @@ def run(
     if not any(row["count"] for row in rows):
         reason = next((f" {row['example']}" for row in rows if row["example"]), "")
         raise InputError(f"No candidate could score any record of the input.{reason}")
-    rows.sort(key=lambda row: (row["segment"] or "", row["mean_tu"] if row["count"] else np.inf, row["candidate"]))
+    score = "calibrated" if calibrated else "mean_tu"
+    rows.sort(key=lambda row: (row["segment"] or "", row[score] if row["count"] else np.inf, row["candidate"]))
     named = [dict(zip(("model", "reference"), pairs[row.pop("candidate")], strict=True)) | row for row in rows]
     click.echo(json.dumps({"candidates": named}, indent=2) if as_json else "\n".join(_lines(named)))
 
@@ -77,4 +79,4 @@ def _lines(rows: list[dict[str, Any]]) -> Iterator[str]:
         )
         segment = "" if row["segment"] is None else f" on {row['segment']}"
         yield printable(f"{means} {row['count']:9,} {row['rejected']:9,}  {row['model']}{segment}")
-    yield "Lower TU is better. Between architectures go by `calibrated`: 0.5 is at home, and 1 is wholly foreign."
+    yield "Lower is better. `calibrated` is the safer guide: 0.5 is at home, and 1 is wholly foreign."

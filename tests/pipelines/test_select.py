@@ -29,6 +29,8 @@ def test_each_segment_gets_the_candidate_that_knows_it(world, candidates, tmp_pa
     ranks = scores[:, None] > Reference.read(world.reference).calibration["tu"]
     assert best["calibrated"] == pytest.approx(ranks.mean(), abs=0.002)
     assert rows[1]["calibrated"] > 0.9
+    ranked = json.loads(tu("select", "--input", source, *flags, "--calibrated", "--json").out)["candidates"]
+    assert ranked[0]["calibrated"] < ranked[1]["calibrated"]
     assert len(tu("select", "--input", source, *flags).out.splitlines()) == 4
 
 
