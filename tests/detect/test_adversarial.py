@@ -35,7 +35,7 @@ def direct(rows, columns):
 
 
 def observed(planar):
-    return Observed(np.zeros(len(planar), int), None, np.zeros((len(planar), 2)), {}, None, planar)
+    return Observed(*[None] * 5, planar)
 
 
 @pytest.mark.parametrize(("cells", "tolerance"), [(sliced.CELLS, 0.08), (8192, 1e-4)])
@@ -53,9 +53,9 @@ def test_points_past_the_grid_still_count():
 
 
 def fitted(clean):
-    fitting = EdgeFitting(observed(clean))
+    fitting = EdgeFitting()
     fitting.add(observed(clean), np.arange(len(clean)))
-    return fitting.finish(np.array([len(clean), 0]))
+    return fitting.finish()
 
 
 def test_the_measure_is_scikit_learns_on_the_exact_kernel():
@@ -64,11 +64,6 @@ def test_the_measure_is_scikit_learns_on_the_exact_kernel():
     svm = OneClassSVM(kernel="precomputed", nu=0.1).fit(np.exp(-direct(clean, clean) / arrays["edge_bandwidth"]))
     expected = svm.score_samples(np.exp(-direct(new, clean) / arrays["edge_bandwidth"])) / svm.dual_coef_.sum()
     np.testing.assert_allclose(EdgeMeasures(arrays)(observed(new))["edge_svm"], -np.log(expected), rtol=0.03)
-
-
-def test_a_class_without_records_has_the_mean_counts_of_all():
-    clean = np.fromiter([np.float32([[3, 0], [2, 1], [2, 0]]), np.float32([[1, 0]])], object)
-    assert fitted(clean)["edge_mean_counts"].tolist() == [[2, 1.5], [2, 1.5]]
 
 
 def test_counts_are_measured_even_if_every_clean_diagram_was_empty():
@@ -80,19 +75,12 @@ def test_counts_are_measured_even_if_every_clean_diagram_was_empty():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [
-        ("edge_points", 50),
-        ("edge_points", 150),
-        ("edge_components", 50),
-        ("edge_components", 150),
-        ("edge_svm", 150),
-        ("predicted_class", 1),
-    ],
+    [("edge_points", 50), ("edge_points", 150), ("edge_components", 50), ("edge_components", 150), ("edge_svm", 150)],
 )
 def test_any_measure_alone_makes_a_record_strange(name, value):
     rng = np.random.default_rng(0)
     calibration = {key: rng.poisson(100, 1000) for key in ("edge_points", "edge_components", "edge_svm")}
     calibration["predicted_class"] = np.zeros(1000, int)
     record = {key: np.median(values, keepdims=True).astype(int) for key, values in calibration.items()}
-    score = Adversarial({"edge_mean_counts": np.array([[100, 100], [50, 50]])}, calibration)
+    score = Adversarial(calibration)
     assert score(record | {name: np.array([value])}) > np.quantile(score(calibration), 0.99)

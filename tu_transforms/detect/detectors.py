@@ -40,7 +40,7 @@ DETECTORS: dict[str, Callable[[Fit, Arrays], Detector]] = {
     "combined": _combined,
     "nearest": lambda fit, _: Detector(itemgetter("nearest"), fit.means.noise),
     "empty": lambda fit, _: Detector(itemgetter("empty"), fit.means.noise),
-    "adversarial": lambda fit, calibration: Detector(Adversarial(fit.arrays, calibration), combined.NOISE),
+    "adversarial": lambda _, calibration: Detector(Adversarial(calibration), combined.NOISE),
 }
 """How to make each detector from a fit and the measures of the calibration records."""
 

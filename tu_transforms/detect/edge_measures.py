@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from tu_transforms.detect.frechet import class_means
 from tu_transforms.detect.observed import Arrays, Observed
 from tu_transforms.detect.sample import Sample
 from tu_transforms.topology import sliced
-
-COUNTS = ("edge_points", "edge_components")
 
 _DIAGRAMS = 250
 _NU = 0.1
@@ -16,24 +13,21 @@ _AT_ONCE = 32
 
 
 class EdgeFitting:
-    """Sums the counts by predicted class, and fits the SVM to a sample of the diagrams."""
+    """Samples clean diagrams, and fits the SVM to them."""
 
-    def __init__(self, first: Observed) -> None:
-        self._sums = np.zeros((first.logits.shape[1], len(COUNTS)), np.int64)
+    def __init__(self) -> None:
         self._sample = Sample(_DIAGRAMS)
 
     def add(self, observed: Observed, keys: np.ndarray) -> None:
-        """Count a batch, and offer it to the sample."""
-        np.add.at(self._sums, observed.classes, _counts(_planar(observed)))
+        """Offer a batch to the sample."""
         self._sample.add({"key": keys, "planar": _planar(observed)})
 
     def merge(self, other: "EdgeFitting") -> None:
         """Take in another part of the training records."""
-        self._sums += other._sums
         self._sample.merge(other._sample)
 
-    def finish(self, records: np.ndarray) -> Arrays:
-        """Return the arrays that the detector needs, given how many records each class had.
+    def finish(self) -> Arrays:
+        """Return the arrays that `EdgeMeasures` needs.
 
         The kernel is `exp(-SW / (2 sigma^2))`, and its bandwidth `2 sigma^2` is the median distance in the sample.
         """
@@ -47,7 +41,6 @@ class EdgeFitting:
         bandwidth = np.median(apart[apart > 0]) if apart.any() else reach
         svm = OneClassSVM(kernel="precomputed", nu=_NU).fit(np.exp(-apart / bandwidth))
         return {
-            "edge_mean_counts": class_means(self._sums, records),
             "edge_reach": np.array([reach]),
             "edge_bandwidth": np.array([bandwidth]),
             "edge_support": np.ascontiguousarray(found[svm.support_].T),
@@ -69,17 +62,16 @@ class EdgeMeasures:
     def __call__(self, observed: Observed) -> Arrays:
         diagrams = _planar(observed)
         runs = np.split(diagrams, range(_AT_ONCE, len(diagrams), _AT_ONCE))
-        counts = dict(zip(COUNTS, _counts(diagrams).T, strict=True))
-        return counts | {"edge_svm": np.concatenate([self._svm(run) for run in runs])}
+        return {
+            "edge_points": np.array([len(points) for points in diagrams], np.int64),
+            "edge_components": np.array([np.count_nonzero(points[:, 1] == 0) for points in diagrams], np.int64),
+            "edge_svm": np.concatenate([self._svm(run) for run in runs]),
+        }
 
     def _svm(self, diagrams: np.ndarray) -> np.ndarray:
         apart = sliced.distances(sliced.vectors(diagrams, self._reach), self._support) / self._bandwidth
         closest = apart.min(axis=1)
         return closest - np.log((np.exp(closest[:, None] - apart) * self._coefficients).sum(axis=1))
-
-
-def _counts(diagrams: np.ndarray) -> np.ndarray:
-    return np.array([(len(points), np.count_nonzero(points[:, 1] == 0)) for points in diagrams], np.int64)
 
 
 def _planar(observed: Observed) -> np.ndarray:

@@ -29,7 +29,7 @@ class MeasureFitting:
         self._moments = Moments(first, _BINS)
         self._neighbours = NeighbourFitting(first)
         self._nearest = NearestFitting(first) if "nearest" in detectors else None
-        self._edges = EdgeFitting(first) if "adversarial" in detectors else None
+        self._edges = EdgeFitting() if "adversarial" in detectors else None
 
     def add(self, observed: Observed, keys: np.ndarray) -> None:
         """Count a batch, whose records have those content hashes."""
@@ -54,7 +54,7 @@ class MeasureFitting:
         whitening = self._moments.whitening(means.counts, means.weights, shrinkage=_SHRINKAGE)
         arrays = {"spreads": _spreads(means, scatter)} | whitening.arrays("whitened") | self._neighbours.finish()
         arrays |= self._nearest.finish() if self._nearest else {}
-        return arrays | self._edges.finish(means.counts) if self._edges else arrays
+        return arrays | self._edges.finish() if self._edges else arrays
 
 
 class Measures:
