@@ -7,7 +7,7 @@ from sklearn.svm import OneClassSVM
 from tu_transforms.detect.adversarial import Adversarial
 from tu_transforms.detect.edge_measures import EdgeFitting, EdgeMeasures
 from tu_transforms.detect.observed import Observed
-from tu_transforms.topology import sliced
+from tu_transforms.topology.sliced import SlicedWasserstein
 
 
 def diagrams(count, seed, scale=1.0):
@@ -20,6 +20,7 @@ def diagrams(count, seed, scale=1.0):
 
 def sliced_wasserstein(one, other):
     """The definition: add each diagram's image on the diagonal to the other, project, sort and compare."""
+    one, other = one.astype(float), other.astype(float)
     angles = np.linspace(-np.pi / 2, np.pi / 2, 50, endpoint=False)
     projected = [
         np.sort(
@@ -38,18 +39,34 @@ def observed(planar):
     return Observed(*[None] * 5, planar)
 
 
-@pytest.mark.parametrize(("cells", "tolerance"), [(sliced.CELLS, 0.08), (8192, 1e-4)])
-def test_the_distance_converges_to_the_direct_one_from_below(cells, tolerance):
-    rows, columns = [*diagrams(5, 0), np.empty((0, 2))], diagrams(5, 1)
-    found = sliced.distances(sliced.vectors(rows, 7, cells), sliced.vectors(columns, 7, cells).T)
-    np.testing.assert_allclose(found, direct(rows, columns), rtol=tolerance)
-    assert (found <= direct(rows, columns) * (1 + 1e-6)).all()
+def tied(count, seed):
+    return [np.unique(points.round(), axis=0).repeat(2, 0) + np.float32([1, 0]) for points in diagrams(count, seed)]
 
 
-def test_points_past_the_grid_still_count():
-    rows, columns = diagrams(3, 0, scale=100), diagrams(3, 1)
-    found = sliced.distances(sliced.vectors(rows, 7), sliced.vectors(columns, 7).T)
-    np.testing.assert_allclose(found, direct(rows, columns), rtol=0.15)
+def thin(count, seed):
+    return [np.stack([points[:, 0], np.nextafter(points[:, 0], 0)], 1) for points in diagrams(count, seed)]
+
+
+NONE = np.empty((0, 2), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [
+        pytest.param([*diagrams(4, 0), NONE], [NONE, *diagrams(50, 1)], id="random and empty"),
+        pytest.param(diagrams(3, 0, scale=1e20), diagrams(3, 1), id="far larger"),
+        pytest.param(diagrams(3, 0, scale=1e-20), diagrams(3, 1, scale=1e-20), id="tiny"),
+        pytest.param(tied(4, 0), tied(4, 1), id="ties"),
+        pytest.param(thin(3, 0), diagrams(3, 1), id="next to the diagonal"),
+        pytest.param([NONE], [NONE], id="nothing"),
+    ],
+)
+def test_the_distance_equals_the_direct_one(rows, columns):
+    np.testing.assert_allclose(SlicedWasserstein(columns)(rows), direct(rows, columns), rtol=2e-6)
+
+
+def test_a_diagram_is_at_no_distance_from_itself():
+    assert not SlicedWasserstein(diagrams(20, 0))(diagrams(20, 0)).diagonal().any()
 
 
 def fitted(clean):
@@ -63,7 +80,15 @@ def test_the_measure_is_scikit_learns_on_the_exact_kernel():
     arrays = fitted(clean)
     svm = OneClassSVM(kernel="precomputed", nu=0.1).fit(np.exp(-direct(clean, clean) / arrays["edge_bandwidth"]))
     expected = svm.score_samples(np.exp(-direct(new, clean) / arrays["edge_bandwidth"])) / svm.dual_coef_.sum()
-    np.testing.assert_allclose(EdgeMeasures(arrays)(observed(new))["edge_svm"], -np.log(expected), rtol=0.03)
+    np.testing.assert_allclose(EdgeMeasures(arrays)(observed(new))["edge_svm"], -np.log(expected), rtol=1e-5)
+
+
+def test_the_svm_sees_the_most_persistent_points_and_the_counts_see_all():
+    measures, rng = EdgeMeasures(fitted(diagrams(10, 0))), np.random.default_rng(0)
+    lasting, fleeting = rng.uniform([2, 0], [3, 1], (2000, 2)), rng.uniform([1, 0.5], [1.2, 0.9], (500, 2))
+    found = measures(observed(np.fromiter([lasting, np.vstack([fleeting, lasting])], object)))
+    assert found["edge_points"].tolist() == [2000, 2500]
+    assert found["edge_svm"][0] == pytest.approx(found["edge_svm"][1], rel=1e-6)
 
 
 def test_counts_are_measured_even_if_every_clean_diagram_was_empty():

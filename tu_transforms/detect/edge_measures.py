@@ -4,12 +4,12 @@ import numpy as np
 
 from tu_transforms.detect.observed import Arrays, Observed
 from tu_transforms.detect.sample import Sample
-from tu_transforms.topology import sliced
+from tu_transforms.topology.sliced import SlicedWasserstein
+from tu_transforms.topology.vectors import PANEL
 
 _DIAGRAMS = 250
 _NU = 0.1
-_COVERED_BIRTHS = 0.999
-_AT_ONCE = 32
+_POINTS = 2000
 
 
 class EdgeFitting:
@@ -33,17 +33,16 @@ class EdgeFitting:
         """
         from sklearn.svm import OneClassSVM  # Scoring does without it.
 
-        diagrams = self._sample.rows()["planar"]
-        births = np.concatenate(list(diagrams))[:, 0]
-        reach = float(np.quantile(births, _COVERED_BIRTHS)) if len(births) else 1.0
-        found = sliced.vectors(diagrams, reach).astype(np.float32)
-        apart = sliced.distances(found.astype(np.float64), found.T)
-        bandwidth = np.median(apart[apart > 0]) if apart.any() else reach
+        diagrams = _most_persistent(self._sample.rows()["planar"])
+        runs = range(0, len(diagrams), PANEL)
+        apart = np.hstack([SlicedWasserstein(diagrams[first : first + PANEL])(diagrams) for first in runs])
+        bandwidth = np.median(apart[apart > 0]) if apart.any() else 1.0
         svm = OneClassSVM(kernel="precomputed", nu=_NU).fit(np.exp(-apart / bandwidth))
+        support = [diagrams[index] for index in svm.support_]
         return {
-            "edge_reach": np.array([reach]),
             "edge_bandwidth": np.array([bandwidth]),
-            "edge_support": np.ascontiguousarray(found[svm.support_].T),
+            "edge_support_points": np.concatenate(support),
+            "edge_support_sizes": np.array([len(points) for points in support]),
             "edge_coefficients": svm.dual_coef_[0] / svm.dual_coef_.sum(),
         }
 
@@ -56,22 +55,27 @@ class EdgeMeasures:
     """
 
     def __init__(self, arrays: Arrays) -> None:
-        self._reach, self._bandwidth = arrays["edge_reach"].item(), arrays["edge_bandwidth"].item()
-        self._support, self._coefficients = arrays["edge_support"], arrays["edge_coefficients"]
+        self._bandwidth, self._coefficients = arrays["edge_bandwidth"].item(), arrays["edge_coefficients"]
+        support = np.split(arrays["edge_support_points"], np.cumsum(arrays["edge_support_sizes"])[:-1])
+        self._distances = SlicedWasserstein(support)
 
     def __call__(self, observed: Observed) -> Arrays:
         diagrams = _planar(observed)
-        runs = np.split(diagrams, range(_AT_ONCE, len(diagrams), _AT_ONCE))
+        apart = self._distances(_most_persistent(diagrams)) / self._bandwidth
+        closest = apart.min(axis=1)
         return {
             "edge_points": np.array([len(points) for points in diagrams], np.int64),
             "edge_components": np.array([np.count_nonzero(points[:, 1] == 0) for points in diagrams], np.int64),
-            "edge_svm": np.concatenate([self._svm(run) for run in runs]),
+            "edge_svm": closest - np.log((np.exp(closest[:, None] - apart) * self._coefficients).sum(axis=1)),
         }
 
-    def _svm(self, diagrams: np.ndarray) -> np.ndarray:
-        apart = sliced.distances(sliced.vectors(diagrams, self._reach), self._support) / self._bandwidth
-        closest = apart.min(axis=1)
-        return closest - np.log((np.exp(closest[:, None] - apart) * self._coefficients).sum(axis=1))
+
+def _most_persistent(diagrams: np.ndarray) -> list[np.ndarray]:
+    """Bound the SVM's time and memory on a large network, by leaving out the points closest to the diagonal."""
+    return [
+        points if len(points) <= _POINTS else points[np.argpartition(points[:, 1] - points[:, 0], _POINTS)[:_POINTS]]
+        for points in diagrams
+    ]
 
 
 def _planar(observed: Observed) -> np.ndarray:

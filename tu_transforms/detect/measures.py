@@ -82,7 +82,7 @@ class Measures:
         if "empty" in detectors:
             measures["empty"] = distance_to_empty(observed)
         if "adversarial" in detectors:
-            measures |= EdgeMeasures(self._arrays)(observed)
+            measures |= self._edges(observed)
         return measures
 
     @cached_property
@@ -99,6 +99,10 @@ class Measures:
     @cached_property
     def _neighbours(self) -> Neighbours:
         return Neighbours(self._arrays)
+
+    @cached_property
+    def _edges(self) -> EdgeMeasures:
+        return EdgeMeasures(self._arrays)
 
     @cached_property
     def _nearest(self) -> Nearest:

@@ -1,79 +1,160 @@
-"""The sliced Wasserstein distance between planar diagrams, as an L1 distance between vectors of one size.
+"""The sliced Wasserstein distance from planar diagrams to a fixed set of others, without a sort for each pair.
 
-Along a direction, let F(t) count a diagram's points that project below t, less those whose image on the diagonal
-does. The sorted L1 difference between two diagrams, each with the other's images added, is the integral of |F - F'|.
-A vector holds the integral of F over each cell of a grid. Its distances are thus never too large, and fall short
-only in cells where F - F' changes sign.
+Along a direction, a point and its image on the diagonal bound an interval. Let a(t) count a diagram's intervals
+that cover t. The sorted L1 difference between two diagrams, each with the other's images added, is the integral of
+|a - b|, which is that of a + b - 2 min(a, b). The graph of `a` is cut into *bars* of height 1, and the integral of
+the minimum is then the overlap of bars at the same height. One bar meets those of all the others in one vector loop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy import uintp
 
-from tu_transforms.topology.jit import jit, step
+from tu_transforms.topology.jit import jit
+from tu_transforms.topology.vectors import PANEL, add_overlaps, aligned
 
 DIRECTIONS = 50
-CELLS = 128
+
+_ANGLES = np.pi * (np.arange(DIRECTIONS) / DIRECTIONS - 0.5)
+_ROUNDING = 2e-6  # Of float32 overlaps, as a share of both areas.
+
+Diagrams = Sequence[np.ndarray] | np.ndarray
 
 
-def vectors(diagrams: Sequence[np.ndarray] | np.ndarray, reach: float, cells: int = CELLS) -> np.ndarray:
-    """Return a vector for each diagram. The grid covers births up to `reach`, with an endless cell at either end."""
-    angles = np.pi * (np.arange(DIRECTIONS) / DIRECTIONS - 0.5)
-    cosines, sines = np.cos(angles), np.sin(angles)
-    corners = reach * np.stack([np.zeros(DIRECTIONS), cosines, cosines + sines])
-    widths = np.ptp(corners, axis=0) / cells
-    axes = np.stack([cosines, sines, -corners.min(axis=0)], axis=1) / widths[:, None]
-    found = np.zeros((len(diagrams), DIRECTIONS, cells + 3))
-    for points, rows in zip(diagrams, found, strict=True):
-        _integrate(np.ascontiguousarray(points, np.float32), axes, rows)
-    found *= widths[:, None] / DIRECTIONS
-    return found.reshape(len(diagrams), DIRECTIONS * (cells + 3))
+class _Bars(NamedTuple):
+    """The bars of several diagrams along one direction, diagram after diagram. Each has one for each point."""
+
+    bounds: np.ndarray  # Where each diagram's begin.
+    heights: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
 
 
-def distances(found: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return the distance from each row of `found` to each vector that is a column of `columns`."""
-    out = np.zeros((len(found), columns.shape[1]))
-    _add_gaps(np.ascontiguousarray(found), np.ascontiguousarray(columns, np.float32), out)
-    return out
+class _Shelves(NamedTuple):
+    """The bars of up to `PANEL` diagrams, by height. A row holds a start for each diagram, then an end for each."""
+
+    first: np.ndarray  # The first row of each height.
+    rows: np.ndarray  # A place without a bar holds zeros, and so overlaps nothing.
+
+
+class SlicedWasserstein:
+    """Gives distances to some diagrams, each an array of (birth, death) rows with birth above death.
+
+    It takes about 2 kB for each of their points, and threads may share it.
+
+    >>> SlicedWasserstein([np.array([[3, 1]])])([np.array([[3, 1]]), np.empty((0, 2))]).round(2).tolist()
+    [[0.0], [0.9]]
+    """
+
+    def __init__(self, diagrams: Diagrams) -> None:
+        self._areas = _areas(diagrams)
+        self._panels = [_shelves(diagrams[first : first + PANEL]) for first in range(0, len(diagrams), PANEL)]
+
+    def __call__(self, diagrams: Diagrams) -> np.ndarray:
+        """Return a row of distances for each diagram."""
+        overlaps = np.zeros((len(self._panels), len(diagrams), PANEL))
+        for direction, bars in enumerate(_bars(diagrams)):
+            for shelves, out in zip(self._panels, overlaps, strict=True):
+                out += _overlaps(bars, shelves[direction])
+        areas = _areas(diagrams)[:, None] + self._areas
+        found = areas - 2 * np.hstack(list(overlaps))[:, : len(self._areas)] / DIRECTIONS
+        return np.where(found > _ROUNDING * areas, found, 0)
+
+
+def _areas(diagrams: Diagrams) -> np.ndarray:
+    """Return the integral of each diagram's count, averaged over the directions."""
+    width = np.abs(np.cos(_ANGLES) - np.sin(_ANGLES)).mean() / 2
+    return width * np.array([(points[:, 0].astype(np.float64) - points[:, 1]).sum() for points in diagrams])
+
+
+def _bars(diagrams: Diagrams) -> Iterator[_Bars]:
+    """Yield the bars along each direction."""
+    bounds = np.cumsum([0, *map(len, diagrams)])
+    points = np.concatenate(list(diagrams), dtype=np.float64)
+    longest = int(np.diff(bounds).max())
+    middles = np.concatenate([np.sort(own.sum(axis=1)) / 2 for own in np.split(points, bounds[1:-1])])
+    for cosine, sine in zip(np.cos(_ANGLES), np.sin(_ANGLES), strict=True):
+        own, images = np.empty((2, len(diagrams), longest + 1), np.float32)
+        _project(points, middles, bounds, cosine, sine, own, images)
+        own.sort(axis=1)
+        bars = _Bars(bounds, np.empty(len(points), np.uint32), *np.empty((2, len(points)), np.float32))
+        starts, ends = (images, own) if cosine > sine else (own, images)
+        _sweep(starts, ends, np.empty(longest + 2, np.float32), bars)
+        yield bars
+
+
+def _overlaps(bars: _Bars, shelves: _Shelves) -> np.ndarray:
+    sums = np.zeros((len(bars.bounds) - 1, PANEL), np.float32)
+    latest, links = np.full(len(shelves.first), -1, np.int32), np.empty((len(bars.heights), 2), np.int32)
+    _add_overlaps(bars, shelves, latest, links, sums)
+    return sums
+
+
+def _shelves(diagrams: Diagrams) -> list[_Shelves]:
+    return [_shelve(bars) for bars in _bars(diagrams)]
+
+
+def _shelve(bars: _Bars) -> _Shelves:
+    owners = np.repeat(np.arange(len(bars.bounds) - 1), np.diff(bars.bounds))
+    groups = bars.heights.astype(np.int64) * PANEL + owners
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    depths = np.zeros(bars.heights.max(initial=0) + 1, np.int64)
+    np.maximum.at(depths, bars.heights, ranks + 1)
+    first = np.cumsum([0, *depths])
+    rows = aligned(first[-1] * 2 * PANEL, np.float32).reshape(-1, 2, PANEL)
+    rows[first[bars.heights] + ranks, :, owners] = np.stack([bars.starts, bars.ends], axis=1)
+    return _Shelves(first, rows)
 
 
 @jit
-def _integrate(points: np.ndarray, axes: np.ndarray, rows: np.ndarray) -> None:
-    """Fill a row for each direction: the cell below the grid, the grid, a spare cell, and the cell above."""
-    for direction in range(len(axes)):
-        row = rows[direction]
-        along_birth, along_death, origin = axes[direction, 0], axes[direction, 1], axes[direction, 2]
-        along_diagonal = (along_birth + along_death) / 2
-        for point in range(len(points)):
-            birth, death = np.float64(points[point, 0]), np.float64(points[point, 1])
-            _add_step(row, origin + birth * along_birth + death * along_death, 1.0)
-            _add_step(row, origin + (birth + death) * along_diagonal, -1.0)
-        for cell in range(2, len(row) - 2):
-            row[cell] += row[cell - 1]
-        row[len(row) - 2] = 0
+def _project(
+    points: np.ndarray,
+    middles: np.ndarray,
+    bounds: np.ndarray,
+    cosine: float,
+    sine: float,
+    own: np.ndarray,
+    images: np.ndarray,
+) -> None:
+    """Write a row for each diagram, padded with infinities. The images come out ascending, as `middles` does."""
+    for diagram in range(len(own)):
+        first, size = bounds[diagram], bounds[diagram + 1] - bounds[diagram]
+        for k in range(size):
+            own[diagram, k] = points[uintp(first + k), 0] * cosine + points[uintp(first + k), 1] * sine
+        for k in range(size):
+            images[diagram, k] = middles[uintp(first + (k if cosine + sine > 0 else size - 1 - k))] * (cosine + sine)
+        for k in range(size, own.shape[1]):
+            own[diagram, uintp(k)] = images[diagram, uintp(k)] = np.inf
 
 
-@step
-def _add_step(row: np.ndarray, place: float, sign: float) -> None:
-    """Record a step of F, as the differences that it makes between the integrals of neighbouring cells."""
-    cells = len(row) - 3
-    if place < 0:
-        row[0] -= sign * place
-        row[1] += sign
-    elif place >= cells:
-        row[cells + 2] -= sign * (place - cells)
-    else:
-        cell = int(place)
-        late = sign * (place - cell)
-        row[cell + 1] += sign - late
-        row[cell + 2] += late
-
-
+# A bar is written at every step, and kept only if the step was an end. No branch here could be predicted.
 @jit
-def _add_gaps(found: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    for record in range(len(found)):
-        totals = out[record]
-        for cell in range(len(columns)):
-            value, others = found[record, cell], columns[cell]
-            for other in range(len(others)):
-                totals[other] += abs(value - others[other])
+def _sweep(starts: np.ndarray, ends: np.ndarray, opened: np.ndarray, bars: _Bars) -> None:
+    for diagram in range(len(starts)):
+        first, begun, ended = bars.bounds[diagram], 0, 0
+        for _ in range(2 * (bars.bounds[diagram + 1] - first)):
+            start, end, height = starts[diagram, uintp(begun)], ends[diagram, uintp(ended)], begun - ended
+            bar = uintp(first + ended)
+            bars.heights[bar], bars.starts[bar], bars.ends[bar] = height - 1, opened[uintp(height)], end
+            opened[uintp(height + 1)] = start
+            begins = (start <= end) | (height == 0)
+            begun, ended = begun + begins, ended + 1 - begins
+
+
+# The bars of all diagrams are linked by height first, so that a height's rows are fetched from memory once.
+@jit
+def _add_overlaps(bars: _Bars, shelves: _Shelves, latest: np.ndarray, links: np.ndarray, sums: np.ndarray) -> None:
+    for diagram in range(len(sums)):
+        for bar in range(bars.bounds[diagram], bars.bounds[diagram + 1]):
+            height = min(bars.heights[uintp(bar)], np.uint32(len(latest) - 1))
+            links[uintp(bar), 0], links[uintp(bar), 1], latest[height] = latest[height], diagram, bar
+    for height in range(len(latest) - 1):
+        first, last, bar = shelves.first[height], shelves.first[height + 1], latest[height]
+        while bar >= 0:
+            at = uintp(bar)
+            add_overlaps(shelves.rows, first, last, bars.starts[at], bars.ends[at], sums[uintp(links[at, 1])])
+            bar = links[at, 0]

@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from tu_transforms.topology.vectors import BLOCKS, LANES
+from tu_transforms.topology.vectors import BLOCKS, LANES, aligned
 
 COSTS_PER_OCTAVE = 32
 """A *cost* is a logarithm in one byte: it grows by this much each time that a weight halves."""
 
 MAX_COST = 255
-_CACHE_LINE = 64
 
 
 class Tables(NamedTuple):
@@ -60,14 +58,14 @@ def build_tables(magnitudes: np.ndarray) -> Tables:
     m, n = magnitudes.shape
     home = magnitudes.argmax(axis=1)
     top = magnitudes[np.arange(m), home]
-    columns = _aligned(m * n + LANES, np.float32)
+    columns = aligned(m * n + LANES, np.float32)
     transposed = columns[: m * n].reshape(n, m)
     transposed[:] = magnitudes.T
     transposed[home, np.arange(m)] = 0
 
     # A stride with a large power of two in it would put the heads of all rows into the same few cache sets.
     row_stride = n + LANES if n % (4 * LANES) == 0 else n
-    row_keys = _aligned(m * row_stride + LANES, np.int64)
+    row_keys = aligned(m * row_stride + LANES, np.int64)
     keys = row_keys[: m * row_stride].reshape(m, row_stride)[:, :n]
     keys[:] = transposed.T.view(np.int32)
     keys <<= 32
@@ -109,7 +107,7 @@ def new_scratch(tables: Tables, max_edges: int) -> Scratch:
         a=np.zeros(rows, np.float32),
         outside=np.zeros(rows + LANES, np.float32),
         row_costs=np.empty(rows, np.uint8),
-        outside_costs=_aligned(rows, np.uint8),
+        outside_costs=aligned(rows, np.uint8),
         rows=np.empty(rows + 1, np.uint32),
         edges=(weights, sources, targets),
         parent=parent,
@@ -131,13 +129,6 @@ def _column_costs(transposed: np.ndarray, block: int) -> np.ndarray:
     with np.errstate(all="ignore"):
         octaves = -np.log2(transposed / transposed.max(axis=1, keepdims=True))
         by_row[:, :m] = np.fmin(COSTS_PER_OCTAVE * octaves, MAX_COST)
-    costs = _aligned(by_row.size, np.uint8)
+    costs = aligned(by_row.size, np.uint8)
     costs.reshape(n, block, BLOCKS)[:] = by_row.reshape(n, BLOCKS, block).transpose(0, 2, 1)
     return costs
-
-
-def _aligned(size: int, dtype: DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    padded = np.zeros(size + _CACHE_LINE, dtype)
-    start = -padded.ctypes.data % _CACHE_LINE // padded.itemsize
-    return padded[start : start + size]

@@ -6,10 +6,12 @@ bits of its weight above the index of its far end: the largest key is the heavie
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
 LANES = 8
 """Floats in a vector. Arrays that are read or written by the vector have this many spare items at the end."""
@@ -17,12 +19,23 @@ LANES = 8
 BLOCKS = 32
 """Bytes in a vector. The rows are cut into this many blocks, one for each byte."""
 
+PANEL = 48
+"""Sums that stay in registers: six vectors."""
+
 INDEX = 0xFFFFFFFF
 """The part of a key that holds the index."""
 
+_CACHE_LINE = 64
 _I8, _I32, _I64, _F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
 _BYTES = ir.VectorType(_I8, BLOCKS)
 _INTS, _KEYS, _FLOATS = (ir.VectorType(item, LANES) for item in (_I32, _I64, _F32))
+
+
+def aligned(size: int, dtype: DTypeLike) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    padded = np.zeros(size + _CACHE_LINE, dtype)
+    start = -padded.ctypes.data % _CACHE_LINE // padded.itemsize
+    return padded[start : start + size]
 
 
 @intrinsic
@@ -118,6 +131,30 @@ def heaviest_product(_: Any, weights: Any, at: Any, scales: Any, start: Any, sto
         return builder.or_(builder.shl(builder.zext(weight, _I64), _I64(32)), row)
 
     return types.int64(weights, types.int64, scales, types.int64, types.int64), emit
+
+
+@intrinsic
+def add_overlaps(_: Any, rows: Any, first: Any, last: Any, start: Any, end: Any, sums: Any) -> Any:
+    """Add to `PANEL` sums how far an interval overlaps those of some rows, each of `PANEL` starts and as many ends."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        rows, first, last, start, end, sums = _unwrap(context, builder, signature, args)
+        start, end, places = _splat(builder, start, _FLOATS), _splat(builder, end, _FLOATS), range(0, PANEL, LANES)
+        totals = [cgutils.alloca_once_value(builder, _FLOATS([0.0] * LANES)) for _ in places]
+        with cgutils.for_range_slice(builder, first, last, _I64(1)) as (row, _):
+            data = builder.gep(rows, [builder.mul(row, _I64(2 * PANEL))])
+            for place, total in zip(places, totals, strict=True):
+                starts, ends = (_load(builder, data, _I64(at), _FLOATS) for at in (place, PANEL + place))
+                low = builder.select(builder.fcmp_ordered(">", start, starts), start, starts)
+                high = builder.select(builder.fcmp_ordered("<", end, ends), end, ends)
+                length = builder.bitcast(builder.fsub(high, low), _INTS)
+                positive = _call(builder, f"llvm.smax.v{LANES}i32", _INTS, length, _INTS([0] * LANES))
+                builder.store(builder.fadd(builder.load(total), builder.bitcast(positive, _FLOATS)), total)
+        for place, total in zip(places, totals, strict=True):
+            added = builder.fadd(_load(builder, sums, _I64(place), _FLOATS), builder.load(total))
+            builder.store(added, builder.bitcast(builder.gep(sums, [_I64(place)]), _FLOATS.as_pointer()), align=1)
+
+    return types.void(rows, types.int64, types.int64, types.float32, types.float32, sums), emit
 
 
 def _unwrap(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
