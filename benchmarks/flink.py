@@ -15,11 +15,10 @@ from benchmarks.running import reference_of
 from tests.deploy.cluster import Flink
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
-from tu_transforms import Scorer
 from tu_transforms.detect.windowing import Windowing
 from tu_transforms.io import scores
-from tu_transforms.records.layout import Layout
 from tu_transforms.records.messages import messages_chunk
+from tu_transforms.scoring.job import ScoringJob
 
 
 def written(output):
@@ -43,13 +42,12 @@ def main():
         reference = reference_of(options.model, images(options.data, "fashion", "train")[0][:10_000], test[:5000])
         reference.write(folder / "reference")
         sample = messages(range(2000))
-        batch = Scorer(options.model, reference)._score_chunk(
-            messages_chunk("k", sample, np.arange(2000), None), Layout()
-        )
+        job = ScoringJob(model=options.model, reference=str(folder / "reference"), detector="combined", quantile=0.99)
+        batch, *_ = job.score(job.scorer(), [messages_chunk("k", sample, np.arange(2000), None)])
         (summary, *_) = batch.windows(reference.summariser, Windowing.parse("1h"))
         print(f"Bytes a record: {np.mean(list(map(len, sample))):.0f} from Kafka, ", end="")
-        print(f"{len(scores.to_parquet(batch.scores)) / 2000:.0f} shuffled to the writer, ", end="")
-        print(f"{len(pickle.dumps(summary)) / 2000:.1f} shuffled to the windows")
+        print(f"{len(scores.to_parquet(batch.scores)) / len(batch.rows):.0f} shuffled to the writer, ", end="")
+        print(f"{len(pickle.dumps(summary)) / len(batch.rows):.1f} shuffled to the windows")
         for start in range(0, options.records, 20_000):
             kafka.produce(topic, messages(range(start, min(start + 20_000, options.records))))
 

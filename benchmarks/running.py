@@ -13,6 +13,9 @@ import pyarrow.parquet as pq
 
 from tu_pipelines import cli
 from tu_transforms import Reference
+from tu_transforms.detect.observed import concatenate
+from tu_transforms.records.layout import Layout
+from tu_transforms.scoring.scorer import as_chunk
 
 
 def save(path, x, name="image", **columns):
@@ -36,6 +39,12 @@ def timed_tu(*arguments, quiet=False):
     if status:
         sys.exit(f"tu {arguments[0]} failed")
     return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def measures_of(scorer, x):
+    """Return every measure of an array's records, by name."""
+    batches = scorer._scorer.score([as_chunk(x, scorer.model.inputs[0].name)], Layout())
+    return concatenate([batch.measures for batch in batches])
 
 
 def reference_of(model, fit, calibration, *flags):

@@ -10,14 +10,13 @@ from scipy import ndimage, stats
 from scipy.special import softmax
 
 from benchmarks.datasets import images
-from benchmarks.running import reference_of
+from benchmarks.running import measures_of, reference_of
 from benchmarks.simulation import Population
 from tu_transforms import Scorer
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.summary import WindowSummary
 from tu_transforms.detect.watch import Watch
 from tu_transforms.detect.windowing import Windowing
-from tu_transforms.records.layout import Layout
 
 MODELS = ["mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn"]
 WINDOW, RATE = 200, 0.01
@@ -65,7 +64,7 @@ def power(options, random):
 
         usual = softmax(outputs(calibration), axis=1)
         for shift, x in mild_shifts(clean, random).items():
-            measures = scorer._score_chunk(scorer._chunk(x), Layout()).measures
+            measures = measures_of(scorer, x)
             drawn = np.array([random.choice(len(x), WINDOW, replace=False) for _ in range(200)])
             summaries = (judge.norm.summariser.summary(measures, window) for window in drawn)
             ours = [Watch(judge).close(WindowSummary(0, summary))[0][0]["shifted"] for summary in summaries]

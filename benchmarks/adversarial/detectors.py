@@ -6,9 +6,8 @@ import tensorflow as tf
 from benchmarks.adversarial.baselines import Baselines
 from benchmarks.adversarial.networks import Case, floats, trained
 from benchmarks.adversarial.samples import CALIBRATION
-from benchmarks.running import reference_of
+from benchmarks.running import measures_of, reference_of
 from tu_transforms import Scorer
-from tu_transforms.records.layout import Layout
 
 _FIT = slice(0, 2000)
 
@@ -33,30 +32,26 @@ class Detectors:
         self._shipped = scorer_of(case, fit, calibration)
         self._random = scorer_of(case, fit, calibration, "--edge-criterion", "random")
         self._combined = Scorer(case.model, self._shipped.reference, detector="combined")
-        self._calibration = _measures(self._shipped, calibration)
+        self._calibration = measures_of(self._shipped, calibration)
         network = trained(case, data, models)
         kernels = [weights for weights in network.get_weights() if weights.ndim > 1]
         self._baselines = Baselines(network, fit, calibration, _edge_scores(case, kernels), case.share)
 
     def __call__(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        measures = _measures(self._shipped, x)
+        measures = measures_of(self._shipped, x)
         return {
             "`adversarial`": measures["score"],
             "all points": self._two_sided(measures, "edge_points"),
             "components": self._two_sided(measures, "edge_components"),
             "SVM": measures["edge_svm"],
-            "random edges": _measures(self._random, x)["score"],
+            "random edges": measures_of(self._random, x)["score"],
             **self._baselines(x),
-            "`combined`": _measures(self._combined, x)["score"],
+            "`combined`": measures_of(self._combined, x)["score"],
             "flagged": measures["ood"],
         }
 
     def _two_sided(self, measures: dict[str, np.ndarray], name: str) -> np.ndarray:
         return np.abs(measures[name] - np.median(self._calibration[name]))
-
-
-def _measures(scorer: Scorer, x: np.ndarray) -> dict[str, np.ndarray]:
-    return scorer._score_chunk(scorer._chunk(x), Layout()).measures
 
 
 def _edge_scores(case: Case, kernels: list[np.ndarray]) -> list[np.ndarray]:

@@ -11,13 +11,16 @@ from sklearn.metrics import roc_auc_score
 
 from tu_pipelines import preflight
 from tu_pipelines.column_flags import ColumnFlags
-from tu_transforms import Reference, Scorer
+from tu_transforms import Reference
 from tu_transforms.detect.detectors import DEFAULT, DETECTORS, Detector
 from tu_transforms.detect.observed import Arrays, concatenate
 from tu_transforms.errors import InputError, SettingsError
+from tu_transforms.io import files
 from tu_transforms.io.inputs import Part
 from tu_transforms.records.batch import decode
 from tu_transforms.records.layout import Layout
+from tu_transforms.scoring.chunk_scorer import ChunkScorer
+from tu_transforms.scoring.loading import model_for
 from tu_transforms.scoring.observe import observe
 
 _ANY_QUANTILE = 0.5  # Nothing is flagged here, and the smallest reference reaches this one.
@@ -46,8 +49,8 @@ def run(
     stored = Reference.read(reference)
     # Only a scorer for the adversarial detector observes all that every detector needs.
     widest = "adversarial" if "adversarial" in stored.manifest["detectors"] else DEFAULT
-    scorer = Scorer(model, stored, detector=widest, quantile=_ANY_QUANTILE, preprocess=columns.preprocess)
-    layout = scorer._layout(columns.layout())
+    scorer = ChunkScorer(model_for(files.absolute(model), stored), stored, widest, _ANY_QUANTILE, columns.preprocess)
+    layout = scorer.completed(columns.layout())
     fit, calibration = scorer.reference.fit, scorer.reference.calibration
     detectors = {name: DETECTORS[name](fit, calibration) for name in scorer.reference.manifest["detectors"]}
 
@@ -86,7 +89,7 @@ def _named_paths(against: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _score(
-    name: str, parts: Sequence[Part], scorer: Scorer, layout: Layout, detectors: dict[str, Detector]
+    name: str, parts: Sequence[Part], scorer: ChunkScorer, layout: Layout, detectors: dict[str, Detector]
 ) -> ScoredSet:
     """Read a set chunk by chunk, and keep only its scores."""
     model, pieces, read, example = scorer.model, [], 0, ""

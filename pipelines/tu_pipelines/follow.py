@@ -41,7 +41,7 @@ def run(flags: MonitorFlags, launcher: Launcher) -> bool:
         job.judge()
         sources = _open(flags, folder, stored.get("sources", {}), stack)
         scorer = job.scoring.scorer()
-        job.scoring.layout_for(scorer).check_names(scorer.model.inputs, {})
+        scorer.completed(job.scoring.layout).check_names(scorer.model.inputs, {})
         if "next_files" not in stored:
             resuming.clear(flags, folder, (source for source in flags.sources() if isinstance(source, str)))
         outbox = Outbox(folder, flags.name, routes, resuming.earlier_folder(flags))

@@ -78,7 +78,7 @@ def monitor_input(flags: MonitorFlags, job: JudgingJob) -> tuple[JudgingJob, lis
     before = Closer(judge, job.start).next_ordinal if windowing.by_count else 0
     parts = find_parts(patterns, numbered=windowing.by_count, before=before)
     layout = settle_layout(
-        parts, scorer.model.inputs, job.scoring.layout_for(scorer), needs_time=job.scoring.needs_time
+        parts, scorer.model.inputs, scorer.completed(job.scoring.layout), needs_time=job.scoring.needs_time
     )
     return dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, layout=layout)), parts
 

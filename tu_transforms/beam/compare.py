@@ -52,7 +52,7 @@ class _ScoreAllFn(beam.DoFn):
         for chunk in chunks(part):
             for candidate, (job, scorer) in enumerate(zip(self._jobs, self._scorers, strict=True)):
                 try:
-                    for batch in job.score(scorer, chunk):
+                    for batch in job.score(scorer, [chunk]):
                         yield from _sums(candidate, batch)
                 except InputError as error:
                     raise InputError(f"Candidate {job.model}: {error}") from None

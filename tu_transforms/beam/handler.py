@@ -9,8 +9,8 @@ from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 from tu_transforms.detect import detectors
 from tu_transforms.io import files
 from tu_transforms.records.chunk import NO_POSITION, Chunk, row_columns
+from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.scoring.job import ScoringJob
-from tu_transforms.scoring.scorer import Scorer
 
 
 class TUModelHandler(ModelHandler):
@@ -43,19 +43,14 @@ class TUModelHandler(ModelHandler):
         )
         self._job.check()
 
-    def load_model(self) -> Scorer:
+    def load_model(self) -> ChunkScorer:
         return self._job.scorer()
 
     def run_inference(
-        self, batch: Sequence[Any], model: Scorer, inference_args: dict[str, Any] | None = None
+        self, batch: Sequence[Any], model: ChunkScorer, inference_args: dict[str, Any] | None = None
     ) -> Iterable[PredictionResult]:
         name = model.model.inputs[0].name
         records = [example if isinstance(example, Mapping) else {name: example} for example in batch]
-        scored = model._score_chunk(
-            Chunk("pcollection", row_columns(records), np.full(len(batch), NO_POSITION)), self._job.layout
-        )
-        scores, rejected = scored.scores.to_pylist(), iter(scored.rejected)
-        return [
-            PredictionResult(example, scores[row] if row >= 0 else next(rejected), model.reference.id)
-            for example, row in zip(batch, scored.rows, strict=True)
-        ]
+        chunk = Chunk("pcollection", row_columns(records), np.full(len(batch), NO_POSITION))
+        rows = [row for scored in self._job.score(model, [chunk]) for row in scored.to_rows()]
+        return [PredictionResult(example, row, model.reference.id) for example, row in zip(batch, rows, strict=True)]

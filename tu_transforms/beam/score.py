@@ -121,5 +121,4 @@ class _ScoreFn(beam.DoFn):
         self._scorer = self._job.scorer()
 
     def process(self, element: Any) -> Iterator[ScoredBatch]:
-        for chunk in chunks(element):
-            yield from self._job.score(self._scorer, chunk)
+        return self._job.score(self._scorer, chunks(element))

@@ -82,7 +82,7 @@ class Follower:
         self._shown["lag"] = {name: lag for poll in polls for name, lag in poll.lag.items()}
         self._shown["source_reachable"] = all(poll.reachable for poll in polls)
         for partition, chunk in chunks:
-            for batch in self._job.scoring.score(self._scorer, chunk):
+            for batch in self._job.scoring.score(self._scorer, [chunk]):
                 self._take(partition, batch, now)
         by_count = self._job.settings.windowing.by_count
         if (mark := self._closer.next_ordinal if by_count else self._watermark.advance(self._backlog, now)) is not None:

@@ -90,14 +90,14 @@ class Chunk:
             )
         return plain
 
-    def after(self, skip: int) -> "Chunk":
-        """Return the chunk without its first rows."""
+    def between(self, start: int, stop: int) -> "Chunk":
+        """Return some consecutive rows."""
         by_row = ("positions", "raw", "message_times", "default_ids", "lines")
         return replace(
             self,
-            columns={name: column[skip:] for name, column in self.columns.items()},
-            faults={row - skip: fault for row, fault in self.faults.items() if row >= skip},
-            **{name: values[skip:] for name in by_row if (values := getattr(self, name)) is not None},
+            columns={name: column[start:stop] for name, column in self.columns.items()},
+            faults={row - start: fault for row, fault in self.faults.items() if start <= row < stop},
+            **{name: values[start:stop] for name in by_row if (values := getattr(self, name)) is not None},
         )
 
     def replay(self, row: int) -> dict[str, Any]:

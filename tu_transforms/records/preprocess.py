@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from tu_transforms.records import images
 from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, cell, loose, row_columns
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import numbers
+
+_ONE_AT_A_TIME = threading.Lock()  # Nothing asks the function to be safe for threads.
 
 
 @functools.cache
@@ -53,7 +56,8 @@ def apply(name: str, chunk: Chunk, specs: Sequence[InputSpec], id_column: str) -
                 key: cell(column, row) if loose(key) == loose(id_column) else _value(column, numeric, row, chunk)
                 for key, (column, numeric) in columns.items()
             }
-            result = function(record)
+            with _ONE_AT_A_TIME:
+                result = function(record)
         except Exception as error:  # One record must not stop a stream, whatever the user's code raises.
             faults[row] = Fault("value", f"{name} failed: {repr(error)[:200]}")
         else:

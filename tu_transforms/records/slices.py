@@ -1,28 +1,22 @@
 """Cutting a chunk down to size before it is decoded. A small JPEG can become a large array."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.spec import InputSpec
 
-_VALUES = 8_000_000
+_MOST_VALUES = 1_000_000
+_LEAST_VALUES = 100_000  # Below this, a part costs more to hand to a thread than to score.
 _OPEN_AXIS = 1000
-_PER_ROW = ("positions", "raw", "message_times", "default_ids", "lines")
 
 
-def slices(chunk: Chunk, specs: Sequence[InputSpec]) -> Iterator[Chunk]:
-    """Yield a chunk in parts whose decoded inputs are of bounded size."""
-    step = max(1, _VALUES // sum(math.prod(length or _OPEN_AXIS for length in spec.shape) for spec in specs))
-    if len(chunk) <= step:
+def slices(chunk: Chunk, specs: Sequence[InputSpec], threads: int = 1) -> Iterator[Chunk]:
+    """Yield a chunk in even parts whose decoded inputs are of bounded size: one for each thread, if it is worth it."""
+    values = len(chunk) * sum(math.prod(length or _OPEN_AXIS for length in spec.shape) for spec in specs)
+    parts = min(max(math.ceil(values / _MOST_VALUES), min(threads, values // _LEAST_VALUES)), len(chunk))
+    if parts <= 1:
         yield chunk
         return
-    for start in range(0, len(chunk), step):
-        rows = slice(start, start + step)
-        yield dataclasses.replace(
-            chunk,
-            columns={name: column[rows] for name, column in chunk.columns.items()},
-            faults={row - start: fault for row, fault in chunk.faults.items() if start <= row < start + step},
-            **{name: values[rows] for name in _PER_ROW if (values := getattr(chunk, name)) is not None},
-        )
+    for part in range(parts):
+        yield chunk.between(len(chunk) * part // parts, len(chunk) * (part + 1) // parts)

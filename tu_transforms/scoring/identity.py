@@ -3,21 +3,23 @@
 The hash alone would miss another bias, activation function, input scale or vocabulary.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tu_transforms.detect.observed import Arrays
 from tu_transforms.errors import InputError, ModelError
 from tu_transforms.io.reference import Reference
-from tu_transforms.model.model import Model
+
+if TYPE_CHECKING:
+    from tu_transforms.model.model import Model
 
 PROBES = 8
 _INPUT = "input/"
 _KEPT = "edge_kept_"
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: "Model") -> dict[str, Any]:
     """Return what a reference's manifest says about its model."""
     return {
         "fingerprint": model.fingerprint,
@@ -31,12 +33,12 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def probes(model: Model, inputs: Arrays) -> Arrays:
+def probes(model: "Model", inputs: Arrays) -> Arrays:
     """Return records with the model's outputs for them."""
     return {_INPUT + name: array for name, array in inputs.items()} | {"logits": model.forward(inputs).logits}
 
 
-def bound(model: Model, reference: Reference) -> Model:
+def bound(model: "Model", reference: Reference) -> "Model":
     """Return the model with the reference's layers and decision threshold. Raise ModelError for another model."""
     stored = reference.manifest["model"]
     if model.fingerprint != stored["fingerprint"]:
@@ -69,19 +71,19 @@ def bound(model: Model, reference: Reference) -> Model:
     return model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
 
 
-def kept_entries(model: Model) -> Arrays:
+def kept_entries(model: "Model") -> Arrays:
     """Return the kernel entries that a model is cut to, as a reference stores them."""
     return {f"{_KEPT}{index}": kept for index, kept in enumerate(model.kept_entries)}
 
 
-def with_edges(model: Model, reference: Reference) -> Model:
+def with_edges(model: "Model", reference: Reference) -> "Model":
     """Return a bound model, cut to the edges of a reference that serves the adversarial detector."""
     if [list(layer.shape) for layer in model.available_layers] != reference.manifest["edges"]["shapes"]:
         raise _wrong_model("its layers differ")
     return model.with_edges([reference.fit.arrays[f"{_KEPT}{index}"] for index in range(len(model.available_layers))])
 
 
-def _indices(model: Model) -> list[int]:
+def _indices(model: "Model") -> list[int]:
     names = [layer.name for layer in model.available_layers]
     return [names.index(layer.name) for layer in model.chosen_layers]
 

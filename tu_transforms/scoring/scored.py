@@ -54,6 +54,11 @@ class ScoredBatch:
         segments = None if self.segments is None else self.segments[counted]
         return list(summariser.windows(self.measures, self.rows[counted], places[counted] // windowing.size, segments))
 
+    def to_rows(self) -> list[dict[str, Any]]:
+        """Return each record's row of `scores`, or of `rejected`."""
+        scores, rejected = self.scores.to_pylist(), iter(self.rejected)
+        return [scores[row] if row >= 0 else next(rejected) for row in self.rows]
+
     def totals(self) -> dict[str, int]:
         """Count the records by what became of them."""
         return {

@@ -156,5 +156,5 @@ class _ScoreFn(_KafkaFn):
             yield element
             return
         chunks = self._topic.read({element.partition: range(element.start, element.stop)}, _READ_PATIENCE)
-        batches = (batch for _, chunk in chunks for batch in self._job.scoring.score(self._scorer, chunk))
+        batches = self._job.scoring.score(self._scorer, (chunk for _, chunk in chunks))
         yield Piece(element.file, [batch.late_after(element.closed, self._job.settings.windowing) for batch in batches])

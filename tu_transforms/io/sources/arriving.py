@@ -31,7 +31,7 @@ def read_after(entry: files.Entry, records: int, *, whole: bool, root: str) -> G
             chunk = dataclasses.replace(chunk, source=entry.path)  # Arrivals have no stable place in their folder.
         skip = min(records, len(chunk))
         records -= skip
-        yield dataclasses.replace(chunk.after(skip), has_schema=False)
+        yield dataclasses.replace(chunk.between(skip, len(chunk)), has_schema=False)
 
 
 def _size(path: str) -> int:
