@@ -90,7 +90,7 @@ def _observed(model: Model, x: np.ndarray) -> Iterator[Observed]:
 
 
 def _search_cost(reference: Reference, observed: Observed) -> float:
-    search = Neighbours(reference.fit.arrays)
+    search = Neighbours(reference.fit.arrays, len(reference.fit_counts))
     return 1e6 * float(np.median(timeit.repeat(lambda: search(observed), number=1, repeat=21))) / len(observed.classes)
 
 

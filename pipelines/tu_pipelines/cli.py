@@ -1,6 +1,9 @@
 """The `tu` command. Each command imports its work when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import json
+import os
 import re
 import sys
 from typing import Any
@@ -11,6 +14,7 @@ from tu_pipelines import options
 from tu_transforms.errors import TuDriftError
 
 ALARM_STATUS = 3
+_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -172,8 +176,18 @@ def select(**flags: Any) -> None:
     select_model.run(columns=ColumnFlags.take(flags), **flags)
 
 
+def prepare_process() -> None:
+    """Make the settings that only the owner of a process may make, before NumPy and TensorFlow load."""
+    for name in _THREAD_SETTINGS:  # Every core scores a batch of its own, so more threads would only fight.
+        os.environ.setdefault(name, "1")
+    # The libraries bring a million objects, and by default Python would spend seconds looking for cycles in them.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. What the user can put right ends with a short message and exit status 2."""
+    prepare_process()
     try:
         tu.main(arguments, prog_name="tu")
     except Exception as error:

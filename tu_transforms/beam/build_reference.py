@@ -1,7 +1,8 @@
 """The batch transform that builds a reference."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
@@ -13,6 +14,7 @@ from tu_transforms.detect.sample import Sample
 from tu_transforms.detect.windowing import Windowing
 from tu_transforms.errors import SettingsError
 from tu_transforms.io import files, reference_file
+from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.slices import slices
@@ -20,6 +22,7 @@ from tu_transforms.scoring.building import MAX_CALIBRATION, Builder, Fitted, Pas
 from tu_transforms.scoring.edge_choice import DEFAULT_SHARE, EdgeChoice
 from tu_transforms.scoring.identity import PROBES
 from tu_transforms.scoring.loading import ModelChoice, shared_cut_model, shared_model
+from tu_transforms.scoring.threads import cores, in_parallel
 
 if TYPE_CHECKING:
     from tu_transforms.model.model import Model
@@ -39,21 +42,23 @@ class BuildJob:
 
     def fit_pieces(self, element: Any) -> Iterator[Piece]:
         model = self.loaded_model()
-        for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):
-            yield self.builder.fit_piece(model, self.layout, chunk)
-            counting.count({"read": len(chunk)})
+        return _pieces(element, model, functools.partial(self.builder.fit_piece, model, self.layout))
 
     def calibration_pieces(self, element: Any, fitted: Fitted) -> Iterator[Piece]:
-        model = self.loaded_model()
-        layout = dataclasses.replace(self.layout, remembered=fitted.tally.binding)
-        for chunk in (part for whole in chunks(element) for part in slices(whole, model.inputs)):
-            yield self.builder.calibration_piece(model, layout, chunk, fitted.fit)
-            counting.count({"read": len(chunk)})
+        model, layout = self.loaded_model(), dataclasses.replace(self.layout, remembered=fitted.tally.binding)
+        return _pieces(element, model, functools.partial(self.builder.calibration_piece, model, layout, fit=fitted.fit))
 
     def write(self, calibrated: Pass, fitted: Fitted) -> str:
         settings = {"model_choice": self.model.to_json(), "conversion": self.layout.conversion.to_json()}
         self.builder.reference(self.loaded_model(), fitted, calibrated, settings).write(self.output)
         return self.output
+
+
+def _pieces(element: Any, model: "Model", work: Callable[[Chunk], Piece]) -> Iterator[Piece]:
+    parts = (part for chunk in chunks(element) for part in slices(chunk, model.inputs, cores()))
+    for read, piece in in_parallel(lambda part: (len(part), work(part)), parts):
+        counting.count({"read": read})
+        yield piece
 
 
 class BuildSteps(beam.PTransform):

@@ -14,6 +14,7 @@ _JITTER = 1e-3
 _TAIL_SHARE = 0.02
 _TAIL_RECORDS = 10
 _KNOTS = 33
+_FAR = 1e100  # A last knot at this level makes the tail one more straight piece.
 
 NOISE = _JITTER * math.hypot(*WEIGHTS.values())
 """How far rounding alone can move the joined score."""
@@ -35,10 +36,12 @@ class Surprise:
         least = np.cumsum(flattest) * self._levels[1]
         self._knots = np.maximum.accumulate(quantiles - least) + least
         excess = np.maximum(values - quantiles[-1], 0).mean() / tail
-        self._scale = max(float(excess), float(flattest[-1]))
+        scale = max(float(excess), float(flattest[-1]))
+        self._knots = np.append(self._knots, self._knots[-1] + _FAR * scale)
+        self._levels = np.append(self._levels, self._levels[-1] + _FAR)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.interp(values, self._knots, self._levels) + np.maximum(values - self._knots[-1], 0) / self._scale
+        return np.interp(values, self._knots, self._levels)
 
 
 class Combined:
@@ -50,6 +53,8 @@ class Combined:
 
     def __init__(self, calibration: Arrays, noise: Mapping[str, float]) -> None:
         self._parts = {name: Surprise(calibration[name], noise[name]) for name in WEIGHTS}
+        self._squared_weights = np.square(list(WEIGHTS.values()))[:, None]
 
     def __call__(self, measures: Arrays) -> np.ndarray:
-        return np.sqrt(sum((WEIGHTS[name] * surprise(measures[name])) ** 2 for name, surprise in self._parts.items()))
+        surprises = np.array([surprise(measures[name]) for name, surprise in self._parts.items()])
+        return np.sqrt((self._squared_weights * surprises * surprises).sum(axis=0))

@@ -19,12 +19,12 @@ class Fit:
     means: FrechetMeans
     arrays: Arrays
 
-    def measure(self, observed: Observed, detectors: Collection[str]) -> Arrays:
-        """Return the measures of each record that windows and those detectors need, before calibration."""
+    def measure(self, observed: Observed, detectors: Collection[str], *, windows: bool = True) -> Arrays:
+        """Return the measures of each record that those detectors need, and that `windows` do, before calibration."""
         layers = self.means.distances(observed)
         return (
-            {"predicted_class": observed.classes, "tu": layers.mean(axis=1), "tu_layers": layers}
-            | mean_diagram.vectors(self.arrays, observed)
+            {"predicted_class": observed.classes, "tu": layers.sum(axis=1) / layers.shape[1], "tu_layers": layers}
+            | (mean_diagram.vectors(self.arrays, observed) if windows else {})
             | self._measures(observed, layers, detectors)
         )
 

@@ -21,7 +21,7 @@ class FrechetMeans:
     def distances(self, observed: Observed) -> np.ndarray:
         """Return each record's distance to its class's mean, (records, layers). TU is the mean of a row."""
         layers = zip(observed.diagrams.values(), self.diagrams.values(), strict=True)
-        return np.stack([distances(found, means, observed.classes) for found, means in layers], axis=1)
+        return np.array([distances(found, means, observed.classes) for found, means in layers]).T
 
     @cached_property
     def weights(self) -> np.ndarray:

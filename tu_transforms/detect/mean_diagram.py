@@ -7,7 +7,8 @@ import numpy as np
 
 from tu_transforms.detect.observed import Arrays, Observed
 from tu_transforms.detect.sample import Sample
-from tu_transforms.detect.whitening import Moments, Whitening, root_profiles
+from tu_transforms.detect.whitening import Moments, Whitening
+from tu_transforms.topology.distance import root_profiles
 
 BINS = 8
 _MAX_DIRECTIONS = 64
@@ -43,7 +44,7 @@ def vectors(arrays: Arrays, observed: Observed) -> Arrays:
     The vector's length is clipped at the training median. That makes its mean normal even in a small window, and
     keeps one wild record from speaking for all.
     """
-    features = np.hstack(root_profiles(observed, BINS))
+    features = root_profiles(observed.diagrams.values(), BINS)
     white, radius = Whitening.stored(arrays, "vector")(features, observed.classes), arrays["vector_radius"][0]
     clipped = white * (radius / np.maximum(np.linalg.norm(white, axis=1, keepdims=True), radius))
     return {"vector": clipped.astype(np.float32), "profile": (features**2).astype(np.float32)}

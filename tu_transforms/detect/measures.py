@@ -10,7 +10,9 @@ from tu_transforms.detect.frechet import FrechetMeans
 from tu_transforms.detect.nearest import Nearest, NearestFitting
 from tu_transforms.detect.neighbours import NeighbourFitting, Neighbours
 from tu_transforms.detect.observed import Arrays, Observed
-from tu_transforms.detect.whitening import Moments, Whitening, root_profiles
+from tu_transforms.detect.whitening import Moments, Whitening
+from tu_transforms.topology.distance import root_profiles
+from tu_transforms.topology.jit import jit
 
 ROUNDING = 1e-6
 """The share by which a model's results move with the size of the batch."""
@@ -65,6 +67,7 @@ class Measures:
         self._whitening = Whitening.stored(arrays, "whitened")
         # A new record is further from a mean of few records, by the error of that mean.
         self._inflation = np.sqrt(1 + 1 / np.maximum(means.counts, 1))
+        self._layer_factors = 1 / (arrays["spreads"] * self._inflation[:, None] * len(means.diagrams))
 
     def __call__(self, observed: Observed, layers: np.ndarray, detectors: Collection[str]) -> Arrays:
         """Return one value a record of each measure. `layers` holds the distances to the Fréchet means."""
@@ -73,9 +76,9 @@ class Measures:
             measures["doubt"] = doubt(observed.logits)
         if "combined" in detectors:
             classes = observed.classes
-            white = self._whitening(np.hstack(root_profiles(observed, _BINS)), classes)
-            measures["scaled"] = (layers / self._arrays["spreads"][classes]).mean(axis=1) / self._inflation[classes]
-            measures["whitened"] = np.linalg.norm(white, axis=1) / self._inflation[classes]
+            white = self._whitening(root_profiles(observed.diagrams.values(), _BINS), classes)
+            measures["scaled"] = (layers * self._layer_factors[classes]).sum(axis=1)
+            measures["whitened"] = np.sqrt(np.vecdot(white, white)) / self._inflation[classes]
             measures["neighbour"] = self._neighbours(observed)
         if "nearest" in detectors:
             measures["nearest"] = self._nearest(observed)
@@ -98,7 +101,7 @@ class Measures:
 
     @cached_property
     def _neighbours(self) -> Neighbours:
-        return Neighbours(self._arrays)
+        return Neighbours(self._arrays, len(self._means.counts))
 
     @cached_property
     def _edges(self) -> EdgeMeasures:
@@ -111,9 +114,23 @@ class Measures:
 
 def doubt(logits: np.ndarray) -> np.ndarray:
     """Return `log((1 - confidence) / confidence)`, which still tells records apart when confidence rounds to 1."""
-    ascending = np.sort(np.clip(logits.astype(np.float64), -_LARGEST_LOGIT, _LARGEST_LOGIT), axis=1)
-    others = np.exp(ascending[:, :-1] - ascending[:, -2:-1]).sum(axis=1)
-    return ascending[:, -2] - ascending[:, -1] + np.log(others)
+    found = np.empty(len(logits))
+    _doubts(logits.astype(np.float64, order="C"), found)
+    return found
+
+
+@jit
+def _doubts(logits: np.ndarray, out: np.ndarray) -> None:
+    for record in range(len(logits)):
+        row, first, second, top = logits[record], -np.inf, -np.inf, 0
+        for label in range(len(row)):
+            row[label] = value = min(max(row[label], -_LARGEST_LOGIT), _LARGEST_LOGIT)
+            top = label if value > first else top
+            first, second = max(first, value), max(second, min(first, value))
+        others = 0.0
+        for label in range(len(row)):
+            others += np.exp(row[label] - second) if label != top else 0.0
+        out[record] = second - first + np.log(others)
 
 
 def distance_to_empty(observed: Observed) -> np.ndarray:

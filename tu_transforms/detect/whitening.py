@@ -6,14 +6,9 @@ import numpy as np
 
 from tu_transforms.detect.frechet import class_means
 from tu_transforms.detect.observed import Arrays, Observed, groups
-from tu_transforms.topology.distance import profiles
+from tu_transforms.topology.distance import root_profiles
 
 _MAX_DIRECTIONS = 256
-
-
-def root_profiles(observed: Observed, bins: int) -> list[np.ndarray]:
-    """Return the square roots of each layer's profile. The root evens out the variation of heavy and light ranks."""
-    return [np.sqrt(profiles(diagrams, bins)) for diagrams in observed.diagrams.values()]
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ class Moments:
 
     def add(self, observed: Observed) -> np.ndarray:
         """Count a batch, and return its features."""
-        features = np.hstack(root_profiles(observed, self._bins))
+        features = root_profiles(observed.diagrams.values(), self._bins)
         for label, rows in groups(observed.classes):
             self._sums[label] += features[rows].sum(axis=0)
         self._products += features.T @ features

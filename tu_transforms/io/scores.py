@@ -13,6 +13,9 @@ from tu_transforms.detect.windowing import NO_TIME
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION
 
+_TIME, _INT32, _INT64 = (pa.timestamp("us", "UTC"), np.int64), (pa.int32(), np.int32), (pa.int64(), np.int64)
+_FLOAT32, _FLOAT64 = (pa.float32(), np.float32), (pa.float64(), np.float64)
+
 
 def schema(layers: Sequence[str]) -> pa.Schema:
     """Return the columns of `scores`."""
@@ -39,16 +42,43 @@ def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -
     if not len(rows):
         return layout.empty_table()
     times, positions, whole = batch.times[rows], batch.chunk.positions[rows], len(rows) == len(batch.chunk)
-    columns = {
-        "id": batch.ids if whole else batch.ids.take(rows),
-        "timestamp": pa.array(times, layout.field("timestamp").type, mask=times == NO_TIME),
-        "segment": batch.segments if whole else batch.segments.take(rows),
-        "source": pa.repeat(pa.scalar(batch.chunk.source, pa.string()), len(rows)),
-        "position": pa.array(positions, pa.int64(), mask=positions == NO_POSITION),
-        "tu_layers": pa.StructArray.from_arrays(list(measures["tu_layers"].T), type=layout.field("tu_layers").type),
-        "late": np.zeros(len(rows), bool),
-    }
-    return pa.table([columns[name] if name in columns else measures[name] for name in layout.names], schema=layout)
+    layers = [_numbers(column, _FLOAT64) for column in measures["tu_layers"].T]
+    columns = [
+        batch.ids if whole else batch.ids.take(rows),
+        _numbers(times, _TIME, times != NO_TIME),
+        batch.segments if whole else batch.segments.take(rows),
+        _repeated(batch.chunk.source, len(rows)),
+        _numbers(positions, _INT64, positions != NO_POSITION),
+        _numbers(measures["predicted_class"], _INT32),
+        _numbers(measures["confidence"], _FLOAT32),
+        _numbers(measures["tu"], _FLOAT64),
+        pa.Array.from_buffers(layout.field("tu_layers").type, len(rows), [None], children=layers),
+        _numbers(measures["score"], _FLOAT64),
+        _numbers(measures["p_value"], _FLOAT64),
+        _flags(measures["ood"]),
+        _flags(np.zeros(len(rows), bool)),
+    ]
+    return pa.Table.from_arrays(columns, schema=layout)
+
+
+# These wrap buffers. For a single record, `pa.array` would take longer than the model.
+def _numbers(values: np.ndarray, kind: tuple[pa.DataType, type], valid: np.ndarray | None = None) -> pa.Array:
+    buffers = [None if valid is None else _bits(valid), pa.py_buffer(np.ascontiguousarray(values, kind[1]))]
+    return pa.Array.from_buffers(kind[0], len(values), buffers)
+
+
+def _flags(values: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bits(values)])
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    encoded = text.encode()
+    offsets = np.arange(count + 1, dtype=np.int32) * len(encoded)
+    return pa.Array.from_buffers(pa.string(), count, [None, pa.py_buffer(offsets), pa.py_buffer(encoded * count)])
 
 
 def writer(file: object, layout: pa.Schema) -> pq.ParquetWriter:

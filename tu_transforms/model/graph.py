@@ -12,6 +12,7 @@ from tu_transforms.model.runtime import tf
 Node = Any  # A NodeDef message.
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+_SCHEDULED_OPS = {"Switch", "RefSwitch", "Enter", "RefEnter"}  # Branches and loops, as TensorFlow 1 wrote them.
 _SHAPE_SUFFIX = ":shape"
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 
@@ -125,7 +126,20 @@ class FlatGraph:
             return results + [op.outputs[0] for op in tensors[0].graph.get_operations() if _is_grouped(op)]
 
         function = tf.function(run, autograph=False).get_concrete_function(*self._specs)
-        return lambda *values: function(*values)[: len(fetches)]
+        executor = self._executor()
+
+        def call(*values: Any) -> list[Any]:
+            # Calling the function itself would check the arguments, which takes longer than a small model does.
+            with tf.experimental.function_executor_type(executor):
+                return function.inference_fn.call_flat(*values, *function.captured_inputs)[: len(fetches)]
+
+        return call
+
+    def _executor(self) -> str:
+        """Choose the caller's own thread, which saves waking another, unless the graph needs a scheduler."""
+        on_cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+        plain = on_cpu and not any(node.op in _SCHEDULED_OPS for node in self.nodes.values())
+        return "SINGLE_THREADED_EXECUTOR" if plain else ""
 
     def _add(self, node: Node, name: str, inputs: list[str]) -> None:
         called = node.attr["f"].func.name if node.op in CALL_OPS else node.op

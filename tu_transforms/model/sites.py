@@ -42,6 +42,8 @@ class Site:
         """The value of `input` as (records, positions, m), or as (records, h, w, c) for a convolution."""
         if isinstance(self.form, Convolution):
             return self.form.images(value)
+        if self.form.data == "...ij" and self.form.summed == "j" and self.outer == 1:  # Nothing to rearrange.
+            return value.reshape(records, -1, value.shape[-1])
         return by_record(self.form.inputs(value), records, self.outer)
 
 

@@ -19,6 +19,8 @@ from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.times import to_times
 from tu_transforms.records.view import View
 
+_FEW = 100  # Python names so many rows in less time than Arrow takes to start.
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -35,7 +37,8 @@ class Batch:
     @property
     def valid(self) -> np.ndarray:
         """The rows without a fault."""
-        return np.delete(np.arange(len(self.chunk)), list(self.faults))
+        rows = np.arange(len(self.chunk))
+        return np.delete(rows, list(self.faults)) if self.faults else rows
 
     def rejection(self, row: int, fault: Fault) -> dict[str, Any]:
         """Return a row of the `rejected` output."""
@@ -117,6 +120,8 @@ def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndar
     chunk, column = view.chunk, view.find(name)
     if column is None and chunk.has_schema and name != Layout.id_column:
         raise InputError(f"{chunk.source} has no column {name!r}. Check --id-column.")
+    if column is None and chunk.default_ids is None and 0 < len(chunk) <= _FEW and chunk.positions[0] != NO_POSITION:
+        return pa.array([f"{chunk.source}#{position}" for position in chunk.positions.tolist()], pa.string())
     ids = _texts(column, len(chunk))
     if chunk.default_ids is not None:
         ids = pc.coalesce(ids, chunk.default_ids)

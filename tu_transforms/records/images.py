@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Column, Fault, Faults, cell
@@ -54,6 +55,8 @@ def encoded(value: Any) -> bytes | None:
 def holds_images(column: Column) -> bool:
     """Say whether any of a column's first cells is an encoded image."""
     if isinstance(column, np.ndarray) and column.dtype.kind not in "OSU":
+        return False
+    if isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         return False
     for row in range(min(len(column), 25)):
         value = cell(column, row)

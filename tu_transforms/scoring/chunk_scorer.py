@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from tu_transforms.detect.observed import Arrays, concatenate, take
+from tu_transforms.errors import RecordError
 from tu_transforms.io import scores
 from tu_transforms.io.reference import Reference
-from tu_transforms.records.batch import decode
-from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.batch import Batch, decode
+from tu_transforms.records.chunk import Chunk, Fault, Faults
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.slices import slices
@@ -36,10 +38,11 @@ class ChunkScorer:
         self.model = identity.bound(model, reference)
         if detector == "adversarial":
             self.model = identity.with_edges(self.model, reference)
-        self.schema = scores.schema(reference.layers)
+        self._schema = scores.schema(reference.layers)
         columns = reference.manifest["columns"]
         names = [spec.name for spec in self.model.inputs] if len(columns) == 1 else columns
         self._remembered = dict(zip(names, map(tuple, columns.values()), strict=True))
+        self._plain_layout = self.completed(Layout())
 
     def completed(self, layout: Layout) -> Layout:
         """Return a layout with the reference's conversion, and its columns unless others have been settled on."""
@@ -48,26 +51,36 @@ class ChunkScorer:
 
     def score(self, chunks: Iterable[Chunk], layout: Layout, *, needs_time: bool = False) -> Iterator[ScoredBatch]:
         """Score chunks on all cores, in batches of bounded size and in order. Invalid records are rejected."""
-        parts = (part for chunk in chunks for part in slices(chunk, self.model.inputs, cores()))
-        return in_parallel(functools.partial(self._score, self.completed(layout), needs_time), parts)
+        return in_parallel(functools.partial(self._batch, self.completed(layout), needs_time), self._slices(chunks))
 
-    def _score(self, layout: Layout, needs_time: bool, chunk: Chunk) -> ScoredBatch:
+    def table(self, chunk: Chunk) -> pa.Table:
+        """Return the scores of a chunk and nothing else, or raise RecordError if a record is invalid."""
+        tables, faults = [], []
+        for table, found in in_parallel(self._table, self._slices([chunk])):
+            tables.append(table)
+            faults += found
+        if faults:
+            position, fault = min(faults)
+            raise RecordError(f"Record {position} is invalid ({len(faults)} in all): {fault.reason}")
+        return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+
+    def _slices(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        return (part for chunk in chunks for part in slices(chunk, self.model.inputs, cores()))
+
+    def _table(self, chunk: Chunk) -> tuple[pa.Table, list[tuple[int, Fault]]]:
+        batch = decode(chunk, self.model.inputs, self._plain_layout)
+        measures, faults = self._measure(batch, windows=False)
+        table = scores.table(self._schema, batch, measures["row"], measures)
+        return table, [(chunk.positions[row], fault) for row, fault in faults.items()]
+
+    def _batch(self, layout: Layout, needs_time: bool, chunk: Chunk) -> ScoredBatch:
         batch = decode(chunk, self.model.inputs, layout, needs_time=needs_time)
-        faults = dict(batch.faults)
-        runs = [
-            self.reference.fit.measure(observed, [self._flagger.detector])
-            | {"row": rows, "confidence": observed.confidence}
-            for rows, observed in observe(self.model, batch.inputs, batch.valid, faults)
-        ]
-        measures: Arrays = {"row": np.empty(0, int)}
-        if runs:
-            measures = concatenate(runs)
-            measures = self._flagger(take(measures, np.argsort(measures["row"])) if len(runs) > 1 else measures)
-            measures["id"] = batch.ids.to_numpy(zero_copy_only=False)[measures["row"]]
+        measures, faults = self._measure(batch, windows=True)
+        measures["id"] = batch.ids.to_numpy(zero_copy_only=False)[measures["row"]]
         rows = np.full(len(chunk), -1)
         rows[measures["row"]] = np.arange(len(measures["row"]))
         return ScoredBatch(
-            scores=scores.table(self.schema, batch, measures["row"], measures),
+            scores=scores.table(self._schema, batch, measures["row"], measures),
             rejected=[batch.rejection(row, faults[row]) for row in sorted(faults)],
             measures=measures,
             rows=rows,
@@ -77,3 +90,16 @@ class ChunkScorer:
             segments=batch.segments.to_numpy(zero_copy_only=False) if layout.segment_column else None,
             late=np.zeros(len(chunk), bool),
         )
+
+    def _measure(self, batch: Batch, *, windows: bool) -> tuple[Arrays, Faults]:
+        """Return the measures of the valid records, with their `row` in the batch, and the faults of the others."""
+        faults = dict(batch.faults)
+        runs = [
+            self.reference.fit.measure(observed, [self._flagger.detector], windows=windows)
+            | {"row": rows, "confidence": observed.confidence}
+            for rows, observed in observe(self.model, batch.inputs, batch.valid, faults)
+        ]
+        if not runs:
+            return {"row": np.empty(0, int)}, faults
+        measures = concatenate(runs)
+        return self._flagger(take(measures, np.argsort(measures["row"])) if len(runs) > 1 else measures), faults

@@ -9,11 +9,12 @@ from tu_transforms.detect.observed import Observed, groups
 from tu_transforms.errors import InputError
 from tu_transforms.model.model import Forward, Model
 from tu_transforms.records.chunk import Fault, Faults
+from tu_transforms.topology.jit import jit
 
 # Values per forward pass, as input and as diagrams. A convolution's activations are many times its input.
 _INPUT_VALUES = 400_000
 _DIAGRAM_VALUES = 2_000_000
-_LARGEST = 1e30  # Past this, an activation times a weight may overflow.
+_LARGEST = np.float32(1e30)  # Past this, an activation times a weight may overflow.
 
 
 def observe(
@@ -47,22 +48,31 @@ def _observe(
             for half in np.array_split(rows, 2):
                 yield from _observe(model, inputs, half, faults)
         return
-    finite = _finite(forward)
-    faults.update(dict.fromkeys(rows[~finite].tolist(), Fault("model", "the model's activations are not finite")))
-    if finite.any():
-        keep = slice(None) if finite.all() else finite
+    keep: slice | np.ndarray = slice(None)
+    if len(broken := _not_finite(forward)):
+        faults.update(dict.fromkeys(rows[broken].tolist(), Fault("model", "the model's activations are not finite")))
+        keep = np.delete(np.arange(len(rows)), broken)
+    if len(broken) < len(rows):
         activations = {name: values[keep] for name, values in forward.activations.items()}
         diagrams, planar = model.diagrams_of(activations), model.planar_diagrams_of(activations)
         classes, confidence = forward.predicted_class[keep], forward.confidence[keep]
         yield rows[keep], Observed(classes, confidence, forward.logits[keep], diagrams, forward.embedding[keep], planar)
 
 
-def _finite(forward: Forward) -> np.ndarray:
-    finite = np.isfinite(forward.probabilities).all(axis=1)
-    for values in (forward.embedding, *forward.activations.values()):
-        if not -_LARGEST < values.min() <= values.max() < _LARGEST:
-            finite &= (np.abs(values.reshape(len(values), -1)) < _LARGEST).all(axis=1)
-    return finite
+def _not_finite(forward: Forward) -> np.ndarray:
+    broken = np.zeros(len(forward.logits), bool)
+    for values in (forward.probabilities, forward.embedding, *forward.activations.values()):
+        _mark_too_large(np.ascontiguousarray(values).reshape(len(values), -1), broken)
+    return broken.nonzero()[0]
+
+
+@jit
+def _mark_too_large(values: np.ndarray, broken: np.ndarray) -> None:
+    for record in range(len(values)):
+        row, fits = values[record], True
+        for k in range(len(row)):
+            fits &= abs(row[k]) < _LARGEST
+        broken[record] |= not fits
 
 
 def _is_ragged(array: np.ndarray) -> bool:

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from tu_transforms.detect import detectors
-from tu_transforms.errors import InputError, RecordError
+from tu_transforms.errors import InputError
 from tu_transforms.io import files
 from tu_transforms.io.reference import Reference
 from tu_transforms.model.model import Model
 from tu_transforms.records.chunk import Chunk, Column, arrow_columns, row_columns
-from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.scoring.loading import model_for
 
@@ -47,11 +46,7 @@ class Scorer:
         `x` is an array with one record a row, a dict of such arrays by input or column name, a list of dicts, an
         Arrow table or a pandas frame. An invalid record raises a TuDriftError that names it.
         """
-        batches = list(self._scorer.score([as_chunk(x, self.model.inputs[0].name)], Layout()))
-        if rejected := [row for batch in batches for row in batch.rejected]:
-            first = rejected[0]
-            raise RecordError(f"Record {first['position']} is invalid ({len(rejected)} in all): {first['reason']}")
-        return batches[0].scores if len(batches) == 1 else pa.concat_tables(batch.scores for batch in batches)
+        return self._scorer.table(as_chunk(x, self.model.inputs[0].name))
 
 
 def as_chunk(x: Any, name: str) -> Chunk:

@@ -1,5 +1,6 @@
 """Exact diagrams of a dense layer's activation graphs. docs/kernel.md explains the method."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _WEIGHTS_PER_PASS = 1 << 18  # So that diagrams are still in the cache when they
 class DenseGraph:
     """The activation graphs of one dense layer, in which edge (i, j) weighs `|x[i] * weights[i, j]|` in float32.
 
-    It never changes once built, so threads may share it.
+    Its tables never change once built, so threads may share it.
 
     Args:
         weights: The layer's kernel, of shape (m, n).
@@ -48,6 +49,7 @@ class DenseGraph:
         alive[alive.argmax()] = True
         self._tables = build_tables(magnitudes if alive.all() else magnitudes[:, alive])
         self._max_edges = 3 * self._tables.n + m // 16
+        self._threads = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the kernel alone, which is a third of the size of its tables."""
@@ -72,7 +74,8 @@ class DenseGraph:
             )
         # The kernel writes each weight's bits negated, so that NumPy's ascending integer sort puts the largest first.
         trees = np.empty((len(x), self.size), np.int32)
-        scratch = new_scratch(self._tables, self._max_edges)
+        if (scratch := getattr(self._threads, "scratch", None)) is None:
+            scratch = self._threads.scratch = new_scratch(self._tables, self._max_edges)
         records = max(1, _WEIGHTS_PER_PASS // self.size)
         for start in range(0, len(x), records):
             part = trees[start : start + records]
@@ -93,10 +96,12 @@ def _as_float32(values: ArrayLike, name: str) -> np.ndarray:
         array = np.asarray(values)
     except ValueError as error:
         raise InputError(f"{name} do not form an array. Pass rows of equal length.") from error
-    if not np.can_cast(array.dtype, np.float32, "same_kind"):
+    if array.dtype != np.float32 and not np.can_cast(array.dtype, np.float32, "same_kind"):
         raise InputError(f"{name} have type {array.dtype}. Pass real numbers.")
-    with np.errstate(over="ignore", under="ignore"):
-        view = np.require(array, np.float32, ["C", "A"]).view()
+    if array.dtype != np.float32 or not (array.flags.c_contiguous and array.flags.aligned):
+        with np.errstate(over="ignore", under="ignore"):
+            array = np.require(array, np.float32, ["C", "A"])
+    view = array.view()
     view.flags.writeable = False
     return view
 

@@ -9,7 +9,7 @@ from numpy import uintp
 
 from tu_transforms.topology.jit import step
 from tu_transforms.topology.tables import Scratch, Tables
-from tu_transforms.topology.vectors import INDEX, LANES, bits, copy_heavy
+from tu_transforms.topology.vectors import BLOCKS, INDEX, LANES, bits, copy_heavy, lowest_bit, prefetch, products_above
 
 _OCTAVE = 1 << 23  # Doubling a float32 adds this to its bits.
 
@@ -18,14 +18,14 @@ _OCTAVE = 1 << 23  # Doubling a float32 adds this to its bits.
 def heaviest_edge(tables: Tables, scratch: Scratch) -> int:
     """The bits of the largest weight, home edges aside."""
     heaviest = np.int32(0)
-    for i in range(tables.m):
+    for i in range(len(scratch.a)):
         heaviest = max(heaviest, bits(scratch.a[i] * tables.ranked[0, i]))
     return int(heaviest)
 
 
 @step
 def choose_threshold(tables: Tables, scratch: Scratch, heaviest: int, guess: int) -> int:
-    """Find weight bits above which the edges fill most of the scratch space, and are certain to fit."""
+    """Find weight bits above which the edges are enough to join most columns, and certain to fit in the scratch."""
     room = len(scratch.edges[0]) - LANES
     too_low, fits = -1, heaviest
     stride = _OCTAVE // 8
@@ -34,7 +34,7 @@ def choose_threshold(tables: Tables, scratch: Scratch, heaviest: int, guess: int
         count = _bound_edges_above(tables, scratch, threshold, room)
         if count > room:
             too_low = threshold
-        elif 3 * count >= 2 * room:
+        elif count >= 2 * tables.n:
             return threshold
         else:
             fits = threshold
@@ -51,7 +51,7 @@ def _bound_edges_above(tables: Tables, scratch: Scratch, threshold: int, enough:
     bound = 0
     for k in range(len(tables.ranked)):
         rows = np.int32(0)
-        for i in range(tables.m):
+        for i in range(len(scratch.a)):
             rows = np.int32(rows + (bits(scratch.a[i] * tables.ranked[k, i]) > np.int32(threshold)))
         bound += int(rows) * min(1 << k, tables.n - (1 << k))
         if rows == 0 or bound > enough:
@@ -64,9 +64,13 @@ def _bound_edges_above(tables: Tables, scratch: Scratch, threshold: int, enough:
 def collect_edges(tables: Tables, scratch: Scratch, threshold: int) -> int:
     """List the edges above the threshold, each from its row's home to its column, and return their number."""
     rows = 0
-    for i in range(tables.m):
-        scratch.rows[uintp(rows)] = i
-        rows += bits(scratch.a[i] * tables.ranked[0, i]) > threshold
+    for first in range(0, tables.m, BLOCKS):
+        heavy = products_above(scratch.a, tables.ranked, first, threshold)
+        while heavy:
+            row = first + lowest_bit(heavy)
+            prefetch(tables.row_keys, row * tables.row_stride)
+            scratch.rows[uintp(rows)] = row
+            rows, heavy = rows + 1, heavy & heavy - 1
     count = 0
     for k in range(rows):
         i = scratch.rows[k]

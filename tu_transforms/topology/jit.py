@@ -14,16 +14,21 @@ from numba.core.caching import FunctionCache
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a kernel that Python calls. It cannot allocate arrays, so it takes its output and scratch as arguments.
 
     The machine code is kept in `NUMBA_CACHE_DIR`, beside the source or in the user's cache folder, whichever is first
     writable. If none is, each process compiles on first use.
     """
-    kernel = numba.njit(**_OPTIONS)(function)
+    kernel = numba.njit(**_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError, OSError):
         kernel._cache = _OptionalCache(function)
     return kernel
+
+
+def summing_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `jit`, for a kernel whose sums may be taken in any order, and so by the vector."""
+    return jit(function, fastmath={"reassoc", "contract"})
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:

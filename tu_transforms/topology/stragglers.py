@@ -39,7 +39,7 @@ def join_stragglers(tables: Tables, scratch: Scratch, largest: float, tree: np.n
         giant = _guess_giant(scratch, tables.n)
         stragglers, components = _list_stragglers(scratch, tables.n, giant)
         _scan_columns(tables, scratch, components)
-        _walk_rows(tables, scratch, giant)
+        _walk_rows(tables, scratch, stragglers)
         found = _merge(scratch, components, giant, tree, found)
         # The giant picked no edge, so it is still a root and its own columns still point at it.
         for k in range(stragglers):
@@ -188,18 +188,12 @@ def _scan_blocks(tables: Tables, scratch: Scratch, j: int, blocks: int) -> int:
 
 
 @step
-def _walk_rows(tables: Tables, scratch: Scratch, giant: int) -> None:
+def _walk_rows(tables: Tables, scratch: Scratch, stragglers: int) -> None:
     """Raise each component's best edge to the heaviest between one of its rows and a column outside it."""
-    rows = 0
-    for i in range(tables.m):
-        scratch.rows[uintp(rows)] = i
-        rows += (scratch.parent[tables.home[i]] != giant) & (bits(scratch.a[i]) != 0)
-    for k in range(rows):
+    for k in range(_rows_to_walk(tables, scratch, stragglers)):
         i = scratch.rows[k]
         root = scratch.parent[tables.home[i]]
         to_beat = scratch.best[root] >> 32
-        if bits(scratch.a[i] * tables.ranked[0, i]) <= to_beat:
-            continue
         # The zero that ends a row beats nothing.
         start = np.int64(i) * tables.row_stride
         at = start + scratch.walked[i]
@@ -213,6 +207,20 @@ def _walk_rows(tables: Tables, scratch: Scratch, giant: int) -> None:
                 break
             at += 1
         scratch.walked[i] = at - start
+
+
+@step
+def _rows_to_walk(tables: Tables, scratch: Scratch, stragglers: int) -> int:
+    """List the rows whose heaviest edge beats their component's best, and return their number."""
+    rows = 0
+    for k in range(stragglers):
+        j = scratch.stragglers[k]
+        to_beat = scratch.best[scratch.parent[j]] >> 32
+        for resident in range(tables.first_resident[j], tables.first_resident[uintp(j + 1)]):
+            i = tables.residents[resident]
+            scratch.rows[uintp(rows)] = i
+            rows += bits(scratch.a[i] * tables.ranked[0, i]) > to_beat
+    return rows
 
 
 # Picks can form a cycle only if all its weights are equal, so it does not matter which of them is left out. A component

@@ -1,4 +1,4 @@
-"""What the spanning-tree kernel keeps in memory: tables made once per layer, and scratch space made once per call."""
+"""What the spanning-tree kernel keeps in memory: tables made once per layer, and scratch space made once per thread."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Tables(NamedTuple):
     first_resident: np.ndarray  # Where each column's group starts.
     row_keys: np.ndarray  # Each row's keys, descending, then at least one zero.
     row_stride: int
-    ranked: np.ndarray  # ranked[k, i] is the weight at place 2**k, counting from one, of row i's keys.
+    ranked: np.ndarray  # ranked[k, i] is the weight at place 2**k, counting from one, of row i's keys, or 0.
     columns: np.ndarray  # The transposed kernel, flat.
     costs: np.ndarray  # Of `columns`, relative to each column's largest, interleaved so that a lane sees one block.
     block: int  # Rows in a block.
@@ -74,6 +74,8 @@ def build_tables(magnitudes: np.ndarray) -> Tables:
     places = 2 ** np.arange(max(n - 1, 1).bit_length()) - 1
 
     block = -(-m // BLOCKS)
+    ranked = aligned(len(places) * block * BLOCKS, np.float32).reshape(len(places), -1)
+    ranked.view(np.int32)[:, :m] = keys[:, places].T >> 32
     residents = np.argsort(home, kind="stable")
     return Tables(
         m=m,
@@ -84,7 +86,7 @@ def build_tables(magnitudes: np.ndarray) -> Tables:
         first_resident=np.searchsorted(home[residents], np.arange(n + 1)).astype(np.uint32),
         row_keys=row_keys,
         row_stride=row_stride,
-        ranked=np.ascontiguousarray(keys[:, places].T >> 32, np.int32).view(np.float32),
+        ranked=ranked,
         columns=columns,
         costs=_column_costs(transposed, block),
         block=block,
@@ -104,7 +106,7 @@ def new_scratch(tables: Tables, max_edges: int) -> Scratch:
     weights, sources, targets = np.empty((3, max_edges + LANES), np.uint32)
     parent, live, hooked, hook_weights, stragglers, next_member = np.empty((6, n + 1), np.uint32)
     return Scratch(
-        a=np.zeros(rows, np.float32),
+        a=aligned(rows, np.float32),
         outside=np.zeros(rows + LANES, np.float32),
         row_costs=np.empty(rows, np.uint8),
         outside_costs=aligned(rows, np.uint8),

@@ -69,6 +69,21 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
+def products_above(_: Any, scales: Any, weights: Any, at: Any, threshold: Any) -> Any:
+    """Mask those of the `BLOCKS` products from `at` on whose bits lie above the threshold."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        scales, weights, at, threshold = _unwrap(context, builder, signature, args)
+        floats, ints = ir.VectorType(_F32, BLOCKS), ir.VectorType(_I32, BLOCKS)
+        products = builder.fmul(_load(builder, scales, at, floats), _load(builder, weights, at, floats))
+        return _mask(
+            builder, builder.icmp_signed(">", builder.bitcast(products, ints), _splat(builder, threshold, ints))
+        )
+
+    return types.int64(scales, weights, types.int64, types.int32), emit
+
+
+@intrinsic
 def copy_heavy(_: Any, keys: Any, at: Any, scale: Any, home: Any, threshold: Any, edges: Any, to: Any) -> Any:
     """Write `LANES` keys as edges from `home`, scaled, and return how many in a row lie above the threshold.
 

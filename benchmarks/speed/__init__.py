@@ -1,0 +1,1 @@
+"""What monitoring costs beside the model."""
