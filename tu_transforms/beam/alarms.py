@@ -1,7 +1,12 @@
 """The alarm step. It takes windows in order, which no runner promises to deliver them in."""
 
+import collections
+import functools
+import itertools
 import json
-from collections.abc import Iterable, Iterator
+import pickle
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,24 +38,33 @@ class Judged:
     name: str
 
 
+def pack(keyed: tuple[str, Any]) -> tuple[int, bytes]:
+    """Return a window's index and its summary in little room, in which to wait for all the other windows."""
+    return keyed[1].index, zlib.compress(pickle.dumps(keyed[1]), 1)
+
+
 class JudgeAllFn(beam.DoFn):
     """Judges all the windows of a bounded input, and emits the state that they leave."""
 
     def __init__(self, job: JudgingJob) -> None:
         self._job = job
 
-    def process(self, _: None, windows: Iterable[tuple[str, WindowSummary]]) -> Iterator[Any]:
+    def process(self, _: None, packed: Iterable[Any]) -> Iterator[Any]:
         judge, start = self._job.judge(), self._job.start
-        watch, merged = Watch(judge, start.watch), {w["index"]: WindowSummary.from_json(w) for w in start.open}
+        watch, parts = Watch(judge, start.watch), collections.defaultdict(list)
         yield _judged(start.rows, start.alerts)
-        for _key, window in windows:
-            earlier = merged.get(window.index)
-            merged[window.index] = earlier.merged(window, judge.norm.summariser.segments) if earlier else window
-        ordered = [merged.pop(index) for index in sorted(merged)]
-        proper = _before_strays(ordered, watch.last, judge.settings.windowing)
-        for window in ordered[:proper]:
+        for index, content in itertools.chain((pack(("", WindowSummary.from_json(w))) for w in start.open), packed):
+            parts[index].append(content)
+
+        def unpack(index: int) -> WindowSummary:
+            windows = (pickle.loads(zlib.decompress(content)) for content in parts[index])
+            return functools.reduce(lambda one, other: one.merged(other, judge.norm.summariser.segments), windows)
+
+        ordered = sorted(parts)
+        proper = _before_strays(ordered, unpack, watch.last, judge.settings.windowing)
+        for window in map(unpack, ordered[:proper]):
             yield _judged(*watch.close(window))
-        for window in ordered[proper:]:
+        for window in map(unpack, ordered[proper:]):
             yield _judged(watch.aside(window), [])
         if not proper and watch.silent_at is not None:  # A whole run without a record.
             yield _judged([], watch.empty_through(watch.silent_at))
@@ -58,17 +72,19 @@ class JudgeAllFn(beam.DoFn):
         yield {"watch": watch.to_json(), "closed": closed, "open": []}
 
 
-def _before_strays(ordered: list[WindowSummary], last: int | None, windowing: Windowing) -> int:
+def _before_strays(
+    ordered: list[int], unpack: Callable[[int], WindowSummary], last: int | None, windowing: Windowing
+) -> int:
     """Count the windows before the tiny ones that end the input after a long gap.
 
     Those hold wrongly dated records. Going on from them would make all of the next run's records late.
     """
     proper = len(ordered)
     for place in reversed(range(len(ordered))):
-        before = ordered[place - 1].index if place else last
-        if not ordered[place].is_tiny or before is None or windowing.by_count:
+        before = ordered[place - 1] if place else last
+        if not unpack(ordered[place]).is_tiny or before is None or windowing.by_count:
             break
-        if ordered[place].index - before > max(_STRAY_GAP // windowing.size, 3):
+        if ordered[place] - before > max(_STRAY_GAP // windowing.size, 3):
             proper = place
     return proper
 

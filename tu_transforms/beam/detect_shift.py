@@ -38,7 +38,9 @@ class JudgeWindows(beam.PTransform):
         if batches.is_bounded:
             # A side input, since the step must also run when there is no window at all.
             source = batches.pipeline | "Once" >> beam.Create([None])
-            judge = beam.ParDo(alarms.JudgeAllFn(self._job), beam.pvalue.AsIter(summaries))
+            judge = beam.ParDo(
+                alarms.JudgeAllFn(self._job), beam.pvalue.AsIter(summaries | "Pack" >> beam.Map(alarms.pack))
+            )
         else:
             source, judge = summaries, beam.ParDo(alarms.JudgeStreamFn(self._job))
         judged = (

@@ -22,7 +22,7 @@ _MILLISECOND = 1000  # Runners keep timestamps no finer.
 
 
 class SummariseWindows(beam.PTransform):
-    """Emit each window's summary once, under one key, when the watermark passes its end plus the allowed lateness.
+    """Emit each window's summary once, with a key, when the watermark passes its end plus the allowed lateness.
 
     Beam's own allowed lateness would fire a window again. Moving the windows and their contents later by that much
     delays the one firing instead. What crosses the shuffle is a summary per batch and window, never a record.
@@ -38,7 +38,8 @@ class SummariseWindows(beam.PTransform):
         windows = FixedWindows(Duration(micros=size), Timestamp(micros=settings.lateness % size))
         return (
             batches
-            | "Summarise" >> beam.ParDo(_SummariseFn(self._job)).with_output_types(tuple[str, WindowSummary])
+            | "Summarise"
+            >> beam.ParDo(_SummariseFn(self._job, batches.is_bounded)).with_output_types(tuple[str, WindowSummary])
             | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
             | "Merge" >> beam.CombinePerKey(_MergeFn(self._job, stored=not batches.is_bounded))
             | "Unwindow" >> beam.WindowInto(GlobalWindows())
@@ -56,8 +57,8 @@ def _tick(settings: AlarmSettings) -> int:
 
 
 class _SummariseFn(beam.DoFn):
-    def __init__(self, job: JudgingJob) -> None:
-        self._job = job
+    def __init__(self, job: JudgingJob, bounded: bool) -> None:
+        self._job, self._bounded = job, bounded
 
     def setup(self) -> None:
         self._summariser = self._job.summariser()
@@ -67,13 +68,18 @@ class _SummariseFn(beam.DoFn):
         """Take a ScoredBatch or a ready WindowSummary."""
         settings = self._job.settings
         if isinstance(batch, WindowSummary):
-            yield TimestampedValue((KEY, batch), last_instant(settings, batch.index))
+            yield self._keyed(batch)
             return
         if not self._warned and not settings.windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
             self._warned = True
             logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
         for window in batch.windows(self._summariser, settings.windowing):
-            yield TimestampedValue((KEY, window), last_instant(settings, window.index))
+            yield self._keyed(window)
+
+    def _keyed(self, window: WindowSummary) -> TimestampedValue:
+        """A stream's alarm state needs one key. In a batch, Beam's time would grow with the square of its windows."""
+        key = str(window.index) if self._bounded else KEY
+        return TimestampedValue((key, window), last_instant(self._job.settings, window.index))
 
 
 class _SummaryCoder(beam.coders.Coder):

@@ -65,7 +65,7 @@ class Neighbours:
         self._room = max(table.shape[1] for table in tables) + _RANK
 
     def __call__(self, observed: Observed) -> np.ndarray:
-        queries = np.require(_projected(observed.embedding, self._projection), requirements="CW")
+        queries = np.require(_projected(observed.embedding, self._projection), requirements=["C", "W"])
         found, classes = np.empty(len(queries)), np.asarray(observed.classes, np.int32)
         scratch = np.empty(queries.shape[1] + _AT_ONCE, np.int64), np.empty(queries.shape[1] + _AT_ONCE, np.float32)
         order = classes.argsort()  # A class's sample then stays in the cache.

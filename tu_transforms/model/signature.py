@@ -71,7 +71,7 @@ class Signature:
 
         def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
             try:
-                return [tensor.numpy() for tensor in function(*self._tensors(arrays))]
+                return [np.asarray(tensor) for tensor in function(*self._tensors(arrays))]
             except _DATA_ERRORS as error:
                 raise RecordError(f"The model failed: {first_line(error)}") from error
             except tf.errors.OpError as error:

@@ -100,29 +100,53 @@ def _list_stragglers(scratch: Scratch, n: int, giant: int) -> tuple[int, int]:
 @step
 def _scan_columns(tables: Tables, scratch: Scratch, components: int) -> None:
     """Set each component's best edge to the heaviest between one of its columns and a row outside it."""
-    # A lone column has no edge to its own rows in the tables. Two passes let memory fetch the blocks in between.
     lone = 0
     for k in range(components):
         root = scratch.live[k]
         scratch.hooked[uintp(lone)] = root
         lone += scratch.next_member[root] == root
-    for k in range(lone):
-        j = np.int64(scratch.hooked[k])
-        blocks = _candidate_blocks(tables, scratch, j)
-        scratch.blocks[k] = blocks
-        at = j * tables.m + lowest_bit(blocks) * tables.block
-        prefetch(tables.columns, at)
-        prefetch(tables.columns, at + 16)
-        prefetch(tables.columns, at + tables.block)
-    for k in range(lone):
-        j = np.int64(scratch.hooked[k])
-        scratch.best[uintp(j)] = scratch.scanned[uintp(j)] = _scan_blocks(
-            tables, scratch, j, np.int64(scratch.blocks[k])
-        )
+    _scan_lone_columns(tables, scratch, lone)
     for k in range(components):
         root = scratch.live[k]
         if scratch.next_member[root] != root:
             scratch.best[root] = _scan_component(tables, scratch, root)
+
+
+# A lone column has no edge to its own rows in the tables. Each pass takes one more block of the columns that have
+# any left, so no branch depends on the data, and memory fetches a block long before its turn.
+@step
+def _scan_lone_columns(tables: Tables, scratch: Scratch, count: int) -> None:
+    columns, waiting = scratch.hooked, 0
+    for k in range(count):
+        j = np.int64(columns[k])
+        blocks = _candidate_blocks(tables, scratch, j)
+        if count_bits(blocks) > BLOCKS // 4:
+            scratch.best[uintp(j)] = scratch.scanned[uintp(j)] = _scan_blocks(tables, scratch, j, blocks)
+        else:
+            scratch.scanned[uintp(j)] = 0
+            waiting += _queue(tables, scratch, waiting, j, blocks)
+    while waiting:
+        count, waiting = waiting, 0
+        for k in range(count):
+            j, blocks = np.int64(columns[k]), np.int64(scratch.blocks[k])
+            start = lowest_bit(blocks) * tables.block
+            key = heaviest_product(
+                tables.columns, j * tables.m, scratch.outside, start, min(start + tables.block, tables.m)
+            )
+            key = max(scratch.scanned[uintp(j)], key & ~INDEX | tables.home[uintp(key & INDEX)])
+            scratch.best[uintp(j)] = scratch.scanned[uintp(j)] = key
+            waiting += _queue(tables, scratch, waiting, j, blocks & blocks - 1)
+
+
+@step
+def _queue(tables: Tables, scratch: Scratch, place: int, j: int, blocks: int) -> bool:
+    """Note a column's blocks at that place, start fetching the first, and say whether there is one."""
+    scratch.hooked[uintp(place)], scratch.blocks[uintp(place)] = j, blocks
+    at = (j * tables.m + lowest_bit(blocks) * tables.block) * (blocks != 0)
+    prefetch(tables.columns, at)
+    prefetch(tables.columns, at + 16)
+    prefetch(tables.columns, at + tables.block)
+    return blocks != 0
 
 
 # Components only grow. So a column's last result still stands if it leads outside, and is an upper bound otherwise.
