@@ -18,6 +18,8 @@ COPY deploy/dataflow templates
 
 # Numba compiles for the processor that it finds, so the cache is filled on the worker, where any user can write.
 ENV NUMBA_CACHE_DIR=/tmp/numba
+# Every core scores a batch of its own, so more threads would only fight.
+ENV OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
 # All is installed, so a worker need not make a virtual environment each time it starts.
 ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 WORKDIR /

@@ -144,6 +144,17 @@ def alerts(**flags: Any) -> None:
 
 
 @tu.command()
+@click.argument("folder", metavar="DIR")
+@click.option("--output", metavar="FILE", help="The page to write.  [default: DIR/report.html]")
+@click.option("--input", "inputs", multiple=True, metavar="PATH", help="The monitored files, to show their images.")
+def report(**flags: Any) -> None:
+    """Write one web page about a monitor's output, finished or live."""
+    from tu_pipelines.report import page
+
+    page.run(**flags)
+
+
+@tu.command()
 @options.model
 @options.reference
 @click.option(

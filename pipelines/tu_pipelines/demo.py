@@ -23,7 +23,7 @@ _MARK = ".tu-demo"
 
 
 def run(output: str) -> None:
-    """Make the demo's files in a folder, and run both pipelines on them."""
+    """Make the demo's files in a folder, run both pipelines on them, and write the report."""
     folder = Path(output)
     if folder.exists() and not (folder / _MARK).exists() and (folder.is_file() or any(folder.iterdir())):
         raise StorageError(f"{output} holds something other than an earlier demo. Choose another --output.")
@@ -57,6 +57,7 @@ def run(output: str) -> None:
     _tu("reference", "--model", model, "--input", train, "--calibration", held_out, "--output", reference)
     click.echo("\nThe stream starts at 12:00. From 12:06 to 12:09 a faulty scanner inverts 15% of the pixels.")
     _tu("monitor", "--model", model, "--reference", reference, "--input", stream, "--output", monitor, "--overwrite")
+    _tu("report", monitor, "--input", stream, "--output", str(folder / "report.html"))
 
 
 def _write(path: str, pixels: np.ndarray, **columns: np.ndarray) -> None:

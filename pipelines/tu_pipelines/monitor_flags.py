@@ -80,11 +80,12 @@ class MonitorFlags(ColumnFlags):
 def describe_run(flags: MonitorFlags, job: JudgingJob) -> dict[str, Any]:
     """Return the settings that a run's state is saved with. They hold no secret."""
     settings, scoring = job.settings, job.scoring
+    reference, layout = shared_reference(scoring.reference), scoring.layout
     return {
         "name": settings.name,
         "model": scoring.model,
         "reference": scoring.reference,
-        "reference_id": shared_reference(scoring.reference).id,
+        "reference_id": reference.id,
         "follow": flags.follow,
         "inputs": [str(source) for source in flags.sources()],
         "state_in": files.absolute(flags.state_in) if flags.state_in else None,
@@ -94,5 +95,14 @@ def describe_run(flags: MonitorFlags, job: JudgingJob) -> dict[str, Any]:
         "quantile": scoring.quantile,
         "false_alarm_rate": settings.false_alarm_rate,
         "min_effect": settings.min_effect,
-        "segment_by": scoring.layout.segment_column,
+        "segment_by": layout.segment_column,
+        # With these, a report needs no reference.
+        "usual_tu_quantiles": reference.tu_quantiles,
+        "reading": {
+            "inputs": reference.manifest["model"]["inputs"],
+            "columns": reference.manifest["columns"],
+            "features": list(layout.features),
+            "aliases": dict(layout.aliases),
+            "id_column": layout.id_column,
+        },
     }

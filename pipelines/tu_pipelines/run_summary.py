@@ -25,7 +25,7 @@ def render(state: dict[str, Any], folder: OutputFolder) -> str:
         lines.append(f"  and {total['alerts'] - _SHOWN_ALERTS:,} more alerts")
     if 2 * total["too_small"] > total["windows"]:
         lines.append("Most windows have too few records to judge. Choose a longer --window.")
-    return "\n".join([*lines, f"Output:  {folder.path}"])
+    return "\n".join([*lines, f"Output:  {folder.path}, which `tu report` turns into a web page"])
 
 
 def alert_line(alert: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import urllib.parse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, cast
 
@@ -163,6 +163,18 @@ def plan(paths: Sequence[str], *, numbered: bool = False, before: int = 0) -> li
                 parts.append(Part(path, None, before))
                 before += sum(map(len, Part(path).chunks())) if numbered and path != paths[-1] else 0
     return parts
+
+
+def chunks_at(path: str, positions: Collection[int]) -> Iterator[Chunk]:
+    """Read a table's file no further than needed to meet those positions."""
+    parts = [Part(path)]
+    if _suffix(path) in _PARQUET:
+        with _opened(path) as file:
+            parts = [Part(path, range(group, group + 1)) for group in parquet.groups_at(file, positions)]
+    for chunk in (chunk for part in parts for chunk in part.chunks()):
+        yield chunk
+        if chunk.positions[-1] >= max(positions):
+            return
 
 
 def _image_root(path: str) -> str | None:

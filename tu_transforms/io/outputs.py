@@ -14,7 +14,7 @@ STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejec
 STATE_VERSION = 1
 
 _SUCCESS, _STATE, _CURSORS, _STAGING = "_SUCCESS", "_state.json", "_delivered.json", "_staging"
-_PLANS = "_plans"
+_PLANS, _REPORT = "_plans", "report.html"
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class OutputFolder:
     """Knows the names in an output folder, and touches no other."""
 
     path: str
+
+    @property
+    def report(self) -> str:
+        """Where `tu report` writes by default."""
+        return files.join(self.path, _REPORT)
 
     def file(self, stream: str, number: int) -> str:
         """Return the path of a stream's file."""
@@ -111,7 +116,7 @@ class OutputFolder:
             yield from map(json.loads, files.read(entry.path).splitlines())
 
     def _names(self) -> list[str]:
-        return [_SUCCESS, *STREAMS, _CURSORS, _STAGING, _PLANS, _STATE]
+        return [_SUCCESS, _REPORT, *STREAMS, _CURSORS, _STAGING, _PLANS, _STATE]
 
 
 def json_lines(rows: Iterable[dict[str, Any]]) -> bytes:

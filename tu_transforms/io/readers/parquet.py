@@ -1,6 +1,8 @@
 """Parquet files, which several workers can share by row group."""
 
-from collections.abc import Iterator
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import pyarrow.parquet as pq
@@ -22,6 +24,13 @@ def pieces(file: IO[bytes]) -> list[range]:
             runs.append(range(start, group + 1))
             start, rows = group + 1, 0
     return runs
+
+
+def groups_at(file: IO[bytes], positions: Iterable[int]) -> list[int]:
+    """Return the row groups that hold those records."""
+    metadata = pq.read_metadata(file)
+    ends = list(itertools.accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)))
+    return sorted({bisect.bisect(ends, position) for position in positions} - {len(ends)})
 
 
 def count(file: IO[bytes]) -> int:

@@ -1,0 +1,78 @@
+"""Charts as SVG paths in a unit square. The page stretches that and sets the labels as text, so both fit any width.
+
+A plotting library would take seconds, and megabytes, for the hundreds of small charts of a long run.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_SIDE = 1000
+
+
+class Axis(NamedTuple):
+    """A range, and its labelled places."""
+
+    low: float
+    high: float
+    ticks: Sequence[tuple[float, str]]
+
+    def share(self, values: ArrayLike) -> np.ndarray:
+        """Return how far along the axis values lie, from 0 to 1."""
+        return np.clip((np.asarray(values, float) - self.low) / (self.high - self.low), 0, 1)
+
+
+class Mark(NamedTuple):
+    """A stretch of the x axis, in percent, that tells more under the pointer and may be a link."""
+
+    left: float
+    width: float
+    text: str
+    link: str = ""
+
+
+@dataclass
+class Chart:
+    """Paths by their style, from back to front."""
+
+    description: str
+    x: Axis
+    y: Axis
+    paths: list[tuple[str, str]] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+
+    def line(self, style: str, x: ArrayLike, y: ArrayLike) -> None:
+        """Draw a line through points."""
+        self.paths.append((style, self._through(x, y)))
+
+    def area(self, style: str, x: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
+        """Fill the space between two lines."""
+        x, low, high = np.broadcast_arrays(x, low, high)
+        self.paths.append((style, self._through([*x, *x[::-1]], [*high, *low[::-1]]) + "Z"))
+
+    def mark(self, start: float, end: float, text: str, link: str = "") -> None:
+        """Add a mark."""
+        left, right = 100 * self.x.share([start, end])
+        self.marks.append(Mark(round(left, 2), round(right - left, 2), text, link))
+
+    def _through(self, x: ArrayLike, y: ArrayLike) -> str:
+        points = zip(_SIDE * self.x.share(x), _SIDE * (1 - self.y.share(y)), strict=True)
+        return "M" + " ".join(f"{across:.1f},{down:.0f}" for across, down in points)
+
+
+def axis(low: float, high: float, label: Callable[[float], str] = "{:.3g}".format, steps: int = 4) -> Axis:
+    """Return an axis that covers a range in about so many round steps."""
+    high = high if high > low else low + (abs(low) or 1)
+    power = 10 ** math.floor(math.log10((high - low) / steps))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * steps >= 0.8 * (high - low))
+    places = [step * k for k in range(math.floor(low / step), math.ceil(high / step) + 1)]
+    return Axis(places[0], places[-1], [(place, label(place)) for place in places])
+
+
+def stairs(edges: ArrayLike, values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return the corners of a line that holds each value from its edge to the next."""
+    return np.repeat(edges, 2)[1:-1], np.repeat(values, 2)

@@ -1,0 +1,85 @@
+"""The page: what goes on it, and how much."""
+
+import datetime
+from collections.abc import Sequence
+
+import click
+import jinja2
+
+from tu_pipelines.report import alarms, evidence, reading
+from tu_pipelines.report.timeline import Timeline
+from tu_pipelines.run_summary import printable
+from tu_transforms.errors import StorageError
+from tu_transforms.io import files
+from tu_transforms.io.outputs import OutputFolder
+
+# These keep the page under 10 MB.
+_LISTED_ALARMS = 1000
+_DETAILED_ALARMS = 150
+_PICTURED_ALARMS = 40
+_REASONS = 20
+_LONGEST_TEXT = 300
+
+
+def run(*, folder: str, output: str | None, inputs: Sequence[str]) -> None:
+    """Write the report of a monitor's output, and say where it is."""
+    source = OutputFolder(files.absolute(folder))
+    target = files.absolute(output) if output else source.report
+    if files.exists(target) and not target.lower().endswith((".html", ".htm")):
+        raise StorageError(f"{output} exists, and is no web page. Give --output a name that ends in .html.")
+    if (state := source.read_state()) is None:
+        raise StorageError(f"{folder} holds no monitor's output. Give the --output folder of `tu monitor`.")
+    files.write(target, render(source, state, inputs).encode())
+    click.echo(f"Wrote the report to {target}")
+
+
+def render(folder: OutputFolder, state: reading.Row, inputs: Sequence[str]) -> str:
+    """Return the page."""
+    settings, windows = state["run"], reading.windows(folder)
+    found = alarms.gather(reading.alerts(folder), state)
+    strangest = [[(row["id"], row["score"]) for row in a.facts.get("strangest", ())] for a in found[:_DETAILED_ALARMS]]
+    scores = reading.scores(folder, {key for keys in strangest for key in keys})
+    if inputs:
+        from tu_pipelines.report.pictures import add_pictures
+
+        pictured = [scores.records[k] for keys in strangest[:_PICTURED_ALARMS] for k in keys if k in scores.records]
+        if not add_pictures(pictured, inputs, settings) and pictured:
+            click.echo("No pictures: the strangest records are not images, or are not in that --input.", err=True)
+    rejections = reading.rejections(folder)
+    return _template().render(
+        run=settings,
+        finished=folder.is_finished(),
+        now=datetime.datetime.now(datetime.UTC),
+        windows=len(windows),
+        judged=sum(row["shifted"] is not None for row in windows),
+        shifted=sum(row["shifted"] is True for row in windows),
+        scores=scores,
+        timeline=Timeline(windows, found, settings["usual_tu_quantiles"]),
+        alarms=found,
+        rejections=rejections,
+        rejected=sum(row["count"] for row in rejections),
+        limits={"listed": _LISTED_ALARMS, "detailed": _DETAILED_ALARMS, "reasons": _REASONS},
+    )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"evidence": evidence, "advice": alarms.ADVICE}
+    environment.filters |= {"text": _text, "whole": "{:,.0f}".format, "short": "{:.3g}".format, "percent": _percent}
+    return environment.get_template("page.html")
+
+
+def _text(value: object) -> str:
+    """Return users' text with its invisible characters spelt out, and of bounded length. The template escapes it."""
+    text, half = printable(str(value)), _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[-half:]}"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.001 else f"{share:.1%}"

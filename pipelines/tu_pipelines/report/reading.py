@@ -1,0 +1,98 @@
+"""Reading a monitor's output once, and keeping only what a report shows. The monitor may still be writing."""
+
+import collections
+import contextlib
+import json
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tu_transforms.detect.events import FORMAT_VERSION
+from tu_transforms.errors import StorageError
+from tu_transforms.io import files
+from tu_transforms.io.outputs import OutputFolder
+
+Row = dict[str, Any]
+
+_GROUPS = 1000
+_RECORD = re.compile(rb',"(raw|raw_base64|record)":')
+_PARTICULARS = re.compile(r"(?<=: )(['\"]).*\1|(?<![\w.])[-+]?\d[\d.,]*(e[-+]?\d+)?")
+_SHOWN = ["id", "score", "p_value", "predicted_class", "confidence", "source", "position", "timestamp"]
+
+
+@dataclass
+class Scores:
+    """What the scores add up to, and the rows of the records that were asked for, by id and score."""
+
+    count: int = 0
+    flagged: int = 0
+    late: collections.Counter[str] = field(default_factory=collections.Counter)
+    records: dict[tuple[str, float], Row] = field(default_factory=dict)
+
+
+def alerts(folder: OutputFolder) -> list[Row]:
+    """Return each alert once."""
+    return list({alert["id"]: alert for alert in _rows(folder, "alerts")}.values())
+
+
+def windows(folder: OutputFolder) -> list[Row]:
+    """Return the windows of the whole stream, without the segments' and without their tests."""
+    return [row | {"tests": None} for row in _rows(folder, "windows", holding=rb'"segment": ?null')]
+
+
+def rejections(folder: OutputFolder) -> list[Row]:
+    """Return the first record of each reason with a `count`, the commonest first. Values do not make a new reason."""
+    groups: dict[tuple[str, str], Row] = {}
+    for row in _rows(folder, "rejected"):
+        key = row["cause"], _PARTICULARS.sub("", row["reason"])
+        if key not in groups and len(groups) >= _GROUPS:
+            key, row = (row["cause"], ""), row | {"reason": "Other reasons"}
+        groups.setdefault(key, row | {"count": 0})["count"] += 1
+    return sorted(groups.values(), key=lambda row: -row["count"])
+
+
+def scores(folder: OutputFolder, wanted: Collection[tuple[str, float]]) -> Scores:
+    """Count the scored records, and find those with a `wanted` id and score."""
+    found, values = Scores(), pa.array([score for _, score in wanted], pa.float64())
+    for entry in files.match(files.join(folder.path, "scores")):
+        with _reading(entry.path), files.open_file(entry.path) as file:
+            parquet = pq.ParquetFile(file)
+            _require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]))
+            for batch in parquet.iter_batches(columns=[*_SHOWN, "ood", "late"]):
+                found.count, found.flagged = found.count + len(batch), found.flagged + batch["ood"].true_count
+                late = pc.value_counts(batch["source"].filter(batch["late"])).to_pylist()
+                found.late.update({source["values"]: source["counts"] for source in late})
+                rows = batch.filter(pc.is_in(batch["score"], values)).to_pylist()
+                found.records |= {key: row for row in rows if (key := (row["id"], row["score"])) in wanted}
+    return found
+
+
+def _rows(folder: OutputFolder, stream: str, holding: bytes = rb"\S") -> Iterator[Row]:
+    wanted = re.compile(holding)
+    for entry in files.match(files.join(folder.path, stream)):
+        with _reading(entry.path), files.open_file(entry.path) as file:
+            for line in filter(wanted.search, iter(file.readline, b"")):
+                # A rejected record's content comes last, and is most of the line.
+                content = _RECORD.search(line) if stream == "rejected" else None
+                row = json.loads(line[: content.start()] + b"}" if content else line)
+                _require_known(entry.path, row.get("data", row)["format_version"])
+                yield row
+
+
+def _require_known(path: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise StorageError(f"{path} has format version {version}, which is newer than this tu-drift. Upgrade it.")
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
+        cause = str(error)[:200]
+        raise StorageError(f"{path} is not as a monitor wrote it ({cause}). Restore it, or move it away.") from None

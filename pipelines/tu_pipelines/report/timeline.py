@@ -1,0 +1,141 @@
+"""The two charts of a whole run: TU, and the flag rate."""
+
+import datetime
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tu_pipelines.report.alarms import Alarm, span
+from tu_pipelines.report.charts import Axis, Chart, axis, stairs
+from tu_pipelines.report.reading import Row
+from tu_transforms.detect.windowing import EPOCH
+
+_COLUMNS = 500
+_LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
+_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_STEPS = [1, 5, 15, *(_MINUTE * k for k in (1, 2, 5, 10, 30)), *(_HOUR * k for k in (1, 2, 6, 12))]
+_STEPS += [_DAY * k for k in (1, 2, 7, 14, 30, 91, 365, 3650, 36_500, 730_000)]
+_TICKS = 5
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One window, or several that would share a pixel."""
+
+    start: float
+    end: float
+    count: int
+    flagged: int
+    quantiles: np.ndarray
+
+
+class Timeline:
+    """The windows that have scored records, in columns. `left_out` counts those dated far from all the others."""
+
+    def __init__(self, windows: Sequence[Row], alarms: Sequence[Alarm], usual: Mapping[str, float]) -> None:
+        filled = sorted((row for row in windows if row["count"]), key=span)
+        shown = _without_strays(filled)
+        self.left_out = len(filled) - len(shown)
+        self.by_count = any(row["start"] is None for row in windows)
+        self._alarms, self._usual = alarms, usual
+        self.columns: list[_Column] = []
+        if shown:
+            # A silence goes on past the last window.
+            silences = [span(alarm.facts["window"])[1] for alarm in alarms if alarm.kind == "silence" and alarm.facts]
+            low, high = span(shown[0])[0], max([span(shown[-1])[1], *silences])
+            self._x = _count_axis(low, high) if self.by_count else _time_axis(low, high)
+            places = itertools.groupby(shown, lambda row: int((span(row)[0] - low) / (high - low) * _COLUMNS + 1e-6))
+            self.columns = [self._column(list(rows)) for _, rows in places]
+        self.merged = len(self.columns) < len(shown)
+
+    def place(self, value: float) -> str:
+        """Return a time, or a position, in words."""
+        if self.by_count:
+            return f"record {value:,.0f}"
+        time = _time(value).replace(tzinfo=None)
+        return time.isoformat(" ", "milliseconds" if time.microsecond else "seconds" if time.second else "minutes")
+
+    def tu(self) -> Chart:
+        """Return the quantiles of TU over the band of the reference's."""
+        usual = [self._usual[level] for level in _LEVELS] if self._usual else []
+        highest = max([column.quantiles[-1] for column in self.columns] + usual)
+        chart, ends = self._chart("TU quantiles over time", axis(0, highest)), [self._x.low, self._x.high]
+        if usual:
+            chart.area("usual", ends, usual[0], usual[-1])
+            chart.line("usual-line", ends, [usual[2]] * 2)
+        for edges, columns in self._stretches():
+            x = stairs(edges, edges[1:])[0]
+            q05, q25, q50, q75, q95 = np.repeat([column.quantiles for column in columns], 2, axis=0).T
+            chart.area("outer", x, q05, q95)
+            chart.area("inner", x, q25, q75)
+            chart.line("line", x, q50)
+        return chart
+
+    def flags(self, expected: float | None) -> Chart:
+        """Return the share of flagged records against that of a clean stream."""
+        highest = max(*(column.flagged / column.count for column in self.columns), 3 * (expected or 0.01))
+        chart = self._chart("The flag rate over time", axis(0, min(highest, 1), lambda share: f"{100 * share:.3g}%"))
+        for edges, columns in self._stretches():
+            x, y = stairs(edges, [column.flagged / column.count for column in columns])
+            chart.area("outer", x, 0, y)
+            chart.line("line", x, y)
+        if expected:
+            chart.line("usual-line", [self._x.low, self._x.high], [expected] * 2)
+        return chart
+
+    def _chart(self, description: str, y: Axis) -> Chart:
+        chart = Chart(description, self._x, y)
+        for column in self.columns:
+            text = f"{column.count:,} records, {column.flagged:,} flagged, median TU {column.quantiles[2]:.3g}"
+            chart.mark(column.start, column.end, f"From {self.place(column.start)}: {text}")
+        for number, alarm in enumerate(self._alarms[: 2 * _COLUMNS], 1):
+            start, end = alarm.start or self._x.low, self._x.high if alarm.end is None else alarm.end
+            chart.mark(start, end, f"Alarm {number}: {alarm.title}", f"#alarm-{number}")
+        return chart
+
+    def _column(self, rows: list[Row]) -> _Column:
+        """Of several windows, keep the extremes, so that one bad window among thousands still shows."""
+        found = np.array([[row["tu_quantiles"][level] for level in _LEVELS] for row in rows])
+        median = found[np.abs(found[:, 2] - self._usual.get("0.5", 0)).argmax(), 2]
+        quantiles = np.array([*found[:, :2].min(axis=0), median, *found[:, 3:].max(axis=0)])
+        count, flagged = (sum(row[name] for row in rows) for name in ("count", "ood_count"))
+        return _Column(span(rows[0])[0], span(rows[-1])[1], count, flagged, quantiles)
+
+    def _stretches(self) -> Iterator[tuple[list[float], list[_Column]]]:
+        """Yield the runs of columns between the gaps that are wide enough to see, each with its edges."""
+        narrow, first = (self._x.high - self._x.low) / _COLUMNS, 0
+        for after, column in enumerate(self.columns, 1):
+            if after == len(self.columns) or self.columns[after].start - column.end > narrow:
+                run, first = self.columns[first:after], after
+                yield [*(member.start for member in run), max(column.end, run[0].start + narrow)], run
+
+
+def _without_strays(windows: list[Row]) -> list[Row]:
+    """One record dated 1970 would squeeze all the others into a pixel."""
+    if not (judged := [span(row) for row in windows if row["shifted"] is not None]):
+        return windows
+    low, high = judged[0][0], judged[-1][1]
+    reach = max(high - low, 100 * (judged[0][1] - low))
+    return [row for row in windows if low - reach <= span(row)[0] <= high + reach]
+
+
+def _time(seconds: float) -> datetime.datetime:
+    return EPOCH + datetime.timedelta(seconds=seconds)
+
+
+def _time_axis(low: float, high: float) -> Axis:
+    step = next(step for step in _STEPS if (high - low) / step <= _TICKS)
+    if high - low > _DAY:
+        form = "%Y-%m-%d" if step > 30 * _DAY else "%b %d" if step >= _DAY else "%b %d %Hh"
+    else:
+        form = "%H:%M" if step >= _MINUTE else "%H:%M:%S"
+    places = (step * k for k in range(math.ceil(low / step), math.floor(high / step) + 1))
+    return Axis(low, high, [(place, _time(place).strftime(form)) for place in places])
+
+
+def _count_axis(low: float, high: float) -> Axis:
+    ticks = axis(low, high, "{:,.0f}".format, 3).ticks
+    return Axis(low, high, [tick for tick in ticks if low <= tick[0] <= high])
