@@ -82,8 +82,7 @@ def extra(module: str, name: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise SettingsError(
-            f"This address needs the `{name}` extra. In the tu-drift checkout, run: pip install '.[{name}]' "
-            f"(or add [{name}] to the wheel or URL that you installed tu-drift from)."
+            f"This address needs the `{name}` extra. Where tu-drift is installed, run: pip install 'tu-drift[{name}]'"
         ) from None
 
 
