@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import apache_beam as beam
 import click
 
 from tu_pipelines import describe_reference, preflight
@@ -16,7 +15,7 @@ from tu_transforms.io import files, reference_file
 from tu_transforms.io.inputs import Part
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.scoring.building import Builder
-from tu_transforms.scoring.edge_choice import DEFAULT_SHARE, EdgeChoice
+from tu_transforms.scoring.edge_choice import EdgeChoice
 from tu_transforms.scoring.loading import ModelChoice
 
 
@@ -38,10 +37,10 @@ class ReferenceFlags(ColumnFlags):
     allow_missing: tuple[str, ...]
     resize: str | None
     image_scale: str | None
-    initial_model: str | None = None
-    edge_criterion: str | None = None
-    edge_share: float = DEFAULT_SHARE
-    sample: float = 1.0
+    initial_model: str | None
+    edge_criterion: str | None
+    edge_share: float
+    sample: float
     beam_args: tuple[str, ...]
 
     def job(self) -> BuildJob:
@@ -80,8 +79,8 @@ def run(flags: ReferenceFlags) -> None:
         preflight.settle_layout(held_out or training, specs, job.layout, needs_time=bool(flags.window))
 
     with launcher.pipeline("Building the reference") as pipeline:
-        calibrating = pipeline | "Calibration files" >> beam.Create(held_out) if flags.calibration else None
-        _ = pipeline | "Training files" >> beam.Create(training) | "BuildReference" >> BuildSteps(job, calibrating)
+        calibrating = pipeline | "Calibration files" >> launcher.create(held_out) if flags.calibration else None
+        _ = pipeline | "Training files" >> launcher.create(training) | "BuildReference" >> BuildSteps(job, calibrating)
 
     if not launcher.is_dataflow:
         click.echo(f"Wrote the reference to {flags.output}")

@@ -24,7 +24,7 @@ def run(flags: MonitorFlags, launcher: Launcher) -> bool:
     """Monitor the input, and say whether an alarm fired or is still firing."""
     job, folder = flags.job(), OutputFolder(files.absolute(flags.output))
     if launcher.dry_run:
-        _run_pipeline(flags, launcher, job, [Part(path) for path in flags.inputs], {})
+        _run_pipeline(flags, launcher, job, folder, [Part(path) for path in flags.inputs], {})
         return False
     described, earlier = describe_run(flags, job), resuming.earlier_state(flags)
     job = dataclasses.replace(job, start=hand_over(earlier, described) if earlier else Start())
@@ -37,7 +37,7 @@ def run(flags: MonitorFlags, launcher: Launcher) -> bool:
             resuming.clear(flags, folder, (part.path for part in parts))
             folder.write_state(base := {"run": described, "sources": earlier.get("sources", {})})
             click.echo(job.settings.promise())
-            _run_pipeline(flags, launcher, job, parts, base)
+            _run_pipeline(flags, launcher, job, folder, parts, base)
             if launcher.is_dataflow:
                 return False
         state = folder.read_state() or {}
@@ -47,13 +47,16 @@ def run(flags: MonitorFlags, launcher: Launcher) -> bool:
 
 
 def _run_pipeline(
-    flags: MonitorFlags, launcher: Launcher, job: JudgingJob, parts: list[Part], state: dict[str, Any]
+    flags: MonitorFlags,
+    launcher: Launcher,
+    job: JudgingJob,
+    folder: OutputFolder,
+    parts: list[Part],
+    state: dict[str, Any],
 ) -> None:
     with launcher.pipeline("Monitoring") as pipeline:
-        batches = pipeline | "Files" >> beam.Create(parts) | "Score" >> ScoreBatches(job.scoring)
+        batches = pipeline | "Files" >> launcher.create(parts) | "Score" >> ScoreBatches(job.scoring)
         judged = batches | "DetectShift" >> JudgeWindows(job)
-        done = judged | "Write" >> WriteOutputs(
-            OutputFolder(files.absolute(flags.output)), job.scoring.reference, state
-        )
+        done = judged | "Write" >> WriteOutputs(folder, job.scoring.reference, state)
         if launcher.is_dataflow:  # Nobody waits for the job, so it delivers its own events.
             _ = done | "Deliver" >> beam.Map(deliver, flags.name, flags.routes(), resuming.earlier_folder(flags))

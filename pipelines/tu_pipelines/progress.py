@@ -8,8 +8,8 @@ from tu_transforms.beam import counting
 
 
 @contextlib.contextmanager
-def progress(activity: str, records: int | None, *, shown: bool = True) -> Iterator[None]:
-    """Show how many records this process has read, of `records` if that is known."""
+def progress(activity: str, *, shown: bool = True) -> Iterator[None]:
+    """Show how many records this process has read."""
     if not (shown and sys.stderr.isatty()):
         yield
         return
@@ -22,7 +22,7 @@ def progress(activity: str, records: int | None, *, shown: bool = True) -> Itera
         progress.TextColumn("{task.completed:,} records"),
         progress.TimeElapsedColumn(),
     )
-    task, before = bar.add_task("", total=records), counting.counted("read")
+    task, before = bar.add_task("", total=None), counting.counted("read")
 
     def render() -> console.RenderableType:
         bar.update(task, completed=counting.counted("read") - before)

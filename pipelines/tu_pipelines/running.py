@@ -13,7 +13,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tu_pipelines import beam_options
 from tu_pipelines.progress import progress
+from tu_transforms.beam.chunking import Parts
 from tu_transforms.errors import SettingsError
+from tu_transforms.io.inputs import Part
 
 _IN_PROCESS = {"", "direct", "directrunner", "switchingdirectrunner", "fnapirunner"}
 
@@ -62,6 +64,11 @@ class Launcher:
         """About how many steps run side by side."""
         return int(max(self._known.parallelism or 0, self._known.max_num_workers or 0, 2))
 
+    def create(self, parts: Sequence[Part]) -> beam.PTransform:
+        """Return the step that hands out the parts of an input: one by one, unless there is only one worker."""
+        alone = self.in_process and self._known.direct_num_workers == 1
+        return beam.Create([Parts(parts)] if alone else parts)
+
     def make_streaming(self) -> None:
         """Choose a streaming job, and the options without which Flink would lose state or be slow to alert."""
         self._streaming = True
@@ -72,7 +79,7 @@ class Launcher:
                 self._arguments.append(f"--{name}={value}" if value else f"--{name}")
 
     @contextlib.contextmanager
-    def pipeline(self, activity: str, records: int | None = None) -> Iterator[beam.Pipeline]:
+    def pipeline(self, activity: str) -> Iterator[beam.Pipeline]:
         """Yield a pipeline to build, and then run it."""
         options = PipelineOptions(self._arguments)
         options.view_as(StandardOptions).streaming = self._streaming
@@ -84,7 +91,7 @@ class Launcher:
         except ValueError as error:
             raise SettingsError(f"Beam refuses its options: {error}") from None
         yield pipeline
-        with progress(activity, records, shown=self.in_process):
+        with progress(activity, shown=self.in_process):
             result = Launcher.last_result = pipeline.run()
             if self.is_dataflow:
                 click.echo("The job translates. Nothing was run." if self.dry_run else "The job is with Dataflow.")

@@ -1,7 +1,7 @@
 """From whatever a PCollection holds, to chunks."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -19,6 +19,13 @@ from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault, arrow_columns
 _SOURCE = "pcollection"
 
 
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """Parts that one worker reads in a row, so that its cores do not run dry between them."""
+
+    parts: Sequence[Part]
+
+
 class Gather(beam.PTransform):
     """Batch single records, wrap Arrow batches, and let parts of files and ready chunks through.
 
@@ -29,8 +36,10 @@ class Gather(beam.PTransform):
         return records | "Unwindow" >> beam.WindowInto(GlobalWindows()) | "Batch" >> beam.ParDo(_GatherFn())
 
 
-def chunks(element: Part | Chunk) -> Iterator[Chunk]:
+def chunks(element: Parts | Part | Chunk) -> Iterator[Chunk]:
     """Read an element of Gather. Files are read in the step that uses them, so no runner stores their records."""
+    if isinstance(element, Parts):
+        return (chunk for part in element.parts for chunk in part.chunks())
     return element.chunks() if isinstance(element, Part) else iter([element])
 
 
@@ -41,7 +50,7 @@ class _GatherFn(beam.DoFn):
         self._limit = CHUNK_ROWS
 
     def process(self, element: Any, stamp: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
-        if isinstance(element, Part | Chunk):
+        if isinstance(element, Parts | Part | Chunk):
             yield element
         elif isinstance(element, pa.Table | pa.RecordBatch):
             step = rows_per_chunk(element.nbytes / max(len(element), 1))

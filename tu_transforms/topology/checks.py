@@ -1,4 +1,4 @@
-"""Checks on the arguments of graphs whose records have more than one axis."""
+"""Checks on the arguments of graphs."""
 
 import contextlib
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tu_transforms.errors import InputError
-from tu_transforms.topology.dense import _as_float32
 
 
 def as_integers(values: Any, name: str, *, shape: tuple[int, ...], least: int) -> Any:
@@ -22,7 +21,7 @@ def as_integers(values: Any, name: str, *, shape: tuple[int, ...], least: int) -
 
 def as_records(x: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     """Return finite, contiguous float32 records, each of this shape, or raise `InputError`."""
-    x = _as_float32(x, "The layer's inputs")
+    x = as_float32(x, "The layer's inputs")
     if x.shape[1:] != shape:
         raise InputError(
             f"The layer's inputs have shape {x.shape}. Pass an array of shape (records, {', '.join(map(str, shape))})."
@@ -34,3 +33,19 @@ def as_records(x: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
             "Remove the record or repair its values."
         )
     return x
+
+
+def as_float32(values: ArrayLike, name: str) -> np.ndarray:
+    """A contiguous view or copy, always read-only so that Numba meets one array type."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} do not form an array. Pass rows of equal length.") from error
+    if array.dtype != np.float32 and not np.can_cast(array.dtype, np.float32, "same_kind"):
+        raise InputError(f"{name} have type {array.dtype}. Pass real numbers.")
+    if array.dtype != np.float32 or not (array.flags.c_contiguous and array.flags.aligned):
+        with np.errstate(over="ignore", under="ignore"):
+            array = np.require(array, np.float32, ["C", "A"])
+    view = array.view()
+    view.flags.writeable = False
+    return view

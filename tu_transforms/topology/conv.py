@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tu_transforms.errors import InputError
-from tu_transforms.topology.checks import as_integers, as_records
+from tu_transforms.topology.checks import as_float32, as_integers, as_records
 from tu_transforms.topology.conv_rounds import span_convolution
 from tu_transforms.topology.conv_tables import Axis, build_conv_tables, new_conv_scratch
-from tu_transforms.topology.dense import _as_float32
 
 _MAX_VERTICES = 2**31 - 1
 
@@ -87,7 +86,7 @@ class ConvGraph:
 
 
 def _magnitudes(kernel: ArrayLike, channels: int, groups: int) -> np.ndarray:
-    magnitudes = np.abs(_as_float32(kernel, "The weights"))
+    magnitudes = np.abs(as_float32(kernel, "The weights"))
     if magnitudes.ndim != 4 or magnitudes.size == 0:
         raise InputError(
             f"The weights have shape {magnitudes.shape}. "

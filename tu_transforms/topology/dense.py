@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tu_transforms.errors import InputError
+from tu_transforms.topology.checks import as_float32
 from tu_transforms.topology.heavy_edges import choose_threshold, collect_edges, heaviest_edge, span_edges
 from tu_transforms.topology.jit import jit, step
 from tu_transforms.topology.stragglers import join_stragglers
@@ -34,7 +35,7 @@ class DenseGraph:
     """
 
     def __init__(self, weights: ArrayLike) -> None:
-        magnitudes = np.abs(_as_float32(weights, "The weights"))
+        magnitudes = np.abs(as_float32(weights, "The weights"))
         if magnitudes.ndim != 2 or magnitudes.size == 0:
             raise InputError(
                 f"The weights have shape {magnitudes.shape}. Pass a kernel of shape (inputs, outputs), each at least 1."
@@ -67,7 +68,7 @@ class DenseGraph:
         Raises:
             InputError: If `x` has another shape, or a value that is not a finite float32.
         """
-        x = _as_float32(x, "The layer's inputs")
+        x = as_float32(x, "The layer's inputs")
         if x.ndim != 2 or x.shape[1] != self.shape[0]:
             raise InputError(
                 f"The layer's inputs have shape {x.shape}. Pass one row a record, of shape (records, {self.shape[0]})."
@@ -88,22 +89,6 @@ class DenseGraph:
             part.sort(axis=1)
             np.negative(part, out=part)
         return trees.view(np.float32)
-
-
-def _as_float32(values: ArrayLike, name: str) -> np.ndarray:
-    """A contiguous view or copy, always read-only so that Numba meets one array type."""
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"{name} do not form an array. Pass rows of equal length.") from error
-    if array.dtype != np.float32 and not np.can_cast(array.dtype, np.float32, "same_kind"):
-        raise InputError(f"{name} have type {array.dtype}. Pass real numbers.")
-    if array.dtype != np.float32 or not (array.flags.c_contiguous and array.flags.aligned):
-        with np.errstate(over="ignore", under="ignore"):
-            array = np.require(array, np.float32, ["C", "A"])
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @jit

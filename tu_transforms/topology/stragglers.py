@@ -129,10 +129,7 @@ def _scan_lone_columns(tables: Tables, scratch: Scratch, count: int) -> None:
         count, waiting = waiting, 0
         for k in range(count):
             j, blocks = np.int64(columns[k]), np.int64(scratch.blocks[k])
-            start = lowest_bit(blocks) * tables.block
-            key = heaviest_product(
-                tables.columns, j * tables.m, scratch.outside, start, min(start + tables.block, tables.m)
-            )
+            key = _scan_rows(tables, scratch, j, lowest_bit(blocks) * tables.block, tables.block)
             key = max(scratch.scanned[uintp(j)], key & ~INDEX | tables.home[uintp(key & INDEX)])
             scratch.best[uintp(j)] = scratch.scanned[uintp(j)] = key
             waiting += _queue(tables, scratch, waiting, j, blocks & blocks - 1)
@@ -204,11 +201,18 @@ def _scan_blocks(tables: Tables, scratch: Scratch, j: int, blocks: int) -> int:
         blocks, size = 1, tables.m
     best = 0
     while blocks:
-        start = lowest_bit(blocks) * size
-        stop = min(start + size, tables.m)
-        best = max(best, heaviest_product(tables.columns, j * tables.m, scratch.outside, start, stop))
+        best = max(best, _scan_rows(tables, scratch, j, lowest_bit(blocks) * size, size))
         blocks &= blocks - 1
     return best & ~INDEX | tables.home[uintp(best & INDEX)]
+
+
+@step
+def _scan_rows(tables: Tables, scratch: Scratch, j: int, start: int, size: int) -> int:
+    """The key of column j's heaviest edge to some rows and a few after them. Those past the last weigh nothing."""
+    best = 0
+    for first in range(start, min(start + size, tables.m), BLOCKS):
+        best = max(best, heaviest_product(tables.columns, j * tables.m, scratch.outside, first))
+    return best
 
 
 @step

@@ -44,7 +44,7 @@ class Scratch(NamedTuple):
     parent: np.ndarray  # A forest on the columns, with a tree for each component.
     best: np.ndarray  # The key of each component's heaviest edge so far.
     live: np.ndarray  # The components that take part in a round.
-    hooked: np.ndarray  # The columns that have ceased to be roots, in order.
+    hooked: np.ndarray  # The columns that have ceased to be roots, in order. Later, those that wait for a scan.
     hook_weights: np.ndarray
     stragglers: np.ndarray
     next_member: np.ndarray  # A ring through the columns of each component.
@@ -58,7 +58,7 @@ def build_tables(magnitudes: np.ndarray) -> Tables:
     m, n = magnitudes.shape
     home = magnitudes.argmax(axis=1)
     top = magnitudes[np.arange(m), home]
-    columns = aligned(m * n + LANES, np.float32)
+    columns = aligned(m * n + BLOCKS, np.float32)
     transposed = columns[: m * n].reshape(n, m)
     transposed[:] = magnitudes.T
     transposed[home, np.arange(m)] = 0
@@ -95,7 +95,7 @@ def build_tables(magnitudes: np.ndarray) -> Tables:
 
 def magnitudes_of(tables: Tables) -> np.ndarray:
     """The kernel that `build_tables` was given."""
-    magnitudes = tables.columns[:-LANES].reshape(tables.n, tables.m).T.copy()
+    magnitudes = tables.columns[:-BLOCKS].reshape(tables.n, tables.m).T.copy()
     magnitudes[np.arange(tables.m), tables.home] = tables.top
     return magnitudes
 
@@ -107,7 +107,7 @@ def new_scratch(tables: Tables, max_edges: int) -> Scratch:
     parent, live, hooked, hook_weights, stragglers, next_member = np.empty((6, n + 1), np.uint32)
     return Scratch(
         a=aligned(rows, np.float32),
-        outside=np.zeros(rows + LANES, np.float32),
+        outside=np.zeros(rows + BLOCKS, np.float32),
         row_costs=np.empty(rows, np.uint8),
         outside_costs=aligned(rows, np.uint8),
         rows=np.empty(rows + 1, np.uint32),

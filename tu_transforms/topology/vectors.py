@@ -126,26 +126,20 @@ def cheapest_blocks(_: Any, costs: Any, at: Any, row_costs: Any, slack: Any) -> 
 
 
 @intrinsic
-def heaviest_product(_: Any, weights: Any, at: Any, scales: Any, start: Any, stop: Any) -> Any:
-    """The key of the largest `scales[i] * weights[at + i]`, for i from `start` to `stop` and up to a vector beyond."""
+def heaviest_product(_: Any, weights: Any, at: Any, scales: Any, start: Any) -> Any:
+    """The key of the largest `scales[i] * weights[at + i]`, among the `BLOCKS` values of i from `start` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        weights, at, scales, start, stop = _unwrap(context, builder, signature, args)
-        best, where = (cgutils.alloca_once_value(builder, _INTS([0] * LANES)) for _ in range(2))
-        with cgutils.for_range_slice(builder, start, stop, _I64(LANES)) as (row, _):
-            factors = _load(builder, weights, builder.add(at, row), _FLOATS), _load(builder, scales, row, _FLOATS)
-            products = builder.bitcast(builder.fmul(*factors), _INTS)
-            better = builder.icmp_signed(">", products, builder.load(best))
-            rows = _splat(builder, builder.trunc(row, _I32), _INTS)
-            builder.store(builder.select(better, rows, builder.load(where)), where)
-            builder.store(_call(builder, f"llvm.smax.v{LANES}i32", _INTS, products, builder.load(best)), best)
-        weight = _call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", _I32, builder.load(best))
-        winners = _mask(builder, builder.icmp_signed("==", builder.load(best), _splat(builder, weight, _INTS)))
-        lane = builder.cttz(winners, cgutils.true_bit)
-        row = builder.add(builder.zext(builder.extract_element(builder.load(where), lane), _I64), lane)
+        weights, at, scales, start = _unwrap(context, builder, signature, args)
+        floats, ints = ir.VectorType(_F32, BLOCKS), ir.VectorType(_I32, BLOCKS)
+        factors = _load(builder, weights, builder.add(at, start), floats), _load(builder, scales, start, floats)
+        products = builder.bitcast(builder.fmul(*factors), ints)
+        weight = _call(builder, f"llvm.vector.reduce.smax.v{BLOCKS}i32", _I32, products)
+        winners = _mask(builder, builder.icmp_signed("==", products, _splat(builder, weight, ints)))
+        row = builder.add(start, builder.cttz(winners, cgutils.true_bit))
         return builder.or_(builder.shl(builder.zext(weight, _I64), _I64(32)), row)
 
-    return types.int64(weights, types.int64, scales, types.int64, types.int64), emit
+    return types.int64(weights, types.int64, scales, types.int64), emit
 
 
 @intrinsic
