@@ -35,7 +35,7 @@ def check(folder: Path) -> str:
         raise ValueError("the prediction differs")
 
     found: list[tuple[Layer, np.ndarray]] = []
-    for view in [Model.load(path, output=spec.name) for spec in model.outputs] if outputs else [model]:
+    for view in [Model.load(path, model_output=spec.name) for spec in model.outputs] if outputs else [model]:
         view = view.with_layers([layer.name for layer in view.available_layers])
         activations = view.forward(x).activations
         diagrams = view.diagrams_of(activations)

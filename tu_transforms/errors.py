@@ -18,7 +18,7 @@ class ModelError(TuDriftError):
 
 
 class RecordError(InputError):
-    """The model failed on at least one record of a batch."""
+    """At least one record of a batch is invalid, or made the model fail."""
 
 
 class StorageError(TuDriftError):

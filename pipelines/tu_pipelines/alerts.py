@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+from tu_pipelines.run_summary import printable
 from tu_transforms.io.alerts import Alert, read_alerts
 
 
@@ -20,6 +21,5 @@ def run(*, source: str, follow: bool, kafka_config: str | None, text: bool) -> N
 
 def _readable(alert: Alert) -> str:
     line = f"{alert.event.get('time') or '-'}  {'FIRING' if alert.firing else 'resolved':8}  {alert.message}"
-    printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
     encoding = sys.stdout.encoding or "utf-8"
-    return printable.encode(encoding, errors="backslashreplace").decode(encoding)
+    return printable(line).encode(encoding, errors="backslashreplace").decode(encoding)

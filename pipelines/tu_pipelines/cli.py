@@ -50,7 +50,7 @@ def inspect(path: str, signature: str | None, model_output: str | None, as_json:
     from tu_pipelines import inspect_model
     from tu_transforms import Model
 
-    description = inspect_model.describe(Model.load(path, signature=signature, output=model_output))
+    description = inspect_model.describe(Model.load(path, signature=signature, model_output=model_output))
     click.echo(json.dumps(description, indent=2) if as_json else inspect_model.render(description))
 
 

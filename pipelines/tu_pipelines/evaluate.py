@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from tu_pipelines import preflight
 from tu_pipelines.column_flags import ColumnFlags
 from tu_transforms import Reference
-from tu_transforms.detect.detectors import DEFAULT, DETECTORS, Detector
+from tu_transforms.detect.detectors import ANY_QUANTILE, DEFAULT, DETECTORS, Detector
 from tu_transforms.detect.observed import Arrays, concatenate
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.io import files
@@ -22,8 +22,6 @@ from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.scoring.loading import model_for
 from tu_transforms.scoring.observe import observe
-
-_ANY_QUANTILE = 0.5  # Nothing is flagged here, and the smallest reference reaches this one.
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def run(
     stored = Reference.read(reference)
     # Only a scorer for the adversarial detector observes all that every detector needs.
     widest = "adversarial" if "adversarial" in stored.manifest["detectors"] else DEFAULT
-    scorer = ChunkScorer(model_for(files.absolute(model), stored), stored, widest, _ANY_QUANTILE, columns.preprocess)
+    scorer = ChunkScorer(model_for(files.absolute(model), stored), stored, widest, ANY_QUANTILE, columns.preprocess)
     layout = scorer.completed(columns.layout())
     fit, calibration = scorer.reference.fit, scorer.reference.calibration
     detectors = {name: DETECTORS[name](fit, calibration) for name in scorer.reference.manifest["detectors"]}

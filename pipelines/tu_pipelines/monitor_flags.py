@@ -104,5 +104,7 @@ def describe_run(flags: MonitorFlags, job: JudgingJob) -> dict[str, Any]:
             "features": list(layout.features),
             "aliases": dict(layout.aliases),
             "id_column": layout.id_column,
+            "times": [flags.time_column, flags.timezone, flags.time_format],
+            "path_pattern": layout.path_pattern,
         },
     }

@@ -68,6 +68,8 @@ def monitor_input(flags: MonitorFlags, job: JudgingJob) -> tuple[JudgingJob, lis
     """Check a bounded run's settings, model and input. Return the job with its columns settled, and the parts."""
     if flags.metrics_port:
         raise SettingsError("--metrics-port needs --follow: a bounded run is over before it is scraped.")
+    if flags.id_attribute or flags.time_attribute or (flags.start, flags.idle_timeout) != ("earliest", "5s"):
+        raise SettingsError("--start, --idle-timeout, --id-attribute and --time-attribute need --follow. Drop them.")
     for route in flags.routes():
         open_sink(route.address).close()
     judge = job.judge()

@@ -16,11 +16,10 @@ from tu_pipelines.column_flags import ColumnFlags
 from tu_pipelines.run_summary import printable
 from tu_pipelines.running import Launcher
 from tu_transforms.beam.compare import CompareModels
+from tu_transforms.detect.detectors import ANY_QUANTILE
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.io import files
 from tu_transforms.scoring.job import ScoringJob
-
-_ANY_QUANTILE = 0.5  # Nothing is flagged here, and the smallest reference reaches this one.
 
 
 def run(
@@ -37,7 +36,12 @@ def run(
     launcher, pairs = Launcher(beam_args), [_pair(text) for text in candidates]
     if launcher.is_dataflow:
         raise SettingsError("`tu select` prints its result, and so cannot hand its job to Dataflow. Drop --runner.")
-    common: dict[str, Any] = {"detector": "tu", "quantile": _ANY_QUANTILE, "preprocess": columns.preprocess}
+    common: dict[str, Any] = {
+        "detector": "tu",
+        "quantile": ANY_QUANTILE,
+        "preprocess": columns.preprocess,
+        "reads_time": False,
+    }
     jobs = [
         ScoringJob(model=files.absolute(m), reference=files.absolute(r), layout=columns.layout(segment_by), **common)
         for m, r in pairs

@@ -170,7 +170,7 @@ def test_ambiguity_names_the_flag_and_the_choices(tmp_path):
         Model.load(tmp_path)
     with pytest.raises(ModelError, match="--model-output: a, b"):
         Model.load(tmp_path, signature="two")
-    model = Model.load(tmp_path, signature="two", output="b")
+    model = Model.load(tmp_path, signature="two", model_output="b")
     np.testing.assert_allclose(model.forward(X).logits, -X @ W, atol=1e-5)
     with pytest.raises(ModelError, match="two classes"):
         model.with_decision_threshold(0.3)

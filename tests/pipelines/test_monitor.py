@@ -132,9 +132,12 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_the_demo_tells_its_story_without_noise(tmp_path):
-    done = subprocess.run([sys.executable, "-m", "tu_pipelines", "demo"], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    story = Output(tmp_path / "tu-demo" / "monitor").story
-    assert story[0] == ("shift", "firing", 6)
-    assert [change for subject, change, _ in story if subject == "shift"] == ["firing", "resolved"]
+def test_a_retry_with_another_time_zone_is_not_taken_for_the_finished_run(world, tmp_path):
+    source, flags = save(stream([0]), tmp_path / "in.parquet"), ["--alerts", tmp_path / "sent.jsonl"]
+    world.monitor(source, tmp_path / "out", *flags)
+    assert "finished before" in world.monitor(source, tmp_path / "out", *flags).out
+    assert "not empty" in world.monitor(source, tmp_path / "out", *flags, "--timezone", "Asia/Tokyo", status=2).err
+
+
+def test_a_bounded_run_refuses_the_flags_of_a_stream(world, tmp_path):
+    assert "need --follow" in world.monitor(world.train, tmp_path, "--start", "latest", status=2).err

@@ -9,6 +9,7 @@ import apache_beam as beam
 
 from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import Gather, chunks
+from tu_transforms.beam.score import names
 from tu_transforms.detect.detectors import served
 from tu_transforms.detect.sample import Sample
 from tu_transforms.detect.windowing import Windowing
@@ -138,17 +139,17 @@ class BuildReference(BuildSteps):
         reference_file.check_target(output)
         job = BuildJob(
             model=ModelChoice(
-                files.absolute(model), tuple(layers) if layers else None, signature, model_output, decision_threshold
+                files.absolute(model), names(layers) if layers else None, signature, model_output, decision_threshold
             ),
             output=files.absolute(output),
             layout=Layout(
                 id_column=id_column,
                 time_column=time_column,
                 segment_column=segment_by,
-                features=tuple(features),
+                features=names(features),
                 aliases=dict(columns or {}),
                 conversion=Conversion(
-                    allow_missing=tuple(allow_missing), resize=resize, image_scale=image_scale, preprocess=preprocess
+                    allow_missing=names(allow_missing), resize=resize, image_scale=image_scale, preprocess=preprocess
                 ),
             ),
             builder=Builder(

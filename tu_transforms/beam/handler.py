@@ -17,7 +17,7 @@ class TUModelHandler(ModelHandler):
     """Gives `RunInference` the prediction and its TU from one forward pass.
 
     An example is one record: an array, or a dict. Its `inference` is a dict with the fields of a row of scores, or
-    for an invalid record those of a row of `rejected`, which has a `reason`.
+    for an invalid record those of a row of `rejected`, which has a `reason`. The loaded model is opaque.
 
     Args:
         model, reference: paths.
@@ -40,6 +40,7 @@ class TUModelHandler(ModelHandler):
             detector=detector,
             quantile=quantile,
             preprocess=preprocess,
+            reads_time=False,
         )
         self._job.check()
 

@@ -15,8 +15,16 @@ from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
 
 
+def names(given: Sequence[str]) -> tuple[str, ...]:
+    """Return an argument that lists names. A bare string is one name, and not its letters."""
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
 class Scored(dict[str, beam.PCollection]):
-    """The result of `Score`, which `DetectShift` takes. Every record is in `scores` or in `rejected`."""
+    """The result of `Score`, which `DetectShift` takes. Every record is in `scores` or in `rejected`.
+
+    Those two are public. Its keys, and what it gives any other transform, may change.
+    """
 
     @property
     def scores(self) -> beam.PCollection:
@@ -85,7 +93,7 @@ class Score(beam.PTransform):
                 id_column=id_column,
                 time_column=time_column,
                 segment_column=segment_by,
-                features=tuple(features),
+                features=names(features),
                 aliases=dict(columns or {}),
                 clock=Clock(timezone, time_format),
             ),

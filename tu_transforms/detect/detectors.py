@@ -17,6 +17,9 @@ from tu_transforms.errors import SettingsError
 DEFAULT = "combined"
 ALWAYS = ("tu", "confidence", "combined")
 
+ANY_QUANTILE = 0.5
+"""For work in which flags play no part. The smallest reference reaches it."""
+
 _LOGIT_NOISE = 1e-4
 
 

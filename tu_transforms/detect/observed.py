@@ -18,7 +18,7 @@ class Observed:
     logits: np.ndarray
     diagrams: Mapping[str, np.ndarray]
     embedding: np.ndarray
-    """The input of the model's last dense layer."""
+    """The input of the model's last dense layer or, if it has none, the mean input of its last layer."""
     planar: np.ndarray | None = None
     """For the adversarial detector, an object a record: the (birth, death) rows of its planar diagram."""
 

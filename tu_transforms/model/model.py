@@ -37,6 +37,8 @@ class Forward:
 class Model:
     """A classifier whose layers can be monitored. Get one from `Model.load`; threads may share it.
 
+    `load`, `diagrams` and `layers`, each with its `name`, `kind` and `shape`, are public. The rest may change.
+
     Attributes:
         inputs, outputs: the name, type and shape per record of each.
         classes: the number of classes, 2 for a single unit.
@@ -121,21 +123,21 @@ class Model:
         layers: Sequence[str] | None = None,
         *,
         signature: str | None = None,
-        output: str | None = None,
+        model_output: str | None = None,
         decision_threshold: float | None = None,
     ) -> Self:
         """Open and check a SavedModel or a Keras file. It is a program, so load only those that you trust.
 
-        `path` is local or one that Beam's file systems open. `layers` names the layers to monitor, by
-        default every dense layer that sees one vector a record. `signature` and `output` say where the prediction
-        is, if that is ambiguous. A model of two classes predicts class 1 from the probability `decision_threshold`
-        on, which lies between 0 and 1. Any failure is a `ModelError`.
+        `path` is local or one that Beam's file systems open. `layers` names the layers to monitor, by default every
+        dense layer that sees one vector a record. `signature` and `model_output` say where the prediction is, if that
+        is ambiguous. A model of two classes predicts class 1 from the probability `decision_threshold` on, which lies
+        between 0 and 1. Any failure is a `ModelError`.
         """
         path = os.fspath(path)
         try:
             with local_copy(path) as folder:
-                export = find_export(folder, path)
-                return cls(Signature(export, signature), layers, output=output, decision_threshold=decision_threshold)
+                served = Signature(find_export(folder, path), signature)
+                return cls(served, layers, output=model_output, decision_threshold=decision_threshold)
         except TuDriftError:
             raise
         except Exception as error:  # TensorFlow reports a damaged or foreign export with any type of exception.

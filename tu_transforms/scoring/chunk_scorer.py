@@ -49,9 +49,12 @@ class ChunkScorer:
         remembered = layout.remembered or self._remembered
         return dataclasses.replace(layout, remembered=remembered, conversion=self._conversion)
 
-    def score(self, chunks: Iterable[Chunk], layout: Layout, *, needs_time: bool = False) -> Iterator[ScoredBatch]:
+    def score(
+        self, chunks: Iterable[Chunk], layout: Layout, *, reads_time: bool = True, needs_time: bool = False
+    ) -> Iterator[ScoredBatch]:
         """Score chunks on all cores, in batches of bounded size and in order. Invalid records are rejected."""
-        return in_parallel(functools.partial(self._batch, self.completed(layout), needs_time), self._slices(chunks))
+        work = functools.partial(self._batch, self.completed(layout), reads_time, needs_time)
+        return in_parallel(work, self._slices(chunks))
 
     def table(self, chunk: Chunk) -> pa.Table:
         """Return the scores of a chunk and nothing else, or raise RecordError if a record is invalid."""
@@ -68,13 +71,13 @@ class ChunkScorer:
         return (part for chunk in chunks for part in slices(chunk, self.model.inputs, cores()))
 
     def _table(self, chunk: Chunk) -> tuple[pa.Table, list[tuple[int, Fault]]]:
-        batch = decode(chunk, self.model.inputs, self._plain_layout)
+        batch = decode(chunk, self.model.inputs, self._plain_layout, reads_time=False)
         measures, faults = self._measure(batch, windows=False)
         table = scores.table(self._schema, batch, measures["row"], measures)
         return table, [(chunk.positions[row], fault) for row, fault in faults.items()]
 
-    def _batch(self, layout: Layout, needs_time: bool, chunk: Chunk) -> ScoredBatch:
-        batch = decode(chunk, self.model.inputs, layout, needs_time=needs_time)
+    def _batch(self, layout: Layout, reads_time: bool, needs_time: bool, chunk: Chunk) -> ScoredBatch:
+        batch = decode(chunk, self.model.inputs, layout, reads_time=reads_time, needs_time=needs_time)
         measures, faults = self._measure(batch, windows=True)
         measures["id"] = batch.ids.to_numpy(zero_copy_only=False)[measures["row"]]
         rows = np.full(len(chunk), -1)

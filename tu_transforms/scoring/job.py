@@ -26,6 +26,8 @@ class ScoringJob:
     quantile: float
     preprocess: str | None = None
     layout: Layout = field(default_factory=Layout)
+    reads_time: bool = True
+    """Whether a time that cannot be read makes a record invalid. `needs_time` is the same for one that is absent."""
     needs_time: bool = False
 
     def scorer(self) -> ChunkScorer:
@@ -35,7 +37,7 @@ class ScoringJob:
 
     def score(self, scorer: ChunkScorer, chunks: Iterable[Chunk]) -> Iterator[ScoredBatch]:
         """Score chunks in this job's layout."""
-        return scorer.score(chunks, self.layout, needs_time=self.needs_time)
+        return scorer.score(chunks, self.layout, reads_time=self.reads_time, needs_time=self.needs_time)
 
     def check(self) -> None:
         """Refuse settings that do not suit the reference, without loading the model."""

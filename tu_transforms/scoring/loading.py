@@ -67,14 +67,22 @@ def shared_reference(path: str) -> Reference:
 def _model(choice: ModelChoice, stamp: object) -> "Model":
     from tu_transforms.model.model import Model  # Steps that need only the reference do without TensorFlow.
 
-    return Model.load(**vars(choice))
+    return Model.load(
+        choice.path,
+        choice.layers,
+        signature=choice.signature,
+        model_output=choice.output,
+        decision_threshold=choice.decision_threshold,
+    )
 
 
 @functools.lru_cache(maxsize=1)
 def _cut_model(model: "Model", choice: ModelChoice, edges: EdgeChoice, stamp: object) -> "Model":
     initial = None
     if edges.initial_model and edges.criterion in NEED_INITIAL:
-        initial = model.load(edges.initial_model, signature=choice.signature, output=choice.output).available_layers
+        initial = model.load(
+            edges.initial_model, signature=choice.signature, model_output=choice.output
+        ).available_layers
     return model.with_edges(kept_entries(model.available_layers, initial, edges.criterion, edges.share))
 
 

@@ -17,7 +17,7 @@ from tu_transforms.scoring.loading import model_for
 
 
 class Scorer:
-    """Scores records against a reference. Threads may share one.
+    """Scores records against a reference. Threads may share one. Only `score` is public.
 
     Args:
         model, reference: loaded, or their paths. A model that the reference was not built from is refused.
