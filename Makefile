@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-live test-deploy lint
+.PHONY: install demo test test-browser test-install test-live test-deploy lint
 
 install: $(VENV)/.installed
 
@@ -17,6 +17,14 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Needs Chromium.
+test-browser: install
+	$(BIN)/pytest tests/browser
+
+# Needs git, Python 3.11 and a later Python.
+test-install: install
+	$(BIN)/pytest tests/install -k "$(TESTS)"
 
 # Needs Java 17, Maven, Google's Pub/Sub emulator, and Debian's prometheus and prometheus-alertmanager.
 test-live: install

@@ -19,6 +19,8 @@ _DETAILED_ALARMS = 150
 _PICTURED_ALARMS = 40
 _REASONS = 20
 _LONGEST_TEXT = 300
+# For outputs that were copied without their state.
+_UNKNOWN_RUN = {"name": "tu-drift", "follow": True, "inputs": [], "quantile": None, "usual_tu_quantiles": {}}
 
 
 def run(*, folder: str, output: str | None, inputs: Sequence[str]) -> None:
@@ -27,7 +29,7 @@ def run(*, folder: str, output: str | None, inputs: Sequence[str]) -> None:
     target = files.absolute(output) if output else source.report
     if files.exists(target) and not target.lower().endswith((".html", ".htm")):
         raise StorageError(f"{output} exists, and is no web page. Give --output a name that ends in .html.")
-    if (state := source.read_state()) is None:
+    if not (state := source.read_state() or {}) and not files.match(files.join(source.path, "windows")):
         raise StorageError(f"{folder} holds no monitor's output. Give the --output folder of `tu monitor`.")
     files.write(target, render(source, state, inputs).encode())
     click.echo(f"Wrote the report to {target}")
@@ -35,11 +37,11 @@ def run(*, folder: str, output: str | None, inputs: Sequence[str]) -> None:
 
 def render(folder: OutputFolder, state: reading.Row, inputs: Sequence[str]) -> str:
     """Return the page."""
-    settings, windows = state["run"], reading.windows(folder)
+    settings, windows = _UNKNOWN_RUN | state.get("run", {}), reading.windows(folder)
     found = alarms.gather(reading.alerts(folder), state)
     strangest = [[(row["id"], row["score"]) for row in a.facts.get("strangest", ())] for a in found[:_DETAILED_ALARMS]]
     scores = reading.scores(folder, {key for keys in strangest for key in keys})
-    if inputs:
+    if inputs and "reading" in settings:
         from tu_pipelines.report.pictures import add_pictures
 
         pictured = [scores.records[k] for keys in strangest[:_PICTURED_ALARMS] for k in keys if k in scores.records]
@@ -48,6 +50,7 @@ def render(folder: OutputFolder, state: reading.Row, inputs: Sequence[str]) -> s
     rejections = reading.rejections(folder)
     return _template().render(
         run=settings,
+        expected=settings["quantile"] and 1 - settings["quantile"],
         finished=folder.is_finished(),
         now=datetime.datetime.now(datetime.UTC),
         windows=len(windows),

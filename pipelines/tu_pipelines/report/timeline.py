@@ -51,12 +51,13 @@ class Timeline:
             self.columns = [self._column(list(rows)) for _, rows in places]
         self.merged = len(self.columns) < len(shown)
 
-    def place(self, value: float) -> str:
-        """Return a time, or a position, in words."""
+    def place(self, value: float, after: float | None = None) -> str:
+        """Return a time, or a position, in words. A time leaves out the date of the one that it comes `after`."""
         if self.by_count:
             return f"record {value:,.0f}"
         time = _time(value).replace(tzinfo=None)
-        return time.isoformat(" ", "milliseconds" if time.microsecond else "seconds" if time.second else "minutes")
+        text = time.isoformat(" ", "milliseconds" if time.microsecond else "seconds" if time.second else "minutes")
+        return text if after is None else text.removeprefix(f"{_time(after).date()} ")
 
     def tu(self) -> Chart:
         """Return the quantiles of TU over the band of the reference's."""
@@ -65,13 +66,14 @@ class Timeline:
         chart, ends = self._chart("TU quantiles over time", axis(0, highest)), [self._x.low, self._x.high]
         if usual:
             chart.area("usual", ends, usual[0], usual[-1])
-            chart.line("usual-line", ends, [usual[2]] * 2)
         for edges, columns in self._stretches():
             x = stairs(edges, edges[1:])[0]
             q05, q25, q50, q75, q95 = np.repeat([column.quantiles for column in columns], 2, axis=0).T
             chart.area("outer", x, q05, q95)
             chart.area("inner", x, q25, q75)
             chart.line("line", x, q50)
+        for level in usual[::2]:
+            chart.line("usual-line", ends, [level] * 2)
         return chart
 
     def flags(self, expected: float | None) -> Chart:

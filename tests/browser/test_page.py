@@ -1,0 +1,63 @@
+"""The report in headless Chromium, which is `chromium` on the PATH or else the program that CHROMIUM names."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.report.runs import MARKUP_ID, MARKUP_REASON, MARKUP_SEGMENT, hostile, stretched
+from tests.support import tu
+
+# No name resolves, so the browser's own services reach nothing.
+_FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    assert program, "Install Chromium, or name it in the variable CHROMIUM."
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=_FLAGS)
+
+
+@pytest.fixture(scope="module")
+def output(world, tmp_path_factory):
+    return hostile(world, tmp_path_factory.mktemp("hostile"))
+
+
+def opened(browser, folder, width):
+    """Return the page, once it has been seen to load with no message and no request but for itself."""
+    tu("report", folder)
+    page, heard = browser.new_page(viewport={"width": width, "height": 900}), []
+    for event in ("console", "pageerror", "dialog", "request"):
+        page.on(event, lambda happening: heard.append(getattr(happening, "url", happening)))
+    page.goto(address := (folder / "report.html").as_uri(), wait_until="networkidle")
+    assert heard == [address]
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    return page
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_markup_stays_text_and_the_page_fits(browser, output, width):
+    page = opened(browser, output, width)
+    text = page.inner_text("body")
+    assert all(markup in text for markup in (MARKUP_ID, MARKUP_SEGMENT, MARKUP_REASON, "<u>name</u>"))
+    assert page.title() == "<u>name</u>: drift report"
+    assert page.locator("script, img, u, #reason").count() == 0
+
+
+def test_an_alarm_is_marked_over_its_windows_and_leads_to_its_cause(browser, output):
+    page = opened(browser, output, 1280)
+    chart = page.locator(".chart").first
+    mark, box = chart.locator(".alarm-mark").last, chart.bounding_box()
+    # It begins with minute 2 of 7, and ends with the second calm one, minute 5.
+    assert (mark.bounding_box()["x"] - box["x"]) / box["width"] == pytest.approx(2 / 7, abs=0.005)
+    assert mark.bounding_box()["width"] / box["width"] == pytest.approx(4 / 7, abs=0.005)
+    mark.click()
+    assert "The strangest records" in page.inner_text(":target")
+
+
+def test_a_long_run_opens(browser, output, tmp_path):
+    page = opened(browser, stretched(output, tmp_path / "long"), 1280)
+    assert page.inner_text("h1").startswith("2,000 alarms are firing")

@@ -1,0 +1,83 @@
+"""The README's commands and the manual's examples, run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+
+from tests.support import CENTRES, WIDTH, records
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def run(*command, cwd, quiet=False):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(command, cwd=cwd, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert not (quiet and done.stderr)
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """Run what `make demo` does once all is installed, but outside the checkout."""
+    command, folder = blocks("README.md", "sh")[0].splitlines()[0], tmp_path_factory.mktemp("demo")
+    recipe = run("sh", "-c", f"{command.partition('#')[0]} --dry-run --silent VENV={sys.prefix}", cwd=ROOT)
+    return folder / "tu-demo", run("sh", "-c", recipe.splitlines()[-1], cwd=folder, quiet=True)
+
+
+def test_the_demo_catches_its_shift_and_ends_with_the_report(demo):
+    folder, printed = demo
+    assert re.search(r"firing .*12:06:00Z.*\n.*resolved", printed)
+    assert printed.splitlines()[-1] == f"Wrote the report to {folder / 'report.html'}"
+    assert (folder / "report.html").read_text().count("<img") == 10
+
+
+def test_a_keras_model_and_csv_files_lead_to_an_alarm_and_its_report(tmp_path):
+    import keras
+
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input([WIDTH]), keras.layers.Dense(16, "relu"), keras.layers.Dense(3, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    x = records(2000, 1)
+    model.fit(x, np.linalg.norm(x[:, None] - CENTRES, axis=2).argmin(axis=1), epochs=2, verbose=0)
+    model.save(tmp_path / "model.keras")
+    live = np.concatenate([records(900, 3), records(300, 4, shift=2)])
+    for name, values in (("train", x), ("held_out", records(2000, 2)), ("live", live)):
+        frame = pandas.DataFrame(values).add_prefix("feature_")
+        frame["timestamp"] = pandas.date_range("2025-01-01", periods=len(frame), freq="s")
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+    run("sh", "-ec", blocks("README.md", "sh")[1], cwd=tmp_path)
+    page = " ".join((tmp_path / "out/report.html").read_text().split())
+    assert "1 alarm is firing: shift since 2025-01-01 00:15 UTC." in page
+
+
+def test_the_python_examples_print_what_they_say(demo):
+    """Each runs with names of its own. A comment that begins with an arrow is the start of a line that it prints."""
+    examples = blocks("docs/python.md", "python")
+    script = "".join(f"exec({example!r}, {{}})\n" for example in examples)
+    printed = run(sys.executable, "-c", script, cwd=demo[0]).splitlines()
+    for example in examples:
+        expected = re.findall(r"# → (.*)", example)
+        assert expected, example
+        assert all(any(line.startswith(start) for line in printed) for start in expected), (expected, printed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], path
