@@ -24,6 +24,12 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"GIF8", b"RIFF")
 _BASE64_SIGNATURES = ("iVBORw0KGgo", "/9j/")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+_VOTERS = 25
+
+# Pillow warns about sizes and metadata that are checked or unused here. Images are decoded on many threads, where
+# `catch_warnings` is not safe, so this filter stays. It comes last, and so yields to an application's own.
+warnings.filterwarnings("ignore", module=r"PIL\.", append=True)
 
 
 class _Unfit(ValueError):
@@ -53,18 +59,26 @@ def encoded(value: Any) -> bytes | None:
 
 
 def holds_images(column: Column) -> bool:
-    """Say whether any of a column's first cells is an encoded image."""
+    """Say whether images are at least as many as other values among a column's first cells.
+
+    Empty cells and damaged images, which are bytes or fields of no known format, count for neither side.
+    """
     if isinstance(column, np.ndarray) and column.dtype.kind not in "OSU":
         return False
-    if isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+    if isinstance(column, pa.Array) and (pa.types.is_primitive(column.type) or isinstance(column, _LISTS)):
         return False
-    for row in range(min(len(column), 25)):
+    voters, images, others = min(len(column), _VOTERS), 0, 0
+    for row in range(voters):
         value = cell(column, row)
-        if encoded(value) is not None:
-            return True
-        if not isinstance(value, bytes | Mapping | None):
-            return False
-    return False
+        if isinstance(value, float | int | list):  # The usual cells, which are spared the slower checks.
+            others += 1
+        elif encoded(value) is not None:
+            images += 1
+        elif not isinstance(value, bytes | Mapping | None):
+            others += not isinstance(value, str) or bool(value.strip())
+        if 2 * max(images, others) > voters:
+            break
+    return images >= max(others, 1)
 
 
 def pixels(content: bytes, channels: int | None = None) -> np.ndarray:
@@ -72,13 +86,13 @@ def pixels(content: bytes, channels: int | None = None) -> np.ndarray:
     from PIL import Image
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has {image.width}x{image.height} pixels, and the limit is {MAX_PIXELS:,}")
             if image.mode.startswith(("I", "F")):
                 raise ValueError("it has more than 8 bits a channel")
             array = np.asarray(image.convert(_MODES[channels or (1 if image.mode in ("1", "L") else 3)]))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, Image.DecompressionBombError, Warning) as error:
         raise ValueError(re.sub(r" <.*>", "", str(error))) from None
     return array.reshape(*array.shape[:2], -1)
 
