@@ -1,4 +1,7 @@
+import gzip
 import json
+import os
+import struct
 import time
 
 import pyarrow as pa
@@ -7,6 +10,7 @@ import pytest
 
 from tu_transforms.errors import SettingsError
 from tu_transforms.io import addresses
+from tu_transforms.io.readers.tfrecord import checksum
 from tu_transforms.io.sources.base import Backlog
 from tu_transforms.io.sources.folder import FolderSource
 from tu_transforms.io.sources.open import open_source
@@ -104,3 +108,33 @@ def test_an_image_is_read_once_it_is_whole(tmp_path):
     (chunk,) = drain(source)
     assert chunk.default_ids.to_pylist() == ["cam/a.png"]
     assert not drain(follow(tmp_path, source.positions()))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"), [("jsonl", b'{"n": 1}\n'), ("png", b"\x89PNG whole IEND"), ("npz", b"junk")]
+)
+def test_a_name_that_is_not_utf8_is_escaped(tmp_path, suffix, content):
+    folder = tmp_path / os.fsdecode(b"site=caf\xe9")
+    folder.mkdir()
+    (folder / f"a.{suffix}").write_bytes(content)
+    source = follow(tmp_path, patience=0)
+    (chunk,) = drain(source) + drain(source)
+    assert chunk.source == f"{tmp_path}/site=caf\\udce9/a.{suffix}"
+    assert [fault.reason.count(chunk.source) for fault in chunk.faults.values()] == [1] * (suffix == "npz")
+
+
+LENGTH = struct.pack("<Q", 0)
+DAMAGED = {
+    "a.jsonl.gz": gzip.compress(b'{"n": 1}\n' * 1500)[:-8],
+    "a.csv.gz": gzip.compress(b"n\n" + b"1\n" * 1500)[:-8],
+    "a.tfrecord": (LENGTH + checksum(LENGTH) + checksum(b"")) * 1500 + b"not a length",
+}
+
+
+@pytest.mark.parametrize("name", DAMAGED)
+def test_the_records_before_damage_are_read_once(tmp_path, name):
+    (tmp_path / name).write_bytes(DAMAGED[name])
+    source = follow(tmp_path, patience=0)
+    *sound, damage = drain(source) + drain(source)
+    assert [position for chunk in sound for position in chunk.positions] == list(range(1500))
+    assert "cannot be read" in damage.faults[0].reason

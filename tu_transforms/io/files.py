@@ -34,6 +34,11 @@ def absolute(path: PathLike) -> str:
     return os.path.abspath(text) if is_local(text) else text.rstrip("/")
 
 
+def printable(text: str) -> str:
+    """Return a path, or text with one in it, with escapes for the bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def join(folder: str, *names: str) -> str:
     """Join paths with slashes, which every file system takes."""
     return posixpath.join(folder, *names)

@@ -69,16 +69,17 @@ class Part:
             yield dataclasses.replace(chunk, records_before=self.records_before)
 
     def _table_chunks(self, whole: bool) -> Iterator[Chunk]:
-        suffix, partitions = _suffix(self.path), _partitions(self.path)
+        source = files.printable(self.path)
+        suffix, partitions = _suffix(source), _partitions(source)
         if not suffix:
             raise _unknown([self.path])
         with _opened(self.path) as file:
             if self.row_groups is not None:
-                chunks = parquet.read(file, self.path, self.row_groups)
+                chunks = parquet.read(file, source, self.row_groups)
             elif suffix in _INDEXED:
-                chunks = _INDEXED[suffix](file, self.path)
+                chunks = _INDEXED[suffix](file, source)
             else:
-                chunks = _SEQUENTIAL[suffix](file, self.path, whole=whole)
+                chunks = _SEQUENTIAL[suffix](file, source, whole=whole)
             for chunk in chunks:
                 added = {
                     name: pa.repeat(pa.scalar(value, pa.string()), len(chunk))

@@ -1,6 +1,7 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
 import collections
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -58,7 +59,10 @@ def read(file: IO[bytes], source: str, *, whole: bool = True) -> Iterator[Chunk]
 
 
 def _encoding(file: IO[bytes]) -> str:
-    head = file.read(_HEAD_BYTES)
+    head = b""
+    with contextlib.suppress(EOFError):  # A .gz that is cut off fails again, once its sound records have been read.
+        while len(head) < _HEAD_BYTES and (piece := file.read(_HEAD_BYTES // 64)):
+            head += piece
     file.seek(0)
     end = next((end for end in range(len(head) // 2 * 2, 0, -2) if head[end - 1] < 0x80), 0)  # Not within a character.
     found = charset_normalizer.from_bytes(head[:end], cp_isolation=_ENCODINGS).best()

@@ -19,11 +19,11 @@ def read(paths: Sequence[str], root: str, position: int = 0) -> Iterator[Chunk]:
     """Read images that are known by their paths below `root`. The first has that `position`."""
     done = 0
     for run in lines.runs(map(_record, paths), _CHUNK_IMAGES):
-        names = [_printable(path) for path in paths[done : done + len(run)]]
-        prefix = files.join(_printable(root), "")
+        names = [files.printable(path) for path in paths[done : done + len(run)]]
+        prefix = files.join(files.printable(root), "")
         images = pa.array([None if record.problem else record.data for record in run], pa.binary())
         yield Chunk(
-            _printable(root),
+            files.printable(root),
             {"image": images, "path": pa.array(names)},
             position + done + np.arange(len(run)),
             lines.problems(run),
@@ -32,10 +32,6 @@ def read(paths: Sequence[str], root: str, position: int = 0) -> Iterator[Chunk]:
             replayed=("path",),
         )
         done += len(run)
-
-
-def _printable(path: str) -> str:
-    return path.encode(errors="backslashreplace").decode()
 
 
 def _record(path: str) -> Record:

@@ -55,7 +55,7 @@ def ended(lines: Iterable[Record], *, whole: bool) -> Iterator[Record]:
 
 
 def runs(records: Iterable[Record], most: int = CHUNK_ROWS) -> Iterator[list[Record]]:
-    """Group records into chunks. Those before an unfinished one are still given."""
+    """Group records into chunks. Those before an unfinished or damaged one are still given."""
     run: list[Record] = []
     size = 0
     try:
@@ -65,7 +65,7 @@ def runs(records: Iterable[Record], most: int = CHUNK_ROWS) -> Iterator[list[Rec
             if len(run) == most or size >= CHUNK_BYTES:
                 yield run
                 run, size = [], 0
-    except Unfinished:
+    except Exception:
         if run:
             yield run
         raise

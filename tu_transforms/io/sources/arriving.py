@@ -28,7 +28,8 @@ def read_after(entry: files.Entry, records: int, *, whole: bool, root: str) -> G
         if is_image(entry.path):
             if not whole and (chunk.faults or not _is_complete(chunk.columns["image"][0].as_py())):
                 raise Unfinished(f"{entry.path} is not a whole image")
-            chunk = dataclasses.replace(chunk, source=entry.path)  # Arrivals have no stable place in their folder.
+            # Arrivals have no stable place in their folder.
+            chunk = dataclasses.replace(chunk, source=files.printable(entry.path))
         skip = min(records, len(chunk))
         records -= skip
         yield dataclasses.replace(chunk.between(skip, len(chunk)), has_schema=False)

@@ -153,7 +153,7 @@ class FolderSource:
 
     def _read(self, entry: files.Entry) -> Generator[Chunk, None, None]:
         """Yield a file's new records, counting them first so that the positions are right at every yield."""
-        name, last_try = self._name(entry), entry in self._stuck
+        name, source, last_try = self._name(entry), files.printable(entry.path), entry in self._stuck
         failure = None
         try:
             self._progress[name] = progress = self._resume(entry)
@@ -164,13 +164,14 @@ class FolderSource:
             if not last_try:
                 self._stuck.add(entry)
                 return
-            failure = Fault("malformed", str(error) if entry.path in str(error) else f"{entry.path}: {error}")
+            reason = files.printable(str(error))
+            failure = Fault("malformed", reason if source in reason else f"{source}: {reason}")
         progress = self._progress.get(name, _Progress(0, 0, 0, 0, False))
         self._progress[name] = progress._replace(size=entry.size, modified=entry.modified, done=True)
         del self._unchanged_since[entry]
         if failure:
             _LOG.warning("%s", failure.reason)
-            yield Chunk(entry.path, {}, np.array([NO_POSITION]), {0: failure})
+            yield Chunk(source, {}, np.array([NO_POSITION]), {0: failure})
 
     def _resume(self, entry: files.Entry) -> _Progress:
         known = self._progress.get(self._name(entry))
