@@ -35,14 +35,17 @@ class Log:
         pass
 
 
+def judging_job(world):
+    paths = {name: str(path) for name, path in world.paths.items()}
+    scoring = ScoringJob(**paths, detector="combined", quantile=0.99, needs_time=True)
+    return JudgingJob(scoring, AlarmSettings(windowing=Windowing.parse("1m")))
+
+
 def follow(world, path, messages, finish=True):
     folder = OutputFolder(str(path))
     stored = folder.read_state() or {"run": {}}
-    scoring = ScoringJob(model=str(world.model), reference=str(world.reference), detector="combined", quantile=0.99)
     start = Start(stored["watch"], stored["closed"], stored["open"]) if "watch" in stored else Start()
-    job = JudgingJob(
-        dataclasses.replace(scoring, needs_time=True), AlarmSettings(windowing=Windowing.parse("1m")), start
-    )
+    job = dataclasses.replace(judging_job(world), start=start)
     source = Log(messages, stored.get("sources", {}).get("log"))
     follower, clock = Follower(job, {"log": source}, folder, stored, 5, Hooks()), itertools.count(1.8e9, 10)
     while source.next < len(messages):

@@ -8,6 +8,7 @@ same records are late, the same windows close, and the same files are written ag
 """
 
 import json
+import logging
 import time
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,7 @@ _FILE_SECONDS, _QUIET_FILE_SECONDS = 60, 10
 _TAIL = 15
 _KEPT_PLANS = 3600
 _PAUSE_SECONDS = 30
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -141,8 +143,11 @@ class Planner:
                 starts = {number: extents[number][1] for number in new}
                 starts |= {} if self.start == "latest" else topic.offsets_at(new, since)
             state.offsets |= {str(number): offset for number, offset in starts.items()}
-        # An offset that a local monitor left may stand for "the beginning".
-        state.offsets |= {str(n): first for n, (first, _) in extents.items() if state.offsets[str(n)] < 0}
+        for number, (first, _) in extents.items():
+            offset = state.offsets[str(number)]
+            if 0 <= offset < first:  # A negative one, which a local monitor may leave, stands for "the beginning".
+                _LOG.error("Records are lost: %s of partition %d is gone.", range(offset, first), number)
+            state.offsets[str(number)] = max(offset, first)
         return {str(number): end for number, (_, end) in extents.items()}
 
     def _room(self, state: Progress) -> int:

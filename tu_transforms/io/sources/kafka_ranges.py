@@ -43,7 +43,7 @@ class KafkaRanges:
         """Yield the messages in one range of each of some partitions, giving up after so many seconds without any."""
         consumer, left = self._client.consumer, dict(ranges)
         gathered: dict[int, list[Any]] = {number: [] for number in ranges}
-        consumer.assign([TopicPartition(self._address.topic, n, offsets.start) for n, offsets in ranges.items()])
+        self._assign(left)
         try:
             deadline, size = time.monotonic() + patience, 0
             while left:
@@ -74,13 +74,31 @@ class KafkaRanges:
                 self._client.report(message.error())
             return None
         if code == KafkaError._AUTO_OFFSET_RESET:
-            _LOG.error("Records are lost: %s of partition %d of %s is gone.", left[number], number, self._address)
-        elif not code and message.offset() in left[number]:
+            self._skip_lost(number, left)
+            return int(number)
+        if not code and message.offset() in left[number]:
             gathered[number].append(message)
+            left[number] = range(message.offset() + 1, left[number].stop)
         # An end of partition reports the next offset, which is past any transaction marker.
-        if code == KafkaError._AUTO_OFFSET_RESET or message.offset() + (not code) >= left[number].stop:
+        if message.offset() + (not code) >= left[number].stop:
             del left[number]
         return int(number)
+
+    def _skip_lost(self, number: int, left: dict[int, range]) -> None:
+        """Go on with what retention has left of a range. One that lies past its partition's end is given up."""
+        try:
+            first = self._client.offsets([number], OFFSET_BEGINNING)[number]
+        except KafkaException as error:
+            raise self._away(error) from None
+        lost = left.pop(number)
+        if lost.start < first < lost.stop:
+            lost, left[number] = range(lost.start, first), range(first, lost.stop)
+            self._assign(left)
+        _LOG.error("Records are lost: %s of partition %d of %s is gone.", lost, number, self._address)
+
+    def _assign(self, ranges: Mapping[int, range]) -> None:
+        parts = [TopicPartition(self._address.topic, number, offsets.start) for number, offsets in ranges.items()]
+        self._client.consumer.assign(parts)
 
     def _away(self, error: KafkaException) -> ConnectionError:
         self._client.report(error.args[0])
