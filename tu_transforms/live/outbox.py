@@ -23,6 +23,7 @@ from tu_transforms.io.sinks.open import open_sink
 _EVENTS_PER_SEND = {"alerts": 1, "scores": 1000}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 _REMIND_SECONDS = _BOUNDED_PATIENCE = 60
+_OWN = "."  # Stands for the folder that the cursors are stored in, wherever that is moved or mounted.
 _LOG = logging.getLogger(__name__)
 
 
@@ -50,10 +51,10 @@ class Outbox:
     def __init__(self, folder: OutputFolder, name: str, routes: Sequence[Route], earlier: OutputFolder | None) -> None:
         self._folder, self._name = folder, name
         self._lock, self._stop = threading.Lock(), threading.Event()
-        self._cursors = folder.read_cursors() or (earlier.read_cursors() if earlier else {})
+        self._cursors = folder.read_cursors() or (_inherited(earlier, folder) if earlier else {})
         self._couriers = [_Courier(self, route) for route in dict.fromkeys(routes)]
         for route in routes:
-            self._cursors.setdefault(route.key, {}).setdefault(folder.path, [0, 0])
+            self._cursors.setdefault(route.key, {}).setdefault(_OWN, [0, 0])
 
     def start(self) -> None:
         """Begin to deliver."""
@@ -68,8 +69,9 @@ class Outbox:
             courier.wake()
 
     def sinks_up(self) -> dict[str, bool]:
-        """Say whether each sink took the last events that it was sent."""
-        return {str(courier.route.address): courier.up for courier in self._couriers}
+        """Say whether each sink took the last events that it was sent. Sinks of one name are up if all of them are."""
+        named = [(str(courier.route.address), courier.up) for courier in self._couriers]
+        return {name: all(up for other, up in named if other == name) for name, _ in named}
 
     def close(self, patience: float) -> list[str]:
         """Wait so many seconds for the deliveries, and return the sinks that are still owed events."""
@@ -85,7 +87,7 @@ class Outbox:
     def _batches(self, route: Route) -> Iterator[list[Event]]:
         """Yield what a route is owed. Taking the next batch records that the last one has arrived."""
         for path, (number, sent) in list(self._cursors[route.key].items()):
-            folder, step = OutputFolder(path), _EVENTS_PER_SEND[route.stream]
+            folder, step = self._folder if path == _OWN else OutputFolder(path), _EVENTS_PER_SEND[route.stream]
             while files.exists(file := folder.file(route.stream, number)):
                 is_complete = files.exists(folder.file(route.stream, number + 1))
                 events = self._events(route.stream, file, sent)
@@ -96,7 +98,7 @@ class Outbox:
                     break
                 number, sent = number + 1, 0
                 self._record(route, path, [number, sent])
-            if path != self._folder.path:
+            if path != _OWN:
                 self._record(route, path, None)
 
     def _events(self, stream: str, file: str, skip: int) -> list[Event]:
@@ -112,6 +114,14 @@ class Outbox:
             if cursor is None:
                 del self._cursors[route.key][path]
             self._folder.write_cursors(self._cursors)
+
+
+def _inherited(earlier: OutputFolder, heir: OutputFolder) -> dict[str, Any]:
+    """Return an earlier run's cursors as its heir stores them. One into the heir's folder is of files now replaced."""
+    return {
+        route: {earlier.path if path == _OWN else path: at for path, at in cursors.items() if path != heir.path}
+        for route, cursors in earlier.read_cursors().items()
+    }
 
 
 def deliver(path: str, name: str, routes: Sequence[Route], earlier: OutputFolder | None) -> None:
@@ -137,11 +147,13 @@ class _Courier(threading.Thread):
 
     def run(self) -> None:
         stop, pause, reminded = self._outbox._stop, _FIRST_PAUSE, time.monotonic()
-        if self.route.stream == "alerts":
-            self._note(list(self._outbox._folder.rows("alerts")))
+        knows_firing = self.route.stream != "alerts"
         while not stop.is_set():
             self._news.clear()
             try:
+                if not knows_firing:
+                    self._note(list(self._outbox._folder.rows("alerts")))
+                    knows_firing = True
                 for events in self._outbox._batches(self.route):
                     self._sink.send(events)
                     self._note(events)
