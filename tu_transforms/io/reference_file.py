@@ -96,7 +96,7 @@ def check_target(path: files.PathLike) -> None:
     if files.exists(file):
         try:
             with files.open_file(file) as stream:
-                foreign = b"tu.format" not in (pq.read_metadata(stream).metadata or {})
+                foreign = (pq.read_metadata(stream).metadata or {}).get(b"tu.format") != b"reference"
         except (OSError, pa.ArrowException):
             foreign = False
         if foreign:
