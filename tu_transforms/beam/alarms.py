@@ -3,7 +3,6 @@
 import collections
 import functools
 import itertools
-import json
 import pickle
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -16,17 +15,19 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
 from tu_transforms.beam import counting
-from tu_transforms.beam.windows import last_instant
+from tu_transforms.beam.windows import dump_window, last_instant, load_window
 from tu_transforms.detect.events import Event
 from tu_transforms.detect.handover import Start
 from tu_transforms.detect.summary import WindowSummary
 from tu_transforms.detect.watch import Watch, tally
 from tu_transforms.detect.windowing import SECOND, Windowing, iso
+from tu_transforms.io import versions
 from tu_transforms.live.closer import Closer
 from tu_transforms.scoring.job import JudgingJob
 
 ALERTS, STATE = "alerts", "state"
 _STRAY_GAP = 86_400 * SECOND
+_CLOSER_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class JudgeStreamFn(beam.DoFn):
     ) -> None:
         if (window := keyed[1]) is None:
             return
-        waiting.add(json.dumps(window.to_json()))
+        waiting.add(dump_window(window))
         if earliest.read() is None or window.index < earliest.read():
             earliest.write(window.index)
             due.set(last_instant(self._job.settings, window.index))
@@ -126,10 +127,11 @@ class JudgeStreamFn(beam.DoFn):
         stored: Any = beam.DoFn.StateParam(CLOSER),
         due: Any = beam.DoFn.TimerParam(DUE),
     ) -> Iterator[Any]:
-        settings, saved = self._job.settings, json.loads(stored.read() or "null")
+        settings = self._job.settings
+        saved = versions.loads(stored.read() or "{}", "The job's saved alarm state", _CLOSER_VERSION)
         start = Start(saved["watch"], saved["closed"], saved["open"]) if saved else self._job.start
         closer = Closer(self._judge, start)
-        windows = sorted((WindowSummary.from_json(json.loads(text)) for text in waiting.read()), key=lambda w: w.index)
+        windows = sorted(map(load_window, waiting.read()), key=lambda w: w.index)
         ready = [window for window in windows if last_instant(settings, window.index) <= now]
         counting.count({"late": sum(closer.add_window(window) for window in ready)})
         waiting.clear()
@@ -140,7 +142,7 @@ class JudgeStreamFn(beam.DoFn):
             rows, alerts = closer.advance(settings.closes_at(ready[-1].index))
             name = iso(ready[-1].index * settings.windowing.size).replace(":", "")
             yield _judged(start.rows + rows, start.alerts + alerts, name)
-            stored.write(json.dumps({"format_version": 1} | closer.to_json()))
+            stored.write(versions.dumps(closer.to_json(), _CLOSER_VERSION))
 
 
 def _judged(rows: list[dict[str, Any]], alerts: list[Event], name: str = "") -> Judged:

@@ -1,6 +1,5 @@
 """From scored batches to one summary per window, on Beam's own windowing."""
 
-import json
 import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from apache_beam.utils.timestamp import Duration, Timestamp
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.summary import WindowSummary
 from tu_transforms.detect.windowing import NO_TIME
+from tu_transforms.io import versions
 from tu_transforms.scoring.job import JudgingJob
 
 KEY = "stream"
@@ -19,6 +19,7 @@ KEY = "stream"
 _Merged = Any
 _COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
 _MILLISECOND = 1000  # Runners keep timestamps no finer.
+_WINDOW_VERSION = 1
 
 
 class SummariseWindows(beam.PTransform):
@@ -49,6 +50,17 @@ class SummariseWindows(beam.PTransform):
 def last_instant(settings: AlarmSettings, index: int) -> Timestamp:
     """Return the last timestamp before a window is judged."""
     return Timestamp(micros=settings.closes_at(index) * _tick(settings) - _MILLISECOND)
+
+
+def dump_window(window: _Merged) -> str:
+    """Return a window's summary, or None, as a runner keeps it in its checkpoints."""
+    return versions.dumps({"window": window and window.to_json()}, _WINDOW_VERSION)
+
+
+def load_window(text: str | bytes) -> _Merged:
+    """Undo `dump_window`, or raise StorageError."""
+    window = versions.loads(text, "A window that the job saved", _WINDOW_VERSION)["window"]
+    return window and WindowSummary.from_json(window)
 
 
 def _tick(settings: AlarmSettings) -> int:
@@ -86,11 +98,10 @@ class _SummaryCoder(beam.coders.Coder):
     """A stream's open windows are kept in checkpoints, which later versions must be able to read."""
 
     def encode(self, window: _Merged) -> bytes:
-        return json.dumps({"format_version": 1, "window": window and window.to_json()}).encode()
+        return dump_window(window).encode()
 
     def decode(self, encoded: bytes) -> _Merged:
-        window = json.loads(encoded)["window"]
-        return window and WindowSummary.from_json(window)
+        return load_window(encoded)
 
 
 class _MergeFn(beam.CombineFn):

@@ -1,7 +1,6 @@
 """One monitor per output folder."""
 
 import contextlib
-import json
 import os
 import threading
 import time
@@ -9,10 +8,11 @@ import uuid
 from collections.abc import Callable, Iterator
 
 from tu_transforms.errors import StorageError
-from tu_transforms.io import files
+from tu_transforms.io import files, versions
 
 LOCK = "_lock"
 LEASE_SECONDS = 60
+_LEASE_VERSION = 1
 
 
 @contextlib.contextmanager
@@ -48,10 +48,10 @@ def lease(path: str) -> Iterator[Callable[[], None]]:
     token, done = uuid.uuid4().hex, threading.Event()
 
     def holder() -> dict[str, float | str]:
-        return dict(json.loads(files.read(path) or "{}")) if files.exists(path) else {}
+        return versions.loads(files.read(path) or "{}", path, _LEASE_VERSION) if files.exists(path) else {}
 
     def write() -> None:
-        files.write(path, json.dumps({"token": token, "time": time.time()}).encode())
+        files.write(path, versions.dumps({"token": token, "time": time.time()}, _LEASE_VERSION).encode())
 
     def check() -> None:
         if holder().get("token") != token:

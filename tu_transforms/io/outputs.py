@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms.errors import StorageError
-from tu_transforms.io import files
+from tu_transforms.io import files, versions
 from tu_transforms.io.lock import LOCK
 
 STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejected": ".jsonl"}
@@ -100,10 +100,7 @@ class OutputFolder:
             return None
         try:
             stored = json.loads(files.read(path))
-            if (version := stored["format_version"]) > STATE_VERSION:
-                raise StorageError(
-                    f"{path} has format version {version}, which is newer than this tu-drift. Upgrade it."
-                )
+            versions.require_known(path, stored["format_version"], STATE_VERSION)
             if stored.pop("checksum") != _checksum(stored):
                 raise ValueError("its checksum does not match")
         except (ValueError, KeyError, TypeError) as error:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tu_transforms.errors import StorageError
-from tu_transforms.io import files
+from tu_transforms.io import files, versions
 
 FORMAT_VERSION = 1
 
@@ -76,8 +76,7 @@ def read(path: files.PathLike) -> tuple[dict[str, Any], list[Row]]:
         metadata = {key.decode(): value.decode() for key, value in (parquet.metadata.metadata or {}).items()}
         if metadata.get("tu.format") != "reference":
             raise StorageError(f"{file} is not a reference. Build one with `tu reference`.")
-        if (version := int(metadata["tu.format_version"])) > FORMAT_VERSION:
-            raise StorageError(f"{file} has format version {version}, which is newer than this tu-drift. Upgrade it.")
+        versions.require_known(file, int(metadata["tu.format_version"]), FORMAT_VERSION)
         manifest, table = json.loads(metadata["tu.manifest"]), parquet.read(use_threads=False)
         table.validate(full=True)
         rows = [_decode(table, index) for index in range(len(table))]

@@ -7,14 +7,14 @@ Each plan is stored before it is carried out. A job that falls back to a checkpo
 same records are late, the same windows close, and the same files are written again under the same names.
 """
 
-import json
+import copy
 import logging
 import time
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tu_transforms.detect.windowing import NO_TIME
-from tu_transforms.io import files
+from tu_transforms.io import files, versions
 from tu_transforms.io.outputs import OutputFolder
 from tu_transforms.io.sources.base import Backlog
 from tu_transforms.io.sources.start import parse_start
@@ -63,7 +63,15 @@ class Progress:
     file_added_at: float = 0
     written: int = 0
     """The files before this one are known to be written."""
-    format_version: int = FORMAT_VERSION
+
+    def dumps(self) -> str:
+        """Return the text that a runner keeps in its checkpoints."""
+        return versions.dumps(asdict(self), FORMAT_VERSION)
+
+    @classmethod
+    def loads(cls, text: str) -> "Progress":
+        """Undo `dumps`, or raise StorageError."""
+        return cls(**versions.loads(text, "The job's saved progress", FORMAT_VERSION))
 
 
 @dataclass(frozen=True)
@@ -89,13 +97,13 @@ class Planner:
         """Return the plan that follows some progress, or None while the brokers are away."""
         path = self.folder.plan(before.plan)
         if files.exists(path):
-            stored = json.loads(files.read(path))
+            stored = versions.loads(files.read(path), path, FORMAT_VERSION)
             return Plan([Work(**work) for work in stored["work"]], stored["complete"], Progress(**stored["after"]))
         try:
-            plan = self._make(topic, Progress(**json.loads(json.dumps(asdict(before)))), time.time())
+            plan = self._make(topic, copy.deepcopy(before), time.time())
         except ConnectionError:
             return None
-        files.write(path, json.dumps(asdict(plan)).encode())
+        files.write(path, versions.dumps(asdict(plan), FORMAT_VERSION).encode())
         if before.plan >= _KEPT_PLANS:
             files.remove(self.folder.plan(before.plan - _KEPT_PLANS))
         return plan

@@ -4,8 +4,6 @@ KafkaIO stamps records with the message's time or the clock, lets an empty parti
 hands records from Java to Python one at a time. This source goes by the records' own times, and moves batches.
 """
 
-import dataclasses
-import json
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -43,7 +41,7 @@ class ScoreKafka(beam.PTransform):
         planned = (
             begin
             | "Start" >> beam.Impulse()
-            | "Progress" >> beam.Map(lambda _, first: first, json.dumps(dataclasses.asdict(self._first)))
+            | "Progress" >> beam.Map(lambda _, first: first, self._first.dumps())
             | "Plan" >> beam.ParDo(_PlanFn(self._address, self._planner))
         )
         planned.is_bounded = False
@@ -126,11 +124,11 @@ class _PlanFn(_KafkaFn):
     def process(self, _first: str, tracker: Any = _PROGRESS, watermark: Any = _WATERMARK) -> Iterator[Any]:
         if (stored := tracker.current_restriction()) == _DONE:
             return
-        before = Progress(**json.loads(stored))
+        before = Progress.loads(stored)
         time.sleep(min(max(before.planned_at + _PLAN_SECONDS - time.time(), 0), _PLAN_SECONDS))
         now = self._closing_time(before)
         if plan := self._planner.next(self._topic, before):
-            if not tracker.try_claim(json.dumps(dataclasses.asdict(plan.after))):
+            if not tracker.try_claim(plan.after.dumps()):
                 return
             elements: list[Any] = [*plan.work, *(FileEnd(*complete) for complete in plan.complete.items())]
             if plan.after.closed is not None and plan.after.closed != before.closed:

@@ -1,6 +1,5 @@
 """Pub/Sub in, through the runner's own source, whose watermark follows the messages' times."""
 
-import json
 import random
 import time
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from tu_transforms.beam.streaming.elements import FileEnd, Piece, Tick
 from tu_transforms.beam.windows import last_instant
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.windowing import SECOND
-from tu_transforms.io import addresses
+from tu_transforms.io import addresses, versions
 from tu_transforms.io.readers import CHUNK_BYTES, CHUNK_ROWS
 from tu_transforms.records.chunk import NO_POSITION
 from tu_transforms.records.messages import messages_chunk
@@ -28,6 +27,7 @@ from tu_transforms.scoring.scored import ScoredBatch
 
 _FILE_RECORDS = 50_000
 _FILE_TIME = 300 * SECOND
+_GATE_VERSION = 1
 
 
 def read_pubsub(address: addresses.PubSubAddress, id_attribute: str | None, time_attribute: str | None) -> Any:
@@ -104,7 +104,7 @@ class _GateFn(beam.DoFn):
         close: Any = beam.DoFn.TimerParam(CLOSE),
     ) -> Iterator[Any]:
         batch: ScoredBatch = keyed[1]
-        if not (state := json.loads(stored.read() or "{}")):
+        if not (state := _gate_state(stored)):
             state = {"closed": self._settings.last_closed(stamp.micros), "file": 0, "pieces": 0, "records": 0}
             # The time makes the names of a new job's files differ from those of a drained one.
             state["prefix"] = f"{stamp.micros // SECOND}-{keyed[0]:03d}"
@@ -115,13 +115,13 @@ class _GateFn(beam.DoFn):
         state["records"] += len(batch.rows)
         if state["records"] >= _FILE_RECORDS or state.get("draining"):
             yield _end_file(state)
-        stored.write(json.dumps(state))
+        stored.write(versions.dumps(state, _GATE_VERSION))
 
     @userstate.on_timer(CLOSE)
     def on_close(
         self, stored: Any = beam.DoFn.StateParam(STATE), close: Any = beam.DoFn.TimerParam(CLOSE)
     ) -> Iterator[Any]:
-        state = json.loads(stored.read())
+        state = _gate_state(stored)
         state["closed"] += 1
         # Only the end of the stream takes the watermark past the present. That is no silence, and ends the timers.
         state["draining"] = self._settings.closes_at(state["closed"]) > (time.time() + 1) * SECOND
@@ -131,7 +131,11 @@ class _GateFn(beam.DoFn):
         age = (state["closed"] - state["since"]) * self._settings.windowing.size
         if state["pieces"] and (state["draining"] or age >= _FILE_TIME):
             yield _end_file(state)
-        stored.write(json.dumps(state))
+        stored.write(versions.dumps(state, _GATE_VERSION))
+
+
+def _gate_state(stored: Any) -> dict[str, Any]:
+    return versions.loads(stored.read() or "{}", "The job's saved gate", _GATE_VERSION)
 
 
 def _file(state: dict[str, Any]) -> str:

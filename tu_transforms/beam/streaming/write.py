@@ -49,9 +49,10 @@ def _encode(element: Any) -> Iterator[Any]:
 
 
 class _GatherFn(beam.DoFn):
-    BALANCE = userstate.ReadModifyWriteStateSpec("balance", beam.coders.VarIntCoder())
-    SCORES = userstate.BagStateSpec("scores", beam.coders.BytesCoder())
-    REJECTED = userstate.BagStateSpec("rejected", beam.coders.BytesCoder())
+    # Numbers and bytes have no room for a version, so the names carry it.
+    BALANCE = userstate.ReadModifyWriteStateSpec("balance_v1", beam.coders.VarIntCoder())
+    SCORES = userstate.BagStateSpec("scores_v1", beam.coders.BytesCoder())
+    REJECTED = userstate.BagStateSpec("rejected_v1", beam.coders.BytesCoder())
 
     def __init__(self, folder: OutputFolder, reference: str) -> None:
         self._folder, self._reference = folder, reference
