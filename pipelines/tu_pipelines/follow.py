@@ -85,8 +85,7 @@ def _open(
     for address in flags.sources():
         if isinstance(address, str) and files.join(folder.path, "").startswith(files.join(address, "")):
             raise SettingsError("The monitor would read its own outputs. Put --output outside the --input folder.")
-        # Offsets belong to a topic, whichever of its brokers is named.
-        name = f"kafka://{address.topic}" if isinstance(address, addresses.KafkaAddress) else str(address)
+        name = address.key if isinstance(address, addresses.KafkaAddress) else str(address)
         sources[name] = open_source(address, positions=positions.get(name), start=flags.start, group=flags.name)
         stack.callback(sources[name].close)
     return sources

@@ -35,7 +35,7 @@ def run(flags: MonitorFlags, launcher: Launcher) -> bool:
             planner = Planner(
                 job=job, folder=folder, start=flags.start, idle_after=flags.idle_seconds, workers=launcher.workers
             )
-            offsets = earlier.get("sources", {}).get(f"kafka://{source.topic}", {}).get("offsets", {})
+            offsets = earlier.get("sources", {}).get(source.key, {}).get("offsets", {})
             elements = pipeline | "Kafka" >> ScoreKafka(source, planner, offsets)
         else:
             messages = pipeline | "PubSub" >> read_pubsub(source, flags.id_attribute, flags.time_attribute)

@@ -3,12 +3,15 @@
 import importlib
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from urllib.parse import urlsplit
 
 from tu_transforms.errors import SettingsError
 from tu_transforms.io import files
+
+_SECRET = re.compile(r"password|passphrase|secret|token|pem|jaas|oauthbearer\.config", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,11 @@ class KafkaAddress:
 
     def __str__(self) -> str:
         return f"kafka://{self.brokers}/{self.topic}"
+
+    @property
+    def key(self) -> str:
+        """Names the topic in stored files. Offsets belong to a topic, whichever of its brokers is named."""
+        return f"kafka://{self.topic}"
 
     def settings(self) -> dict[str, str]:
         """Return the client's settings. They may hold secrets."""
@@ -74,6 +82,14 @@ def parse(text: str | os.PathLike[str], kafka_config: str | None = None) -> Addr
     if found := re.fullmatch(r"(alertmanager\+)?(https?://.+)", text):
         return WebhookAddress(found[2], bool(found[1]))
     return files.absolute(text)
+
+
+def redacted(text: str, settings: Mapping[str, str]) -> str:
+    """Return a message of Kafka's client without the secrets among its settings, or a value that it refuses."""
+    secrets = [value for key, value in settings.items() if value and _SECRET.search(key)]
+    for secret in sorted(secrets, key=len, reverse=True):  # One may be a part of another.
+        text = text.replace(secret, "***")
+    return re.sub(r'value ".*" for', "value for", text)
 
 
 def extra(module: str, name: str) -> ModuleType:

@@ -12,6 +12,8 @@ from tu_transforms.io.lock import LOCK
 
 STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejected": ".jsonl"}
 STATE_VERSION = 1
+FILE_RECORDS = 50_000
+"""How many records fill a file of a streaming job."""
 
 _SUCCESS, _STATE, _CURSORS, _STAGING = "_SUCCESS", "_state.json", "_delivered.json", "_staging"
 _PLANS, _REPORT = "_plans", "report.html"
@@ -68,6 +70,10 @@ class OutputFolder:
         """Delete what was staged and never committed, and the drafts that a kill cut short."""
         files.remove(files.join(self.path, _STAGING))
         files.remove_drafts(self.path)
+
+    def has_state(self) -> bool:
+        """Say whether a monitor has saved a state here, without reading it."""
+        return files.exists(files.join(self.path, _STATE))
 
     def is_finished(self) -> bool:
         """Say whether a bounded run has finished here."""

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from tu_transforms.detect.windowing import NO_TIME
 from tu_transforms.io import files, versions
-from tu_transforms.io.outputs import OutputFolder
+from tu_transforms.io.outputs import FILE_RECORDS, OutputFolder
 from tu_transforms.io.sources.base import Backlog
 from tu_transforms.io.sources.start import parse_start
-from tu_transforms.live.watermark import Watermark
+from tu_transforms.live.watermark import RECENT, Watermark
 from tu_transforms.records.batch import event_times
 from tu_transforms.scoring.job import JudgingJob
 
@@ -28,9 +28,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 
 _RANGE = 2000
-_FILE_RECORDS = 50_000
 _FILE_SECONDS, _QUIET_FILE_SECONDS = 60, 10
-_TAIL = 15
 _KEPT_PLANS = 3600
 _PAUSE_SECONDS = 30
 _LOG = logging.getLogger(__name__)
@@ -117,11 +115,11 @@ class Planner:
         paused = watermark.ahead(dict.fromkeys(waiting, Backlog.ORDERED))
         share = self._room(state) // max(len(waiting) - len(paused), 1)
         taken = {
-            int(name): range(state.offsets[name], min(end, state.offsets[name] + max(share, _TAIL)))
+            int(name): range(state.offsets[name], min(end, state.offsets[name] + max(share, RECENT)))
             for name, end in waiting.items()
             if share and name not in paused
         }
-        for number, chunk in topic.read({number: offsets[-_TAIL:] for number, offsets in taken.items()}, 5):
+        for number, chunk in topic.read({number: offsets[-RECENT:] for number, offsets in taken.items()}, 5):
             times = event_times(layout.view(chunk), layout)[0]
             times[list(chunk.faults)] = NO_TIME
             watermark.observe(str(number), times[times != NO_TIME], now)
@@ -162,7 +160,7 @@ class Planner:
         """Return how many records may be handed out. Ranges are too small for a runner's own back-pressure to act."""
         while state.written < state.file and files.exists(self.folder.named("scores", _name(state.written))):
             state.written += 1
-        return max((self.workers + 1 - (state.file - state.written)) * _FILE_RECORDS - state.file_records, 0)
+        return max((self.workers + 1 - (state.file - state.written)) * FILE_RECORDS - state.file_records, 0)
 
 
 def _name(file: int) -> str:
@@ -175,7 +173,7 @@ def _assign(plan: Plan, work: Work, now: float) -> None:
     state.file_opened_at, state.file_added_at = state.file_opened_at if state.file_ranges else now, now
     state.file_ranges += 1
     state.file_records += work.stop - work.start
-    if state.file_records >= _FILE_RECORDS:
+    if state.file_records >= FILE_RECORDS:
         _complete(plan)
 
 

@@ -9,7 +9,8 @@ from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.windowing import SECOND
 from tu_transforms.io.sources.base import Backlog
 
-_RECENT = 15
+RECENT = 15
+"""How many of a partition's last records decide whether its time has leapt."""
 _FEWEST = 3
 _FAR_FUTURE = 86_400 * SECOND
 _LEAD_WINDOWS = 100
@@ -40,7 +41,7 @@ class Watermark:
             times = times[times <= wall + _FAR_FUTURE]
         if not len(times):
             return
-        recent = self._recent[partition] = [*self._recent.get(partition, ()), *times[-_RECENT:].tolist()][-_RECENT:]
+        recent = self._recent[partition] = [*self._recent.get(partition, ()), *times[-RECENT:].tolist()][-RECENT:]
         majority = [sorted(recent)[(len(recent) - 1) // 2]] if len(recent) >= _FEWEST else []
         expected = [] if known is None else [known + int((now - self._heard.get(partition, now)) * SECOND)]
         self._heard[partition] = now

@@ -19,13 +19,13 @@ from tu_transforms.beam.windows import last_instant
 from tu_transforms.detect.settings import AlarmSettings
 from tu_transforms.detect.windowing import SECOND
 from tu_transforms.io import addresses, versions
+from tu_transforms.io.outputs import FILE_RECORDS
 from tu_transforms.io.readers import CHUNK_BYTES, CHUNK_ROWS
 from tu_transforms.records.chunk import NO_POSITION
 from tu_transforms.records.messages import messages_chunk
 from tu_transforms.scoring.job import JudgingJob
 from tu_transforms.scoring.scored import ScoredBatch
 
-_FILE_RECORDS = 50_000
 _FILE_TIME = 300 * SECOND
 _GATE_VERSION = 1
 
@@ -113,7 +113,7 @@ class _GateFn(beam.DoFn):
         state["since"] = state["since"] if state["pieces"] else state["closed"]
         state["pieces"] += 1
         state["records"] += len(batch.rows)
-        if state["records"] >= _FILE_RECORDS or state.get("draining"):
+        if state["records"] >= FILE_RECORDS or state.get("draining"):
             yield _end_file(state)
         stored.write(versions.dumps(state, _GATE_VERSION))
 

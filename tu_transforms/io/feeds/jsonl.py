@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tu_transforms.errors import InputError
 from tu_transforms.io import files
+from tu_transforms.io.outputs import OutputFolder
 
 _LOG = logging.getLogger(__name__)
 _SECONDS_LOCAL, _SECONDS_REMOTE = 0.2, 5.0
@@ -43,7 +44,7 @@ def _listing(path: str) -> list[files.Entry]:
     if files.exists(path):
         return files.match(path)
     found = files.match(files.join(path, "alerts"))
-    if not found and not files.exists(files.join(path, "_state.json")):  # Not a monitor's output, then.
+    if not found and not OutputFolder(path).has_state():  # Not a monitor's output, then.
         found = [entry for entry in files.match(path) if posixpath.dirname(entry.path) == path]
     return [entry for entry in found if entry.path.endswith(".jsonl")]
 

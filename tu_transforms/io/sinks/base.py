@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tu_transforms.detect.events import Event
+from tu_transforms.errors import TuDriftError
 
 
-class SinkError(Exception):
+class SinkError(TuDriftError):
     """Events may not have arrived. The message holds no secret."""
 
 

@@ -2,16 +2,14 @@
 
 import logging
 import math
-import re
 import time
 from typing import Any
 
 from tu_transforms.errors import SettingsError
-from tu_transforms.io.addresses import KafkaAddress, extra
+from tu_transforms.io.addresses import KafkaAddress, extra, redacted
 
 _LOG = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOGS = 60.0
-_SECRET = re.compile(r"password|secret|passphrase|jaas|key\.pem|oauthbearer\.config|token$")
 
 
 class KafkaClients:
@@ -35,10 +33,7 @@ class KafkaClients:
         """Return the text of a KafkaException, a KafkaError or a log line, without secrets."""
         cause = error.args[0] if isinstance(error, self.library.KafkaException) else error
         text = str(cause.str() if isinstance(cause, self.library.KafkaError) else cause)
-        for key, value in self._settings.items():
-            if value and _SECRET.search(key):
-                text = text.replace(value, "***")
-        return text
+        return redacted(text, self._settings)
 
     def log(self, level: int, template: str, *values: object) -> None:
         """Take a line from librdkafka, which repeats itself many times a second while a broker is down."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from tu_transforms.io import files
 from tu_transforms.io.inputs import fixed_part, is_readable, mixture
+from tu_transforms.io.readers import CHUNK_ROWS
 from tu_transforms.io.sources.arriving import fingerprint, read_after
 from tu_transforms.io.sources.base import Backlog, Poll
 from tu_transforms.io.sources.outages import OutageLog
@@ -23,7 +24,7 @@ SETTLE_SECONDS = 1.0
 PATIENCE_SECONDS = 60.0
 """How long a file may stay unfinished, unreadable or absent before that is taken to be final."""
 
-_MAX_RECORDS, _MAX_CHUNKS = 2048, 16
+_MAX_CHUNKS = 16
 _TEMPORARY = re.compile(r"(\.(tmp|temp|part|partial|inprogress)\.\w+|/~[^/]*|/beam-temp-[^/]*/[^/]*)$", re.IGNORECASE)
 _LOG = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class FolderSource:
         """Return the next records of the files that have settled, in order of their paths."""
         chunks: list[Chunk] = []
         deadline = time.monotonic() + timeout
-        while sum(map(len, chunks)) < _MAX_RECORDS and len(chunks) < _MAX_CHUNKS:
+        while sum(map(len, chunks)) < CHUNK_ROWS and len(chunks) < _MAX_CHUNKS:
             if not self._ready and time.monotonic() >= self._next_listing:
                 self._list()
             if self._ready and self._pattern not in paused:

@@ -12,6 +12,7 @@ from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaExcep
 
 from tu_transforms.detect.windowing import NO_TIME
 from tu_transforms.io.addresses import KafkaAddress
+from tu_transforms.io.readers import CHUNK_BYTES, CHUNK_ROWS
 from tu_transforms.io.sources.base import Backlog, Poll
 from tu_transforms.io.sources.kafka_client import Client
 from tu_transforms.io.sources.outages import OutageLog
@@ -19,8 +20,6 @@ from tu_transforms.io.sources.start import own_positions, parse_start
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.messages import messages_chunk
 
-MAX_RECORDS = 2048
-MAX_BYTES = 8 << 20
 _SURVEY_SECONDS = 0.25
 _DISCOVERY_SECONDS = 2
 _FRESH_SECONDS = 2
@@ -58,7 +57,7 @@ class KafkaSource:
         start: str = "earliest",
         group: str,
     ) -> None:
-        self._topic, self._name = address.topic, f"kafka://{address.topic}"
+        self._topic, self._name = address.topic, address.key
         stored = own_positions(positions, self._name)
         self._since: int | None = stored["since"] if stored else parse_start(start)
         self._next = {int(number): offset for number, offset in stored.get("offsets", {}).items()}
@@ -80,7 +79,7 @@ class KafkaSource:
         self._thread.start()
 
     def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
-        """Gather messages until the timeout, or until there are MAX_RECORDS or MAX_BYTES of them."""
+        """Gather messages until the timeout, or until there are CHUNK_ROWS or CHUNK_BYTES of them."""
         self._next = self._survey.starts | self._next
         self._assign({number for number in self._next if self._partition(number) not in paused})
         chunks = [kafka_chunk(self._partition(number), messages) for number, messages in self._gather(timeout).items()]
@@ -127,7 +126,7 @@ class KafkaSource:
     def _gather(self, timeout: float) -> dict[int, list[Any]]:
         gathered: dict[int, list[Any]] = {}
         deadline, count, size = time.monotonic() + timeout, 0, 0
-        while count < MAX_RECORDS and size < MAX_BYTES:
+        while count < CHUNK_ROWS and size < CHUNK_BYTES:
             message: Any = self._reader.consumer.poll(max(deadline - time.monotonic(), 0))
             if message is None:
                 break

@@ -1,7 +1,6 @@
 """A Kafka consumer with our settings, whose errors and logs show no secret."""
 
 import logging
-import re
 import time
 from collections.abc import Collection
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from tu_transforms.errors import SettingsError
-from tu_transforms.io.addresses import KafkaAddress
+from tu_transforms.io.addresses import KafkaAddress, redacted
 from tu_transforms.io.sources.outages import OutageLog
 
 _DEFAULTS = {
@@ -30,7 +29,6 @@ _FIXED = {
     "enable.partition.eof": True,
 }
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL, KafkaError.TOPIC_AUTHORIZATION_FAILED)
-_SECRET = re.compile(r"password|passphrase|secret|token|pem|jaas|oauthbearer\.config")
 _REQUEST_SECONDS = 2
 _OPEN_SECONDS = 5
 
@@ -41,14 +39,13 @@ class Client:
     def __init__(self, address: KafkaAddress, group: str, outages: OutageLog) -> None:
         self._address, self._outages = address, outages
         self._refusal: str | None = None
-        given = address.settings()
-        self._secrets = [value for key, value in given.items() if value and _SECRET.search(key.lower())]
-        settings: dict[str, Any] = {**_DEFAULTS, "group.id": group, **given, **_FIXED}
+        self._given = address.settings()
+        settings: dict[str, Any] = {**_DEFAULTS, "group.id": group, **self._given, **_FIXED}
         try:
             self.consumer = Consumer(settings | {"error_cb": self.report, "logger": self})
         except (KafkaException, TypeError, ValueError) as error:
             reason = error.args[0].str() if isinstance(error, KafkaException) else str(error)
-            reason = re.sub(r'value ".*" for', "value for", self._redacted(reason))
+            reason = redacted(reason, self._given)
             raise SettingsError(
                 f"Kafka's client refuses its settings: {reason}. --kafka-config takes librdkafka's property names."
             ) from None
@@ -86,7 +83,7 @@ class Client:
 
     def report(self, error: KafkaError) -> None:
         """Log an error that the client will try to get over."""
-        text = self._redacted(error.str())
+        text = redacted(error.str(), self._given)
         if error.code() in _REFUSALS:
             self._refusal = text
         self._outages.warn(error.code(), f"Cannot read {self._address}: {text}. Trying again.")
@@ -94,9 +91,4 @@ class Client:
     def log(self, level: int, template: str, *values: object) -> None:
         """Take one of librdkafka's own log lines, whose first value is its kind."""
         if level >= logging.WARNING:
-            self._outages.warn(values[:1], self._redacted(template % values))
-
-    def _redacted(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return text
+            self._outages.warn(values[:1], redacted(template % values, self._given))

@@ -8,7 +8,8 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, TopicPartition
 
 from tu_transforms.io.addresses import KafkaAddress
-from tu_transforms.io.sources.kafka import MAX_BYTES, MAX_RECORDS, kafka_chunk
+from tu_transforms.io.readers import CHUNK_BYTES, CHUNK_ROWS
+from tu_transforms.io.sources.kafka import kafka_chunk
 from tu_transforms.io.sources.kafka_client import Client
 from tu_transforms.io.sources.outages import OutageLog
 from tu_transforms.records.chunk import Chunk
@@ -54,9 +55,9 @@ class KafkaRanges:
                     continue
                 size += len(message)
                 if gathered[number] and (
-                    number not in left or len(gathered[number]) >= MAX_RECORDS or size >= MAX_BYTES
+                    number not in left or len(gathered[number]) >= CHUNK_ROWS or size >= CHUNK_BYTES
                 ):
-                    yield number, kafka_chunk(f"kafka://{self._address.topic}/{number}", gathered[number])
+                    yield number, kafka_chunk(f"{self._address.key}/{number}", gathered[number])
                     gathered[number], size = [], 0
                 deadline = time.monotonic() + patience
         finally:

@@ -14,6 +14,7 @@ from google.cloud import pubsub_v1
 
 from tu_transforms.errors import SettingsError
 from tu_transforms.io.addresses import PubSubAddress
+from tu_transforms.io.readers import CHUNK_BYTES
 from tu_transforms.io.sources.base import Backlog, Poll
 from tu_transforms.io.sources.message_ids import MessageIds
 from tu_transforms.io.sources.outages import OutageLog
@@ -22,7 +23,6 @@ from tu_transforms.records.messages import messages_chunk
 
 LEASE_SECONDS = 10
 _REQUEST_SIZE = 1000
-_MAX_BYTES = 8 << 20
 _RECENT_SECONDS = 2
 _QUIET_SECONDS = 1
 _CALL = {"timeout": 5, "retry": None}
@@ -58,7 +58,7 @@ class PubSubSource:
         try:
             while True:
                 messages += self._pull(_REQUEST_SIZE - len(messages))
-                full = len(messages) >= _REQUEST_SIZE or sum(len(item.data) for item in messages) >= _MAX_BYTES
+                full = len(messages) >= _REQUEST_SIZE or sum(len(item.data) for item in messages) >= CHUNK_BYTES
                 if full or (left := deadline - time.monotonic()) <= 0:
                     break
                 time.sleep(min(left, 0.1))
