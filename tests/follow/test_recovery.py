@@ -78,3 +78,10 @@ def test_what_a_sink_missed_comes_with_the_next_run(tmp_path, monkeypatch, next_
         assert box.close(1 if down else 30) == ["/sink"] * down
     assert received == list("abc")
     assert "/sink" not in json.dumps(folder.read_cursors())
+
+
+def test_a_file_whose_name_is_not_utf8_is_scored(world, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / os.fsdecode(b"caf\xe9.jsonl")).write_text("\n".join([*as_json(stream([0])), "junk"]))
+    output = world.run(tmp_path / "in", tmp_path / "out")
+    assert set(output.scores["source"]) == {output.rows("rejected")[0]["source"]} == {f"{tmp_path}/in/caf\\udce9.jsonl"}
