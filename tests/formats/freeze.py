@@ -4,17 +4,34 @@ The first folder is made and deleted again; outputs record its path.
 Run it once for each new format version, and never again on a released one.
 """
 
+import base64
+import contextlib
 import json
 import shutil
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+
 from tests.follow.log import follow
-from tests.support import World, as_json, network, records, save, stream, table, tu
+from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read_kafka, save_lines
+from tests.support import World, network, records, save, stream, table, tu
 from tu_transforms import Scorer
+from tu_transforms.beam.windows import _SummaryCoder
+from tu_transforms.io.lock import lease
+from tu_transforms.live.planner import Progress
 from tu_transforms.model.export import export_mlp
 
-MESSAGES = [line.encode() for line in as_json(stream([0, 2.0, 0, 0], per_minute=60))]
+DETECTORS = ("nearest", "empty", "adversarial")
+
+
+def with_sites(data):
+    return data.append_column("site", pa.array(["north", "south"] * (len(data) // 2)))
+
+
+def scores_of(folder, reference, **options):
+    scorer = Scorer(folder / "model", folder / reference, **options)
+    return scorer.score(records(5, 3)).select(["tu", "score", "p_value"]).to_pydict()
 
 
 def freeze(folder):
@@ -46,15 +63,61 @@ def freeze(folder):
         folder / "output",
         "--alerts",
         folder / "sent.jsonl",
+        "--flags",
+        folder / "sent-flags.jsonl",
     )
-    follow(World(folder / "model", reference, None, None), folder / "checkpoint", MESSAGES[:140], finish=False)
-    scores = Scorer(folder / "model", reference).score(records(5, 3)).select(["tu", "score", "p_value"])
-    (folder / "expected.json").write_text(json.dumps(scores.to_pydict()))
+    (folder / "flagged.json").write_text((folder / "sent-flags.jsonl").read_text().splitlines()[0])
+    (folder / "expected.json").write_text(json.dumps(scores_of(folder, "reference")))
+    world = World(folder / "model", reference, None, None)
+    follow(world, folder / "checkpoint", MESSAGES[:140], finish=False)
+    follow_folder(world, save_lines(MESSAGES[:140], folder / "arriving" / "a.jsonl"), folder / "followed", 140)
+    freeze_full_reference(folder)
+    freeze_job(world, folder / "job")
+    freeze_positions(folder)
+    with lease(str(folder / "_lock")):
+        shutil.copy(folder / "_lock", folder / "lease.json")
+
+
+def freeze_full_reference(folder):
+    train = save(with_sites(table(records(90, 1))), folder / "train.parquet")
+    held = save(with_sites(stream([0] * 8, per_minute=14)), folder / "held.parquet")
+    flags = ["--input", train, "--calibration", held, "--window", "1m", "--segment-by", "site"]
+    flags += [f"--detector={name}" for name in DETECTORS]
+    tu("reference", "--model", folder / "model", *flags, "--output", folder / "full-reference")
+    expected = {name: scores_of(folder, "full-reference", detector=name) for name in DETECTORS}
+    (folder / "full-expected.json").write_text(json.dumps(expected))
+
+
+def freeze_job(world, folder):
+    """Freeze a streaming job's plan, and what its runner would keep in a checkpoint."""
+    job = Job(world, folder, {})
+    progress = job.plan(MESSAGES[:140], Progress()).after
+    job.gather(*job.gate([*MESSAGES[:3], b"not JSON"]))
+    job.judge(MESSAGES[:140], 1)
+    states = {name: [base64.b64encode(item).decode() for item in items] for name, items in job.states.items()}
+    (folder / "states.json").write_text(json.dumps(states))
+    (folder / "progress.json").write_text(progress.dumps())
+    (folder / "accumulator.json").write_bytes(_SummaryCoder().encode(*job.summarise(MESSAGES[:20])))
+
+
+def freeze_positions(folder):
+    """A folder's positions are in the state of `followed`."""
+    with contextlib.closing(pubsub_source(["acknowledged"], None)) as source:
+        source.poll(0)
+        source.positions()
+        source.committed()
+        acknowledged = source.positions()
+    with contextlib.closing(pubsub_source(["pending"], acknowledged)) as source:
+        source.poll(0)
+        positions = {"pubsub": source.positions(), "kafka": read_kafka(MESSAGES[:3], None, 3)[1]}
+    (folder / "positions.json").write_text(json.dumps(positions))
 
 
 if __name__ == "__main__":
     scratch = Path(sys.argv[1])
     scratch.mkdir()
     freeze(scratch)
-    shutil.copytree(scratch, sys.argv[2], ignore=shutil.ignore_patterns("in", "train.*", "held.*", "sent*", "_lock"))
+    shutil.copytree(
+        scratch, sys.argv[2], ignore=shutil.ignore_patterns("in", "arriving", "train.*", "held.*", "sent*", "_lock")
+    )
     shutil.rmtree(scratch)

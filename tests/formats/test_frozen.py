@@ -1,5 +1,6 @@
 """What earlier versions stored must open whole."""
 
+import base64
 import json
 import shutil
 from pathlib import Path
@@ -8,10 +9,17 @@ import jsonschema
 import pytest
 
 from tests.follow.log import follow
-from tests.formats.freeze import MESSAGES
-from tests.support import Output, World, records, save, stream
+from tests.formats.freeze import DETECTORS, scores_of, with_sites
+from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read, read_kafka, save_lines
+from tests.support import Output, World, records, save, story, stream, tu
 from tu_transforms import Scorer
+from tu_transforms.beam.streaming.elements import FileEnd
+from tu_transforms.beam.windows import _SummaryCoder
+from tu_transforms.errors import StorageError
+from tu_transforms.io import lock, scores
 from tu_transforms.io.outputs import OutputFolder
+from tu_transforms.io.sources.folder import FolderSource
+from tu_transforms.live.planner import Progress, Work
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
@@ -21,14 +29,26 @@ def frozen(request):
     return request.param
 
 
+@pytest.fixture
+def its_world(frozen):
+    return World(frozen / "model", frozen / "reference", None, None)
+
+
+@pytest.fixture
+def job(frozen, its_world, tmp_path):
+    stored = json.loads((frozen / "job/states.json").read_text())
+    states = {name: [base64.b64decode(item) for item in items] for name, items in stored.items()}
+    return Job(its_world, shutil.copytree(frozen / "job", tmp_path / "job"), states)
+
+
 def test_there_is_a_sample():
     assert VERSIONS
 
 
 def test_a_reference_gives_the_scores_it_gave(frozen):
-    scores = Scorer(frozen / "model", frozen / "reference").score(records(5, 3))
+    given = Scorer(frozen / "model", frozen / "reference").score(records(5, 3))
     for column, expected in json.loads((frozen / "expected.json").read_text()).items():
-        assert scores[column].to_pylist() == pytest.approx(expected, rel=1e-3)
+        assert given[column].to_pylist() == pytest.approx(expected, rel=1e-3)
 
 
 def test_an_output_opens(frozen):
@@ -37,17 +57,138 @@ def test_an_output_opens(frozen):
     assert output.story == [("shift", "firing", 1)]
     jsonschema.validate(output.alerts[0], json.loads((frozen.parents[2] / "docs/alert.schema.json").read_text()))
     assert OutputFolder(str(output.path)).read_state()["totals"]["read"] == 121
-    assert list(OutputFolder(str(output.path)).read_cursors().popitem()[1].values()) == [[0, 1]]
+    cursors = {route.split("-")[0]: at for route, at in OutputFolder(str(output.path)).read_cursors().items()}
+    assert cursors == {"alerts": {".": [0, 1]}, "scores": {".": [0, sum(output.scores["ood"])]}}
 
 
-def test_a_run_goes_on_from_an_earlier_ones_state(frozen, tmp_path):
-    world, source = World(frozen / "model", frozen / "reference", None, None), tmp_path / "in.parquet"
-    output = world.run(save(stream([None, None, 0, 0]), source), tmp_path / "out", "--state-in", frozen / "output")
+def test_a_run_goes_on_from_an_earlier_ones_state(frozen, its_world, tmp_path):
+    source = save(stream([None, None, 0, 0]), tmp_path / "in.parquet")
+    output = its_world.run(source, tmp_path / "out", "--state-in", frozen / "output")
     assert output.story == [("shift", "resolved", 3)]
 
 
-def test_a_checkpoint_resumes_with_its_open_window(frozen, tmp_path):
-    world = World(frozen / "model", frozen / "reference", None, None)
-    output = follow(world, shutil.copytree(frozen / "checkpoint", tmp_path / "out"), MESSAGES)
+def test_a_checkpoint_resumes_with_its_open_window(frozen, its_world, tmp_path):
+    output = follow(its_world, shutil.copytree(frozen / "checkpoint", tmp_path / "out"), MESSAGES)
     assert [row["count"] for row in output.windows] == [60] * 4
     assert output.story == [("shift", "firing", 1), ("shift", "resolved", 3)]
+
+
+def test_the_command_resumes_its_checkpoint(frozen, its_world, tmp_path):
+    folder = save_lines(MESSAGES[140:], tmp_path / "in" / "b.jsonl")
+    output = follow_folder(its_world, folder, shutil.copytree(frozen / "followed", tmp_path / "out"), len(MESSAGES))
+    assert [row["count"] for row in output.windows] == [60] * 3
+    assert output.story == [("shift", "firing", 1)]
+
+
+@pytest.mark.parametrize("name", ["output", "followed"])
+def test_a_report_opens_an_output(frozen, tmp_path, name):
+    tu("report", frozen / name, "--output", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text().lower()
+    assert "shift" in page and "firing" in page
+
+
+@pytest.mark.parametrize("detector", DETECTORS)
+def test_the_other_detectors_give_the_scores_they_gave(frozen, detector):
+    given = scores_of(frozen, "full-reference", detector=detector)
+    for column, expected in json.loads((frozen / "full-expected.json").read_text())[detector].items():
+        assert given[column] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_reference_with_windows_and_segments_judges(frozen, tmp_path):
+    world = World(frozen / "model", frozen / "full-reference", None, None)
+    source = save(with_sites(stream([0, 2.0])), tmp_path / "in.parquet")
+    output = world.run(source, tmp_path / "out", "--segment-by", "site")
+    assert [row["segment"] for row in output.windows] == [None, "north", "south"] * 2
+    assert ("shift", "firing", 1) in output.story
+
+
+def test_a_flag_keeps_its_id_and_its_fields(frozen):
+    event = json.loads((frozen / "flagged.json").read_text())
+    flagged = scores.read_flagged((frozen / "output/scores/part-000000.parquet").read_bytes())
+    name = OutputFolder(str(frozen / "output")).read_state()["run"]["name"]
+    again = scores.flag_events(flagged, name)[0]
+    assert event["type"] == "tu.record.flagged"
+    assert event["data"].items() <= again["data"].items()
+    assert (event | {"data": None}).items() <= (again | {"data": None}).items()
+
+
+def test_a_folder_is_read_on_from_its_positions(frozen, tmp_path):
+    (positions,) = OutputFolder(str(frozen / "followed")).read_state()["sources"].values()
+    folder = str(save_lines(MESSAGES[:142], tmp_path / "a.jsonl"))
+    assert read(FolderSource(folder, positions=positions | {"source": folder}, settle=0), 2)[0] == [140, 141]
+
+
+def test_a_topic_is_read_on_from_its_positions(frozen):
+    positions = json.loads((frozen / "positions.json").read_text())["kafka"]
+    assert read_kafka(MESSAGES[:5], positions, 2)[0] == [3, 4]
+
+
+def test_a_subscription_drops_the_messages_in_its_positions(frozen):
+    positions = json.loads((frozen / "positions.json").read_text())["pubsub"]
+    assert read(pubsub_source(["acknowledged", "pending", "new"], positions), 1)[0] == [2]
+
+
+def test_a_lease_holds_until_it_runs_out(frozen, tmp_path, monkeypatch):
+    path = str(shutil.copy(frozen / "lease.json", tmp_path / "_lock"))
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1e9)
+    with pytest.raises(StorageError, match="Another monitor"), lock.lease(path):
+        pass
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.1)
+    with lock.lease(path) as check:
+        check()
+
+
+def test_a_plan_is_replayed_and_its_progress_planned_from(frozen, job):
+    progress, replayed = Progress.loads((frozen / "job/progress.json").read_text()), job.planner.next(None, Progress())
+    assert (replayed.work, replayed.after) == ([Work(0, 0, 140, "000000000", None)], progress)
+    (work,) = job.plan(MESSAGES, progress).work
+    assert (work.start, work.stop, work.closed) == (140, 240, progress.closed)
+
+
+def test_a_file_is_completed_from_the_gate_and_the_gathered_pieces(job):
+    (piece,) = job.gate(MESSAGES[3:5])
+    assert json.loads(job.states["gate"][0])["pieces"] == 2
+    job.gather(piece)
+    job.gather(FileEnd(piece.file, 2))
+    output = Output(Path(job.folder.path))
+    assert (output.scores["id"], len(output.rows("rejected"))) == (["r0", "r1", "r2", "r3", "r4"], 1)
+
+
+def test_a_job_goes_on_with_its_waiting_window_and_its_alarm(job):
+    judged = job.judge(MESSAGES[140:], 3)
+    assert [row["count"] for row in judged.rows] == [60, 60]
+    assert story(judged.alerts) == [("shift", "resolved", 3)]
+
+
+def test_an_accumulator_merges(frozen, job):
+    (rest,) = job.summarise(MESSAGES[20:60])
+    window = _SummaryCoder().decode((frozen / "job/accumulator.json").read_bytes())
+    assert window.merged(rest, job.job.summariser().segments).overall.count == 60
+
+
+def newer(content):
+    stored = json.loads(content)
+    assert "format_version" in stored
+    return json.dumps(stored | {"format_version": 99}).encode()
+
+
+@pytest.mark.parametrize("name", ["gate", "waiting", "closer"])
+def test_a_newer_state_of_a_job_is_refused(job, name):
+    job.states[name] = [newer(item) for item in job.states[name]]
+    with pytest.raises(StorageError, match="version 99"):
+        job.gate(MESSAGES[:1]) if name == "gate" else job.judge(MESSAGES[140:], 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "load"),
+    [
+        ("job/progress.json", lambda path, job: Progress.loads(path.read_text())),
+        ("job/accumulator.json", lambda path, job: _SummaryCoder().decode(path.read_bytes())),
+        ("job/_plans/000000000000.json", lambda path, job: job.planner.next(None, Progress())),
+        ("lease.json", lambda path, job: lock.lease(str(path)).__enter__()),
+    ],
+)
+def test_a_newer_file_is_refused(frozen, job, tmp_path, name, load):
+    (tmp_path / name).write_bytes(newer((frozen / name).read_bytes()))
+    with pytest.raises(StorageError, match="version 99"):
+        load(tmp_path / name, job)
