@@ -40,8 +40,7 @@ def run(flags: MonitorFlags, launcher: Launcher) -> bool:
         job = dataclasses.replace(job, start=start)
         job.judge()
         sources = _open(flags, folder, stored.get("sources", {}), stack)
-        scorer = job.scoring.scorer()
-        scorer.completed(job.scoring.layout).check_names(scorer.model.inputs, {})
+        job.scoring.check_columns()
         if "next_files" not in stored:
             resuming.clear(flags, folder, (source for source in flags.sources() if isinstance(source, str)))
         outbox = Outbox(folder, flags.name, routes, resuming.earlier_folder(flags))

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import apache_beam as beam
 import click
@@ -22,9 +21,6 @@ _IN_PROCESS = {"", "direct", "directrunner", "switchingdirectrunner", "fnapirunn
 
 class Launcher:
     """Beam's options, checked, and the pipeline that they describe."""
-
-    last_result: Any = None
-    """The runner's result for the last pipeline that this process ran."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         logging.getLogger().addHandler(_HANDLER)
@@ -92,7 +88,7 @@ class Launcher:
             raise SettingsError(f"Beam refuses its options: {error}") from None
         yield pipeline
         with progress(activity, shown=self.in_process):
-            result = Launcher.last_result = pipeline.run()
+            result = pipeline.run()
             if self.is_dataflow:
                 click.echo("The job translates. Nothing was run." if self.dry_run else "The job is with Dataflow.")
                 return

@@ -50,6 +50,8 @@ def _source(flags: MonitorFlags, launcher: Launcher) -> KafkaAddress | PubSubAdd
         raise SettingsError("On a cluster, --follow takes one Kafka or Pub/Sub --input. For files, drop --follow.")
     if isinstance(source, PubSubAddress) and not launcher.is_dataflow:
         raise SettingsError("Beam reads Pub/Sub only on Dataflow. Use that runner, or leave --runner out.")
+    if isinstance(source, KafkaAddress) and (flags.id_attribute or flags.time_attribute):
+        raise SettingsError("--id-attribute and --time-attribute are for Pub/Sub. Drop them here.")
     if flags.job().settings.windowing.by_count:
         raise SettingsError("A stream on a cluster has no order to count records in. Give --window a duration.")
     if flags.metrics_port:
@@ -67,7 +69,7 @@ def _prepare(
     described, earlier = describe_run(flags, job) | {"cluster": True}, resuming.earlier_state(flags)
     job = dataclasses.replace(job, start=hand_over(earlier, described)) if earlier else job
     job.judge()
-    job.scoring.scorer()
+    job.scoring.check_columns()
     if launcher.resumes:
         resuming.require_same_settings(flags, (folder.read_state() or {"run": described})["run"], described)
     elif folder.is_used() and not flags.overwrite:

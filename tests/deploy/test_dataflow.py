@@ -18,6 +18,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.runner import PipelineResult
 from google.cloud import dataflow_v1beta3
 
+from tests.deploy.results import result_of
 from tests.support import tu
 from tu_pipelines import cli
 from tu_pipelines.running import Launcher
@@ -140,23 +141,24 @@ def offline(monkeypatch):
         for name in names:
             monkeypatch.setattr(owner, name, refuse)
     monkeypatch.setenv("NO_GCE_CHECK", "true")
-    monkeypatch.setattr(Launcher, "last_result", None)
     monkeypatch.syspath_prepend(TEMPLATES)
     yield
     assert not attempts
 
 
 def translate(*arguments):
-    tu(*arguments, *DRY)
-    return Launcher.last_result.job
+    return result_of(lambda: tu(*arguments, *DRY)).job
 
 
 def launch(monkeypatch, template, parameters):
     monkeypatch.setattr(sys, "argv", ["", *(f"--{name}={value}" for name, value in parameters.items()), *DRY])
-    with pytest.raises(SystemExit) as stop:
-        runpy.run_path(str(TEMPLATES / f"{template}.py"), run_name="__main__")
-    assert stop.value.code == 0
-    return Launcher.last_result.job
+
+    def run():
+        with pytest.raises(SystemExit) as stop:
+            runpy.run_path(str(TEMPLATES / f"{template}.py"), run_name="__main__")
+        assert stop.value.code == 0
+
+    return result_of(run).job
 
 
 def steps(job):

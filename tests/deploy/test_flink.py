@@ -9,10 +9,10 @@ import pytest
 from apache_beam.metrics import MetricsFilter
 
 from tests.deploy.cluster import Flink
+from tests.deploy.results import result_of
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
-from tests.support import START, as_json, assert_close, records, save, stream, tu
-from tu_pipelines.running import Launcher
+from tests.support import START, Output, as_json, assert_close, records, save, stream, tu
 from tu_transforms import Reference, Scorer, read_alerts
 
 MINUTES = [0, 1.0, 1.0, 0, 0, None, 0, 1.0, 0, 0, 0]
@@ -60,8 +60,8 @@ def test_a_reference_and_a_bounded_run_equal_the_local_ones(world, flink, tmp_pa
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-3)
 
     source = save(stream(MINUTES), tmp_path / "in.parquet")
-    there, result = world.run(source, tmp_path / "there", *flink.flags), Launcher.last_result
-    here = world.run(source, tmp_path / "here")
+    result = result_of(lambda: world.monitor(source, tmp_path / "there", *flink.flags))
+    there, here = Output(tmp_path / "there"), world.run(source, tmp_path / "here")
     assert there.scores["id"] == here.scores["id"]
     counted = collections.Counter()
     for counter in result.metrics().query(MetricsFilter().with_namespace("tu"))["counters"]:

@@ -16,7 +16,8 @@ from tu_transforms import Scorer
 from tu_transforms.beam.streaming.elements import FileEnd
 from tu_transforms.beam.windows import _SummaryCoder
 from tu_transforms.errors import StorageError
-from tu_transforms.io import lock, scores
+from tu_transforms.io import lock
+from tu_transforms.io.flagged import flag_events, read_flagged
 from tu_transforms.io.outputs import OutputFolder
 from tu_transforms.io.sources.folder import FolderSource
 from tu_transforms.live.planner import Progress, Work
@@ -104,9 +105,9 @@ def test_a_reference_with_windows_and_segments_judges(frozen, tmp_path):
 
 def test_a_flag_keeps_its_id_and_its_fields(frozen):
     event = json.loads((frozen / "flagged.json").read_text())
-    flagged = scores.read_flagged((frozen / "output/scores/part-000000.parquet").read_bytes())
+    flagged = read_flagged((frozen / "output/scores/part-000000.parquet").read_bytes())
     name = OutputFolder(str(frozen / "output")).read_state()["run"]["name"]
-    again = scores.flag_events(flagged, name)[0]
+    again = flag_events(flagged, name)[0]
     assert event["type"] == "tu.record.flagged"
     assert event["data"].items() <= again["data"].items()
     assert (event | {"data": None}).items() <= (again | {"data": None}).items()

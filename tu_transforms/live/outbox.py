@@ -15,8 +15,9 @@ from typing import Any
 
 from tu_transforms.detect.events import FIRING, Event
 from tu_transforms.errors import SettingsError, StorageError
-from tu_transforms.io import files, scores
+from tu_transforms.io import files
 from tu_transforms.io.addresses import Address, WebhookAddress
+from tu_transforms.io.flagged import flag_events, read_flagged
 from tu_transforms.io.outputs import OutputFolder
 from tu_transforms.io.sinks.open import open_sink
 
@@ -103,7 +104,7 @@ class Outbox:
 
     def _events(self, stream: str, file: str, skip: int) -> list[Event]:
         if stream == "scores":
-            return scores.flag_events(scores.read_flagged(files.read(file)).slice(skip), self._name)
+            return flag_events(read_flagged(files.read(file)).slice(skip), self._name)
         return [json.loads(line) for line in files.read(file).splitlines()[skip:]]
 
     def _record(self, route: Route, path: str, cursor: list[int] | None) -> None:

@@ -39,6 +39,11 @@ class ScoringJob:
         """Score chunks in this job's layout."""
         return scorer.score(chunks, self.layout, reads_time=self.reads_time, needs_time=self.needs_time)
 
+    def check_columns(self) -> None:
+        """Load the model, and refuse a column's alias that it has no use for."""
+        scorer = self.scorer()
+        scorer.completed(self.layout).check_names(scorer.model.inputs, {})
+
     def check(self) -> None:
         """Refuse settings that do not suit the reference, without loading the model."""
         reference = shared_reference(self.reference)

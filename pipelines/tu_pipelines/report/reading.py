@@ -16,6 +16,7 @@ from tu_transforms.detect.events import FORMAT_VERSION
 from tu_transforms.errors import StorageError
 from tu_transforms.io import files
 from tu_transforms.io.outputs import OutputFolder
+from tu_transforms.io.versions import require_known
 
 Row = dict[str, Any]
 
@@ -62,7 +63,7 @@ def scores(folder: OutputFolder, wanted: Collection[tuple[str, float]]) -> Score
     for entry in files.match(files.join(folder.path, "scores")):
         with _reading(entry.path), files.open_file(entry.path) as file:
             parquet = pq.ParquetFile(file)
-            _require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]))
+            require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]), FORMAT_VERSION)
             for batch in parquet.iter_batches(columns=[*_SHOWN, "ood", "late"]):
                 found.count, found.flagged = found.count + len(batch), found.flagged + batch["ood"].true_count
                 late = pc.value_counts(batch["source"].filter(batch["late"])).to_pylist()
@@ -80,13 +81,8 @@ def _rows(folder: OutputFolder, stream: str, holding: bytes = rb"\S") -> Iterato
                 # A rejected record's content comes last, and is most of the line.
                 content = _RECORD.search(line) if stream == "rejected" else None
                 row = json.loads(line[: content.start()] + b"}" if content else line)
-                _require_known(entry.path, row.get("data", row)["format_version"])
+                require_known(entry.path, row.get("data", row)["format_version"], FORMAT_VERSION)
                 yield row
-
-
-def _require_known(path: str, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise StorageError(f"{path} has format version {version}, which is newer than this tu-drift. Upgrade it.")
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from tu_transforms.beam.streaming.elements import FileEnd, Piece
 from tu_transforms.detect.events import Event
 from tu_transforms.io import files, scores
 from tu_transforms.io.addresses import Address
+from tu_transforms.io.flagged import flag_events
 from tu_transforms.io.outputs import OutputFolder, json_lines
 from tu_transforms.io.sinks.base import SinkError
 from tu_transforms.io.sinks.open import open_sink
@@ -93,7 +94,7 @@ def write_window(judged: Judged, folder: OutputFolder) -> Iterator[list[Event]]:
 def flags(element: Any, name: str | None) -> Iterator[list[Event]]:
     """Yield the events of a piece's flagged records, under a monitor's name; none without one."""
     for batch in element.batches if isinstance(element, Piece) else ():
-        if name and (events := scores.flag_events(batch.scores, name)):
+        if name and (events := flag_events(batch.scores, name)):
             yield events
 
 
