@@ -1,4 +1,4 @@
-"""Both commands on real data: Fashion-MNIST, then MNIST digits, then Fashion-MNIST again. Prints time and memory."""
+"""Both commands on real data: Fashion-MNIST, then MNIST digits, then Fashion-MNIST again."""
 
 import argparse
 import tempfile
@@ -37,7 +37,8 @@ def main() -> None:
             "monitor of 12,000, digits from 00:10 to 00:14": [*monitor, "--input", folder / "live.parquet"],
             "monitor of the 60,000": [*monitor, "--input", folder / "train.parquet"],
         }.items():
-            print("== {}: {:.1f} s, {:.0f} MB\n".format(title, *timed_tu(*arguments)), flush=True)
+            print(f"== {title}", flush=True)
+            timed_tu(*arguments)
 
 
 if __name__ == "__main__":

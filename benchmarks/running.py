@@ -31,7 +31,7 @@ def tu(*arguments):
 
 
 def timed_tu(*arguments, quiet=False):
-    """Run a command in a new process, and return its seconds and its peak resident memory in MB."""
+    """Run a command in a new process, and return its seconds and a bound on its resident MB, which is at least ours."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "tu_pipelines", *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL if quiet else None)

@@ -18,8 +18,9 @@ def note(records: int) -> None:
 
 def tu(*arguments: str) -> None:
     from tu_pipelines import cli
+    from tu_pipelines.process import prepare_process
 
-    cli.prepare_process()
+    prepare_process()
     from tu_transforms.beam import counting
 
     count = counting.count

@@ -24,9 +24,9 @@ def report(bench) -> None:
 
 
 def measure(model: str, reference: str, path: str) -> dict[str, float]:
-    from tu_pipelines import cli
+    from tu_pipelines.process import prepare_process
 
-    cli.prepare_process()
+    prepare_process()
     from tu_transforms import Model
     from tu_transforms.detect.fit import Fit
     from tu_transforms.detect.windowing import Windowing

@@ -1,9 +1,6 @@
 """The `tu` command. Each command imports its work when it runs, so that `--help` answers at once."""
 
-import atexit
-import gc
 import json
-import os
 import re
 import sys
 from typing import Any
@@ -11,10 +8,10 @@ from typing import Any
 import click
 
 from tu_pipelines import options
+from tu_pipelines.process import prepare_process
 from tu_transforms.errors import TuDriftError
 
 ALARM_STATUS = 3
-_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -146,7 +143,7 @@ def alerts(**flags: Any) -> None:
 @tu.command()
 @click.argument("folder", metavar="DIR")
 @click.option("--output", metavar="FILE", help="The page to write.  [default: DIR/report.html]")
-@click.option("--input", "inputs", multiple=True, metavar="PATH", help="The monitored files, to show their images.")
+@click.option("--input", "inputs", multiple=True, metavar="PATH", help="The monitored files, to show what is in them.")
 def report(**flags: Any) -> None:
     """Write one web page about a monitor's output, finished or live."""
     from tu_pipelines.report import page
@@ -185,15 +182,6 @@ def select(**flags: Any) -> None:
     from tu_pipelines.column_flags import ColumnFlags
 
     select_model.run(columns=ColumnFlags.take(flags), **flags)
-
-
-def prepare_process() -> None:
-    """Make the settings that only the owner of a process may make, before NumPy and TensorFlow load."""
-    for name in _THREAD_SETTINGS:  # Every core scores a batch of its own, so more threads would only fight.
-        os.environ.setdefault(name, "1")
-    # The libraries bring a million objects, and by default Python would spend seconds looking for cycles in them.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -49,6 +49,11 @@ def _notes(facts: dict[str, Any]) -> list[str]:
     notes, classes = [], facts["classes"]
     if never := [row["class"] for row in classes if not row["fit"]]:
         notes.append(f"no record was predicted as {_classes(never)}; the mean diagram of all records stands in.")
+    if len(never) == len(classes) - 1:
+        notes.append(
+            "EVERY RECORD GOT THE SAME CLASS. If the model expects scaled or encoded values, this reference is "
+            "useless: build it again with --preprocess or --image-scale."
+        )
     if few := [row["class"] for row in classes if 0 < row["fit"] < _FEW]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")
     if (edges := facts.get("edges")) and edges["criterion"] == "smallest" and not edges["initial_model"]:

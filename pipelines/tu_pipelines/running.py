@@ -1,8 +1,6 @@
 """Starting a Beam pipeline from the command line."""
 
 import contextlib
-import logging
-import sys
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
@@ -23,7 +21,6 @@ class Launcher:
     """Beam's options, checked, and the pipeline that they describe."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        logging.getLogger().addHandler(_HANDLER)
         self._arguments = [argument for argument in arguments if argument not in beam_options.OUR_SWITCHES]
         self._known, self._for_flink = beam_options.parse(arguments)
         self._runner = (self._known.runner or "").lower().rpartition(".")[2]
@@ -95,14 +92,3 @@ class Launcher:
             if self._streaming:
                 click.echo("The job is with the cluster. Stop it there: ending this command may leave it running.")
             result.wait_until_finish()
-
-
-class _Handler(logging.Handler):
-    """Shows this project's warnings. Beam's reach the user as exceptions when they matter."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.name.startswith("tu_"):
-            print(record.getMessage(), file=sys.stderr, flush=True)
-
-
-_HANDLER = _Handler()

@@ -61,3 +61,4 @@ def test_an_alarm_is_marked_over_its_windows_and_leads_to_its_cause(browser, out
 def test_a_long_run_opens(browser, output, tmp_path):
     page = opened(browser, stretched(output, tmp_path / "long"), 1280)
     assert page.inner_text("h1").startswith("2,000 alarms are firing")
+    assert page.locator(".chart").first.locator(".alarm-mark").count() == 1  # Stacked, they would hide the chart.

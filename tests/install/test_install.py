@@ -46,7 +46,8 @@ def test_the_demo_runs_and_a_missing_extra_gives_its_command(tmp_path, source, v
     install = [UV, "pip", "install", "--python", folder, "--constraint", ROOT / "constraints.txt"]
     run(*install, "--refresh-package", "tu-drift", package(source, tmp_path), cwd=tmp_path)
     tu = folder / "bin/tu"
-    assert "1 fired, 0 still firing" in run(tu, "demo", cwd=tmp_path)
+    assert "1 fired, 0 still firing" in (printed := run(tu, "demo", cwd=tmp_path))
+    assert "WARNING" not in printed
     assert "1 alarm fired and has ended" in (tmp_path / "tu-demo/report.html").read_text()
 
     assert "pip install 'tu-drift[gcp]'" in run(tu, "alerts", "pubsub://project/subscriptions/name", status=2)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas
 import pytest
 from PIL import Image
 
@@ -100,6 +101,7 @@ def test_a_long_run_stays_small_and_keeps_its_one_odd_window(eventful, tmp_path)
     page = report(stretched(eventful, tmp_path / "long"))
     assert len(page.encode()) < 5_000_000
     assert "median TU 77" in page
+    assert " 1 10 100 " in words(page)  # The axis goes by powers of ten, so the usual windows still show.
     assert "records 1,000,001 " in words(page)
     assert "1,000 earlier alarms did not fit" in words(page)
 
@@ -140,8 +142,25 @@ def test_pictures_are_the_strangest_records_own_even_from_moved_files(image_mode
         assert not pictures(report(tmp_path / "out", "--input", tmp_path / "moved"))
 
 
-def test_records_that_are_no_images_get_a_note_and_no_pictures(eventful):
-    assert "No pictures" in tu("report", eventful, "--input", eventful.parent / "in").err
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_table_shows_the_value_that_is_out_of_line(world, tmp_path, kind):
+    x, source = records(2400, 8), tmp_path / f"in.{kind}"
+    x[2200:, 4] += 100
+    if kind == "csv":
+        pandas.DataFrame(x).add_prefix("f").assign(note="text", id=range(2400)).to_csv(source, index=False)
+    else:
+        save(table(x), source)
+    world.monitor(source, tmp_path / "out", "--window", "200")
+    page = words(report(tmp_path / "out", "--input", source))
+    shown = re.findall(r"(\S+) (\S+) , typically (\S+)", page)
+    assert [name for name, _, _ in shown] == ["f4" if kind == "csv" else "x[4]"] * 10
+    for _, value, median in shown:
+        assert np.isclose(x[2200:, 4], float(value), rtol=1e-5).any()
+        assert float(median) == pytest.approx(np.median(x[:2048, 4]), abs=0.02)
+
+
+def test_another_input_gets_a_note(eventful, world):
+    assert "not in that --input" in tu("report", eventful, "--input", world.train).err
 
 
 def test_faults_name_their_fix(eventful, tmp_path):

@@ -118,10 +118,12 @@ class Layout:
             if names and takes(spec, len(names)):
                 return tuple(names)
         found = [f"{name} ({size} values)" for name, size in sizes.items() if size > 1]
+        choices = f", out of {','.join(scalars)!r}" if 0 < len(",".join(scalars)) < 1000 else ""
         raise InputError(
             f"{chunk.source} has no column {spec.name!r} for the model's input of shape {spec.shape}, and no other "
             f"choice is clear: it has {len(scalars)} numeric columns{''.join(', ' + text for text in found[:5])}. "
-            f"Give --column {spec.name}=COLUMN, or --features A,B,... The columns are {listing(chunk.columns)}."
+            f"Give --column {spec.name}=COLUMN, or --features with the model's own in its order{choices}. If you scale "
+            f"or encode outside the model, give --preprocess. The columns are {listing(chunk.columns, 40)}."
         )
 
     def _may_be_feature(self, name: str) -> bool:

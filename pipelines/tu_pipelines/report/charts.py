@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _SIDE = 1000
+_GROSS = 20
 
 
 class Axis(NamedTuple):
@@ -20,10 +21,18 @@ class Axis(NamedTuple):
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
+    logarithmic: bool = False
 
     def share(self, values: ArrayLike) -> np.ndarray:
         """Return how far along the axis values lie, from 0 to 1."""
-        return np.clip((np.asarray(values, float) - self.low) / (self.high - self.low), 0, 1)
+        inside = np.clip(np.asarray(values, float), self.low, self.high)
+        if self.logarithmic:
+            return np.log(inside / self.low) / math.log(self.high / self.low)
+        return (inside - self.low) / (self.high - self.low)
+
+    def edges(self, bins: int) -> np.ndarray:
+        """Return the edges of bins that look equally wide."""
+        return (np.geomspace if self.logarithmic else np.linspace)(self.low, self.high, bins + 1)
 
 
 class Mark(NamedTuple):
@@ -71,6 +80,15 @@ def axis(low: float, high: float, label: Callable[[float], str] = "{:.3g}".forma
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * steps >= 0.8 * (high - low))
     places = [step * k for k in range(math.floor(low / step), math.ceil(high / step) + 1)]
     return Axis(places[0], places[-1], [(place, label(place)) for place in places])
+
+
+def tu_axis(low: float, high: float, usual: float) -> Axis:
+    """Return an axis for TU. Where a gross shift would press the `usual` values flat, it goes by powers of ten."""
+    if not 0 < _GROSS * usual < high:
+        return axis(low, high)
+    first, last = math.floor(math.log10(max(low, usual / 3))), math.ceil(math.log10(high))
+    powers = range(first, last + 1, math.ceil((last - first) / 5))
+    return Axis(10.0**first, 10.0**last, [(10.0**power, f"{10.0**power:g}") for power in powers], logarithmic=True)
 
 
 def stairs(edges: ArrayLike, values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

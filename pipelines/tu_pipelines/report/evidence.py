@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tu_pipelines.report.charts import Axis, Chart, axis, stairs
+from tu_pipelines.report.charts import Axis, Chart, axis, stairs, tu_axis
 from tu_pipelines.report.reading import Row
 
 _BINS = 30
@@ -14,8 +14,8 @@ def distribution(facts: Row) -> Chart:
     """Return the window's TU over the reference's, as histograms. Records are spread evenly between quantiles."""
     usual, found = facts["usual_tu_quantiles"], facts["tu_quantiles"]
     values = [*usual.values(), *found.values()]
-    x = axis(0.99 * min(values), 1.01 * max(values))
-    edges = np.linspace(x.low, x.high, _BINS + 1)
+    x = tu_axis(0.99 * min(values), 1.01 * max(values), usual["0.5"])
+    edges = x.edges(_BINS)
     shares = [_shares(quantiles, edges) for quantiles in (usual, found)]
     y = axis(0, np.max(shares), "{:.0%}".format, 3)
     chart = Chart("TU in this window and in the reference", x, y)
@@ -38,4 +38,5 @@ def diagram(layer: Row) -> Chart:
 
 
 def _shares(quantiles: Mapping[str, float], edges: np.ndarray) -> np.ndarray:
-    return np.diff(np.interp(edges, list(quantiles.values()), list(map(float, quantiles))))
+    below = np.interp(edges[1:], list(quantiles.values()), list(map(float, quantiles)))
+    return np.diff(below, prepend=min(map(float, quantiles)))

@@ -42,15 +42,16 @@ def render(folder: OutputFolder, state: reading.Row, inputs: Sequence[str]) -> s
     strangest = [[(row["id"], row["score"]) for row in a.facts.get("strangest", ())] for a in found[:_DETAILED_ALARMS]]
     scores = reading.scores(folder, {key for keys in strangest for key in keys})
     if inputs and "reading" in settings:
-        from tu_pipelines.report.pictures import add_pictures
+        from tu_pipelines.report.lookup import add_contents
 
         pictured = [scores.records[k] for keys in strangest[:_PICTURED_ALARMS] for k in keys if k in scores.records]
-        if not add_pictures(pictured, inputs, settings) and pictured:
-            click.echo("No pictures: the strangest records are not images, or are not in that --input.", err=True)
+        if not add_contents(pictured, inputs, settings["reading"]) and pictured:
+            click.echo("The strangest records are not in that --input. Give the files that were monitored.", err=True)
     rejections = reading.rejections(folder)
     return _template().render(
         run=settings,
         expected=settings["quantile"] and 1 - settings["quantile"],
+        has_input=bool(inputs),
         finished=folder.is_finished(),
         now=datetime.datetime.now(datetime.UTC),
         windows=len(windows),

@@ -1,20 +1,14 @@
-"""Thumbnails of the records that are images, found again in the input by their source and position."""
+"""Thumbnails of the records that are images."""
 
 import base64
-import collections
-import contextlib
 import io
 import math
-import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
-from tu_pipelines.report.reading import Row
-from tu_transforms.errors import TuDriftError
-from tu_transforms.io import inputs
 from tu_transforms.records import images
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk, cell
@@ -28,50 +22,13 @@ _CHANNELS = (1, 3, 4)
 _IMAGE_NAME = re.compile("image|img|pixel", re.IGNORECASE)
 
 
-def add_pictures(records: Iterable[Row], patterns: Sequence[str], run: Row) -> int:
-    """Give those rows of scores a `picture`, as a data address, that the input has an image for. Return how many."""
-    added = 0
-    for record, chunk in _find(records, inputs.find_files(patterns)[0]):
-        with contextlib.suppress(TuDriftError, ValueError):
-            if (pixels := _pixels(chunk, record, run)) is not None:
-                record["picture"], added = _thumbnail(pixels), added + 1
-    return added
+def picture(chunk: Chunk, specs: Sequence[InputSpec], layout: Layout) -> str | None:
+    """Return a chunk of one record as a data address, if it is an image."""
+    pixels = _pixels(chunk, specs, layout)
+    return None if pixels is None else _thumbnail(pixels)
 
 
-def _find(records: Iterable[Row], paths: list[str]) -> Iterator[tuple[Row, Chunk]]:
-    """Yield records, each with a chunk of its one row. A file that has been moved is known by its name."""
-    by_name, wanted = collections.defaultdict(list), collections.defaultdict(list)
-    for path in paths:
-        by_name[posixpath.basename(path)].append(path)
-    for record in records:
-        if inputs.is_image(record["id"]):  # An image file's id is its path below the folder.
-            named = [path for path in by_name[posixpath.basename(record["id"])] if path.endswith(f"/{record['id']}")]
-            if len(named) == 1:
-                yield record, next(inputs.Part(named[0]).chunks())
-                continue
-        named = by_name[posixpath.basename(record["source"])]
-        named = [record["source"]] if record["source"] in named else named
-        if len(named) == 1 and record["position"] is not None:
-            wanted[named[0]].append(record)
-    for path, rows in wanted.items():
-        for chunk in inputs.chunks_at(path, [row["position"] for row in rows]):
-            for record in rows:
-                if 0 <= (row := record["position"] - chunk.positions[0]) < len(chunk):
-                    yield record, chunk.between(row, row + 1)
-
-
-def _pixels(chunk: Chunk, record: Row, run: Row) -> np.ndarray | None:
-    """Return a record as (height, width, channels), if it is an image and is still the record that was scored."""
-    reading = run["reading"]
-    layout = Layout(
-        id_column=reading["id_column"],
-        features=tuple(reading["features"]),
-        aliases=reading["aliases"],
-        remembered={name: tuple(columns) for name, columns in reading["columns"].items()},
-    )
-    specs = [InputSpec(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in reading["inputs"]]
-    if chunk.find(layout.id_column) is not None and decode(chunk, [], layout).ids[0].as_py() != record["id"]:
-        return None
+def _pixels(chunk: Chunk, specs: Sequence[InputSpec], layout: Layout) -> np.ndarray | None:
     for column in chunk.columns.values():
         if images.holds_images(column) and (content := images.encoded(cell(column, 0))):
             return images.pixels(content)

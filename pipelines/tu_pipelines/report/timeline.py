@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tu_pipelines.report.alarms import Alarm, span
-from tu_pipelines.report.charts import Axis, Chart, axis, stairs
+from tu_pipelines.report.charts import Axis, Chart, axis, stairs, tu_axis
 from tu_pipelines.report.reading import Row
 from tu_transforms.detect.windowing import EPOCH
 
@@ -63,7 +63,8 @@ class Timeline:
         """Return the quantiles of TU over the band of the reference's."""
         usual = [self._usual[level] for level in _LEVELS] if self._usual else []
         highest = max([column.quantiles[-1] for column in self.columns] + usual)
-        chart, ends = self._chart("TU quantiles over time", axis(0, highest)), [self._x.low, self._x.high]
+        y = tu_axis(0, highest, self._usual.get("0.5", 0))
+        chart, ends = self._chart("TU quantiles over time", y), [self._x.low, self._x.high]
         if usual:
             chart.area("usual", ends, usual[0], usual[-1])
         for edges, columns in self._stretches():
@@ -93,10 +94,23 @@ class Timeline:
         for column in self.columns:
             text = f"{column.count:,} records, {column.flagged:,} flagged, median TU {column.quantiles[2]:.3g}"
             chart.mark(column.start, column.end, f"From {self.place(column.start)}: {text}")
-        for number, alarm in enumerate(self._alarms[: 2 * _COLUMNS], 1):
-            start, end = alarm.start or self._x.low, self._x.high if alarm.end is None else alarm.end
-            chart.mark(start, end, f"Alarm {number}: {alarm.title}", f"#alarm-{number}")
+        for start, end, numbers in self._alarmed():
+            others = f", and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
+            chart.mark(start, end, f"Alarm: {self._alarms[min(numbers) - 1].title}{others}", f"#alarm-{min(numbers)}")
         return chart
+
+    def _alarmed(self) -> list[tuple[float, float, list[int]]]:
+        """Return the stretches under any alarm, with the alarms' numbers. Marks that overlap would hide the chart."""
+        low, high, _, _ = self._x
+        spans = ((a.start or low, high if a.end is None else a.end, number) for number, a in enumerate(self._alarms, 1))
+        found: list[tuple[float, float, list[int]]] = []
+        for start, end, number in sorted(spans):
+            if not found or start > found[-1][1] + (high - low) / _COLUMNS:
+                found.append((start, end, []))
+            first, last, numbers = found[-1]
+            numbers.append(number)
+            found[-1] = first, max(last, end), numbers
+        return found
 
     def _column(self, rows: list[Row]) -> _Column:
         """Of several windows, keep the extremes, so that one bad window among thousands still shows."""
