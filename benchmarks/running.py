@@ -30,11 +30,11 @@ def tu(*arguments):
         cli.tu.main([str(argument) for argument in arguments], standalone_mode=False)
 
 
-def timed_tu(*arguments, quiet=False):
+def timed_tu(*arguments):
     """Run a command in a new process, and return its seconds and a bound on its resident MB, which is at least ours."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "tu_pipelines", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL if quiet else None)
+    process = subprocess.Popen(command)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"tu {arguments[0]} failed")

@@ -39,9 +39,9 @@ class Judged:
     name: str
 
 
-def pack(keyed: tuple[str, Any]) -> tuple[int, bytes]:
+def pack(window: Any) -> tuple[int, bytes]:
     """Return a window's index and its summary in little room, in which to wait for all the other windows."""
-    return keyed[1].index, zlib.compress(pickle.dumps(keyed[1]), 1)
+    return window.index, zlib.compress(pickle.dumps(window), 1)
 
 
 class JudgeAllFn(beam.DoFn):
@@ -54,7 +54,7 @@ class JudgeAllFn(beam.DoFn):
         judge, start = self._job.judge(), self._job.start
         watch, parts = Watch(judge, start.watch), collections.defaultdict(list)
         yield _judged(start.rows, start.alerts)
-        for index, content in itertools.chain((pack(("", WindowSummary.from_json(w))) for w in start.open), packed):
+        for index, content in itertools.chain(map(pack, map(WindowSummary.from_json, start.open)), packed):
             parts[index].append(content)
 
         def unpack(index: int) -> WindowSummary:

@@ -39,7 +39,8 @@ class JudgeWindows(beam.PTransform):
             # A side input, since the step must also run when there is no window at all.
             source = batches.pipeline | "Once" >> beam.Create([None])
             judge = beam.ParDo(
-                alarms.JudgeAllFn(self._job), beam.pvalue.AsIter(summaries | "Pack" >> beam.Map(alarms.pack))
+                alarms.JudgeAllFn(self._job),
+                beam.pvalue.AsIter(summaries | "Pack" >> beam.Map(lambda keyed: alarms.pack(keyed[1]))),
             )
         else:
             source, judge = summaries, beam.ParDo(alarms.JudgeStreamFn(self._job))
