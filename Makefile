@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-browser test-install test-live test-deploy lint
+.PHONY: install demo test test-browser test-install test-live test-deploy test-prism lint
 
 install: $(VENV)/.installed
 
@@ -33,6 +33,12 @@ test-live: install
 # Needs Java 17 and Maven. It fetches Flink, Beam's runner for it, and Kafka.
 test-deploy: install
 	$(BIN)/pytest tests/deploy -k "$(TESTS)"
+
+# Needs Go, Java 17, Maven and iproute2. Prism listens on every interface, so the test has a network of its own.
+test-prism: install
+	GOBIN=$(CURDIR)/.cache/prism go install github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
+	deploy/kafka/run.sh --fetch-only
+	PRISM=.cache/prism/prism unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/prism'
 
 lint: install
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks.running import tu
-from tu_transforms.model.export import export_mlp
+from tu_transforms.model.tensorflow.export import export_mlp
 
 FEATURES = ["day", "period", "nswprice", "nswdemand", "vicprice", "vicdemand", "transfer"]
 PERIOD = 48  # Weeks. Each three are split between training, calibration and the held-out test.

@@ -15,9 +15,9 @@ from benchmarks.running import reference_of
 from tests.deploy.cluster import Flink
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
-from tu_transforms.detect.windowing import Windowing
-from tu_transforms.io import scores
-from tu_transforms.records.messages import messages_chunk
+from tu_transforms.drift.windowing import Windowing
+from tu_transforms.records.formats.messages import messages_chunk
+from tu_transforms.scoring import scores
 from tu_transforms.scoring.job import ScoringJob
 
 

@@ -15,11 +15,12 @@ from sklearn.preprocessing import normalize
 
 from benchmarks import networks, outliers
 from benchmarks.running import reference_of
-from tu_pipelines.evaluate import separation
+from tu_pipelines.commands.evaluate import separation
 from tu_transforms import Model, Reference
-from tu_transforms.detect.neighbours import Neighbours
-from tu_transforms.detect.observed import Arrays, Observed, concatenate
-from tu_transforms.scoring.observe import observe
+from tu_transforms.detectors.arrays import Arrays, concatenate
+from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.measures.neighbours import Neighbours
+from tu_transforms.reference.extraction import extract
 
 FAR_MODELS = ("mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn")
 DETECTORS = ("confidence", "tu", "combined")
@@ -39,7 +40,7 @@ class Baselines:
         self._means = np.stack([embedding[classes == label].mean(0, float) for label in range(classes.max() + 1)])
         self._precision = EmpiricalCovariance().fit(embedding - self._means[classes]).precision_
 
-    def __call__(self, observed: Observed) -> Arrays:
+    def __call__(self, observed: Features) -> Arrays:
         gaps = (observed.embedding - mean for mean in self._means)
         return {
             "softmax": -observed.confidence,
@@ -67,7 +68,7 @@ def figures(path: Path, sets: outliers.Sets) -> Figures:
     baselines = Baselines(model, sets.fit)
     flaggers = {name: reference.flagger(name, QUANTILE) for name in DETECTORS}
 
-    def scores(observed: Observed) -> Arrays:
+    def scores(observed: Features) -> Arrays:
         measures = reference.fit.measure(observed, DETECTORS)
         flagged = {name: flagger(measures) for name, flagger in flaggers.items()}
         ours = {name: columns["score"] for name, columns in flagged.items()}
@@ -85,11 +86,11 @@ def figures(path: Path, sets: outliers.Sets) -> Figures:
     }
 
 
-def _observed(model: Model, x: np.ndarray) -> Iterator[Observed]:
-    return (observed for _, observed in observe(model, {model.inputs[0].name: x}, np.arange(len(x)), {}))
+def _observed(model: Model, x: np.ndarray) -> Iterator[Features]:
+    return (observed for _, observed in extract(model, {model.inputs[0].name: x}, np.arange(len(x)), {}))
 
 
-def _search_cost(reference: Reference, observed: Observed) -> float:
+def _search_cost(reference: Reference, observed: Features) -> float:
     search = Neighbours(reference.fit.arrays, len(reference.fit_counts))
     return 1e6 * float(np.median(timeit.repeat(lambda: search(observed), number=1, repeat=21))) / len(observed.classes)
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from tu_transforms.detect import ranks
-from tu_transforms.detect.judge import Judge, Norm
-from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.summarise import TU_BINS, Summariser
-from tu_transforms.detect.summary import Summary, WindowSummary
-from tu_transforms.detect.windowing import Windowing
+from tu_transforms.detectors import p_values
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.summariser import TU_BINS, Summariser
+from tu_transforms.drift.summary import Summary, WindowSummary
+from tu_transforms.drift.tester import Calibration, WindowTester
 
 WIDTH = 24
 
@@ -38,14 +37,14 @@ class Population:
         drawn = {name: column[rows] for name, column in self.measures.items()}
         drawn["ood"] = self._flags(drawn["score"], drawn["score"])
         layers = {f"layer_{index}": 8 for index in range(drawn["tu_layers"].shape[1])}
-        norm = Norm("simulated", layers, drawn, {}, 0.0, Summariser(drawn, self.classes, 0))
-        return Judge(norm, AlarmSettings(windowing=Windowing.parse(window), **settings))
+        norm = Calibration("simulated", layers, drawn, {}, 0.0, Summariser(drawn, self.classes, 0))
+        return WindowTester(norm, AlarmPolicy(window=window, **settings))
 
     def windows(self, judge, random, count, *, only_class=None, segments=0):
         """Yield windows of `count` records for ever."""
-        measures, summariser = self.measures, judge.norm.summariser
+        measures, summariser = self.measures, judge.calibration.summariser
         labels = measures["predicted_class"]
-        flags = self._flags(judge.norm.calibration["score"], measures["score"])
+        flags = self._flags(judge.calibration.records["score"], measures["score"])
         bins, chances = summariser.tu_bins(measures["tu"]), np.ones(self.size)
         if only_class is not None:
             chances = (labels == only_class) * 1.0
@@ -73,4 +72,4 @@ class Population:
 
     @staticmethod
     def _flags(calibration, scores):
-        return ranks.is_flagged(ranks.p_values(np.sort(calibration), scores, 0), 0.99)
+        return p_values.is_flagged(p_values.p_values(np.sort(calibration), scores, 0), 0.99)

@@ -1,6 +1,7 @@
 """The window tests: their power on mild shifts beside two baselines, their false alarms, and a clean month."""
 
 import argparse
+import collections
 import itertools
 from pathlib import Path
 
@@ -13,10 +14,9 @@ from benchmarks.datasets import images
 from benchmarks.running import measures_of, reference_of
 from benchmarks.simulation import Population
 from tu_transforms import Scorer
-from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.summary import WindowSummary
-from tu_transforms.detect.watch import Watch
-from tu_transforms.detect.windowing import Windowing
+from tu_transforms.alarms.monitor import WindowedMonitor
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.summary import WindowSummary
 
 MODELS = ["mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn"]
 WINDOW, RATE = 200, 0.01
@@ -56,8 +56,8 @@ def power(options, random):
         calibration, clean = np.split(random.permutation(images(options.data, data, "test")[0]), 2)
         model, fit = options.models / name, images(options.data, data, "train")[0][:10_000]
         scorer = Scorer(model, reference_of(model, fit, calibration))
-        settings = AlarmSettings(windowing=Windowing.parse(WINDOW), false_alarm_rate=RATE, min_effect=0)
-        judge = scorer.reference.judge(settings, "combined", 0.99)
+        settings = AlarmPolicy(window=WINDOW, false_alarm_rate=RATE, min_effect=0)
+        judge = scorer.reference.tester(settings, "combined", 0.99)
 
         def outputs(x, model=scorer.model):
             return np.concatenate([model.forward(part).logits for part in np.array_split(x, 20)]).astype(np.float64)
@@ -66,8 +66,8 @@ def power(options, random):
         for shift, x in mild_shifts(clean, random).items():
             measures = measures_of(scorer, x)
             drawn = np.array([random.choice(len(x), WINDOW, replace=False) for _ in range(200)])
-            summaries = (judge.norm.summariser.summary(measures, window) for window in drawn)
-            ours = [Watch(judge).close(WindowSummary(0, summary))[0][0]["shifted"] for summary in summaries]
+            summaries = (judge.calibration.summariser.summary(measures, window) for window in drawn)
+            ours = [WindowedMonitor(judge).judge(WindowSummary(0, summary))[0][0]["shifted"] for summary in summaries]
             found = softmax(outputs(x), axis=1)
             bbsd = np.min([ks_p_values(usual[:, k], found[drawn, k]) for k in range(10)], axis=0) <= RATE / 10
             ks = ks_p_values(scorer.reference.calibration["tu"], measures["tu"][drawn]) <= RATE
@@ -94,7 +94,7 @@ def false_alarms(population, random, draws):
         for _ in range(repeats):
             judge = source.judge(random, false_alarm_rate=RATE, min_effect=0)
             for index, size in enumerate(sizes):
-                rows, _ = Watch(judge).close(next(source.windows(judge, random, size, **options)))
+                rows, _ = WindowedMonitor(judge).judge(next(source.windows(judge, random, size, **options)))
                 alarms[index] += any(row["shifted"] for row in rows)
         rates[f"{case} ({repeats} draws)"] = alarms / repeats
     print(
@@ -105,14 +105,13 @@ def false_alarms(population, random, draws):
 
 def month(population, random, per_minute):
     judge = population.judge(random)
-    watch = Watch(judge)
+    monitor, totals = WindowedMonitor(judge), collections.Counter()
     for window in itertools.islice(population.windows(judge, random, per_minute), 30 * 1440):
-        watch.close(window)
-    totals = dict(watch.totals)
+        totals.update(monitor.judge(window).totals())
     window.index += 1
     window.overall.sums["vector"] += per_minute * 0.5  # Half a standard deviation in every direction.
-    fired = [alert["subject"] for alert in watch.close(window)[1]]
-    print(f"A clean month at {per_minute} records a minute: {totals}. A gross shift then fires {fired}.", flush=True)
+    fired = [alert["subject"] for alert in monitor.judge(window)[1]]
+    print(f"A clean month at {per_minute} records a minute: {dict(totals)}. A gross shift then fires {fired}.")
 
 
 def main():

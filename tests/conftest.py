@@ -10,7 +10,7 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 @pytest.fixture(scope="session")
 def world(tmp_path_factory):
-    from tu_transforms.model.export import export_mlp
+    from tu_transforms.model.tensorflow.export import export_mlp
 
     folder = tmp_path_factory.mktemp("world")
     made = World(folder / "model", folder / "reference", folder / "train.parquet", folder / "calibration.parquet")

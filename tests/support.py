@@ -140,7 +140,9 @@ def assert_close(one, other, where=""):
         assert len(one) == len(other), where
         for index, pair in enumerate(zip(one, other, strict=True)):
             assert_close(*pair, f"{where}/{index}")
+    elif isinstance(one, float) and where.endswith("/p_value"):  # By their logarithms, so that small ones count too.
+        assert np.isclose(*np.log(np.maximum([one, other], 1e-300)), rtol=0.011, atol=0.011), (where, one, other)
     elif isinstance(one, float):
-        assert np.isclose(one, other, rtol=0.011, atol=2e-3), (where, one, other)
+        assert np.isclose(one, other, rtol=0.011, atol=1e-4), (where, one, other)
     else:
         assert one == other, (where, one, other)

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from tu_transforms.beam.detect_shift import DetectShift
     from tu_transforms.beam.handler import TUModelHandler
     from tu_transforms.beam.score import Score
+    from tu_transforms.connectors.alerts import Alert, read_alerts
     from tu_transforms.errors import TuDriftError
-    from tu_transforms.io.alerts import Alert, read_alerts
-    from tu_transforms.io.reference import Reference
     from tu_transforms.model.model import Model
+    from tu_transforms.reference.reference import Reference
     from tu_transforms.scoring.scorer import Scorer
     from tu_transforms.topology.dense import DenseGraph
 
@@ -33,17 +33,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Alert": "io.alerts",
+    "Alert": "connectors.alerts",
     "BuildReference": "beam.build_reference",
     "DenseGraph": "topology.dense",
     "DetectShift": "beam.detect_shift",
     "Model": "model.model",
-    "Reference": "io.reference",
+    "Reference": "reference.reference",
     "Score": "beam.score",
     "Scorer": "scoring.scorer",
     "TUModelHandler": "beam.handler",
     "TuDriftError": "errors",
-    "read_alerts": "io.alerts",
+    "read_alerts": "connectors.alerts",
 }
 
 

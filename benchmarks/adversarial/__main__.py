@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.adversarial.detectors import Detectors, clean_images, scorer_of
 from benchmarks.adversarial.networks import CACHE, CASES, Case, trained
 from benchmarks.adversarial.samples import samples
-from tu_pipelines.evaluate import separation
+from tu_pipelines.commands.evaluate import separation
 from tu_transforms import Scorer
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from benchmarks.paper.commands import CACHE
-from tu_transforms.model.export import export_mlp
+from tu_transforms.model.tensorflow.export import export_mlp
 
 _BATCH = 32
 _GRAPH_EPOCHS = 100

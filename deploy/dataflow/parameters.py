@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from tu_pipelines import beam_options, cli
+from tu_pipelines import cli
+from tu_pipelines.launch import beam_options
 
 # The commas between the brokers of a Kafka address do not end an item.
 _ITEM = re.compile(r"\s*(kafka://[^/]*/[^,]*|[^,]+)")
@@ -16,13 +17,12 @@ def to_arguments(command: str, parameters: Sequence[str]) -> list[str]:
     """Return a command line. What is not a flag of the command is passed on, for Beam."""
     options = (option for option in cli.tu.commands[command].params if isinstance(option, click.Option))
     ours = {option.opts[0]: option for option in options}
-    switches = beam_options.switches()
     arguments = [command]
     for parameter in parameters:
         name, equals, value = parameter.partition("=")
         if equals and (option := ours.get(name.replace("_", "-"))):
             arguments += _flags(option, value)
-        elif equals and name in switches:
+        elif equals and beam_options.is_switch(name):
             arguments += _switch(name, value)
         else:
             arguments.append(parameter)

@@ -11,11 +11,10 @@ from apache_beam.transforms.window import TimestampedValue
 from tests.support import Output, records
 from tu_transforms.beam.streaming.monitor import MonitorStream
 from tu_transforms.beam.streaming.pubsub import ScoreMessages
-from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.windowing import Windowing
-from tu_transforms.io.outputs import OutputFolder
-from tu_transforms.live.outbox import Route
-from tu_transforms.scoring.job import JudgingJob, ScoringJob
+from tu_transforms.connectors.delivery import Route
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.scoring.job import MonitorJob, ScoringJob
 
 HOUR = 3600
 
@@ -37,7 +36,7 @@ def test_late_records_are_marked_silence_is_raised_and_a_drain_writes_everything
         .advance_watermark_to_infinity()
     )
     scoring = ScoringJob(model=str(world.model), reference=str(world.reference), detector="combined", quantile=0.99)
-    job, output = JudgingJob(scoring, AlarmSettings(windowing=Windowing.parse("1h"))), Output(tmp_path / "out")
+    job, output = MonitorJob(scoring, AlarmPolicy(window="1h")), Output(tmp_path / "out")
     routes = [Route("alerts", str(tmp_path / "sent.jsonl"))]
     with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)) as pipeline:
         elements = pipeline | events | ScoreMessages("test", job, shards=1)

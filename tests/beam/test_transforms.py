@@ -1,3 +1,5 @@
+import time
+
 import apache_beam as beam
 import numpy as np
 import pytest
@@ -6,30 +8,11 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.transforms.window import TimestampedValue
 
+from tests.beam.collected import Collected
 from tests.support import START, assert_close, records, save, story, stream, table
 from tu_transforms import BuildReference, DetectShift, Reference, Score, Scorer, TuDriftError, TUModelHandler
 
 ZERO = int(START.astype("datetime64[s]").astype(int))
-
-
-class Collected:
-    """Gathers PCollections through files, since a runner copies the functions that it is given."""
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def add(self, name, elements):
-        path = self.folder / name
-
-        def append(element):
-            with open(path, "a") as file:
-                file.write(repr(element) + "\n")
-
-        path.touch()
-        _ = elements | f"Collect {name}" >> beam.Map(append)
-
-    def __getitem__(self, name):
-        return [eval(line) for line in (self.folder / name).read_text().splitlines()]
 
 
 def run_stream(world, folder, events, **settings):
@@ -38,6 +21,7 @@ def run_stream(world, folder, events, **settings):
         shifts = pipeline | events | Score(**world.paths) | DetectShift(reference=world.reference, **settings)
         found.add("windows", shifts.windows)
         found.add("alerts", shifts.alerts)
+        found.add("late", shifts.scores | beam.FlatMap(lambda scores: scores["late"].to_pylist()))
     return found
 
 
@@ -64,7 +48,16 @@ def test_a_window_waits_for_the_allowed_lateness_and_is_judged_once(world, tmp_p
         .add_elements(at(30, 50) + at(80, 1))
         .advance_watermark_to_infinity()
     )
-    assert counts(run_stream(world, tmp_path, events, allowed_lateness="30s")) == [(0, 7), (1, 6)]
+    found = run_stream(world, tmp_path, events, allowed_lateness="30s")
+    assert counts(found) == [(0, 7), (1, 6)]
+    assert (len(found["late"]), sum(found["late"])) == (63, 50)
+
+
+def test_silence_is_raised_although_no_record_follows(world, tmp_path):
+    hours_ago = (int(time.time()) // 3600 - 3) * 3600 - ZERO
+    events = Stream().add_elements(at(hours_ago, 40)).advance_watermark_to(ZERO + hours_ago + 7300)
+    found = run_stream(world, tmp_path, events.advance_watermark_to_infinity(), window="1h")
+    assert [(alert["subject"], alert["type"]) for alert in found["alerts"]] == [("silence", "tu.alarm.firing")]
 
 
 def test_a_disordered_stream_gives_what_the_files_give(world, tmp_path):
@@ -114,3 +107,30 @@ def test_run_inference_gives_prediction_and_tu(world, tmp_path):
 def test_detect_shift_needs_the_result_of_score(world):
     with pytest.raises(TuDriftError, match="whole result of Score"):
         _ = beam.Pipeline("FnApiRunner") | beam.Create([1]) | DetectShift(reference=world.reference)
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda paths: Score(**paths, quantile=2), "`quantile` is 2"),
+        (lambda paths: Score(**paths, detector="nearest"), "`detectors=nearest`"),
+        (lambda paths: DetectShift(reference=paths["reference"], min_effect=-1), "`min_effect` is -1"),
+        (lambda paths: DetectShift(reference=paths["reference"], window="soon"), "`window=soon`"),
+        (lambda paths: BuildReference(model=paths["model"], output="unused", sample=0), "`sample` is 0"),
+    ],
+)
+def test_an_error_names_the_argument_and_no_flag(world, make, said):
+    with pytest.raises(TuDriftError, match=said) as error:
+        make(world.paths)
+    assert "--" not in str(error.value)
+
+
+def test_a_users_subclass_keeps_its_own_constructor(world):
+    class Strict(Score):
+        def __init__(self, paths):
+            super().__init__(**paths, quantile=0.9)
+
+    class Stricter(Strict):
+        pass
+
+    assert Stricter(world.paths).job.quantile == 0.9

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.report.runs import MARKUP_ID, MARKUP_REASON, MARKUP_SEGMENT, hostile, stretched
+from tests.pipelines.report.runs import MARKUP_ID, MARKUP_REASON, MARKUP_SEGMENT, hostile, stretched
 from tests.support import tu
 
 # No name resolves, so the browser's own services reach nothing.

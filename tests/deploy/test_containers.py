@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from tu_pipelines import cli
-from tu_pipelines.running import Launcher
+from tu_pipelines.launch.launcher import Launcher
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

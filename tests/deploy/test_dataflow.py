@@ -13,15 +13,17 @@ import click
 import google.auth
 import grpc
 import pytest
+from apache_beam.coders import TupleCoder
 from apache_beam.options.pipeline_options import SetupOptions
 from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.runners.pipeline_context import PipelineContext
 from apache_beam.runners.runner import PipelineResult
 from google.cloud import dataflow_v1beta3
 
 from tests.deploy.results import result_of
 from tests.support import tu
 from tu_pipelines import cli
-from tu_pipelines.running import Launcher
+from tu_pipelines.launch.launcher import Launcher
 
 TEMPLATES = Path(__file__).parents[2] / "deploy" / "dataflow"
 DATAFLOW = [
@@ -42,7 +44,7 @@ KAFKA = [*MONITOR, "--input=kafka://127.0.0.1:9092/records", "--follow"]
 STREAMING_STEPS = """
 Monitor/Count
 Monitor/Flags
-Monitor/Judge
+Monitor/WindowTester
 Monitor/SendAlerts
 Monitor/SendFlags
 Monitor/Windows/Merge/Combine/ParDo(CombineValuesDoFn)
@@ -63,7 +65,11 @@ Score/Score/Score
 Score/Shard
 """
 
+KAFKA_STEPS = ["Kafka/Plan", "Kafka/Progress", "Kafka/Score", "Kafka/Spread", "Kafka/Start"]
+
 COMMON = {
+    "config": "",
+    "encoding": "cp1250",
     "column": "a=b.c",
     "timezone": "Europe/Paris",
     "time_format": "%Y%m%d",
@@ -197,6 +203,33 @@ def test_a_job_translates_to_the_same_steps_whatever_its_flags(command):
 
 def test_the_streaming_steps_are_frozen():
     assert leaves(translate(*STREAMING)) == STREAMING_STEPS.split()
+    shared = [step for step in STREAMING_STEPS.split() if step.startswith("Monitor/")]
+    found = {re.sub("(?<=Spread)/.*", "", step) for step in leaves(translate(*KAFKA))}
+    assert sorted(found) == KAFKA_STEPS + shared
+
+
+@pytest.mark.parametrize("command", [STREAMING, KAFKA], ids=["pubsub", "kafka"])
+def test_nothing_crosses_a_shuffle_as_a_pickle(command):
+    result = result_of(lambda: tu(*command, *DRY))
+    components = result.job.proto_pipeline.components
+    coders = PipelineContext(components).coders
+    shuffles = ("Gate", "WriteRecords/Gather", "Merge/GroupByKey", "Judge", "Spread")
+    inputs = [step.inputs for step in components.transforms.values() if step.unique_name.endswith(shuffles)]
+    inputs = [name for named in inputs for name in named.values()]
+    assert len(inputs) >= 4
+
+    def parts(coder):
+        return [part for inner in coder.coders() for part in parts(inner)] if isinstance(coder, TupleCoder) else [coder]
+
+    found = {type(part).__name__ for name in inputs for part in parts(coders[components.pcollections[name].coder_id])}
+    assert "ElementCoder" in found
+    assert found <= {"ElementCoder", "StrUtf8Coder", "VarIntCoder", "BytesCoder"}
+
+
+@pytest.mark.parametrize("template", PARAMETERS)
+def test_the_metadata_follows_from_the_flags(template):
+    written = runpy.run_path(str(TEMPLATES / "metadata.py"))["metadata"](template)
+    assert json.loads((TEMPLATES / f"{template}.json").read_text()) == written, "Run deploy/dataflow/metadata.py."
 
 
 @pytest.mark.parametrize("template", PARAMETERS)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from apache_beam.metrics import MetricsFilter
 
+from tests import damaged
 from tests.deploy.cluster import Flink
 from tests.deploy.results import result_of
 from tests.live.monitor import Monitor
@@ -99,6 +100,17 @@ def test_kafka_to_kafka_equals_the_local_replay(world, flink, kafka, tmp_path):
     expected = {"read": len(lines) + 2, "rejected": 1, "late": 1, "flagged": sum(live.scores["ood"])}
     expected |= {"windows": len(live.windows), "alerts": len(live.alerts)}
     assert {name: flink.counters(job)[name] for name in expected} == expected
+
+
+def test_a_damaged_gappy_stream_gives_the_same_on_flink_as_in_every_other_mode(world, flink, kafka, tmp_path):
+    expected, topic = damaged.assert_same_without_servers(world, tmp_path), kafka.topic()
+    kafka.produce(topic, damaged.lines())
+    with streaming(world, flink, kafka.address(topic), tmp_path / "out", *damaged.FLAGS) as (monitor, _):
+        live = monitor.output
+        monitor.until(
+            lambda: [len(part) for part in damaged.comparable(live.windows, live.alerts)] == [*map(len, expected)], 180
+        )
+        assert_close(damaged.comparable(live.windows, live.alerts), expected)
 
 
 def test_a_killed_task_manager_loses_nothing(world, flink, kafka, tmp_path):

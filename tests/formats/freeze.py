@@ -13,14 +13,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tests.follow.log import follow
 from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read_kafka, save_lines
+from tests.local.log import follow
 from tests.support import World, network, records, save, stream, table, tu
 from tu_transforms import Scorer
+from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.beam.windows import _SummaryCoder
-from tu_transforms.io.lock import lease
-from tu_transforms.live.planner import Progress
-from tu_transforms.model.export import export_mlp
+from tu_transforms.model.tensorflow.export import export_mlp
+from tu_transforms.storage.lock import lease
 
 DETECTORS = ("nearest", "empty", "adversarial")
 

@@ -1,28 +1,29 @@
 """Drives the code that stores state, without a runner or a server."""
 
 import contextlib
+import datetime
+import itertools
 import time
 from unittest import mock
 
 import numpy as np
 from apache_beam.utils.timestamp import Timestamp
-from google.pubsub_v1 import PullResponse
 
-from tests.follow.log import judging_job
-from tests.io.broker import topic_of
+from tests.connectors.broker import topic_of
+from tests.local.log import judging_job
 from tests.support import START, Output, as_json, stream, tu
-from tu_transforms.beam.alarms import JudgeStreamFn
-from tu_transforms.beam.streaming.pubsub import _GateFn
-from tu_transforms.beam.streaming.write import _encode, _GatherFn
+from tu_transforms.beam.judging import JudgeStreamFn
+from tu_transforms.beam.streaming.planner import Planner
+from tu_transforms.beam.streaming.pubsub import _FilingGateFn
+from tu_transforms.beam.streaming.write import _encode, _WriteFileFn
 from tu_transforms.beam.windows import last_instant
-from tu_transforms.io.addresses import PubSubAddress
-from tu_transforms.io.outputs import OutputFolder
-from tu_transforms.io.sources import pubsub
-from tu_transforms.io.sources.kafka import KafkaSource
-from tu_transforms.io.sources.kafka_ranges import KafkaRanges
-from tu_transforms.live.follower import Follower
-from tu_transforms.live.planner import Planner
-from tu_transforms.records.messages import messages_chunk
+from tu_transforms.connectors.addresses import PubSubAddress
+from tu_transforms.connectors.kafka.source import KafkaSource
+from tu_transforms.connectors.kafka.topic import Topic
+from tu_transforms.connectors.pubsub.source import PubSubSource
+from tu_transforms.local.follower import Follower
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.records.formats.messages import messages_chunk
 
 MESSAGES = [line.encode() for line in as_json(stream([0, 2.0, 0, 0], per_minute=60))]
 FIRST_WINDOW = int(START.astype(np.int64)) // 60_000_000
@@ -68,14 +69,14 @@ class Job:
         return batch
 
     def summarise(self, messages):
-        return list(self.score(messages).windows(self.job.summariser(), self.job.settings.windowing))
+        return list(self.score(messages).windows(self.job.summariser(), self.job.policy.windowing))
 
     def gate(self, messages):
-        stamp, state = Timestamp(60 * FIRST_WINDOW), Cell(self.states, _GateFn.STATE)
-        return list(_GateFn(self.job.settings).process((0, self.score(messages)), stamp, state, mock.Mock()))
+        stamp, state = Timestamp(60 * FIRST_WINDOW), Cell(self.states, _FilingGateFn.STATE)
+        return list(_FilingGateFn(self.job).process((0, self.score(messages)), stamp, state, mock.Mock()))
 
     def gather(self, element):
-        step = _GatherFn(self.folder, self.job.scoring.reference)
+        step = _WriteFileFn(self.folder, self.job.scoring)
         step.setup()
         (keyed,) = _encode(element)
         bags = (Bag(self.states, spec) for spec in (step.SCORES, step.REJECTED))
@@ -88,12 +89,12 @@ class Job:
         waiting, earliest = Bag(self.states, step.WAITING), Cell(self.states, step.EARLIEST)
         for window in self.summarise(messages):
             step.process(("", window), waiting, earliest, mock.Mock())
-        now = last_instant(self.job.settings, FIRST_WINDOW + minute)
-        (judged,) = step.judge_due(now, waiting, earliest, Cell(self.states, step.CLOSER), mock.Mock())
-        return judged
+        now = last_instant(self.job.policy, FIRST_WINDOW + minute)
+        (closing,) = step.judge_due(now, waiting, earliest, Cell(self.states, step.MONITOR), mock.Mock())
+        return closing.judged
 
     def plan(self, messages, before):
-        with topic_of(messages) as address, contextlib.closing(KafkaRanges(address, "g")) as topic:
+        with topic_of(messages) as address, contextlib.closing(Topic(address, "g")) as topic:
             return self.planner.next(topic, before)
 
 
@@ -113,13 +114,14 @@ def read_kafka(messages, positions, count):
 
 def pubsub_source(ids, positions):
     """Return a subscription that delivers the messages of those ids at every pull."""
-    received = [{"ack_id": id, "message": {"message_id": id, "data": MESSAGES[0]}} for id in ids]
-    client = mock.Mock(**{"pull.return_value": PullResponse(received_messages=received)})
-    with mock.patch.object(pubsub, "_connect", return_value=client):
-        return pubsub.PubSubSource(PubSubAddress("project", "subscriptions", "records"), positions=positions)
+    published = datetime.datetime.fromtimestamp(0, datetime.UTC)
+    messages = [mock.Mock(message_id=id, data=MESSAGES[0], publish_time=published) for id in ids]
+    subscription = mock.Mock(**{"take.side_effect": itertools.cycle([*messages, None])})
+    with mock.patch("tu_transforms.connectors.pubsub.source.Subscription", return_value=subscription):
+        return PubSubSource(PubSubAddress("project", "subscriptions", "records"), positions=positions)
 
 
-def follow_folder(world, folder, output, total):
+def follow_folder(world, folder, output, total, *flags):
     """Run `tu monitor --follow` until the output has read so many records in all."""
 
     def run(follower, stop):
@@ -130,7 +132,7 @@ def follow_folder(world, folder, output, total):
         follower.commit()
 
     with mock.patch.object(Follower, "run", run):
-        tu("monitor", *world.flags, "--input", folder, "--output", output, "--follow")
+        tu("monitor", *world.flags, "--input", folder, "--output", output, "--follow", *flags)
     return Output(output)
 
 

@@ -2,25 +2,26 @@
 
 import base64
 import json
+import re
 import shutil
 from pathlib import Path
 
 import jsonschema
 import pytest
 
-from tests.follow.log import follow
 from tests.formats.freeze import DETECTORS, scores_of, with_sites
 from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read, read_kafka, save_lines
+from tests.local.log import follow
 from tests.support import Output, World, records, save, story, stream, tu
 from tu_transforms import Scorer
-from tu_transforms.beam.streaming.elements import FileEnd
+from tu_transforms.beam.elements import FileEnd, Work
+from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.beam.windows import _SummaryCoder
+from tu_transforms.connectors.files.source import FolderSource
 from tu_transforms.errors import StorageError
-from tu_transforms.io import lock
-from tu_transforms.io.flagged import flag_events, read_flagged
-from tu_transforms.io.outputs import OutputFolder
-from tu_transforms.io.sources.folder import FolderSource
-from tu_transforms.live.planner import Progress, Work
+from tu_transforms.output.flags import flag_events, read_flagged
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.storage import lock
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
@@ -57,7 +58,7 @@ def test_an_output_opens(frozen):
     assert (len(output.scores["id"]), len(output.windows), len(output.rows("rejected"))) == (120, 2, 1)
     assert output.story == [("shift", "firing", 1)]
     jsonschema.validate(output.alerts[0], json.loads((frozen.parents[2] / "docs/alert.schema.json").read_text()))
-    assert OutputFolder(str(output.path)).read_state()["totals"]["read"] == 121
+    assert OutputFolder(str(output.path)).read_state().monitor.totals["read"] == 121
     cursors = {route.split("-")[0]: at for route, at in OutputFolder(str(output.path)).read_cursors().items()}
     assert cursors == {"alerts": {".": [0, 1]}, "scores": {".": [0, sum(output.scores["ood"])]}}
 
@@ -81,11 +82,15 @@ def test_the_command_resumes_its_checkpoint(frozen, its_world, tmp_path):
     assert output.story == [("shift", "firing", 1)]
 
 
-@pytest.mark.parametrize("name", ["output", "followed"])
-def test_a_report_opens_an_output(frozen, tmp_path, name):
+@pytest.mark.parametrize(("name", "records"), [("output", 121), ("followed", 140)])
+def test_a_report_opens_an_output(frozen, tmp_path, name, records):
     tu("report", frozen / name, "--output", tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text().lower()
-    assert "shift" in page and "firing" in page
+    page = " ".join(re.sub("<[^>]*>", " ", (tmp_path / "report.html").read_text()).split())
+    (alert,) = Output(frozen / name).alerts
+    assert "1 alarm is firing: shift since 2025-03-01 00:01 UTC." in page
+    assert f"records {records} " in page
+    assert all(f"{layer['name']} effect {round(layer['effect'], 2)}" in page for layer in alert["data"]["layers"])
+    assert all(f" {record['id']} " in page for record in alert["data"]["strangest"])
 
 
 @pytest.mark.parametrize("detector", DETECTORS)
@@ -106,7 +111,7 @@ def test_a_reference_with_windows_and_segments_judges(frozen, tmp_path):
 def test_a_flag_keeps_its_id_and_its_fields(frozen):
     event = json.loads((frozen / "flagged.json").read_text())
     flagged = read_flagged((frozen / "output/scores/part-000000.parquet").read_bytes())
-    name = OutputFolder(str(frozen / "output")).read_state()["run"]["name"]
+    name = OutputFolder(str(frozen / "output")).read_state().run.name
     again = flag_events(flagged, name)[0]
     assert event["type"] == "tu.record.flagged"
     assert event["data"].items() <= again["data"].items()
@@ -114,7 +119,7 @@ def test_a_flag_keeps_its_id_and_its_fields(frozen):
 
 
 def test_a_folder_is_read_on_from_its_positions(frozen, tmp_path):
-    (positions,) = OutputFolder(str(frozen / "followed")).read_state()["sources"].values()
+    (positions,) = OutputFolder(str(frozen / "followed")).read_state().sources.values()
     folder = str(save_lines(MESSAGES[:142], tmp_path / "a.jsonl"))
     assert read(FolderSource(folder, positions=positions | {"source": folder}, settle=0), 2)[0] == [140, 141]
 

@@ -13,10 +13,10 @@ from tests.support import Output
 
 
 class Monitor:
-    def __init__(self, flags, source, output, *more):
+    def __init__(self, flags, source, output, *more, program=(sys.executable, "-m", "tu_pipelines")):
         self.output, self.log = Output(output), output.with_suffix(".log")
         arguments = ["monitor", *flags, "--input", source, "--output", output, "--follow", *more]
-        self.command = [sys.executable, "-m", "tu_pipelines", *map(str, arguments)]
+        self.command = [*program, *map(str, arguments)]
 
     def start(self, wait=True):
         with self.log.open("wb") as log:

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.io.events import alert
+from tests.connectors.events import alert
 from tests.live.servers import free_port, wait_for
-from tu_transforms.detect.events import RESOLVED
+from tu_transforms.alarms.events import RESOLVED
+from tu_transforms.connectors.addresses import parse
+from tu_transforms.connectors.opening import open_sink
 from tu_transforms.errors import SettingsError
-from tu_transforms.io.addresses import parse
-from tu_transforms.io.sinks.open import open_sink
-from tu_transforms.live.metrics import serve
-from tu_transforms.live.status import Status
+from tu_transforms.local.metrics import serve
+from tu_transforms.local.status import Status
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/rules.yml"
@@ -76,7 +76,7 @@ def test_promtool_accepts_the_metrics(metrics):
 
 
 def test_a_port_in_use_is_refused():
-    with serve("127.0.0.1", 0, lambda: STATUS) as port, pytest.raises(SettingsError, match="--metrics-port"):
+    with serve("127.0.0.1", 0, lambda: STATUS) as port, pytest.raises(SettingsError, match="`metrics_port`"):
         serve("127.0.0.1", port, lambda: STATUS).__enter__()
 
 

@@ -5,12 +5,12 @@ import confluent_kafka
 import pytest
 from cloudevents.core.bindings.kafka import KafkaMessage, from_kafka_event
 
-from tests.io.events import alert, flag
+from tests.connectors.events import alert, flag
 from tu_transforms import TuDriftError, read_alerts
-from tu_transforms.io.addresses import parse
-from tu_transforms.io.sinks import kafka as kafka_sink
-from tu_transforms.io.sinks.base import SinkError
-from tu_transforms.io.sinks.open import open_sink
+from tu_transforms.connectors.addresses import parse
+from tu_transforms.connectors.kafka import sink as kafka_sink
+from tu_transforms.connectors.opening import open_sink
+from tu_transforms.connectors.sink import SinkError
 
 
 def send(address, events):

@@ -5,11 +5,12 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from tests.connectors.events import alert
 from tests.live.servers import Kafka, wait_for
+from tu_transforms.alarms.watermark import Backlog
+from tu_transforms.connectors import addresses
+from tu_transforms.connectors.opening import open_sink, open_source
 from tu_transforms.errors import SettingsError
-from tu_transforms.io import addresses
-from tu_transforms.io.sources.base import Backlog
-from tu_transforms.io.sources.open import open_source
 
 
 def opened(address, positions=None, start="earliest", config=None):
@@ -127,7 +128,7 @@ def test_pubsub_drops_what_was_stored_but_not_acknowledged(pubsub, monkeypatch):
         read(source, 2)
         positions = source.positions()
     pubsub.publish(topic, values(2))
-    monkeypatch.setattr("tu_transforms.io.sources.pubsub.LEASE_SECONDS", 1)
+    monkeypatch.setattr("tu_transforms.connectors.pubsub.source.LEASE_SECONDS", 1)
     with opened(subscription, positions) as source:
         assert read(source, 1) == values(2)
         assert source.positions()["count"] == 3
@@ -135,3 +136,14 @@ def test_pubsub_drops_what_was_stored_but_not_acknowledged(pubsub, monkeypatch):
     assert pubsub.consume(subscription, 1, timeout=0.5) == []
     with pytest.raises(SettingsError, match="no subscription"):
         opened(subscription + "-other")
+
+
+def test_pubsub_with_ordering_keys_is_read_without_waiting_for_acknowledgements(pubsub):
+    topic, _ = pubsub.topic()
+    subscription = topic.replace("topics", "subscriptions") + "-ordered"
+    paths = {"name": addresses.parse(subscription).path, "topic": addresses.parse(topic).path}
+    pubsub.subscriber.create_subscription(paths | {"enable_message_ordering": True})
+    with contextlib.closing(open_sink(addresses.parse(topic))) as sink:
+        sink.send([alert(place) for place in range(20)])
+    with opened(subscription) as source:
+        assert [json.loads(raw) for raw in read(source, 20)] == [alert(place) for place in range(20)]

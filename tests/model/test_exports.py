@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tu_transforms.errors import InputError, ModelError, RecordError
 from tu_transforms.model.model import Model
-from tu_transforms.model.runtime import tf
 
 RNG = np.random.default_rng(1)
 W = RNG.normal(size=(4, 3)).astype(np.float32)

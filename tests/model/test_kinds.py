@@ -5,16 +5,16 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from tu_pipelines.inspect_model import describe, render
+from tu_pipelines.commands.inspect_model import describe, render
 from tu_transforms.errors import ModelError
-from tu_transforms.model.examples import serialize
-from tu_transforms.model.export import export_mlp
 from tu_transforms.model.geometry import Geometry
 from tu_transforms.model.model import Model
-from tu_transforms.model.runtime import tf
+from tu_transforms.model.tensorflow.examples import serialize
+from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.scoring import identity
+from tu_transforms.reference import identity
 
 RNG = np.random.default_rng(2)
 W = RNG.normal(size=(4, 3)).astype(np.float32)
@@ -105,7 +105,7 @@ def test_a_model_of_convolutions_alone_asks_for_layers(tmp_path):
     model = Model.load(tmp_path)
     assert "at 12 positions" in render(describe(model))
     x = RNG.random((3, 2, 2, 4), np.float32)
-    with pytest.raises(ModelError, match="--layers from: conv_0"):
+    with pytest.raises(ModelError, match="`layers` from: conv_0"):
         model.diagrams(x)
     np.testing.assert_allclose(everything(model).forward(x).embedding, x.mean(axis=(1, 2)), rtol=1e-6)
 
@@ -166,9 +166,9 @@ def test_ambiguity_names_the_flag_and_the_choices(tmp_path):
     serve = tf.function(lambda x: {"a": x @ W, "b": -x @ W}, autograph=False)
     function = serve.get_concrete_function(tf.TensorSpec((None, 4)))
     tf.saved_model.save(tf.Module(), str(tmp_path), signatures={"one": function, "two": function})
-    with pytest.raises(ModelError, match="--signature: one, two"):
+    with pytest.raises(ModelError, match="`signature`: one, two"):
         Model.load(tmp_path)
-    with pytest.raises(ModelError, match="--model-output: a, b"):
+    with pytest.raises(ModelError, match="`model_output`: a, b"):
         Model.load(tmp_path, signature="two")
     model = Model.load(tmp_path, signature="two", model_output="b")
     np.testing.assert_allclose(model.forward(X).logits, -X @ W, atol=1e-5)

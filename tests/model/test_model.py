@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from tu_pipelines.inspect_model import describe, render
+from tu_pipelines.commands.inspect_model import describe, render
 from tu_transforms.errors import InputError, ModelError
-from tu_transforms.model.export import export_mlp
 from tu_transforms.model.model import Model
+from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.topology.dense import DenseGraph
 
@@ -134,8 +134,27 @@ def test_the_description_survives_json(model):
     assert "ms a record" in text
 
 
-def test_loading_is_silent(path):
-    code = "import sys; from tu_transforms.model.model import Model; Model.load(sys.argv[1])"
+def in_a_new_process(*arguments):
     env = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
-    result = subprocess.run([sys.executable, "-c", code, path], env=env, capture_output=True, text=True)
+    return subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True)
+
+
+def test_the_command_loads_silently(path):
+    result = in_a_new_process("-m", "tu_pipelines", "inspect", path)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_library_leaves_its_process_alone(path):
+    code = """if True:
+        import logging, os, sys, warnings, apache_beam.ml.inference.base, numba, PIL.Image, scipy.special, tensorflow
+        def state():
+            levels = [logging.getLogger(name).level for name in ("", "tensorflow", "absl")]
+            return dict(os.environ), levels, list(warnings.filters), list(sys.path)
+        before = state()
+        from tu_transforms import *
+        from tu_transforms.records import preprocess
+        Model.load(sys.argv[1]), preprocess.load("json:dumps")
+        assert state() == before
+    """
+    result = in_a_new_process("-c", code, path)
+    assert result.returncode == 0, result.stderr

@@ -11,9 +11,10 @@ from tests.support import network, records, save, stream, table, tu
 from tu_transforms import Reference, Scorer
 from tu_transforms.errors import ModelError, SettingsError
 from tu_transforms.model.edges import kept_entries
-from tu_transforms.model.export import export_mlp
 from tu_transforms.model.layers import Layer
-from tu_transforms.scoring.edge_choice import EdgeChoice
+from tu_transforms.model.tensorflow.export import export_mlp
+from tu_transforms.reference.edge_choice import EdgeChoice
+from tu_transforms.settings import BuildSettings, as_flags
 
 
 def build(world, output, *flags):
@@ -85,8 +86,10 @@ def test_a_wrong_initial_model_is_refused(initial, message):
     ],
 )
 def test_wrong_settings_are_refused(flags, message):
-    with pytest.raises(SettingsError, match=message):
-        EdgeChoice.asked(*flags)
+    with pytest.raises(SettingsError) as error:
+        named = dict(zip(("detectors", "edge_criterion", "edge_share", "initial_model"), flags, strict=True))
+        EdgeChoice.asked(BuildSettings(model="", output="", **named))
+    assert message in as_flags(str(error.value))
 
 
 def test_every_layer_of_a_residual_network_is_used(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 
 from tests.support import START, Output, assert_close, network, save, stream, tu
 from tu_transforms.errors import StorageError
-from tu_transforms.io.lock import lease, locked
-from tu_transforms.model.export import export_mlp
+from tu_transforms.model.tensorflow.export import export_mlp
+from tu_transforms.storage.lock import lease, locked
 
 MINUTES = [0, 0, 1.0, 1.0, 0, None, None, 0, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import records, save, table, tu
-from tu_pipelines.evaluate import separation
+from tu_pipelines.commands.evaluate import separation
 
 
 @pytest.fixture

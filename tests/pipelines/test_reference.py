@@ -10,7 +10,7 @@ import pytest
 from tests.oracle import scipy_diagram
 from tests.support import CENTRES, network, records, save, stream, table, tu
 from tu_transforms import Reference, Scorer, TuDriftError
-from tu_transforms.model.export import export_mlp
+from tu_transforms.model.tensorflow.export import export_mlp
 
 
 def build(world, source, output, *flags, status=0):

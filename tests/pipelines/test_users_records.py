@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from tests.support import WIDTH, Output, as_json, network, records, save, stream, table, tu
 from tu_transforms import Model, Reference, Scorer, TuDriftError
-from tu_transforms.model.export import export_mlp
-from tu_transforms.model.runtime import tf
+from tu_transforms.model.tensorflow.export import export_mlp
 
 NAMES = [f"f{index}" for index in range(WIDTH)]
 

@@ -10,9 +10,9 @@ import numpy as np
 from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import chunks
 from tu_transforms.errors import InputError, ModelError
-from tu_transforms.io import files
 from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.storage import files
 
 _MEANS = ("mean_tu", "calibrated", "mean_confidence")
 

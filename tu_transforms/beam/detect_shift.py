@@ -1,96 +1,125 @@
 """The transform that judges windows and raises alarms."""
 
-import datetime
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from tu_transforms.beam import alarms
-from tu_transforms.beam.score import job_of
+from tu_transforms.alarms.rows import Judged
+from tu_transforms.beam import counting, judging
+from tu_transforms.beam.elements import FilePiece, Tick
+from tu_transforms.beam.gate import GateFn, sharded
+from tu_transforms.beam.score import job_of, score_tables
+from tu_transforms.beam.transform import JobTransform
 from tu_transforms.beam.windows import SummariseWindows
-from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.windowing import Windowing, duration
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.errors import SettingsError
-from tu_transforms.io import files
-from tu_transforms.scoring.job import JudgingJob
-from tu_transforms.scoring.loading import shared_reference
+from tu_transforms.reference.reference import Reference
+from tu_transforms.scoring.job import MonitorJob, ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.settings import AlarmSettings, ReferencePath
+
+_SHARDS = 8
 
 
-class Shifts(NamedTuple):
-    """The result of `DetectShift`: dicts, as in the `windows` and `alerts` outputs of `tu monitor`."""
-
+class _Results(NamedTuple):
     windows: beam.PCollection
     alerts: beam.PCollection
 
 
-class JudgeWindows(beam.PTransform):
-    """Gives the `batches` with late records marked, `windows`, `alerts` and, if bounded, the final `state`."""
+class Shifts(_Results):
+    """The result of `DetectShift`.
 
-    def __init__(self, job: JudgingJob) -> None:
+    `windows` and `alerts` hold dicts, as in the outputs of `tu monitor`. `scores` holds the tables of `Score`, with
+    their late records marked. Those three are public.
+    """
+
+    scores: beam.PCollection
+    state: beam.PCollection
+    """For a bounded input, the monitor's last state as JSON."""
+    counts: beam.PCollection
+    """For a bounded input, the totals of each batch."""
+
+
+class DetectShift(JobTransform, AlarmSettings, ReferencePath):
+    """Judge the result of `Score` window by window, and emit an alert whenever an alarm starts or ends."""
+
+    def __post_init__(self) -> None:
+        self._take(None)
+        self._policy, self._reference_id = AlarmPolicy.of(self), Reference.read(self.reference).id
+        if self._policy.windowing.by_count:
+            raise SettingsError(
+                f"A PCollection has no order to count records in. Give a duration, as in '{self.window}s'."
+            )
+
+    def expand(self, batches: beam.PCollection) -> Any:
+        results = batches | "JudgeWindows" >> _JudgeWindows(self.job or self._job_for(job_of(batches)))
+        shifts = Shifts(results.pop("windows"), results.pop("alerts"))
+        vars(shifts).update(results)
+        return shifts
+
+    def _job_for(self, scoring: ScoringJob) -> MonitorJob:
+        if scoring.reference_id != self._reference_id:
+            raise SettingsError("Score and DetectShift have different references. Give both the same one.")
+        job = MonitorJob(scoring, self._policy)
+        job.tester()  # Refuses settings that do not suit the reference now.
+        return job
+
+
+class _JudgeWindows(beam.PTransform):
+    def __init__(self, job: MonitorJob) -> None:
         super().__init__()
         self._job = job
 
     def expand(self, batches: beam.PCollection) -> Any:
-        if (closed := self._job.start.closed) is not None:
-            batches |= "MarkLate" >> beam.Map(ScoredBatch.late_after, closed, self._job.settings.windowing)
-        summaries = batches | SummariseWindows(self._job)
+        job, results = self._job, {}
         if batches.is_bounded:
+            marked = batches | "MarkLate" >> beam.Map(ScoredBatch.late_after, job.start.closed, job.policy.windowing)
+            results["counts"] = marked | "Count" >> beam.Map(_counted)
+            packed = marked | SummariseWindows(job) | "Pack" >> beam.Map(lambda keyed: judging.pack(keyed[1]))
             # A side input, since the step must also run when there is no window at all.
-            source = batches.pipeline | "Once" >> beam.Create([None])
-            judge = beam.ParDo(
-                alarms.JudgeAllFn(self._job),
-                beam.pvalue.AsIter(summaries | "Pack" >> beam.Map(lambda keyed: alarms.pack(keyed[1]))),
-            )
+            once = batches.pipeline | "Once" >> beam.Create([None])
+            judged = once | "Judge" >> beam.ParDo(judging.JudgeAllFn(job), beam.pvalue.AsIter(packed))
         else:
-            source, judge = summaries, beam.ParDo(alarms.JudgeStreamFn(self._job))
-        judged = (
-            source
-            | "Judge" >> judge
-            | "Split" >> beam.FlatMap(alarms.split).with_outputs(alarms.ALERTS, alarms.STATE, main="windows")
-        )
-        return {"batches": batches} | {name: judged[name] for name in ("windows", alarms.ALERTS, alarms.STATE)}
+            marked = sharded(batches, job.policy, _SHARDS) | "Gate" >> beam.ParDo(GateFn(job))
+            judged = judge_stream(marked, job, "SummariseWindows")
+        split = judged | "Split" >> beam.FlatMap(_split).with_outputs("alerts", "state", main="windows")
+        results["scores"] = marked | "Scores" >> beam.FlatMap(score_tables)
+        return results | {name: split[name] for name in ("windows", "alerts", "state")}
 
 
-class DetectShift(beam.PTransform):
-    """Judge the result of `Score` window by window, and emit an alert whenever an alarm starts or ends.
+def judge_stream(elements: beam.PCollection, job: MonitorJob, windows_label: str) -> beam.PCollection:
+    """The steps of `DetectShift` from marked batches and Ticks to a `Closing` for each window.
 
-    Args:
-        reference: the path that `Score` was given.
-        window: a length of event time, such as "5m".
-        allowed_lateness: how long after its end a window is judged.
-        false_alarm_rate: between 0 and 1; the chance that a clean window is called shifted.
-        min_effect: 0 or more; the smallest shift that counts, in standard deviations of one record.
-        name: the `source` of the alerts.
+    The streaming job of `tu monitor` applies them too, under the labels that its running jobs know them by.
     """
+    return (
+        elements
+        | "Count" >> beam.FlatMap(_for_windows)
+        | windows_label >> SummariseWindows(job)
+        | "Judge" >> beam.ParDo(judging.JudgeStreamFn(job))
+    )
 
-    def __init__(
-        self,
-        *,
-        reference: files.PathLike,
-        window: str | datetime.timedelta = "1m",
-        allowed_lateness: str | datetime.timedelta = "0s",
-        false_alarm_rate: float = AlarmSettings.false_alarm_rate,
-        min_effect: float = AlarmSettings.min_effect,
-        name: str = AlarmSettings.name,
-    ) -> None:
-        super().__init__()
-        self._reference_id = shared_reference(files.absolute(reference)).id
-        self._settings = AlarmSettings(
-            windowing=Windowing.parse(window),
-            lateness=duration(allowed_lateness, "allowed_lateness"),
-            false_alarm_rate=false_alarm_rate,
-            min_effect=min_effect,
-            name=name,
-        )
-        if self._settings.windowing.by_count:
-            raise SettingsError(f"A PCollection has no order to count records in. Give a duration, as in '{window}s'.")
 
-    def expand(self, batches: beam.PCollection) -> Any:
-        scoring = job_of(batches)
-        if shared_reference(scoring.reference).id != self._reference_id:
-            raise SettingsError("Score and DetectShift have different references. Give both the same one.")
-        job = JudgingJob(scoring, self._settings)
-        job.judge()  # Refuses settings that do not suit the reference now.
-        judged = batches | JudgeWindows(job)
-        return Shifts(judged["windows"], judged[alarms.ALERTS])
+def _counted(batch: Any) -> dict[str, int]:
+    counting.count(totals := batch.totals())
+    return dict(totals)
+
+
+def _for_windows(element: Any) -> Iterator[Any]:
+    if isinstance(element, Tick):
+        yield WindowSummary(element.index)
+    for batch in element.batches if isinstance(element, FilePiece) else [element]:
+        if isinstance(batch, ScoredBatch):
+            _counted(batch)
+            yield batch
+
+
+def _split(result: Any) -> Iterator[Any]:
+    judged = result.judged if isinstance(result, judging.Closing) else result
+    if isinstance(judged, Judged):
+        yield from judged.rows
+        yield from (beam.pvalue.TaggedOutput("alerts", alert) for alert in judged.alerts)
+    else:
+        yield beam.pvalue.TaggedOutput("state", result)

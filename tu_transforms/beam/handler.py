@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
-from tu_transforms.detect import detectors
-from tu_transforms.io import files
 from tu_transforms.records.chunk import NO_POSITION, Chunk, row_columns
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.scoring.job import ScoringJob
+from tu_transforms.settings import DetectorSettings
 
 
-class TUModelHandler(ModelHandler):
+class TUModelHandler(DetectorSettings, ModelHandler):
     """Gives `RunInference` the prediction and its TU from one forward pass.
 
     An example is one record: an array, or a dict. Its `inference` is a dict with the fields of a row of scores, or
@@ -24,25 +23,9 @@ class TUModelHandler(ModelHandler):
         detector, quantile, preprocess: as for `Scorer`.
     """
 
-    def __init__(
-        self,
-        *,
-        model: files.PathLike,
-        reference: files.PathLike,
-        detector: str = detectors.DEFAULT,
-        quantile: float = 0.99,
-        preprocess: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._job = ScoringJob(
-            model=files.absolute(model),
-            reference=files.absolute(reference),
-            detector=detector,
-            quantile=quantile,
-            preprocess=preprocess,
-            reads_time=False,
-        )
-        self._job.check()
+    def __post_init__(self) -> None:
+        ModelHandler.__init__(self)
+        self._job = ScoringJob.of(self, reads_time=False).checked()
 
     def load_model(self) -> ChunkScorer:
         return self._job.scorer()

@@ -1,23 +1,16 @@
 """The transform that scores records."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 
 from tu_transforms.beam.chunking import Gather, chunks
-from tu_transforms.detect import detectors
+from tu_transforms.beam.transform import JobTransform
 from tu_transforms.errors import SettingsError
-from tu_transforms.io import files
-from tu_transforms.records.layout import Layout
-from tu_transforms.records.times import Clock
 from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
-
-
-def names(given: Sequence[str]) -> tuple[str, ...]:
-    """Return an argument that lists names. A bare string is one name, and not its letters."""
-    return (given,) if isinstance(given, str) else tuple(given)
+from tu_transforms.settings import ScoreSettings
 
 
 class Scored(dict[str, beam.PCollection]):
@@ -48,69 +41,29 @@ class ScoreBatches(beam.PTransform):
         self._job = job
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        return records | Gather() | "Score" >> beam.ParDo(_ScoreFn(self._job))
+        return records | Gather() | "Score" >> beam.ParDo(_ScoreChunksFn(self._job))
 
 
-class Score(beam.PTransform):
+class Score(JobTransform, ScoreSettings):
     """Score a PCollection of records, as dicts or Arrow batches, against a reference.
 
-    A record's time is its `time_column`, or else its element's timestamp.
-
-    Args:
-        model, reference: paths. A model that the reference was not built from is refused before any record is scored.
-        detector, quantile, preprocess: as for `Scorer`.
-        segment_by: the column whose values `DetectShift` also judges one by one.
-        features: the scalar columns that make up the model's one input, if not those of the reference.
-        columns: by input or feature, the dotted path where it is found if not under its own name.
-        id_column, time_column: where a record has its id and its time.
-        timezone, time_format: the zone of times without one, and the `strptime` format of times that are text.
+    A record's time is its `time_column`, or else its element's timestamp. A model that the reference was not built
+    from is refused before any record is scored.
     """
 
-    def __init__(
-        self,
-        *,
-        model: files.PathLike,
-        reference: files.PathLike,
-        detector: str = detectors.DEFAULT,
-        quantile: float = 0.99,
-        segment_by: str | None = None,
-        features: Sequence[str] = (),
-        columns: Mapping[str, str] | None = None,
-        id_column: str = "id",
-        time_column: str = "timestamp",
-        timezone: str = "UTC",
-        time_format: str | None = None,
-        preprocess: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._job = ScoringJob(
-            model=files.absolute(model),
-            reference=files.absolute(reference),
-            detector=detector,
-            quantile=quantile,
-            preprocess=preprocess,
-            layout=Layout(
-                id_column=id_column,
-                time_column=time_column,
-                segment_column=segment_by,
-                features=names(features),
-                aliases=dict(columns or {}),
-                clock=Clock(timezone, time_format),
-            ),
-        )
-        self._job.check()
+    def __post_init__(self) -> None:
+        self._take(ScoringJob.of(self).checked())
 
     def expand(self, records: beam.PCollection) -> Any:
-        batches = records | ScoreBatches(self._job)
-        batches.scoring_job = self._job  # DetectShift has to know what the flags mean.
-        return split(batches)
+        batches = records | ScoreBatches(self.job)
+        batches.scoring_job = self.job  # DetectShift has to know how the records were flagged.
+        rejected = batches | "Rejected" >> beam.FlatMap(lambda batch: batch.rejected)
+        return Scored(batches=batches, scores=batches | "Scores" >> beam.FlatMap(score_tables), rejected=rejected)
 
 
-def split(batches: beam.PCollection) -> Scored:
-    """Take scored batches apart into scores and rejected records."""
-    scores = batches | "Scores" >> beam.FlatMap(lambda batch: [batch.scores] if len(batch.scores) else [])
-    rejected = batches | "Rejected" >> beam.FlatMap(lambda batch: batch.rejected)
-    return Scored(batches=batches, scores=scores, rejected=rejected)
+def score_tables(element: Any) -> list[Any]:
+    """Return the table of a scored batch, unless it is empty."""
+    return [element.scores] if isinstance(element, ScoredBatch) and len(element.scores) else []
 
 
 def job_of(batches: object) -> ScoringJob:
@@ -121,7 +74,7 @@ def job_of(batches: object) -> ScoringJob:
     return job
 
 
-class _ScoreFn(beam.DoFn):
+class _ScoreChunksFn(beam.DoFn):
     def __init__(self, job: ScoringJob) -> None:
         self._job = job
 

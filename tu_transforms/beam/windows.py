@@ -8,18 +8,19 @@ import apache_beam as beam
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, TimestampedValue
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.summary import WindowSummary
-from tu_transforms.detect.windowing import NO_TIME
-from tu_transforms.io import versions
-from tu_transforms.scoring.job import JudgingJob
+from tu_transforms.alarms import misdated
+from tu_transforms.beam import coders
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.scoring.job import MonitorJob
+from tu_transforms.timestamps import NO_TIME, SECOND
 
 KEY = "stream"
 # A WindowSummary or None. Beam reads the hints of a step, and fails now and then on a union of dataclasses.
 _Merged = Any
 _COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
-_MILLISECOND = 1000  # Runners keep timestamps no finer.
-_WINDOW_VERSION = 1
+MILLISECOND = 1000  # Runners keep timestamps no finer.
+_EARLIEST_STAMP = -30_000_000_000 * SECOND  # An element that is stamped earlier has no time.
 
 
 class SummariseWindows(beam.PTransform):
@@ -29,90 +30,81 @@ class SummariseWindows(beam.PTransform):
     delays the one firing instead. What crosses the shuffle is a summary per batch and window, never a record.
     """
 
-    def __init__(self, job: JudgingJob) -> None:
+    def __init__(self, job: MonitorJob) -> None:
         super().__init__()
         self._job = job
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        settings = self._job.settings
-        size = settings.windowing.size * _tick(settings)
-        windows = FixedWindows(Duration(micros=size), Timestamp(micros=settings.lateness % size))
+        policy = self._job.policy
+        size = policy.windowing.size * _tick(policy)
+        windows = FixedWindows(Duration(micros=size), Timestamp(micros=policy.lateness % size))
         return (
             batches
             | "Summarise"
             >> beam.ParDo(_SummariseFn(self._job, batches.is_bounded)).with_output_types(tuple[str, WindowSummary])
             | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
-            | "Merge" >> beam.CombinePerKey(_MergeFn(self._job, stored=not batches.is_bounded))
+            | "Merge" >> beam.CombinePerKey(_MergeFn(self._job))
             | "Unwindow" >> beam.WindowInto(GlobalWindows())
         )
 
 
-def last_instant(settings: AlarmSettings, index: int) -> Timestamp:
+def last_instant(policy: AlarmPolicy, index: int) -> Timestamp:
     """Return the last timestamp before a window is judged."""
-    return Timestamp(micros=settings.closes_at(index) * _tick(settings) - _MILLISECOND)
+    return Timestamp(micros=policy.closes_at(index) * _tick(policy) - MILLISECOND)
 
 
-def dump_window(window: _Merged) -> str:
-    """Return a window's summary, or None, as a runner keeps it in its checkpoints."""
-    return versions.dumps({"window": window and window.to_json()}, _WINDOW_VERSION)
-
-
-def load_window(text: str | bytes) -> _Merged:
-    """Undo `dump_window`, or raise StorageError."""
-    window = versions.loads(text, "A window that the job saved", _WINDOW_VERSION)["window"]
-    return window and WindowSummary.from_json(window)
-
-
-def _tick(settings: AlarmSettings) -> int:
+def _tick(policy: AlarmPolicy) -> int:
     """In count windows, each record stands for a millisecond of Beam's time."""
-    return _MILLISECOND if settings.windowing.by_count else 1
+    return MILLISECOND if policy.windowing.by_count else 1
 
 
 class _SummariseFn(beam.DoFn):
-    def __init__(self, job: JudgingJob, bounded: bool) -> None:
+    def __init__(self, job: MonitorJob, bounded: bool) -> None:
         self._job, self._bounded = job, bounded
 
     def setup(self) -> None:
         self._summariser = self._job.summariser()
         self._warned = False
 
-    def process(self, batch: Any) -> Iterator[TimestampedValue]:
+    def process(self, batch: Any, stamp: Timestamp = beam.DoFn.TimestampParam) -> Iterator[TimestampedValue]:
         """Take a ScoredBatch or a ready WindowSummary."""
-        settings = self._job.settings
+        policy = self._job.policy
         if isinstance(batch, WindowSummary):
             yield self._keyed(batch)
             return
-        if not self._warned and not settings.windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
+        if not self._warned and not policy.windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
             self._warned = True
             logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
-        for window in batch.windows(self._summariser, settings.windowing):
-            yield self._keyed(window)
+        present = None if self._bounded or stamp.micros < _EARLIEST_STAMP else policy.last_closed(stamp.micros) + 1
+        for window in batch.windows(self._summariser, policy.windowing):
+            is_ahead = present is not None and misdated.is_unreachable(policy.windowing, window.index, present)
+            yield self._keyed(WindowSummary(present or 0, ahead=[window]) if is_ahead else window)
 
     def _keyed(self, window: WindowSummary) -> TimestampedValue:
-        """A stream's alarm state needs one key. In a batch, Beam's time would grow with the square of its windows."""
+        """A stream's alarm state needs one key. A batch has a key for each window, as many under one key are slow."""
         key = str(window.index) if self._bounded else KEY
-        return TimestampedValue((key, window), last_instant(self._job.settings, window.index))
+        return TimestampedValue((key, window), last_instant(self._job.policy, window.index))
 
 
 class _SummaryCoder(beam.coders.Coder):
-    """A stream's open windows are kept in checkpoints, which later versions must be able to read."""
+    """The coder of an open window. A running job's graph holds this class by its name, so it must not move."""
 
     def encode(self, window: _Merged) -> bytes:
-        return dump_window(window).encode()
+        return coders.dumps(window).encode()
 
     def decode(self, encoded: bytes) -> _Merged:
-        return load_window(encoded)
+        return coders.loads(encoded)
 
 
 class _MergeFn(beam.CombineFn):
-    def __init__(self, job: JudgingJob, *, stored: bool) -> None:
-        self._job, self._stored = job, stored
+    def __init__(self, job: MonitorJob) -> None:
+        self._job = job
 
     def setup(self) -> None:
         self._known = self._job.summariser().segments
 
     def get_accumulator_coder(self) -> beam.coders.Coder:
-        return _SummaryCoder() if self._stored else beam.coders.PickleCoder()
+        return _SummaryCoder()
 
     def create_accumulator(self) -> _Merged:
         return None

@@ -1,108 +1,73 @@
-"""Writing the outputs of a bounded run. Each bundle stages a file, and the last step gives the files their names.
+"""Writing the outputs of a bounded run. Each bundle stages its files, and the last step commits them.
 
-A retried bundle stages another file, and only the one that the runner accepted is ever seen. Beam's own file sinks
+A retried bundle stages other files, and only those that the runner accepted are ever seen. Beam's own file sinks
 work alike, but read their paths as patterns and cannot mark the run as done.
 """
 
+import dataclasses
 import uuid
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
-import pyarrow.parquet as pq
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tu_transforms.beam import alarms, counting
-from tu_transforms.beam.score import split
-from tu_transforms.io import files, scores
-from tu_transforms.io.outputs import STREAMS, OutputFolder, json_lines
-from tu_transforms.scoring.loading import shared_reference
-from tu_transforms.scoring.scored import ScoredBatch
-
-_ROW_GROUP = 50_000
-
-
-class WriteOutputs(beam.PTransform):
-    """Fills an output folder with the results of JudgeWindows. `base` is the rest of the state to save."""
-
-    def __init__(self, folder: OutputFolder, reference: str, base: dict[str, Any]) -> None:
-        super().__init__()
-        self._folder, self._reference, self._base = folder, reference, base
-
-    def expand(self, inputs: Any) -> beam.PCollection:
-        streams = {**inputs, **split(inputs["batches"])}
-        staged = {
-            name: beam.pvalue.AsList(streams[name] | f"Stage {name}" >> beam.ParDo(_StageFn(self._folder)))
-            for name in STREAMS
-        }
-        totals = inputs["batches"] | "Count" >> beam.Map(count_records) | beam.CombineGlobally(counting.SumCounts())
-        return inputs[alarms.STATE] | "Commit" >> beam.Map(
-            _commit, self._folder, self._reference, self._base, beam.pvalue.AsSingleton(totals), **staged
-        )
+from tu_transforms.alarms.state import MonitorState
+from tu_transforms.beam import counting
+from tu_transforms.beam.detect_shift import Shifts
+from tu_transforms.beam.score import Scored
+from tu_transforms.output.folder import STREAMS, OutputFolder
+from tu_transforms.output.state import RunState
+from tu_transforms.output.writer import OutputFile, is_full
+from tu_transforms.scoring.job import ScoringJob
 
 
-def count_records(batch: ScoredBatch) -> dict[str, int]:
-    """Count a batch's records, as metrics too."""
-    counting.count(totals := batch.totals())
-    return totals
+def write_outputs(
+    scored: Scored, shifts: Shifts, folder: OutputFolder, job: ScoringJob, base: RunState
+) -> beam.PCollection:
+    """Fill an output folder, and give its path once it is done. `base` is the state, without the monitor's."""
+    streams = {"scores": shifts.scores, "windows": shifts.windows, "alerts": shifts.alerts, "rejected": scored.rejected}
+    staged = {
+        name: beam.pvalue.AsList(streams[name] | f"Write/Stage {name}" >> beam.ParDo(_StageFn(folder, name)))
+        for name in STREAMS
+    }
+    totals = beam.pvalue.AsSingleton(shifts.counts | "Write/Totals" >> beam.CombineGlobally(counting.SumCounts()))
+    return shifts.state | "Write/Commit" >> beam.Map(_commit, folder, job, base, totals, **staged)
 
 
 def _commit(
     final: dict[str, Any],
     folder: OutputFolder,
-    reference: str,
-    base: dict[str, Any],
+    job: ScoringJob,
+    base: RunState,
     totals: dict[str, int],
     **staged: list[str],
 ) -> str:
-    for stream, paths in staged.items():
-        for number, path in enumerate(sorted(paths)):
-            if files.exists(path):  # Else an earlier try of this step has moved it.
-                files.move(path, folder.file(stream, number))
-        if not paths:
-            empty = (
-                scores.to_parquet(scores.schema(shared_reference(reference).layers).empty_table())
-                if stream == "scores"
-                else b""
-            )
-            files.write(folder.file(stream, 0), empty)
-    folder.finish(base | final | {"totals": totals | final["watch"]["totals"]})
+    monitor, moves = MonitorState.from_json(final), []
+    monitor.totals.update(totals)
+    for stream, names in staged.items():  # Readers find a file in every stream, even if it is empty.
+        names = sorted(names) or [OutputFile(stream, job.loaded().reference.layers).stage(folder)]
+        moves += [[name, stream, number] for number, name in enumerate(names)]
+    folder.finish(dataclasses.replace(base, monitor=monitor, moves=moves))
     return folder.path
 
 
 class _StageFn(beam.DoFn):
-    """Writes a bundle's Arrow tables as Parquet, or its dicts as JSON Lines."""
+    """Stages a bundle's tables or rows, under names that sort in their order."""
 
-    def __init__(self, folder: OutputFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: OutputFolder, stream: str) -> None:
+        self._folder, self._stream = folder, stream
 
     def start_bundle(self) -> None:
-        self._path = self._folder.staged(uuid.uuid4().hex)
-        self._file: IO[bytes] | None = None
-        self._parquet: pq.ParquetWriter | None = None
-        self._tables: list[pa.Table] = []
+        self._file, self._bundle, self._number = OutputFile(self._stream, ()), uuid.uuid4().hex, 0
 
-    def process(self, element: pa.Table | dict[str, Any]) -> None:
-        self._file = self._file or files.create(self._path)
-        if isinstance(element, dict):
-            self._file.write(json_lines([element]))
-            return
-        self._tables.append(element)
-        if sum(map(len, self._tables)) >= _ROW_GROUP:
-            self._write_row_group()
+    def process(self, element: Any) -> Iterator[WindowedValue]:
+        self._file.add([element] if isinstance(element, dict) else element)
+        if is_full(size=self._file.size):
+            yield from self.finish_bundle()
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        if self._tables:
-            self._write_row_group()
-        if self._parquet:
-            self._parquet.close()
-        if self._file:
-            self._file.close()
-            yield GlobalWindows.windowed_value(self._path)
-
-    def _write_row_group(self) -> None:
-        self._parquet = self._parquet or scores.writer(self._file, self._tables[0].schema)
-        self._parquet.write_table(pa.concat_tables(self._tables))
-        self._tables = []
+        if self._file.size:
+            yield GlobalWindows.windowed_value(self._file.stage(self._folder, f"{self._bundle}-{self._number:06d}"))
+            self._file, self._number = OutputFile(self._stream, ()), self._number + 1

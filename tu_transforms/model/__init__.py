@@ -1,1 +1,1 @@
-"""From a saved model to its layers and their inputs. The only importer of TensorFlow."""
+"""What any model gives: its layers, their inputs and its prediction, after a self-check."""

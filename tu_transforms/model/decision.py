@@ -12,9 +12,9 @@ def checked_threshold(threshold: float | None, classes: int) -> float | None:
     if threshold is None:
         return None
     if classes != 2:
-        raise ModelError(f"--decision-threshold is for two classes, and the model has {classes}. Leave it out.")
+        raise ModelError(f"`decision_threshold` is for two classes, and the model has {classes}. Leave it out.")
     if not 0 < threshold < 1:
-        raise ModelError(f"--decision-threshold is {threshold}. Give a probability above 0 and below 1.")
+        raise ModelError(f"`decision_threshold` is {threshold}. Give a probability above 0 and below 1.")
     return float(threshold)
 
 

@@ -33,7 +33,7 @@ def kept_entries(
 
 
 def _require_earlier(layers: Sequence[Layer], initial: Sequence[Layer]) -> None:
-    fix = "Give --initial-model the same network, saved before training."
+    fix = "Give `initial_model` the same network, saved before training."
     shapes, initial_shapes = ([layer.shape for layer in group] for group in (layers, initial))
     if shapes != initial_shapes:
         raise ModelError(f"The initial model has kernels of shapes {initial_shapes}, not {shapes}. {fix}")

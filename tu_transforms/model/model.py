@@ -12,14 +12,11 @@ import numpy as np
 
 from tu_transforms.errors import ModelError, RecordError, TuDriftError
 from tu_transforms.model.decision import checked_threshold, decide
-from tu_transforms.model.files import find_export, local_copy
-from tu_transforms.model.head import find_head
+from tu_transforms.model.formats import local_copy, runtime_for
 from tu_transforms.model.inputs import Records, conform
 from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint
-from tu_transforms.model.runtime import first_line
-from tu_transforms.model.signature import Signature
-from tu_transforms.model.sites import find_sites
-from tu_transforms.model.survey import check_convolutions, survey
+from tu_transforms.model.runtime import Runtime, first_line
+from tu_transforms.model.self_check import check_convolutions, check_layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +48,11 @@ class Model:
     """
 
     def __init__(
-        self,
-        signature: Signature,
-        layers: Sequence[str] | None = None,
-        *,
-        output: str | None = None,
-        decision_threshold: float | None = None,
+        self, runtime: Runtime, layers: Sequence[str] | None = None, decision_threshold: float | None = None
     ) -> None:
-        self.signature = signature.name
-        self.inputs, self.outputs = signature.inputs, signature.outputs
-        self.head = find_head(signature.graph, output)
-        found = survey(signature, self.head, find_sites(signature.graph, self.head.tensor))
+        self.signature = runtime.name
+        self.inputs, self.outputs, self.head = runtime.inputs, runtime.outputs, runtime.head
+        found = check_layers(runtime)
         self.classes = found.classes
         self.decision_threshold = checked_threshold(decision_threshold, self.classes)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
@@ -69,7 +60,7 @@ class Model:
         self.fingerprint = fingerprint(basis)
         self._embedded = basis[-1]
         self._batch_size = found.batch_size
-        self._signature, self._sites = signature, found.sites
+        self._runtime, self._sites = runtime, found.sites
         self.kept_entries: tuple[np.ndarray, ...] = ()
         self._cut_graphs: dict[str, CutGraph] = {}
         self._choose(layers)
@@ -79,9 +70,9 @@ class Model:
         self._exposed = self.available_layers if self.kept_entries else self.chosen_layers
         self._tapped = list(dict.fromkeys([*self._exposed, self._embedded]))
         if convolutions := [(self._sites[layer.name], layer) for layer in self._tapped if layer.geometry]:
-            check_convolutions(self._signature, self.head, convolutions)
+            check_convolutions(self._runtime, self.head, convolutions)
         inputs = [self._sites[layer.name].input for layer in self._tapped]
-        self._tap = self._signature.tap([self.head.tensor, self.head.scores, *inputs])
+        self._tap = self._runtime.tap([self.head.tensor, self.head.scores, *inputs])
         self._graphs: dict[str, ActivationGraph] = {}
         self._graphs_lock = threading.Lock()
 
@@ -91,7 +82,7 @@ class Model:
         if not self.chosen_layers:
             raise ModelError(
                 "The model has no dense layer that sees one vector a record, so none is monitored by default. "
-                f"Choose with --layers from: {', '.join(layer.name for layer in self.available_layers)}."
+                f"Choose `layers` from: {', '.join(layer.name for layer in self.available_layers)}."
             )
         return self.chosen_layers
 
@@ -136,11 +127,11 @@ class Model:
         path = os.fspath(path)
         try:
             with local_copy(path) as folder:
-                served = Signature(find_export(folder, path), signature)
-                return cls(served, layers, output=model_output, decision_threshold=decision_threshold)
+                runtime = runtime_for(path).open_model(folder, path, signature, model_output)
+                return cls(runtime, layers, decision_threshold)
         except TuDriftError:
             raise
-        except Exception as error:  # TensorFlow reports a damaged or foreign export with any type of exception.
+        except Exception as error:  # A runtime reports a damaged or foreign export with any type of exception.
             raise ModelError(
                 f"Cannot load the model at {path}: {first_line(error)}. "
                 "Check that it is complete, or export the model again with this version of TensorFlow."

@@ -7,10 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from tu_transforms.model.graph import Node
-
-PRODUCT_OPS = {"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
-
 
 @dataclass(frozen=True)
 class Product:
@@ -23,9 +19,9 @@ class Product:
     kept: str
 
     @classmethod
-    def of(cls, node: Node, side: int) -> Self | None:
+    def of(cls, equation: str, side: int) -> Self | None:
         """The product whose operand number `side` holds the records, or None if the other is no matrix."""
-        left, right, result = re.split(",|->", _equation(node))
+        left, right, result = re.split(",|->", equation)
         data, weights = (right, left) if side else (left, right)
         axes = weights.replace("...", "")
         summed = "".join(axis for axis in axes if axis in data and axis not in result)
@@ -66,11 +62,3 @@ def by_record(rows: np.ndarray, records: int, outer: int) -> np.ndarray:
 
 def _merge(array: np.ndarray, axes: int) -> np.ndarray:
     return array.reshape(*array.shape[:-axes], math.prod(array.shape[-axes:]))
-
-
-def _equation(node: Node) -> str:
-    if node.op == "Einsum":
-        return node.attr["equation"].s.decode()
-    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-    left, right = (flag in node.attr and node.attr[flag].b for flag in flags)
-    return f"...{'ji' if left else 'ij'},...{'kj' if right else 'jk'}->...ik"

@@ -1,48 +1,72 @@
-"""TensorFlow, imported without its start-up chatter. The rest of this folder takes `tf` from here.
+"""What `Model` needs from the library that runs a model. A tensor is known by a name that the runtime chooses."""
 
-Setting TF_CPP_MIN_LOG_LEVEL to 0, 1 or 2 brings the messages back.
-"""
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import numpy as np
 
-__all__ = ["SavedModel", "first_line", "tf"]
+from tu_transforms.model.head import Head
+from tu_transforms.model.layers import UnusableLayer
+from tu_transforms.model.sites import Site
+from tu_transforms.records.spec import InputSpec
 
-_STDERR = 2
-_QUIET = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+Tap = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+"""A function from the model's inputs to some of its tensors. It raises RecordError if the records are at fault."""
 
-
-@contextmanager
-def _muted_stderr() -> Iterator[None]:
-    """Drop what native libraries write before TensorFlow has read its log level."""
-    original = os.dup(_STDERR)
-    try:
-        with open(os.devnull, "wb") as sink:
-            os.dup2(sink.fileno(), _STDERR)
-        yield
-    finally:
-        os.dup2(original, _STDERR)
-        os.close(original)
+_TRACE_LINES = ("Graph execution error", "Detected at node", "File ", "<stack traces", "in user code", "[[")
 
 
-with _muted_stderr() if _QUIET else nullcontext():
-    import tensorflow as tf
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+@dataclass(frozen=True)
+class OutputSpec:
+    """One output of a model. `dtype` and `shape` read as in `InputSpec`."""
 
-    tf.config.list_physical_devices()  # The search for a GPU logs too.
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
 
-if _QUIET:
-    tf.get_logger().setLevel(logging.ERROR)
-    logging.getLogger("absl").setLevel(logging.ERROR)
+
+class ProbeMaker(Protocol):
+    """Makes up records that a model accepts. A recipe is any value that says how."""
+
+    def recipes(self) -> Iterator[Any]:
+        """Yield the recipes to try, the best first."""
+
+    def resized(self, recipe: Any) -> list[Any]:
+        """Return recipes for records of other sizes, if the model leaves their size open."""
+
+    def make(self, recipe: Any, count: int) -> list[np.ndarray]:
+        """Return one array of `count` records for each input."""
+
+
+class Runtime(Protocol):
+    """A loaded model, whose inner tensors can be fetched."""
+
+    name: str | None
+    """The signature in use, if the format has signatures."""
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[OutputSpec, ...]
+    batch_size: int | None
+    """The number of records that the model declares, if it is fixed."""
+    head: Head
+    sites: list[Site | UnusableLayer]
+    """The layers that the prediction depends on, in forward order and with unique names."""
+
+    def probes(self) -> ProbeMaker:
+        """Return the maker of records for the self-check."""
+
+    def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
+        """Return one output of the model as it was exported."""
+
+    def tap(self, fetches: Sequence[str]) -> Tap:
+        """Return the function that computes those tensors in one pass."""
+
+    def shape_of(self, tensor: str) -> str:
+        """Return a name under which `tap` fetches just the shape of a tensor."""
 
 
 def first_line(error: BaseException) -> str:
-    """The cause of a TensorFlow error, without the stack of graph nodes that comes before it."""
+    """Return the cause of a runtime's error, without the stack of graph nodes that comes before it."""
     lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
     lines = [line for line in lines if line and not line.startswith(_TRACE_LINES)]
     return lines[0][:200] if lines else type(error).__name__
-
-
-_TRACE_LINES = ("Graph execution error", "Detected at node", "File ", "<stack traces", "in user code", "[[")

@@ -9,8 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tu_transforms.detect.events import FORMAT_VERSION
-from tu_transforms.detect.windowing import NO_TIME, iso
 from tu_transforms.errors import InputError
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell
 from tu_transforms.records.inputs import model_inputs
@@ -18,6 +16,10 @@ from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.times import to_times
 from tu_transforms.records.view import View
+from tu_transforms.settings import ColumnSettings
+from tu_transforms.storage import files
+from tu_transforms.storage.versions import OUTPUT_VERSION
+from tu_transforms.timestamps import NO_TIME, iso
 
 _FEW = 100  # Python names so many rows in less time than Arrow takes to start.
 
@@ -44,7 +46,7 @@ class Batch:
         """Return a row of the `rejected` output."""
         position = int(self.chunk.positions[row])
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": OUTPUT_VERSION,
             "source": self.chunk.source,
             "position": None if position == NO_POSITION else position,
             "id": self.ids[row].as_py(),
@@ -90,18 +92,19 @@ def _bytes(value: Any) -> bytes:
 def event_times(view: View, layout: Layout, *, required: bool = False) -> tuple[np.ndarray, Faults]:
     """Return each row's time: that in its time column, or else its message's."""
     chunk, name = view.chunk, layout.time_column
-    column = view.find(name)
+    # A message has a time of its own, which only a time column that the user chose, or one at the top, overrules.
+    column = view.find(name, nested=name != ColumnSettings.time_column or chunk.message_times is None)
     if column is None and required and chunk.has_schema and chunk.message_times is None:
         raise InputError(
-            f"{chunk.source} has no time column {name!r}. Name it with --time-column, "
-            "or count records in place of time, as in --window 500."
+            f"{chunk.source} has no time column {name!r}. Name it with `time_column`, "
+            "or count records in place of time, as in `window=500`."
         )
     faults: Faults
     times, faults = (np.full(len(chunk), NO_TIME), {}) if column is None else to_times(column, name, layout.clock)
     if chunk.message_times is not None:
         times = np.where(times == NO_TIME, chunk.message_times, times)
     if required:
-        lacking = Fault("time", f"{name}: no time; name the time column with --time-column, or use --window 500")
+        lacking = Fault("time", f"{name}: no time; name the time column with `time_column`, or use `window=500`")
         faults = dict.fromkeys(np.flatnonzero(times == NO_TIME).tolist(), lacking) | faults
     return times, faults
 
@@ -112,14 +115,15 @@ def _segments(view: View, name: str | None) -> pa.Array:
         return pa.nulls(len(chunk), pa.string())
     column = view.find(name)
     if column is None and chunk.has_schema:
-        raise InputError(f"{chunk.source} has no column {name!r}. Check --segment-by.")
+        raise InputError(f"{chunk.source} has no column {name!r}. Check `segment_by`.")
     return pc.utf8_slice_codeunits(_texts(column, len(chunk)), 0, 200).fill_null("(none)")
 
 
 def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
-    chunk, column = view.chunk, view.find(name)
-    if column is None and chunk.has_schema and name != Layout.id_column:
-        raise InputError(f"{chunk.source} has no column {name!r}. Check --id-column.")
+    is_chosen = name != ColumnSettings.id_column  # A nested `id` may well be a customer's, and not the record's.
+    chunk, column = view.chunk, view.find(name, nested=is_chosen)
+    if column is None and chunk.has_schema and is_chosen:
+        raise InputError(f"{chunk.source} has no column {name!r}. Check `id_column`.")
     if column is None and chunk.default_ids is None and 0 < len(chunk) <= _FEW and chunk.positions[0] != NO_POSITION:
         return pa.array([f"{chunk.source}#{position}" for position in chunk.positions.tolist()], pa.string())
     ids = _texts(column, len(chunk))
@@ -153,4 +157,4 @@ def _text(value: Any) -> str | None:
         return value.decode(errors="backslashreplace")
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    return None if value is None else str(value).encode(errors="backslashreplace").decode()
+    return None if value is None else files.as_unicode(str(value))

@@ -7,15 +7,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.errors import InputError
+from tu_transforms.records import nested
 from tu_transforms.records.limits import MAX_DEPTH
-from tu_transforms.records.number_style import NumberStyle
 
 Column: TypeAlias = pa.Array | np.ndarray | list[Any]
 """Typed values in Arrow or NumPy, or a list when the rows do not agree on a type."""
@@ -34,6 +34,13 @@ class Fault(NamedTuple):
 
 Faults = dict[int, Fault]
 """The faults of a chunk, by row."""
+
+
+class WrittenNumbers(Protocol):
+    """A text format's way of writing numbers."""
+
+    def plain(self, name: str, column: pa.Array) -> tuple[pa.Array, list[int]]:
+        """Return a column with its numbers written as Python does, and the rows that can be read in two ways."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Chunk:
     """What to call the rows that have no id, where the source knows better than their positions."""
     replayed: tuple[str, ...] | None = None
     """The columns that are enough to find a row again, if not all are needed."""
-    number_style: NumberStyle | None = None
+    number_style: WrittenNumbers | None = None
     lines: Sequence[int] | None = None
     """The line of its file on which each row begins."""
 
@@ -63,13 +70,27 @@ class Chunk:
         return len(self.positions)
 
     def find(self, name: str) -> Column | None:
+        """Return the column of that name or dotted path or, failing that, the one nested field with that last name."""
+        column = self.at(name)
+        if column is not None and not (isinstance(column, list) and any(value is None for value in column)):
+            return column
+        inner = nested.only_one(list(self.nested(name).values()))
+        if column is None or not isinstance(inner, list):
+            return inner if column is None else column
+        return [found if value is None else value for value, found in zip(column, inner, strict=True)]
+
+    def at(self, path: str) -> Column | None:
         """Return the column of that name, whatever its case and spacing, or the field at that dotted path."""
-        if name in self.columns:
-            return self.columns[name]
-        if len(matches := self._loose_names.get(loose(name), [])) == 1:
+        if path in self.columns:
+            return self.columns[path]
+        if len(matches := self._loose_names.get(loose(path), [])) == 1:
             return self.columns[matches[0]]
-        parent, dot, child = name.rpartition(".")
-        return _field(self.find(parent), child) if dot else None
+        parent, dot, child = path.rpartition(".")
+        return _field(self.at(parent), child) if dot else None
+
+    def nested(self, name: str) -> dict[str, Column]:
+        """Return the nested fields with that last name, by their paths."""
+        return self._by_last_name.get(loose(name), {})
 
     def numbers(self, name: str) -> Column | None:
         """Return that column for use as numbers, whatever way the source has of writing them.
@@ -79,7 +100,7 @@ class Chunk:
         column = self.find(name)
         if column is None or self.number_style is None:
             return column
-        own_name = name if name in self.columns else self._loose_names[loose(name)][0]
+        own_name = name if name in self.columns else next(iter(self._loose_names.get(loose(name)) or self.nested(name)))
         plain, unclear = self.number_style.plain(own_name, column)
         if unclear and self.has_schema:
             where = f"Line {self.lines[unclear[0]]} of {self.source}" if self.lines else self.source
@@ -108,6 +129,14 @@ class Chunk:
             return {"raw": self.raw[row].decode()}
         except UnicodeDecodeError:
             return {"raw_base64": base64.b64encode(self.raw[row]).decode()}
+
+    @cached_property
+    def _by_last_name(self) -> dict[str, dict[str, Column]]:
+        found: dict[str, dict[str, Column]] = {}
+        for name, column in self.columns.items():
+            for path, inner in (*([(name, column)] if "." in name else []), *nested.fields_of(name, column)):
+                found.setdefault(loose(path.rpartition(".")[2]), {})[path] = inner
+        return found
 
     @cached_property
     def _loose_names(self) -> dict[str, list[str]]:

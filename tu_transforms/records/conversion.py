@@ -19,7 +19,7 @@ class Conversion:
     def __post_init__(self) -> None:
         images.parse_resize(self.resize)
         if self.image_scale is not None and self.image_scale not in images.SCALES:
-            raise SettingsError(f"--image-scale is {self.image_scale!r}. Choose from: {', '.join(images.SCALES)}.")
+            raise SettingsError(f"`image_scale` is {self.image_scale!r}. Choose from: {', '.join(images.SCALES)}.")
 
     def to_json(self) -> dict[str, Any]:
         """Return what a reference stores."""
@@ -27,14 +27,14 @@ class Conversion:
 
     @classmethod
     def stored(cls, stored: dict[str, Any], given: str | None) -> "Conversion":
-        """Return a reference's conversion. Its function is never run on its word: the user has to name it again."""
+        """Return a reference's conversion. A function that it names runs only if the user names it again."""
         if stored["preprocess"] and not given:
             raise SettingsError(
-                f"The reference was built with --preprocess {stored['preprocess']!r}. If you trust that code, give "
-                "the same flag here."
+                f"The reference was built with `preprocess` {stored['preprocess']!r}. If you trust that code, give "
+                "it here too."
             )
         if given and not stored["preprocess"]:
-            raise SettingsError("The reference was built without --preprocess. Drop the flag, or build it again.")
+            raise SettingsError("The reference was built without `preprocess`. Leave it out, or build it again.")
         if given and preprocess.digest(given) != stored["preprocess_hash"]:
             raise SettingsError(
                 f"{given} is not the function that the reference was built with, {stored['preprocess']!r} as it was "

@@ -5,7 +5,6 @@ import binascii
 import io
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,10 +26,6 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 _VOTERS = 25
 
-# Pillow warns about sizes and metadata that are checked or unused here. Images are decoded on many threads, where
-# `catch_warnings` is not safe, so this filter stays. It comes last, and so yields to an application's own.
-warnings.filterwarnings("ignore", module=r"PIL\.", append=True)
-
 
 class _Unfit(ValueError):
     """An image is sound, but does not suit the model."""
@@ -42,7 +37,7 @@ def parse_resize(text: str | None) -> tuple[tuple[int, int] | None, str | None]:
         return None, text
     found = re.fullmatch(r"([1-9]\d{0,3})x([1-9]\d{0,3})(?::(.+))?", text)
     if not found or found[3] not in (None, *METHODS):
-        raise SettingsError(f"--resize is {text!r}. Write METHOD or 224x224:METHOD, with one of {', '.join(METHODS)}.")
+        raise SettingsError(f"`resize` is {text!r}. Write METHOD or 224x224:METHOD, with one of {', '.join(METHODS)}.")
     return (int(found[1]), int(found[2])), found[3] or METHODS[0]
 
 
@@ -125,7 +120,7 @@ def scaled(tensor: np.ndarray, spec: InputSpec, scale: str) -> np.ndarray:
         axis = 1 if _channels_first(spec) else -1
         colours = np.moveaxis(tensor, axis, -1)
         if colours.shape[-1] != 3:
-            raise SettingsError(f"--image-scale {scale} is for three colours, and {spec.name} has shape {spec.shape}.")
+            raise SettingsError(f"`image_scale={scale}` is for three colours, and {spec.name} has shape {spec.shape}.")
         if scale == "caffe":
             colours = colours[..., ::-1] - (103.939, 116.779, 123.68)
         else:
@@ -144,14 +139,14 @@ def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, metho
         area = math.prod(size or pixels(content).shape[:2])
         shape = (*(size or (None, None)), shape[0] // area if shape[0] % area == 0 else 0)
     if len(shape) not in (2, 3) or (channels := (*shape, 1)[2]) not in (*_MODES, None):
-        raise _Unfit(f"an image does not fit the input's shape {spec.shape}; give --resize HEIGHTxWIDTH")
+        raise _Unfit(f"an image does not fit the input's shape {spec.shape}; give `resize=HEIGHTxWIDTH`")
     image = pixels(content, channels)
     wanted = size or (shape[0] or image.shape[0], shape[1] or image.shape[1])
     if image.shape[:2] != wanted:
         if method is None:
             raise _Unfit(
                 f"the image is {image.shape[0]}x{image.shape[1]}, but the model takes {wanted[0]}x{wanted[1]}; "
-                f"say how to resize it with `tu reference --resize {METHODS[0]}`"
+                f"say how to resize it by building the reference with `resize={METHODS[0]}`"
             )
         image = _resized(image, wanted, method)
         image = image if "float" in spec.dtype else np.rint(image)

@@ -54,7 +54,7 @@ def _tensor(
     elif spec.dtype != "string" and images.holds_images(columns[0]):
         pixels, unreadable = images.decode_column(columns[0], spec, names[0], conversion.resize)
         if is_float and conversion.image_scale is None:
-            advice = f"the model takes floats; give `tu reference` their --image-scale: {', '.join(images.SCALES)}"
+            advice = f"the model takes floats; build the reference with their `image_scale`: {', '.join(images.SCALES)}"
             unreadable = dict.fromkeys(range(len(pixels)), Fault("shape", f"{names[0]}: {advice}"))
         tensor, faults = to_tensor(pixels, spec, names[0])
         faults |= unreadable

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.records import images
@@ -11,8 +12,9 @@ from tu_transforms.records.chunk import Chunk, Column, cell, loose
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import is_gap, numbers, takes
-from tu_transforms.records.times import Clock
+from tu_transforms.records.times import TimeFormat
 from tu_transforms.records.view import View, compile_pattern
+from tu_transforms.settings import ColumnSettings
 
 Binding = Mapping[str, tuple[str, ...]]
 """For each model input, its one column, or the scalar columns that make it up."""
@@ -26,14 +28,14 @@ _SNIFFED_ROWS = 25
 class Layout:
     """What the user said about the columns."""
 
-    id_column: str = "id"
-    time_column: str = "timestamp"
+    id_column: str = ColumnSettings.id_column
+    time_column: str = ColumnSettings.time_column
     segment_column: str | None = None
     features: tuple[str, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Where an input or a feature is to be found, if not under its own name."""
     path_pattern: str | None = None
-    clock: Clock = field(default_factory=Clock)
+    clock: TimeFormat = field(default_factory=TimeFormat)
     conversion: Conversion = field(default_factory=Conversion)
     ignored: tuple[str, ...] = ()
     remembered: Binding = field(default_factory=dict)
@@ -42,6 +44,20 @@ class Layout:
     def __post_init__(self) -> None:
         if self.path_pattern:
             compile_pattern(self.path_pattern)
+
+    @classmethod
+    def of(cls, settings: ColumnSettings, segment_by: str | None = None, **others: Any) -> Self:
+        """Return the layout that some settings describe."""
+        return cls(
+            id_column=settings.id_column,
+            time_column=settings.time_column,
+            segment_column=segment_by,
+            features=tuple(settings.features),
+            aliases=dict(settings.columns or {}),
+            path_pattern=settings.path_pattern,
+            clock=TimeFormat(settings.timezone, settings.time_format),
+            **others,
+        )
 
     def view(self, chunk: Chunk) -> View:
         """Return a chunk under this layout's names."""
@@ -59,7 +75,7 @@ class Layout:
         """Refuse a name that nothing uses, since a typing error would otherwise pass unseen."""
         known = [part.name for spec in specs for part in (spec, *spec.features)]
         known += [*self.features, *(name for names in (*found.values(), *self.remembered.values()) for name in names)]
-        checked = (("--column", self.aliases), ("--allow-missing", self.conversion.allow_missing if found else ()))
+        checked = (("`columns`", self.aliases), ("`allow_missing`", self.conversion.allow_missing if found else ()))
         for flag, names in checked:
             if unknown := [name for name in names if loose(name) not in map(loose, known)]:
                 choices = listing(list(dict.fromkeys(known)))
@@ -70,18 +86,23 @@ class Layout:
     def bind(self, view: View, specs: Sequence[InputSpec], *, by_name: bool = False) -> Binding:
         """Choose the columns of each input, or raise InputError."""
         if self.features and (len(specs) > 1 or by_name):
-            raise InputError("--features needs a model with one plain input. Use --column INPUT=COLUMN instead.")
+            raise InputError("`features` needs a model with one plain input. Use `columns=INPUT=COLUMN` instead.")
         alone, chunk = len(specs) == 1 and not by_name, view.chunk
         binding = {spec.name: self._columns_of(spec, view, alone=alone) for spec in specs}
         for spec in specs:
             names = binding[spec.name]
             if missing := [view.path(name) for name in self._absent(names, view)]:
+                if twice := next((name for name in missing if len(chunk.nested(name)) > 1), None):
+                    raise InputError(
+                        f"{chunk.source} has {twice!r} in several places: {listing(chunk.nested(twice))}. "
+                        f"Choose one with `columns={twice}=PATH`."
+                    )
                 raise InputError(
                     f"{chunk.source} has no column {listing(missing)}. It has {listing(chunk.columns)}. "
-                    "If it has another name, give --column NAME=COLUMN."
+                    "If it has another name, give `columns=NAME=COLUMN`."
                 )
             if len(names) > 1 and not takes(spec, len(names)):
-                raise InputError(f"--features names {len(names)} columns, but input {spec.name!r} takes {spec.shape}.")
+                raise InputError(f"`features` names {len(names)} columns, but input {spec.name!r} takes {spec.shape}.")
         return binding
 
     def _absent(self, names: Iterable[str], view: View) -> list[str]:
@@ -122,8 +143,9 @@ class Layout:
         raise InputError(
             f"{chunk.source} has no column {spec.name!r} for the model's input of shape {spec.shape}, and no other "
             f"choice is clear: it has {len(scalars)} numeric columns{''.join(', ' + text for text in found[:5])}. "
-            f"Give --column {spec.name}=COLUMN, or --features with the model's own in its order{choices}. If you scale "
-            f"or encode outside the model, give --preprocess. The columns are {listing(chunk.columns, 40)}."
+            f"Give `columns={spec.name}=COLUMN`, or `features` with the model's own in its order{choices}. "
+            f"If you scale or encode outside the model, give `preprocess`. "
+            f"The columns are {listing(chunk.columns, 40)}."
         )
 
     def _may_be_feature(self, name: str) -> bool:

@@ -1,4 +1,7 @@
-"""How large a record may be. Each limit is far above real use, and is there to keep memory bounded."""
+"""How large a chunk and a record may be. The limits of a record are far above real use, and keep memory bounded."""
+
+CHUNK_ROWS = 2048
+CHUNK_BYTES = 8 << 20
 
 MAX_RECORD_BYTES = 64 << 20
 """Of a line, a tf.Example, an array's row or an encoded image."""
@@ -12,3 +15,8 @@ KEPT_BYTES = 64 << 10
 def oversized(size: int) -> str:
     """Return the reason for refusing a record of that size."""
     return f"an oversized record: {size:,} bytes or more, where the limit is {MAX_RECORD_BYTES:,}"
+
+
+def rows_per_chunk(row_bytes: float) -> int:
+    """Return how many rows of that size make a chunk."""
+    return max(1, min(CHUNK_ROWS, int(CHUNK_BYTES / max(row_bytes, 1))))

@@ -24,15 +24,16 @@ def load(name: str) -> Callable[[dict[str, Any]], Any]:
     """Return the function that `MODULE:FUNCTION` names, looking in the working folder last."""
     module, _, function = name.partition(":")
     if not module or not function:
-        raise SettingsError(f"--preprocess is {name!r}. Write MODULE:FUNCTION, such as features:prepare.")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+        raise SettingsError(f"`preprocess` is {name!r}. Write MODULE:FUNCTION, such as features:prepare.")
+    sys.path.append(folder := os.getcwd())
     try:
         found = getattr(importlib.import_module(module), function)
     except Exception as error:  # Importing runs the user's code.
-        raise SettingsError(f"Cannot load --preprocess {name}: {error!r}. Check the name and PYTHONPATH.") from None
+        raise SettingsError(f"Cannot load `preprocess` {name}: {error!r}. Check the name and PYTHONPATH.") from None
+    finally:
+        del sys.path[max(place for place, entry in enumerate(sys.path) if entry == folder)]
     if not callable(found):
-        raise SettingsError(f"--preprocess {name} is not a function.")
+        raise SettingsError(f"`preprocess` {name} is not a function.")
     return found
 
 

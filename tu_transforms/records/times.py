@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tu_transforms.detect.windowing import EPOCH, NO_TIME
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Column, Fault, Faults, cell
+from tu_transforms.settings import ColumnSettings
+from tu_transforms.timestamps import EPOCH, NO_TIME
 
 _MICROSECOND = datetime.timedelta(microseconds=1)
 # From the year 1000 to the year 9900, so that the borders of a record's window are dates too.
@@ -23,7 +25,7 @@ _UNITS = ((1e11, 1_000_000), (1e14, 1_000), (1e17, 1))
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?([eE][+-]?\d{1,2})?")
 _DATE_AS_NUMBER = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 _UNAMBIGUOUS = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|(?=.*\b\d{4}\b).*(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)")
-_NOT_A_TIME = "is not a time that can be read one way only; write ISO 8601 or an epoch number, or give --time-format"
+_NOT_A_TIME = "is not a time that can be read one way only; write ISO 8601 or an epoch number, or give `time_format`"
 
 
 class _Unclear(ValueError):
@@ -31,10 +33,10 @@ class _Unclear(ValueError):
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeFormat:
     """The zone of times that have none, and the `strptime` format of those that are text."""
 
-    zone: str = "UTC"
+    zone: str = ColumnSettings.timezone
     format: str | None = None
 
     def __post_init__(self) -> None:
@@ -46,7 +48,7 @@ class Clock:
             if self.format and datetime.datetime.strptime(EPOCH.strftime(self.format), self.format).year != 1970:
                 raise ValueError
         except (ValueError, re.error):
-            raise SettingsError(f"--time-format is {self.format!r}. Write one such as '%d/%m/%Y %H:%M'.") from None
+            raise SettingsError(f"`time_format` is {self.format!r}. Write one such as '%d/%m/%Y %H:%M'.") from None
 
     def tzinfo(self) -> datetime.tzinfo | None:
         """Return the zone."""
@@ -55,12 +57,12 @@ class Clock:
         return datetime.UTC if self.zone == "UTC" else zoneinfo.ZoneInfo(self.zone)
 
 
-UTC = Clock()
+UTC = TimeFormat()
 
 
-def to_times(column: Column, name: str, clock: Clock = UTC) -> tuple[np.ndarray, Faults]:
+def to_times(column: Column, name: str, clock: TimeFormat = UTC) -> tuple[np.ndarray, Faults]:
     """Return each row's time, NO_TIME where it has none, and the faults of the values that are not times."""
-    times = None if clock.format else _all_at_once(column, naive=clock.zone == "UTC")
+    times = None if clock.format else _all_at_once(column, clock.zone)
     if times is not None and ((times >= _EARLIEST) & (times <= _LATEST)).all():
         return times, {}
     if isinstance(column, pa.TimestampArray):  # Python's own times end at microseconds.
@@ -71,12 +73,12 @@ def to_times(column: Column, name: str, clock: Clock = UTC) -> tuple[np.ndarray,
         try:
             times[row] = parse_time(value, clock)
         except (ValueError, OverflowError) as error:
-            why = f"does not match --time-format {clock.format}" if clock.format else _NOT_A_TIME
+            why = f"does not match `time_format={clock.format}`" if clock.format else _NOT_A_TIME
             faults[row] = Fault("time", f"{name}: {str(value)[:40]!r} {error if isinstance(error, _Unclear) else why}")
     return times, faults
 
 
-def parse_time(value: Any, clock: Clock = UTC) -> int:
+def parse_time(value: Any, clock: TimeFormat = UTC) -> int:
     """Return the time that one value stands for, NO_TIME for an empty one, or raise ValueError."""
     if isinstance(value, np.generic):
         value = (value.astype("datetime64[us]") if isinstance(value, np.datetime64) else value).item()
@@ -120,7 +122,7 @@ def _offset(name: str | None, seconds: int | None) -> int | None:
     return seconds
 
 
-def _from_date(value: datetime.date, clock: Clock) -> int:
+def _from_date(value: datetime.date, clock: TimeFormat) -> int:
     moment = value if isinstance(value, datetime.datetime) else datetime.datetime.combine(value, datetime.time())
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=clock.tzinfo())
@@ -131,28 +133,29 @@ def _from_date(value: datetime.date, clock: Clock) -> int:
 
 def _from_epoch(number: float | decimal.Decimal) -> int:
     if _DATE_AS_NUMBER.fullmatch(str(int(number))):
-        raise _Unclear("could be a date or an epoch number; for a date give --time-format, such as %Y%m%d")
+        raise _Unclear("could be a date or an epoch number; for a date give `time_format`, such as %Y%m%d")
     for limit, micros in _UNITS:
         if -limit < number < limit:
             return round(number * micros)
     return int(number // 1000)
 
 
-def _all_at_once(column: Column, *, naive: bool) -> np.ndarray | None:
-    """Return the times of a column that holds one plain kind of them. `naive` admits those without a zone, as UTC."""
+def _all_at_once(column: Column, zone: str) -> np.ndarray | None:
+    """Return the times of a column that holds one plain kind of them. Those without a zone are in `zone`."""
     if isinstance(column, list) or (isinstance(column, pa.Array) and column.null_count):
         return None
     if isinstance(column, pa.StringArray | pa.LargeStringArray):
         for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us"), pa.int64()):
             with contextlib.suppress(pa.ArrowInvalid):
-                return _all_at_once(column.cast(kind), naive=naive)
+                return _all_at_once(column.cast(kind), zone)
         return None
     values = column.to_numpy(zero_copy_only=False) if isinstance(column, pa.Array) else column
     if values.ndim != 1 or not len(values):
         return None
     if values.dtype.kind == "M":
-        zoned = isinstance(column, pa.TimestampArray) and column.type.tz
-        return values.astype("datetime64[us]").astype(np.int64) if naive or zoned else None
+        values = values.astype("datetime64[us]")
+        is_utc = zone == "UTC" or (isinstance(column, pa.TimestampArray) and column.type.tz)
+        return values.astype(np.int64) if is_utc else _in_zone(values, zone)
     if values.dtype.kind not in "if" or not ((sizes := np.abs(values.astype(np.float64))) < 9e18).all():
         return None
     if any(((sizes >= 1.97e7 * scale) & (sizes < 2.1e7 * scale)).any() for scale in (1, 1e4, 1e6)):
@@ -162,3 +165,11 @@ def _all_at_once(column: Column, *, naive: bool) -> np.ndarray | None:
         [sizes < limit for limit, _ in _UNITS], [values * micros for _, micros in _UNITS], values // 1000
     )
     return scaled if scaled.dtype.kind == "i" else np.rint(scaled).astype(np.int64)
+
+
+def _in_zone(values: np.ndarray, zone: str) -> np.ndarray | None:
+    """Return None where Arrow cannot tell: as the clocks change, and after 2037, where its tables of zones end."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if (values < np.datetime64("2037")).all():
+            return np.asarray(pc.assume_timezone(pa.array(values), zone).cast(pa.int64()))
+    return None

@@ -20,10 +20,12 @@ class View:
         """Return where a column is looked for."""
         return self._aliases.get(name, name)
 
-    def find(self, name: str) -> Column | None:
-        """Return a column as it was read."""
+    def find(self, name: str, *, nested: bool = True) -> Column | None:
+        """Return a column as it was read. Without `nested`, a nested field is found only by its whole path."""
         path = self.path(name)
-        return self._from_paths[path] if path in self._from_paths else self.chunk.find(path)
+        if path in self._from_paths:
+            return self._from_paths[path]
+        return self.chunk.find(path) if nested else self.chunk.at(path)
 
     def numbers(self, name: str) -> Column | None:
         """Return a column for use as numbers."""
@@ -38,7 +40,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     names, texts = pieces[1::2], pieces[::2]
     if not names or len(set(names)) < len(names) or any("{" in text or "}" in text for text in texts):
         raise SettingsError(
-            f"--path-pattern is {pattern!r}. Name each part once, as in '{{camera}}/{{timestamp}}.jpg'."
+            f"`path_pattern` is {pattern!r}. Name each part once, as in '{{camera}}/{{timestamp}}.jpg'."
         )
     pieces[::2] = [re.escape(text).replace(r"\*", "[^/]*") for text in texts]
     pieces[1::2] = [f"(?P<{name}>[^/]+?)" for name in names]
@@ -47,7 +49,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
 def _path_columns(chunk: Chunk, pattern: str) -> dict[str, Column]:
     """Images each have a path of their own. The records of any other file share the file's."""
-    expression, own = compile_pattern(pattern), chunk.find("path") if chunk.default_ids is not None else None
+    expression, own = compile_pattern(pattern), chunk.at("path") if chunk.default_ids is not None else None
     if own is None:
         matches = [expression.search(chunk.source)] * len(chunk)
     else:

@@ -3,36 +3,39 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from tu_transforms.detect.observed import Arrays, concatenate, take
+from tu_transforms.detectors.arrays import Arrays, concatenate, take
 from tu_transforms.errors import RecordError
-from tu_transforms.io import scores
-from tu_transforms.io.reference import Reference
+from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, decode
 from tu_transforms.records.chunk import Chunk, Fault, Faults
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.slices import slices
-from tu_transforms.scoring import identity
-from tu_transforms.scoring.observe import observe
+from tu_transforms.reference import identity
+from tu_transforms.reference.extraction import extract
+from tu_transforms.reference.reference import Reference
+from tu_transforms.scoring import scores
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.scoring.threads import cores, in_parallel
-
-if TYPE_CHECKING:
-    from tu_transforms.model.model import Model
 
 
 class ChunkScorer:
     """A model bound to its reference, with a calibrated detector. Threads may share one."""
 
     def __init__(
-        self, model: "Model", reference: Reference, detector: str, quantile: float, preprocess: str | None
+        self,
+        model: Model,
+        reference: Reference,
+        detector: str,
+        quantile: float,
+        preprocess: str | None,
+        owner: object = None,
     ) -> None:
-        self.reference = reference
+        self.reference, self._owner = reference, owner
         self._flagger = reference.flagger(detector, quantile)
         self._conversion = Conversion.stored(reference.manifest["conversion"], preprocess)
         self.model = identity.bound(model, reference)
@@ -98,9 +101,9 @@ class ChunkScorer:
         """Return the measures of the valid records, with their `row` in the batch, and the faults of the others."""
         faults = dict(batch.faults)
         runs = [
-            self.reference.fit.measure(observed, [self._flagger.detector], windows=windows)
-            | {"row": rows, "confidence": observed.confidence}
-            for rows, observed in observe(self.model, batch.inputs, batch.valid, faults)
+            self.reference.fit.measure(extracted, [self._flagger.detector], windows=windows)
+            | {"row": rows, "confidence": extracted.confidence}
+            for rows, extracted in extract(self.model, batch.inputs, batch.valid, faults)
         ]
         if not runs:
             return {"row": np.empty(0, int)}, faults

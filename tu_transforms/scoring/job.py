@@ -1,72 +1,101 @@
-"""What to score with, as plain values that can be sent to a worker."""
+"""What to score and judge with, as plain values that can be sent to a worker."""
 
-import functools
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Self, cast
 
-from tu_transforms.detect.handover import Start
-from tu_transforms.detect.judge import Judge
-from tu_transforms.detect.settings import AlarmSettings
-from tu_transforms.detect.summarise import Summariser
+from apache_beam.utils.shared import Shared
+
+from tu_transforms.alarms.state import MonitorState
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.summariser import Summariser
+from tu_transforms.drift.tester import WindowTester
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
-from tu_transforms.records.layout import Layout
+from tu_transforms.records.layout import Binding, Layout
+from tu_transforms.reference.identity import model_for
+from tu_transforms.reference.reference import Reference
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
-from tu_transforms.scoring.loading import model_for, shared_reference
 from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.settings import ScoreSettings
+from tu_transforms.storage import files
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScoringJob:
-    """The paths of a model and its reference, the detector, and how to read the records."""
+class ScoringJob(ScoreSettings):
+    """The settings of `Score`, and this process's one copy of the model and the reference that they name."""
 
-    model: str
-    reference: str
-    detector: str
-    quantile: float
-    preprocess: str | None = None
-    layout: Layout = field(default_factory=Layout)
     reads_time: bool = True
     """Whether a time that cannot be read makes a record invalid. `needs_time` is the same for one that is absent."""
     needs_time: bool = False
+    binding: Binding = field(default_factory=dict)
+    """The columns of each input, once they have been settled for the whole run."""
+    reference_id: str | None = None
+    shared: Shared = field(default_factory=Shared)
 
-    def scorer(self) -> ChunkScorer:
-        """Return this process's scorer."""
-        reference = shared_reference(self.reference)
-        return _scorer(model_for(self.model, reference), reference, self.detector, self.quantile, self.preprocess)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.model, self.reference = files.absolute(self.model), files.absolute(self.reference)
+        self.layout = Layout.of(self, self.segment_by, remembered=self.binding)
+
+    def checked(self) -> Self:
+        """Refuse settings that do not suit the reference, without loading the model, and keep to that reference."""
+        loaded = Loaded(self)
+        reference, self.reference_id = loaded.reference, loaded.reference.id
+        self.shared.acquire(lambda: loaded, tag=self.reference_id)
+        reference.flagger(self.detector, self.quantile)
+        Conversion.stored(reference.manifest["conversion"], self.preprocess)
+        return self
+
+    def loaded(self) -> "Loaded":
+        """Return the reference, and the scorer on first use. All threads and steps of a process get the same."""
+        return cast(Loaded, self.shared.acquire(lambda: Loaded(self), tag=self.reference_id))
 
     def score(self, scorer: ChunkScorer, chunks: Iterable[Chunk]) -> Iterator[ScoredBatch]:
         """Score chunks in this job's layout."""
         return scorer.score(chunks, self.layout, reads_time=self.reads_time, needs_time=self.needs_time)
+
+    def scorer(self) -> ChunkScorer:
+        """Return this process's scorer."""
+        return self.loaded().scorer()
 
     def check_columns(self) -> None:
         """Load the model, and refuse a column's alias that it has no use for."""
         scorer = self.scorer()
         scorer.completed(self.layout).check_names(scorer.model.inputs, {})
 
-    def check(self) -> None:
-        """Refuse settings that do not suit the reference, without loading the model."""
-        reference = shared_reference(self.reference)
-        reference.flagger(self.detector, self.quantile)
-        Conversion.stored(reference.manifest["conversion"], self.preprocess)
 
+class Loaded:
+    """A job's reference. Steps that need no more than that never load the model's runtime."""
 
-_scorer = functools.lru_cache(maxsize=2)(ChunkScorer)
+    def __init__(self, job: ScoringJob) -> None:
+        self.reference = Reference.read(job.reference)
+        self._job, self._lock = job, threading.Lock()
+        self._scorer: ChunkScorer | None = None
+
+    def scorer(self) -> ChunkScorer:
+        """Return the scorer, which keeps this object alive for as long as a step uses it."""
+        with self._lock:
+            if self._scorer is None:
+                job, model = self._job, model_for(self._job.model, self.reference)
+                self._scorer = ChunkScorer(
+                    model, self.reference, job.detector, job.quantile, job.preprocess, owner=self
+                )
+            return self._scorer
 
 
 @dataclass(frozen=True)
-class JudgingJob:
-    """How to judge the windows of a scoring job, and the state that an earlier run left."""
+class MonitorJob:
+    """How to judge the windows of a scoring job, and the state to start in."""
 
     scoring: ScoringJob
-    settings: AlarmSettings
-    start: Start = field(default_factory=Start)
+    policy: AlarmPolicy
+    start: MonitorState = field(default_factory=MonitorState)
 
     def summariser(self) -> Summariser:
         """Return the reference's summariser."""
-        return shared_reference(self.scoring.reference).summariser
+        return self.scoring.loaded().reference.summariser
 
-    def judge(self) -> Judge:
-        """Return a judge, or raise if the settings do not suit the reference."""
-        reference = shared_reference(self.scoring.reference)
-        return reference.judge(self.settings, self.scoring.detector, self.scoring.quantile)
+    def tester(self) -> WindowTester:
+        """Return the tester of windows, or raise if the settings do not suit the reference."""
+        return self.scoring.loaded().reference.tester(self.policy, self.scoring.detector, self.scoring.quantile)

@@ -1,18 +1,23 @@
 """A scored batch, and its share of each window."""
 
+import base64
 import dataclasses
+import io
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tu_transforms.detect.observed import Arrays
-from tu_transforms.detect.summarise import Summariser
-from tu_transforms.detect.summary import WindowSummary
-from tu_transforms.detect.windowing import NO_TIME, Windowing
+from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.drift.summariser import Summariser
+from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
 from tu_transforms.records.chunk import NO_POSITION
+from tu_transforms.timestamps import NO_TIME
+
+_BY_RECORD = ("rows", "times", "by_message_time", "ordinals", "segments", "late")
 
 
 @dataclass(frozen=True)
@@ -31,19 +36,15 @@ class ScoredBatch:
     segments: np.ndarray | None
     late: np.ndarray
 
-    def marked_late(self, late: np.ndarray) -> "ScoredBatch":
-        """Return the batch with those records taken out of their windows, which have been judged."""
-        if not late.any():
+    def late_after(self, closed: int | None, windowing: Windowing) -> "ScoredBatch":
+        """Return the batch with the records of window `closed`, and of those before it, marked late."""
+        if closed is None or windowing.by_count:
+            return self
+        if not (late := (self.times != NO_TIME) & (self.times < windowing.end(closed))).any():
             return self
         column = self.scores.schema.get_field_index("late")
         scores = self.scores.set_column(column, "late", pa.array(late[self.rows >= 0]))
         return dataclasses.replace(self, scores=scores, late=late)
-
-    def late_after(self, last_judged: int | None, windowing: Windowing) -> "ScoredBatch":
-        """Return the batch with the records of window `last_judged`, and of those before it, marked late."""
-        if last_judged is None or windowing.by_count:
-            return self
-        return self.marked_late((self.times != NO_TIME) & (self.times < windowing.end(last_judged)))
 
     def windows(self, summariser: Summariser, windowing: Windowing) -> list[WindowSummary]:
         """Summarise the batch by window. A late record is in none, nor is one without a time."""
@@ -68,3 +69,35 @@ class ScoredBatch:
             "rejected": len(self.rejected),
             "late": int(self.late[self.rows >= 0].sum()),
         }
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the batch as plain values. Its table is in Arrow's stream format, and its arrays are in NumPy's."""
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.scores.schema) as stream:
+            stream.write(self.scores)
+        return {
+            "scores": base64.b64encode(sink.getvalue()).decode(),
+            "rejected": self.rejected,
+            "measures": {name: _stored(array) for name, array in self.measures.items()},
+            "records": {name: _stored(getattr(self, name)) for name in _BY_RECORD},
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ScoredBatch":
+        """Undo `to_json`."""
+        table = pa.ipc.open_stream(base64.b64decode(stored["scores"])).read_all()
+        measures, records = ({name: _array(a) for name, a in stored[part].items()} for part in ("measures", "records"))
+        return cls(table, stored["rejected"], measures, **records)
+
+
+def _stored(array: np.ndarray | None) -> str | list[str] | None:
+    if array is None or array.dtype == object:
+        return None if array is None else array.tolist()
+    np.save(buffer := io.BytesIO(), array)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _array(stored: str | list[str] | None) -> Any:
+    if isinstance(stored, str):
+        return np.load(io.BytesIO(base64.b64decode(stored)))
+    return None if stored is None else np.array(stored, object)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tu_transforms.detect import detectors
 from tu_transforms.errors import InputError
-from tu_transforms.io import files
-from tu_transforms.io.reference import Reference
 from tu_transforms.model.model import Model
 from tu_transforms.records.chunk import Chunk, Column, arrow_columns, row_columns
+from tu_transforms.reference.identity import model_for
+from tu_transforms.reference.reference import Reference
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
-from tu_transforms.scoring.loading import model_for
+from tu_transforms.settings import DetectorSettings, PathLike
+from tu_transforms.storage import files
 
 
 class Scorer:
@@ -28,11 +28,11 @@ class Scorer:
 
     def __init__(
         self,
-        model: Model | files.PathLike,
-        reference: Reference | files.PathLike,
+        model: Model | PathLike,
+        reference: Reference | PathLike,
         *,
-        detector: str = detectors.DEFAULT,
-        quantile: float = 0.99,
+        detector: str = DetectorSettings.detector,
+        quantile: float = DetectorSettings.quantile,
         preprocess: str | None = None,
     ) -> None:
         self.reference = reference if isinstance(reference, Reference) else Reference.read(reference)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tu_transforms.topology.conv_tables import ConvScratch, ConvTables
 from tu_transforms.topology.jit import jit, step
-from tu_transforms.topology.vectors import bits
+from tu_transforms.topology.simd import bits
 
 _UNBOUNDED = 0x7FFFFFFF
 _NONE = -1

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from tu_transforms.errors import InputError
 from tu_transforms.topology.checks import as_float32
+from tu_transforms.topology.dense_boruvka import join_stragglers
 from tu_transforms.topology.heavy_edges import choose_threshold, collect_edges, heaviest_edge, span_edges
 from tu_transforms.topology.jit import jit, step
-from tu_transforms.topology.stragglers import join_stragglers
+from tu_transforms.topology.simd import bits
 from tu_transforms.topology.tables import Scratch, Tables, build_tables, magnitudes_of, new_scratch
-from tu_transforms.topology.vectors import bits
 
 _INFINITY = 0x7F800000  # The bits of a NaN are larger still.
 _WEIGHTS_PER_PASS = 1 << 18  # So that diagrams are still in the cache when they are sorted.

@@ -8,8 +8,8 @@ import numpy as np
 from numpy import uintp
 
 from tu_transforms.topology.jit import step
+from tu_transforms.topology.simd import BLOCKS, INDEX, LANES, bits, copy_heavy, lowest_bit, prefetch, products_above
 from tu_transforms.topology.tables import Scratch, Tables
-from tu_transforms.topology.vectors import BLOCKS, INDEX, LANES, bits, copy_heavy, lowest_bit, prefetch, products_above
 
 _OCTAVE = 1 << 23  # Doubling a float32 adds this to its bits.
 

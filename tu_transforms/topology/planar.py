@@ -48,7 +48,7 @@ class PlanarGraph:
         positions, outputs = rows.shape[1] * columns.shape[1], kernel.shape[3]
         tap_row, tap_column, source, target = np.nonzero(kernel)
         if len(source) * positions > _MAX_EDGES:
-            raise InputError(f"A layer keeps over {_MAX_EDGES:,} edges. Lower --edge-share.")
+            raise InputError(f"A layer keeps over {_MAX_EDGES:,} edges. Lower `edge_share`.")
         entry, row, column = np.nonzero((rows[tap_row] >= 0)[:, :, None] & (columns[tap_column] >= 0)[:, None, :])
         pixel = rows[tap_row[entry], row] * width + columns[tap_column[entry], column]
         channel = source + target // (outputs // groups) * kernel.shape[2]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tu_transforms.topology.vectors import BLOCKS, LANES, aligned
+from tu_transforms.topology.simd import BLOCKS, LANES, aligned
 
 COSTS_PER_OCTAVE = 32
 """A *cost* is a logarithm in one byte: it grows by this much each time that a weight halves."""

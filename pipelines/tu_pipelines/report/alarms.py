@@ -2,10 +2,10 @@
 
 import datetime
 from dataclasses import dataclass, field
-from typing import Any
 
-from tu_pipelines.report.reading import Row
-from tu_transforms.detect import events
+from tu_transforms.alarms import events
+from tu_transforms.alarms.rows import Row
+from tu_transforms.alarms.state import Firing
 
 ADVICE = {
     "shift": (
@@ -58,9 +58,10 @@ def span(window: Row) -> tuple[float, float]:
     return _seconds(window["start"]), _seconds(window["end"])
 
 
-def gather(alerts: list[Row], state: dict[str, Any]) -> list[Alarm]:
+def gather(alerts: list[Row], firing: list[Firing]) -> list[Alarm]:
     """Return a run's alarms: those that still fire, and then the others, each the latest first."""
-    alarms = dict(_inherited(state.get("watch", {})))
+    # An alarm that an earlier run started has no alert here, and shows only in the state.
+    alarms = {at["id"]: Alarm(kind, segment, at["time"] and _seconds(at["time"])) for kind, segment, at in firing}
     for alert in sorted(alerts, key=lambda alert: alert["type"] != events.FIRING):
         data = alert["data"]
         if alert["type"] == events.FIRING:
@@ -70,18 +71,6 @@ def gather(alerts: list[Row], state: dict[str, Any]) -> list[Alarm]:
             alarm = alarms.setdefault(data["firing_id"], earlier)
             alarm.end, alarm.ending = span(data["window"])[1], data["reason"]
     return sorted(alarms.values(), key=lambda alarm: (not alarm.firing, -(alarm.start or 0), alarm.segment or ""))
-
-
-def _inherited(watch: dict[str, Any]) -> list[tuple[str, Alarm]]:
-    """Return the alarms that the saved state calls firing. An earlier run's have no alert here."""
-    found = [("silence", None, watch.get("silence"))]
-    for segment, track in watch.get("tracks", ()):
-        found += [(kind, segment, alarm["firing"]) for kind, alarm in track["alarms"].items()]
-    return [
-        (firing["id"], Alarm(kind, segment, firing["time"] and _seconds(firing["time"])))
-        for kind, segment, firing in found
-        if firing
-    ]
 
 
 def _seconds(time: str) -> float:

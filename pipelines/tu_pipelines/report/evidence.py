@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tu_pipelines.report.charts import Axis, Chart, axis, stairs, tu_axis
-from tu_pipelines.report.reading import Row
+from tu_transforms.alarms.rows import Row
 
 _BINS = 30
 

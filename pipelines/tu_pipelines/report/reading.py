@@ -6,22 +6,19 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tu_transforms.detect.events import FORMAT_VERSION
+from tu_transforms.alarms.rows import Row
 from tu_transforms.errors import StorageError
-from tu_transforms.io import files
-from tu_transforms.io.outputs import OutputFolder
-from tu_transforms.io.versions import require_known
-
-Row = dict[str, Any]
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.storage import files
+from tu_transforms.storage.versions import OUTPUT_VERSION, require_known
 
 _GROUPS = 1000
-_RECORD = re.compile(rb',"(raw|raw_base64|record)":')
+_CONTENT = dict.fromkeys(("raw", "raw_base64", "record"))
 _PARTICULARS = re.compile(r"(?<=: )(['\"]).*\1|(?<![\w.])[-+]?\d[\d.,]*(e[-+]?\d+)?")
 _SHOWN = ["id", "score", "p_value", "predicted_class", "confidence", "source", "position", "timestamp"]
 
@@ -43,7 +40,7 @@ def alerts(folder: OutputFolder) -> list[Row]:
 
 def windows(folder: OutputFolder) -> list[Row]:
     """Return the windows of the whole stream, without the segments' and without their tests."""
-    return [row | {"tests": None} for row in _rows(folder, "windows", holding=rb'"segment": ?null')]
+    return [row | {"tests": None} for row in _rows(folder, "windows") if row["segment"] is None]
 
 
 def rejections(folder: OutputFolder) -> list[Row]:
@@ -53,7 +50,7 @@ def rejections(folder: OutputFolder) -> list[Row]:
         key = row["cause"], _PARTICULARS.sub("", row["reason"])
         if key not in groups and len(groups) >= _GROUPS:
             key, row = (row["cause"], ""), row | {"reason": "Other reasons"}
-        groups.setdefault(key, row | {"count": 0})["count"] += 1
+        groups.setdefault(key, row | _CONTENT | {"count": 0})["count"] += 1
     return sorted(groups.values(), key=lambda row: -row["count"])
 
 
@@ -63,7 +60,7 @@ def scores(folder: OutputFolder, wanted: Collection[tuple[str, float]]) -> Score
     for entry in files.match(files.join(folder.path, "scores")):
         with _reading(entry.path), files.open_file(entry.path) as file:
             parquet = pq.ParquetFile(file)
-            require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]), FORMAT_VERSION)
+            require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]), OUTPUT_VERSION)
             for batch in parquet.iter_batches(columns=[*_SHOWN, "ood", "late"]):
                 found.count, found.flagged = found.count + len(batch), found.flagged + batch["ood"].true_count
                 late = pc.value_counts(batch["source"].filter(batch["late"])).to_pylist()
@@ -73,15 +70,11 @@ def scores(folder: OutputFolder, wanted: Collection[tuple[str, float]]) -> Score
     return found
 
 
-def _rows(folder: OutputFolder, stream: str, holding: bytes = rb"\S") -> Iterator[Row]:
-    wanted = re.compile(holding)
+def _rows(folder: OutputFolder, stream: str) -> Iterator[Row]:
     for entry in files.match(files.join(folder.path, stream)):
         with _reading(entry.path), files.open_file(entry.path) as file:
-            for line in filter(wanted.search, iter(file.readline, b"")):
-                # A rejected record's content comes last, and is most of the line.
-                content = _RECORD.search(line) if stream == "rejected" else None
-                row = json.loads(line[: content.start()] + b"}" if content else line)
-                require_known(entry.path, row.get("data", row)["format_version"], FORMAT_VERSION)
+            for row in map(json.loads, filter(bytes.strip, iter(file.readline, b""))):
+                require_known(entry.path, row.get("data", row)["format_version"], OUTPUT_VERSION)
                 yield row
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from tu_pipelines.report.alarms import Alarm, span
 from tu_pipelines.report.charts import Axis, Chart, axis, stairs, tu_axis
-from tu_pipelines.report.reading import Row
-from tu_transforms.detect.windowing import EPOCH
+from tu_transforms.alarms.rows import Row
+from tu_transforms.timestamps import EPOCH
 
 _COLUMNS = 500
 _LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from tu_pipelines.report.reading import Row
+from tu_transforms.alarms.rows import Row
 from tu_transforms.records.chunk import Chunk, loose
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import to_tensor

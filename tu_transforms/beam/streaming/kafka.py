@@ -14,13 +14,14 @@ from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.beam.streaming.elements import FileEnd, Piece, Tick
-from tu_transforms.io import addresses
-from tu_transforms.live.planner import Planner, Progress, Work
-from tu_transforms.scoring.job import JudgingJob
+from tu_transforms.beam.coders import Shuffled
+from tu_transforms.beam.elements import FileEnd, FilePiece, Tick, Work
+from tu_transforms.beam.streaming.planner import Planner, Progress
+from tu_transforms.connectors import addresses
+from tu_transforms.scoring.job import MonitorJob
 
 if TYPE_CHECKING:
-    from tu_transforms.io.sources.kafka_ranges import KafkaRanges
+    from tu_transforms.connectors.kafka.topic import Topic
 
 _PLAN_SECONDS = 1.0
 _READ_PATIENCE = 300
@@ -29,11 +30,10 @@ _DONE = ""
 
 
 class ScoreKafka(beam.PTransform):
-    """Reads and scores a topic, as Piece, FileEnd and Tick."""
+    """Reads and scores a topic, as FilePiece, FileEnd and Tick."""
 
     def __init__(self, address: addresses.KafkaAddress, planner: Planner, offsets: dict[str, int]) -> None:
         super().__init__()
-        addresses.extra("confluent_kafka", "kafka")
         self._address, self._planner = address, planner
         self._first = Progress(offsets=offsets, closed=planner.job.start.closed)
 
@@ -42,11 +42,13 @@ class ScoreKafka(beam.PTransform):
             begin
             | "Start" >> beam.Impulse()
             | "Progress" >> beam.Map(lambda _, first: first, self._first.dumps())
-            | "Plan" >> beam.ParDo(_PlanFn(self._address, self._planner))
+            | "Plan" >> beam.ParDo(_PlanFn(self._address, self._planner)).with_output_types(Shuffled)
         )
         planned.is_bounded = False
         return (
-            planned | "Spread" >> beam.Reshuffle() | "Score" >> beam.ParDo(_ScoreFn(self._address, self._planner.job))
+            planned
+            | "Spread" >> beam.Reshuffle()
+            | "Score" >> beam.ParDo(_ScoreRangeFn(self._address, self._planner.job))
         )
 
 
@@ -98,14 +100,14 @@ class _Provider(beam.RestrictionProvider):
 
 
 class _KafkaFn(beam.DoFn):
-    def __init__(self, address: addresses.KafkaAddress, job: JudgingJob) -> None:
+    def __init__(self, address: addresses.KafkaAddress, job: MonitorJob) -> None:
         self._address, self._job = address, job
-        self._topic: KafkaRanges
+        self._topic: Topic
 
     def setup(self) -> None:
-        from tu_transforms.io.sources.kafka_ranges import KafkaRanges  # It comes with an extra.
+        from tu_transforms.connectors.kafka.topic import Topic
 
-        self._topic = KafkaRanges(self._address, self._job.settings.name)
+        self._topic = Topic(self._address, self._job.policy.name)
 
     def teardown(self) -> None:
         self._topic.close()
@@ -141,10 +143,10 @@ class _PlanFn(_KafkaFn):
     def _closing_time(self, progress: Progress) -> Timestamp:
         """Beam's watermark stands where the last window closed, so that Beam and the plans agree on what is late."""
         closed = progress.closed
-        return _BEFORE_ALL if closed is None else Timestamp(micros=self._job.settings.closes_at(closed))
+        return _BEFORE_ALL if closed is None else Timestamp(micros=self._job.policy.closes_at(closed))
 
 
-class _ScoreFn(_KafkaFn):
+class _ScoreRangeFn(_KafkaFn):
     def setup(self) -> None:
         super().setup()
         self._scorer = self._job.scoring.scorer()
@@ -155,4 +157,6 @@ class _ScoreFn(_KafkaFn):
             return
         chunks = self._topic.read({element.partition: range(element.start, element.stop)}, _READ_PATIENCE)
         batches = self._job.scoring.score(self._scorer, (chunk for _, chunk in chunks))
-        yield Piece(element.file, [batch.late_after(element.closed, self._job.settings.windowing) for batch in batches])
+        yield FilePiece(
+            element.file, [batch.late_after(element.closed, self._job.policy.windowing) for batch in batches]
+        )

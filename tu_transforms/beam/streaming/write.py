@@ -1,41 +1,38 @@
 """The outputs of a streaming job. A step that is retried writes the same file again, or sends the same events."""
 
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
-import pyarrow.parquet as pq
 from apache_beam.transforms import userstate
 
-from tu_transforms.beam.alarms import Judged
-from tu_transforms.beam.streaming.elements import FileEnd, Piece
-from tu_transforms.detect.events import Event
-from tu_transforms.io import files, scores
-from tu_transforms.io.addresses import Address
-from tu_transforms.io.flagged import flag_events
-from tu_transforms.io.outputs import OutputFolder, json_lines
-from tu_transforms.io.sinks.base import SinkError
-from tu_transforms.io.sinks.open import open_sink
-from tu_transforms.scoring.job import JudgingJob
-from tu_transforms.scoring.loading import shared_reference
+from tu_transforms.alarms.events import Event
+from tu_transforms.beam.elements import FileEnd, FilePiece
+from tu_transforms.beam.judging import Closing
+from tu_transforms.connectors.addresses import Address
+from tu_transforms.connectors.delivery import Delivery
+from tu_transforms.output.flags import flag_events
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.output.writer import OutputFile
+from tu_transforms.scoring.job import MonitorJob, ScoringJob
+from tu_transforms.storage import files
 
-_PAUSES = (0.5, 1, 2, 4, 8, 15, 30)
+_Sending = tuple[list[Event], list[Event]]
+"""New events, and the alerts of the alarms that are firing."""
 
 
 class WriteRecords(beam.PTransform):
     """Gathers each file's pieces under its name, and writes `scores` and `rejected` once all have come."""
 
-    def __init__(self, folder: OutputFolder, job: JudgingJob) -> None:
+    def __init__(self, folder: OutputFolder, job: MonitorJob) -> None:
         super().__init__()
-        self._folder, self._reference = folder, job.scoring.reference
+        self._folder, self._job = folder, job.scoring
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         return (
             elements
             | "Encode" >> beam.FlatMap(_encode).with_output_types(tuple[str, tuple[int, bytes, bytes]])
-            | "Gather" >> beam.ParDo(_GatherFn(self._folder, self._reference))
+            | "Gather" >> beam.ParDo(_WriteFileFn(self._folder, self._job))
         )
 
 
@@ -43,23 +40,25 @@ def _encode(element: Any) -> Iterator[Any]:
     """Give each element a number, such that those of a file add up to zero once all have come, and not before."""
     if isinstance(element, FileEnd):
         yield element.file, (-element.pieces, b"", b"")
-    elif isinstance(element, Piece):
-        tables = [batch.scores for batch in element.batches]
-        rejected = json_lines(row for batch in element.batches for row in batch.rejected)
-        yield element.file, (1, scores.to_parquet(pa.concat_tables(tables)) if tables else b"", rejected)
+    elif isinstance(element, FilePiece):
+        table, rejected = OutputFile("scores", ()), OutputFile("rejected", ())
+        for batch in element.batches:
+            table.add(batch.scores)
+            rejected.add(batch.rejected)
+        yield element.file, (1, table.content() if table.size else b"", rejected.content())
 
 
-class _GatherFn(beam.DoFn):
+class _WriteFileFn(beam.DoFn):
     # Numbers and bytes have no room for a version, so the names carry it.
     BALANCE = userstate.ReadModifyWriteStateSpec("balance_v1", beam.coders.VarIntCoder())
     SCORES = userstate.BagStateSpec("scores_v1", beam.coders.BytesCoder())
     REJECTED = userstate.BagStateSpec("rejected_v1", beam.coders.BytesCoder())
 
-    def __init__(self, folder: OutputFolder, reference: str) -> None:
-        self._folder, self._reference = folder, reference
+    def __init__(self, folder: OutputFolder, job: ScoringJob) -> None:
+        self._folder, self._job = folder, job
 
     def setup(self) -> None:
-        self._empty = scores.schema(shared_reference(self._reference).layers).empty_table()
+        self._layers = self._job.loaded().reference.layers
 
     def process(
         self,
@@ -74,50 +73,47 @@ class _GatherFn(beam.DoFn):
         if total := (balance.read() or 0) + number:
             balance.write(total)
             return
-        if content := b"".join(rejected.read()):
-            files.write(self._folder.named("rejected", name), content)
-        read = (pq.ParquetFile(pa.BufferReader(piece)).read() for piece in tables.read() if piece)
-        files.write(self._folder.named("scores", name), scores.to_parquet(pa.concat_tables([self._empty, *read])))
+        for stream, pieces in (("rejected", rejected), ("scores", tables)):
+            _write(self._folder, OutputFile(stream, self._layers), name, pieces.read())
         for state in (balance, tables, rejected):
             state.clear()
 
 
-def write_window(judged: Judged, folder: OutputFolder) -> Iterator[list[Event]]:
+def _write(folder: OutputFolder, file: OutputFile, name: str, pieces: Iterable[Any]) -> None:
+    for piece in pieces:
+        file.add(piece)
+    if file.size or file.stream == "scores":  # The planner knows by its file of scores that a range is done.
+        files.write(folder.named(file.stream, name), file.content())
+
+
+def write_window(closing: Closing, folder: OutputFolder) -> _Sending:
     """Write a window's rows and alerts, and pass the alerts on."""
-    for stream, rows in (("windows", judged.rows), ("alerts", judged.alerts)):
-        if rows:
-            files.write(folder.named(stream, judged.name), json_lines(rows))
-    if judged.alerts:
-        yield judged.alerts
+    _write(folder, OutputFile("windows", ()), closing.name, [closing.judged.rows])
+    _write(folder, OutputFile("alerts", ()), closing.name, [closing.judged.alerts])
+    return closing.judged.alerts, closing.reminders
 
 
-def flags(element: Any, name: str | None) -> Iterator[list[Event]]:
+def flags(element: Any, name: str | None) -> Iterator[_Sending]:
     """Yield the events of a piece's flagged records, under a monitor's name; none without one."""
-    for batch in element.batches if isinstance(element, Piece) else ():
+    for batch in element.batches if isinstance(element, FilePiece) else ():
         if name and (events := flag_events(batch.scores, name)):
-            yield events
+            yield events, []
 
 
 class SendFn(beam.DoFn):
-    """Sends lists of events. After a minute without an answer it fails, and the runner's retry loses nothing."""
+    """Delivers events. After a minute without an answer it fails, and the runner's retry loses nothing."""
 
     def __init__(self, sinks: Sequence[Address]) -> None:
         self._addresses = sinks
 
     def setup(self) -> None:
-        self._sinks = [open_sink(address) for address in self._addresses]
+        self._deliveries = [Delivery(address) for address in self._addresses]
 
-    def process(self, events: list[Event]) -> None:
-        for address, sink in zip(self._addresses, self._sinks, strict=True):
-            for pause in (*_PAUSES, None):
-                try:
-                    sink.send(events)
-                    break
-                except SinkError as error:
-                    if pause is None:
-                        raise SinkError(f"Cannot deliver to {address}: {error}") from None
-                    time.sleep(pause)
+    def process(self, sending: Any) -> None:
+        events, firing = sending
+        for delivery in self._deliveries:
+            delivery.run(lambda: [events] if events else [], lambda: firing)
 
     def teardown(self) -> None:
-        for sink in self._sinks:
-            sink.close()
+        for delivery in self._deliveries:
+            delivery.close()

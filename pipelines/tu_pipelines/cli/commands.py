@@ -1,0 +1,141 @@
+"""The `tu` command. Each command imports its work when it runs, so that `--help` answers at once."""
+
+import sys
+from typing import Any
+
+import click
+
+from tu_pipelines.cli import options
+from tu_pipelines.process import import_runtime, prepare_process
+from tu_pipelines.settings import (
+    EvaluateSettings,
+    InspectSettings,
+    KafkaSettings,
+    MonitorSettings,
+    ReferenceSettings,
+    ReportSettings,
+    SelectSettings,
+)
+from tu_transforms.errors import TuDriftError
+from tu_transforms.settings import as_flags
+from tu_transforms.storage import files
+
+ALARM_STATUS = 3
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="tu-drift")
+def tu() -> None:
+    """Flag the records that a classifier should not be trusted on, and raise an alarm when its input shifts."""
+
+
+@tu.command()
+@click.option("--output", default="tu-demo", show_default=True, metavar="DIR", help="Where to put everything.")
+def demo(output: str) -> None:
+    """Train a small model, and catch a shift in its input."""
+    import_runtime(output)
+    from tu_pipelines.commands import demo
+
+    demo.run(output, lambda arguments: tu.main(arguments, standalone_mode=False))
+
+
+@options.of(InspectSettings)
+@tu.command()
+@click.argument("path", metavar="MODEL_OR_REFERENCE")
+def inspect(path: str, **flags: Any) -> None:
+    """Show a model's inputs, outputs and layers, or what a reference holds."""
+    from tu_pipelines.commands import inspect_model, inspect_reference
+    from tu_transforms.reference import reference_file
+
+    settings = InspectSettings(**flags)
+    if files.exists(reference_file.location(path)):
+        inspect_reference.run(path, settings)
+    else:
+        import_runtime(path)
+        inspect_model.run(path, settings)
+
+
+@options.of(ReferenceSettings)
+@tu.command(context_settings=options.PASS_THROUGH)
+@options.beam_arguments
+def reference(beam_args: tuple[str, ...], **flags: Any) -> None:
+    """Learn from training records how the model is normally activated."""
+    from tu_pipelines import reference
+    from tu_pipelines.launch.launcher import Launcher
+
+    settings, launcher = ReferenceSettings(**flags), Launcher(beam_args)
+    import_runtime(settings.model)
+    reference.run(settings, launcher)
+
+
+@options.of(MonitorSettings)
+@tu.command(context_settings=options.PASS_THROUGH)
+@options.beam_arguments
+def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
+    """Score records, judge their windows, and raise alarms."""
+    from tu_pipelines.launch.launcher import Launcher
+    from tu_pipelines.monitor import batch, cluster, local
+    from tu_pipelines.monitor.config import MonitorConfig
+
+    config, launcher = MonitorConfig(**flags), Launcher(beam_args)
+    if config.fail_on_alarm and (launcher.is_dataflow or (config.follow and not launcher.in_process)):
+        raise click.UsageError("--fail-on-alarm needs a run that this command sees end. Use --alerts instead.")
+    import_runtime(config.model)
+    way = batch if not config.follow else local if launcher.in_process else cluster
+    if way.run(config, launcher) and config.fail_on_alarm:
+        sys.exit(ALARM_STATUS)
+
+
+@options.of(KafkaSettings)
+@tu.command()
+@click.argument("source")
+@click.option("--follow", is_flag=True, help="Wait for new alerts.")
+@click.option("--text", is_flag=True, help="Print a sentence for each, in place of its JSON.")
+def alerts(**flags: Any) -> None:
+    """Print the alerts in an output folder, files, Kafka or Pub/Sub, each once."""
+    from tu_pipelines.commands import alerts
+
+    alerts.run(**flags)
+
+
+@options.of(ReportSettings)
+@tu.command()
+@click.argument("folder", metavar="DIR")
+@click.option("--output", metavar="FILE", help="The page to write.  [default: DIR/report.html]")
+def report(folder: str, output: str | None, **flags: Any) -> None:
+    """Write one web page about a monitor's output, finished or live."""
+    from tu_pipelines.report import page
+
+    page.run(folder, output, ReportSettings(**flags))
+
+
+@options.of(EvaluateSettings)
+@tu.command()
+def evaluate(**flags: Any) -> None:
+    """Measure how well each detector tells foreign records from clean ones."""
+    from tu_pipelines.commands import evaluate
+
+    import_runtime(flags["model"])
+    evaluate.run(EvaluateSettings(**flags))
+
+
+@options.of(SelectSettings)
+@tu.command(context_settings=options.PASS_THROUGH)
+@options.beam_arguments
+def select(beam_args: tuple[str, ...], **flags: Any) -> None:
+    """Rank models for unlabelled records, by how familiar those are to each."""
+    from tu_pipelines.commands import select
+    from tu_pipelines.launch.launcher import Launcher
+
+    select.run(SelectSettings(**flags), Launcher(beam_args))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. What the user can put right ends with a short message and exit status 2."""
+    prepare_process()
+    try:
+        tu.main(arguments, prog_name="tu")
+    except (TuDriftError, PermissionError, NotADirectoryError) as error:
+        message = str(error).partition(" [while running '")[0]  # Beam adds the name of the step.
+        click.echo(f"Error: {as_flags(message)}", err=True)
+        sys.exit(2)

@@ -1,0 +1,58 @@
+"""From declared settings to the options of a command."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from tu_pipelines.cli import config
+from tu_transforms.errors import SettingsError
+from tu_transforms.settings import FileSettings, Settings, flag_of
+
+PASS_THROUGH = {"ignore_unknown_options": True}
+beam_arguments = click.argument("beam_args", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM OPTIONS]")
+
+_NUMBERS: dict[Any, Any] = {float: float, float | None: float, int | None: click.IntRange(1, 65535)}
+
+
+def of(settings: type[Settings]) -> Callable[[click.Command], click.Command]:
+    """Return a decorator that gives a command an option for each setting, the required ones first."""
+
+    def decorate(command: click.Command) -> click.Command:
+        options = sorted(map(_option, settings.declared()), key=lambda option: not option.required)
+        command.params[:0] = [*options, *([config.option(settings)] if issubclass(settings, FileSettings) else [])]
+        return command
+
+    return decorate
+
+
+def _option(declared: dataclasses.Field[Any]) -> click.Option:
+    many, required = declared.metadata["many"], declared.default is dataclasses.MISSING
+    default: dict[str, Any] = {} if required or many or declared.default is None else {"default": declared.default}
+    return click.Option(
+        [flag_of(declared), declared.name],
+        help=declared.metadata["help"],
+        metavar=declared.metadata["metavar"],
+        type=_NUMBERS.get(declared.type),
+        is_flag=declared.type is bool or None,
+        required=required,
+        multiple=many in ("repeated", "pairs"),
+        callback={"commas": _comma_list, "pairs": _pairs}.get(many),
+        show_default=True,
+        **default,
+    )
+
+
+def _comma_list(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    return tuple(name.strip() for name in (text or "").split(",") if name.strip())
+
+
+def _pairs(_context: click.Context, option: click.Parameter, texts: Sequence[str]) -> Any:
+    pairs = {}
+    for text in texts:
+        name, _, path = (part.strip() for part in text.partition("="))
+        if not name or not path:
+            raise SettingsError(f"{option.opts[0]} is {text!r}. Write NAME=COLUMN, such as amount=payload.txn.amount.")
+        pairs[name] = path
+    return pairs

@@ -1,0 +1,1 @@
+"""The commands other than `tu reference`, `tu monitor` and `tu report`."""

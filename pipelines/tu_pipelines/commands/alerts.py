@@ -1,0 +1,25 @@
+"""`tu alerts`: print the alerts of a stream."""
+
+import json
+import os
+import sys
+
+from tu_pipelines.terminal import printable
+from tu_transforms.connectors.alerts import Alert, read_alerts
+
+
+def run(*, source: str, follow: bool, kafka_config: str | None, text: bool) -> None:
+    """Print one alert a line, as its JSON event or as text."""
+    try:
+        for alert in read_alerts(source, follow=follow, kafka_config=kafka_config):
+            print(_readable(alert) if text else json.dumps(alert.event, separators=(",", ":")), flush=True)
+    except KeyboardInterrupt:
+        pass
+    except BrokenPipeError:  # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _readable(alert: Alert) -> str:
+    line = f"{alert.event.get('time') or '-'}  {'FIRING' if alert.firing else 'resolved':8}  {alert.message}"
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(line).encode(encoding, errors="backslashreplace").decode(encoding)

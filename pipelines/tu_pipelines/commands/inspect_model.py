@@ -1,0 +1,93 @@
+"""What `tu inspect` shows: a model's inputs, outputs and layers."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from tu_pipelines.settings import InspectSettings
+from tu_transforms.model.cost import measure_costs
+from tu_transforms.model.model import Model
+from tu_transforms.records.spec import InputSpec
+
+
+def run(path: str, settings: InspectSettings) -> None:
+    """Print the facts about a model."""
+    facts = describe(Model.load(path, signature=settings.signature, model_output=settings.model_output))
+    click.echo(json.dumps(facts, indent=2) if settings.as_json else render(facts))
+
+
+def describe(model: "Model") -> dict[str, Any]:
+    """The facts about a model, ready for JSON. Shapes leave out the batch axis."""
+    costs = measure_costs(model.available_layers)
+    return {
+        "signature": model.signature,
+        "inputs": [_input(spec) for spec in model.inputs],
+        "outputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.outputs],
+        "prediction": {"output": model.head.name, "kind": model.head.kind},
+        "classes": model.classes,
+        "layers": [
+            {
+                "name": layer.name,
+                "kind": layer.kind,
+                "shape": list(layer.shape),
+                "input_shape": list(layer.input_shape),
+                "positions": layer.positions,
+                "size": layer.size,
+                "default": layer.default,
+                "seconds_per_record": costs[layer.name].seconds,
+                "estimated": costs[layer.name].estimated,
+            }
+            for layer in model.available_layers
+        ],
+        "unusable_layers": [
+            {"name": layer.name, "kind": layer.kind, "reason": layer.reason} for layer in model.unusable_layers
+        ],
+        "fingerprint": model.fingerprint,
+    }
+
+
+def render(description: dict[str, Any]) -> str:
+    """The result of `describe` as text for a terminal."""
+    prediction = description["prediction"]
+    sections = {
+        "Inputs": [_tensor_row(spec) for spec in description["inputs"]],
+        "tf.Example features": [
+            [*_tensor_row(feature), "required" if feature["required"] else "optional"]
+            for spec in description["inputs"]
+            for feature in spec.get("features", [])
+        ],
+        "Outputs": [_tensor_row(spec) for spec in description["outputs"]],
+        "Prediction": [[prediction["output"], prediction["kind"], f"{description['classes']} classes"]],
+        "Layers": [_layer_row(layer) for layer in description["layers"]],
+        "Not usable": [[layer["name"], layer["kind"], layer["reason"]] for layer in description["unusable_layers"]],
+        "Fingerprint": [[description["fingerprint"]]],
+    }
+    return "\n\n".join(f"{title}\n{_table(rows)}" for title, rows in sections.items() if rows)
+
+
+def _input(spec: InputSpec) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)}
+    if spec.features:
+        facts["features"] = [_input(feature) | {"required": feature.required} for feature in spec.features]
+    return facts
+
+
+def _tensor_row(spec: dict[str, Any]) -> list[str]:
+    axes = ["records", *("any" if length is None else str(length) for length in spec["shape"])]
+    return [spec["name"], spec["dtype"], f"({', '.join(axes)})"]
+
+
+def _layer_row(layer: dict[str, Any]) -> list[str]:
+    shape = " x ".join(map(str, layer["shape"]))
+    shape += f" at {layer['positions']} positions" if layer["positions"] > 1 else ""
+    milliseconds = float(f"{layer['seconds_per_record'] * 1000:.2g}")
+    cost = f"{milliseconds:g} ms a record{' (estimated)' if layer['estimated'] else ''}"
+    default = "default" if layer["default"] else ""
+    return [layer["name"], layer["kind"], shape, f"diagram of {layer['size']}", default, cost]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,1 @@
+"""Checking the input and Beam's options, and starting a pipeline."""

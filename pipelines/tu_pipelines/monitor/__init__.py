@@ -1,0 +1,1 @@
+"""`tu monitor`: on files, following on one machine, and following on a cluster."""

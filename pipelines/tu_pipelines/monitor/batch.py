@@ -1,0 +1,74 @@
+"""`tu monitor` on files."""
+
+import dataclasses
+
+import apache_beam as beam
+import click
+
+from tu_pipelines.launch import preflight
+from tu_pipelines.launch.launcher import Launcher
+from tu_pipelines.monitor import resume, summary
+from tu_pipelines.monitor.config import MonitorConfig
+from tu_pipelines.settings import MonitorSettings
+from tu_transforms import DetectShift, Score
+from tu_transforms.beam.write import write_outputs
+from tu_transforms.connectors.files.parts import Part
+from tu_transforms.connectors.outbox import deliver
+from tu_transforms.errors import SettingsError
+from tu_transforms.output.state import Run, RunState
+from tu_transforms.scoring.job import MonitorJob
+from tu_transforms.storage import files
+
+
+def _flow(config: MonitorConfig, launcher: Launcher, job: MonitorJob, parts: list[Part], state: RunState) -> None:
+    with launcher.pipeline("Monitoring") as pipeline:
+        scored = pipeline | "Files" >> launcher.create(parts) | Score.for_job(job.scoring)
+        shifts = scored | DetectShift.for_job(job)
+        done = write_outputs(scored, shifts, config.folder, job.scoring, state)
+        if launcher.is_dataflow:  # Nobody waits for the job, so it delivers its own events.
+            _ = done | "Deliver" >> beam.Map(deliver, config.name, config.routes, config.earlier_folder)
+
+
+def run(config: MonitorConfig, launcher: Launcher) -> bool:
+    """Monitor the input once, however often this is retried, and say whether an alarm fired or is still firing."""
+    folder = config.folder
+    if launcher.dry_run:
+        _flow(config, launcher, config.job(), [Part(path) for path in config.inputs], RunState(run=Run()))
+        return False
+    job, parts, state = _checked(config)
+    with resume.claim(config):
+        if resume.own(config, state.run) and folder.is_finished():
+            click.echo("This run has finished before. Its results stand.")
+        else:
+            resume.clear(config, (part.path for part in parts))
+            folder.write_state(state)
+            click.echo(job.policy.promise())
+            _flow(config, launcher, job, parts, state)
+            if launcher.is_dataflow:
+                return False
+        alarmed = summary.show(folder)
+        deliver(folder.path, config.name, config.routes, config.earlier_folder)
+    return alarmed
+
+
+def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
+    """Check the settings, the model and the input. Return the job, its parts, and the state of a run under way."""
+    if config.metrics_port:
+        raise SettingsError("--metrics-port needs --follow: a bounded run is over before it is scraped.")
+    defaults = MonitorSettings.start, MonitorSettings.idle_timeout
+    if config.id_attribute or config.time_attribute or (config.start, config.idle_timeout) != defaults:
+        raise SettingsError("--start, --idle-timeout, --id-attribute and --time-attribute need --follow. Drop them.")
+    job, patterns, windowing = config.checked_job(), config.inputs, config.policy.windowing
+    state = resume.inherited(config, config.run(job))
+    job = resume.starting(job, state)
+    if config.state_in and all(isinstance(path, str) and not files.match(path) for path in config.sources):
+        click.echo(f"No file matches {', '.join(patterns)}, so this run counts as an empty one.", err=True)
+        patterns = ()
+    before = job.start.next_ordinal(windowing) if windowing.by_count else 0
+    parts = preflight.find_parts(patterns, config.encoding, numbered=windowing.by_count, before=before)
+    scorer, scoring = job.scoring.scorer(), job.scoring
+    layout = preflight.settle_layout(
+        parts, scorer.model.inputs, scorer.completed(scoring.layout), needs_time=scoring.needs_time
+    )
+    job = dataclasses.replace(job, scoring=dataclasses.replace(scoring, binding=layout.remembered))
+    return job, parts, dataclasses.replace(state, run=config.run(job, files=preflight.fingerprint(parts)), monitor=None)

@@ -1,0 +1,67 @@
+"""`tu monitor --follow` on a cluster: Kafka or Pub/Sub in, Beam's own windows, files and sinks out."""
+
+import click
+
+from tu_pipelines.launch.launcher import Launcher
+from tu_pipelines.monitor import resume
+from tu_pipelines.monitor.config import MonitorConfig
+from tu_transforms.beam.streaming.kafka import ScoreKafka
+from tu_transforms.beam.streaming.monitor import MonitorStream
+from tu_transforms.beam.streaming.planner import Planner
+from tu_transforms.beam.streaming.pubsub import ScoreMessages, read_pubsub
+from tu_transforms.connectors.addresses import KafkaAddress, PubSubAddress
+from tu_transforms.connectors.opening import require_extra
+from tu_transforms.errors import SettingsError
+from tu_transforms.output.state import Run, RunState
+from tu_transforms.scoring.job import MonitorJob
+
+
+def run(config: MonitorConfig, launcher: Launcher) -> bool:
+    """Start the job. Its alarms are for its sinks to tell, so this returns False."""
+    source = _source(config, launcher)
+    launcher.make_streaming()
+    job, state = (config.job(), RunState(run=Run())) if launcher.dry_run else _prepare(config, launcher)
+
+    with launcher.pipeline("Monitoring") as pipeline:
+        if isinstance(source, KafkaAddress):
+            planner = Planner(
+                job=job,
+                folder=config.folder,
+                start=config.start,
+                idle_after=config.idle_seconds,
+                workers=launcher.workers,
+            )
+            offsets = state.sources.get(source.key, {}).get("offsets", {})
+            elements = pipeline | "Kafka" >> ScoreKafka(source, planner, offsets)
+        else:
+            messages = pipeline | "PubSub" >> read_pubsub(source, config.id_attribute, config.time_attribute)
+            elements = messages | "Score" >> ScoreMessages(str(source), job, shards=4 * launcher.workers)
+        _ = elements | "Monitor" >> MonitorStream(job, config.folder, config.routes)
+    return False
+
+
+def _source(config: MonitorConfig, launcher: Launcher) -> KafkaAddress | PubSubAddress:
+    source, *others = config.sources
+    if others or not isinstance(source, KafkaAddress | PubSubAddress):
+        raise SettingsError("On a cluster, --follow takes one Kafka or Pub/Sub --input. For files, drop --follow.")
+    if isinstance(source, PubSubAddress) and not launcher.is_dataflow:
+        raise SettingsError("Beam reads Pub/Sub only on Dataflow. Use that runner, or leave --runner out.")
+    if isinstance(source, KafkaAddress) and (config.id_attribute or config.time_attribute):
+        raise SettingsError("--id-attribute and --time-attribute are for Pub/Sub. Drop them here.")
+    if config.policy.windowing.by_count:
+        raise SettingsError("A stream on a cluster has no order to count records in. Give --window a duration.")
+    if config.metrics_port:
+        raise SettingsError("On a cluster the counts are Beam metrics, which the runner serves. Drop --metrics-port.")
+    require_extra(source)
+    return source
+
+
+def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, RunState]:
+    """Check the model and the output before a job starts, and return the job with the state that it inherits."""
+    job = config.checked_job()
+    state = resume.inherited(config, config.run(job, cluster=True))
+    if not resume.own(config, state.run, job_resumes=launcher.resumes):
+        resume.clear(config, ())
+    config.folder.write_state(RunState(run=state.run))
+    click.echo(job.policy.promise())
+    return resume.starting(job, state), state

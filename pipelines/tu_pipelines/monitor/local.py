@@ -1,0 +1,90 @@
+"""`tu monitor --follow` on this machine."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from tu_pipelines.launch.launcher import Launcher
+from tu_pipelines.monitor import resume, summary
+from tu_pipelines.monitor.config import MonitorConfig
+from tu_transforms.alarms.events import Event
+from tu_transforms.beam.endless import Endless
+from tu_transforms.connectors import addresses
+from tu_transforms.connectors.opening import open_source
+from tu_transforms.connectors.outbox import Outbox
+from tu_transforms.connectors.source import Source
+from tu_transforms.errors import SettingsError
+from tu_transforms.local import metrics
+from tu_transforms.local.follower import Follower, Hooks
+from tu_transforms.storage import files
+
+_DRAIN_SECONDS = 10
+
+
+def run(config: MonitorConfig, launcher: Launcher) -> bool:
+    """Follow the sources until a signal, and say whether an alarm fired or is still firing."""
+    if config.id_attribute or config.time_attribute:
+        raise SettingsError("--id-attribute and --time-attribute are for Dataflow. Drop them here.")
+    with _stop_signal() as stop, resume.claim(config) as check_lock, _following(config, check_lock) as follower:
+        inputs = ", ".join(map(str, config.sources))
+        click.echo(f"{config.policy.promise()}\nFollowing {inputs}. Stop with Ctrl-C or SIGTERM.")
+        with Endless.of(lambda: follower.run(stop)) as loop, launcher.pipeline("Following") as pipeline:
+            _ = pipeline | "Follow" >> loop
+    return summary.show(config.folder)
+
+
+@contextlib.contextmanager
+def _following(config: MonitorConfig, check_lock: Callable[[], None]) -> Iterator[Follower]:
+    """Open the sources, the sinks and the metrics around a follower."""
+    job = config.checked_job()
+    own = resume.own(config, config.run(job))  # It comes first, so that a restart can use the same command line.
+    state = own if own and own.monitor else resume.inherited(config, config.run(job))
+    with contextlib.ExitStack() as stack:
+        sources = _open(config, state.sources, stack)
+        if state is not own:
+            resume.clear(config, (source for source in config.sources if isinstance(source, str)))
+        outbox = Outbox(config.folder, config.name, config.routes, config.earlier_folder)
+
+        def announce(alerts: list[Event]) -> None:
+            outbox.wake()
+            for alert in alerts:
+                click.echo(summary.alert_line(alert))
+
+        hooks = Hooks(before_commit=check_lock, after_commit=announce)
+        follower = Follower(resume.starting(job, state), sources, config.folder, state, config.idle_seconds, hooks)
+        if config.metrics_port:
+            stack.enter_context(
+                metrics.serve(config.metrics_host, config.metrics_port, lambda: follower.status(outbox.sinks_up()))
+            )
+        outbox.start()
+        yield follower
+        if owed := outbox.close(_DRAIN_SECONDS):
+            click.echo(f"{', '.join(owed)} is down. The next start delivers what it is owed.", err=True)
+
+
+def _open(config: MonitorConfig, positions: dict[str, Any], stack: contextlib.ExitStack) -> dict[str, Source]:
+    sources = {}
+    for address in config.sources:
+        if isinstance(address, str) and files.join(config.folder.path, "").startswith(files.join(address, "")):
+            raise SettingsError("The monitor would read its own outputs. Put --output outside the --input folder.")
+        name = addresses.source_key(address)
+        sources[name] = open_source(
+            address, positions=positions.get(name), start=config.start, group=config.name, encoding=config.encoding
+        )
+        stack.callback(sources[name].close)
+    return sources
+
+
+@contextlib.contextmanager
+def _stop_signal() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

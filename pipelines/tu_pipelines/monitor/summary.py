@@ -1,0 +1,39 @@
+"""The few lines that end a monitor's run."""
+
+import itertools
+from typing import Any
+
+import click
+
+from tu_pipelines.terminal import printable
+from tu_transforms.alarms.state import MonitorState
+from tu_transforms.output.folder import OutputFolder
+
+_SHOWN_ALERTS = 8
+
+
+def show(folder: OutputFolder) -> bool:
+    """Print the counts of a run and its first alerts. Say whether an alarm fired in it, or is firing at its end."""
+    state = folder.read_state()
+    monitor = (state and state.monitor) or MonitorState()
+    total, firing = monitor.totals, monitor.firing()
+    late = f", {total['late']:,} late" if total["late"] else ""
+    small = f", {total['too_small']:,} too small to judge" if total["too_small"] else ""
+    lines = [
+        f"Records: {total['read']:,} read, {total['scored']:,} scored, {total['flagged']:,} flagged, "
+        f"{total['rejected']:,} rejected{late}",
+        f"Windows: {total['windows']:,}, {total['shifted']:,} shifted{small}",
+        f"Alarms:  {total['alarms']:,} fired, {len(firing):,} still firing",
+    ]
+    lines += [f"  {alert_line(alert)}" for alert in itertools.islice(folder.rows("alerts"), _SHOWN_ALERTS)]
+    if total["alerts"] > _SHOWN_ALERTS:
+        lines.append(f"  and {total['alerts'] - _SHOWN_ALERTS:,} more alerts")
+    if 2 * total["too_small"] > total["windows"]:
+        lines.append("Most windows have too few records to judge. Choose a longer --window.")
+    click.echo("\n".join([*lines, f"Output:  {folder.path}, which `tu report` turns into a web page"]))
+    return bool(total["alarms"] or firing)
+
+
+def alert_line(alert: dict[str, Any]) -> str:
+    """Return an alert on one line."""
+    return printable(f"{alert['type'].rpartition('.')[2]:<8} {alert['data']['message']}")

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from tu_transforms.alarms.watermark import Backlog, Watermark
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.timestamps import SECOND
+
+NOW, YEAR = 1_800_000_000, 365 * 86_400
+PAST = NOW - 5 * YEAR
+BOTH = {"a": Backlog.NONE, "b": Backlog.NONE}
+
+
+class Marks:
+    def __init__(self):
+        self.watermark = Watermark(AlarmPolicy(window="1m"), 5)
+
+    def __call__(self, clock, backlog=BOTH, **times):
+        for partition, seconds in times.items():
+            self.watermark.observe(partition, (PAST + np.array(seconds)) * SECOND, NOW + clock)
+        mark = self.watermark.advance(backlog, NOW + clock)
+        return mark and mark / SECOND - PAST
+
+
+def test_the_slowest_partition_holds_the_watermark_until_it_is_idle():
+    step = Marks()
+    assert step(0, a=range(100), b=range(30)) == 29
+    assert step(4, a=range(100, 200)) == 29
+    assert step(6, a=range(200, 300)) == 299
+
+
+def test_a_partition_with_a_backlog_is_never_idle():
+    step, backlog = Marks(), BOTH | {"b": Backlog.ORDERED}
+    assert step(0, backlog, a=range(100)) is None
+    assert step(1000, backlog, a=range(100, 200)) is None
+    assert step(1001, BOTH | {"b": Backlog.UNORDERED}, b=range(50)) is None
+    assert step(1002, b=range(50, 60)) == 59
+
+
+def test_time_passes_with_the_clock_only_while_nothing_is_known_to_wait():
+    step = Marks()
+    assert step(0, a=range(10), b=range(10)) == 9
+    assert [step(5), step(65)] == [9, 69]
+    assert step(1000, BOTH | {"a": Backlog.ORDERED}) == 69
+    assert [step(2000), step(2001)] == [69, 70]
+
+
+@pytest.mark.parametrize("ahead", [3600, 2 * YEAR, 50 * YEAR])
+@pytest.mark.parametrize("place", [0, 1, 20])
+def test_one_record_far_ahead_moves_nothing(ahead, place):
+    step, times = Marks(), list(range(20))
+    times.insert(place, ahead)
+    marks = [step(0, {"a": Backlog.NONE}, a=[time]) for time in times]
+    assert max(mark for mark in marks if mark is not None) == 19
+
+
+def test_a_stream_that_leaps_is_followed():
+    step = Marks()
+    step(0, {"a": Backlog.NONE}, a=range(20))
+    assert step(1, {"a": Backlog.NONE}, a=range(YEAR, YEAR + 10)) == YEAR + 9
+
+
+def test_a_partition_far_ahead_in_a_backlog_waits():
+    step, backlog = Marks(), dict.fromkeys("ab", Backlog.ORDERED)
+    step(0, backlog, a=range(20), b=range(10_000, 10_020))
+    assert step.watermark.ahead(backlog) == ["b"]
+
+
+@pytest.mark.parametrize(("behind", "moved"), [(1, 100), (YEAR, 0)])
+def test_a_flood_of_garbage_moves_a_live_stream_on_but_not_a_replay(behind, moved):
+    watermark, busy = Marks().watermark, {"a": Backlog.ORDERED}
+    watermark.observe("a", np.full(20, (NOW - behind) * SECOND), NOW)
+    for second in range(101):
+        watermark.observe_garbage("a", np.array([(NOW + second - 1) * SECOND]), NOW + second)
+    assert watermark.advance(busy, NOW + 100) == (NOW - behind + moved) * SECOND

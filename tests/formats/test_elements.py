@@ -1,0 +1,67 @@
+"""The elements that a runner holds in its checkpoints. `elements/` has their bytes as each version wrote them."""
+
+import base64
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from apache_beam.coders import FastPrimitivesCoder, TupleCoder, VarIntCoder
+
+from tests.formats.steps import FIRST_WINDOW, MESSAGES, Job
+from tests.support import World, assert_close
+from tu_transforms.beam.coders import ElementCoder
+from tu_transforms.beam.elements import FileEnd, Tick, Work
+from tu_transforms.errors import StorageError
+
+HERE = Path(__file__).parent
+
+
+def elements():
+    job = Job(World(HERE / "v1/model", HERE / "v1/reference", None, None), "unused", {})
+    return {
+        "work": Work(1, 20, 140, "000000003", FIRST_WINDOW),
+        "file_end": FileEnd("000000003", 2),
+        "tick": Tick(FIRST_WINDOW),
+        "window": job.summarise(MESSAGES[:20])[0],
+        "batch": job.score([*MESSAGES[:3], b"not JSON"]),
+    }
+
+
+def plain(value):
+    if dataclasses.is_dataclass(value):
+        return {"type": type(value)} | {
+            found.name: plain(getattr(value, found.name)) for found in dataclasses.fields(value)
+        }
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    return (
+        value.tolist() if isinstance(value, np.ndarray) else value.to_pylist() if isinstance(value, pa.Table) else value
+    )
+
+
+@pytest.mark.parametrize("sample", sorted(HERE.glob("elements/*.json")), ids=lambda path: path.stem)
+def test_stored_elements_open_whole(sample):
+    stored = {
+        name: ElementCoder().decode(base64.b64decode(text)) for name, text in json.loads(sample.read_text()).items()
+    }
+    assert_close(plain(stored), plain(elements()))
+
+
+def test_an_element_is_json_and_comes_back_the_same():
+    for element in elements().values():
+        encoded = ElementCoder().encode(element)
+        assert json.loads(encoded[1:])["format_version"] == 2 and b"tu_transforms" not in encoded
+        assert plain(ElementCoder().decode(encoded)) == plain(element)
+
+
+def test_a_pickle_within_a_pair_opens_too():
+    before, now = (TupleCoder([coder, VarIntCoder()]) for coder in (FastPrimitivesCoder(), ElementCoder()))
+    assert now.decode(before.encode((Tick(3), 4))) == (Tick(3), 4)
+
+
+def test_a_newer_element_is_refused():
+    with pytest.raises(StorageError, match="version 9"):
+        ElementCoder().decode(ElementCoder().encode(Tick(3)).replace(b'version": 2', b'version": 9'))

@@ -1,0 +1,47 @@
+"""What the code of release 0.1.0 leaves behind, taken up by this code. It needs that commit in the git history."""
+
+import json
+import subprocess
+
+import numpy as np
+
+from tests.live.monitor import Monitor
+from tests.released import released
+from tests.support import Output, World, assert_close, save, stream
+
+
+def test_a_follow_output_that_the_release_stopped_halfway_resumes(world, tmp_path):
+    command, data = released(tmp_path / "release"), stream([0, 1.0, 1.0, 0, 0, None, 0, 0])
+    old = World(world.model, tmp_path / "reference", None, None)
+    flags = ["--input", world.train, "--calibration", world.calibration, "--output", old.reference]
+    subprocess.run([*command, "reference", "--model", world.model, *flags], check=True)
+    subprocess.run(
+        [
+            *command,
+            "monitor",
+            *old.flags,
+            "--input",
+            save(data, tmp_path / "all.parquet"),
+            "--output",
+            tmp_path / "whole",
+        ],
+        check=True,
+    )
+    whole = Output(tmp_path / "whole")
+
+    save(data[:250], tmp_path / "in" / "a.parquet")
+    options = ["--idle-timeout", "1h", "--alerts", tmp_path / "sent.jsonl"]
+    with Monitor(old.flags, tmp_path / "in", tmp_path / "out", *options, program=command) as monitor:
+        monitor.until(lambda: monitor.read() == 250 and (tmp_path / "sent.jsonl").exists())
+        monitor.stop()
+    save(data[250:], tmp_path / "in" / "b.parquet")
+    with Monitor(old.flags, tmp_path / "in", tmp_path / "out", *options) as monitor:
+        monitor.until(lambda: monitor.read() == len(data) and len(monitor.output.windows) == 6)
+        output = monitor.stop()
+
+    assert output.scores["id"] == whole.scores["id"]
+    assert output.scores["ood"] == whole.scores["ood"]
+    np.testing.assert_allclose(output.scores["score"], whole.scores["score"], rtol=1e-4, atol=1e-3)
+    assert_close(output.windows, whole.windows[:6])
+    assert [alert["id"] for alert in output.alerts] == [alert["id"] for alert in whole.alerts]
+    assert [json.loads(line) for line in (tmp_path / "sent.jsonl").read_text().splitlines()] == output.alerts

@@ -1,0 +1,17 @@
+"""The code of release 0.1.0, from the git history."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+COMMIT = "843351c2e670476a1fd575dd0344e2785e877fb1"
+
+
+def released(folder):
+    """Unpack the release, and return the start of a command line that runs its `tu`."""
+    folder.mkdir()
+    archive = subprocess.check_output(
+        ["git", "archive", COMMIT, "tu_transforms", "pipelines"], cwd=Path(__file__).parents[1]
+    )
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return ["env", f"PYTHONPATH={folder}:{folder / 'pipelines'}", sys.executable, "-P", "-m", "tu_pipelines"]

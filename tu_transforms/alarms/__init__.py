@@ -1,0 +1,1 @@
+"""Do we page? From windows to alarms and their alerts."""

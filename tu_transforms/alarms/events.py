@@ -1,0 +1,30 @@
+"""Alerts and flags as CloudEvents 1.0, in its JSON format."""
+
+import hashlib
+import json
+from typing import Any
+
+from tu_transforms.storage.versions import OUTPUT_VERSION
+
+FIRING, RESOLVED, FLAGGED = "tu.alarm.firing", "tu.alarm.resolved", "tu.record.flagged"
+
+Event = dict[str, Any]
+
+
+def event(*, source: str, subject: str, type: str, place: object, time: str | None, data: dict[str, Any]) -> Event:
+    """Return an event whose id is the same whenever the same thing happens at the same `place` in the stream."""
+    return {
+        "specversion": "1.0",
+        "id": hashlib.sha256(json.dumps([source, subject, type, place]).encode()).hexdigest()[:32],
+        "source": source,
+        "type": type,
+        "subject": subject,
+        **({"time": time} if time else {}),
+        "datacontenttype": "application/json",
+        "data": {"format_version": OUTPUT_VERSION, **data},
+    }
+
+
+def subject(kind: str, segment: str | None) -> str:
+    """Return the name of an alarm, which pairs its firing with its resolution."""
+    return kind if segment is None else f"{kind}/{segment}"

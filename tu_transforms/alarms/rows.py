@@ -1,0 +1,55 @@
+"""What comes of judging windows: the rows of `windows`, and the alerts."""
+
+from typing import Any, NamedTuple
+
+from tu_transforms.alarms import events
+from tu_transforms.alarms.events import Event
+from tu_transforms.drift import quantile_sketch
+from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.drift.windowing import Windowing
+from tu_transforms.storage.versions import OUTPUT_VERSION
+
+Row = dict[str, Any]
+
+
+class Judged(NamedTuple):
+    """Rows and alerts, in the order in which they are written."""
+
+    rows: list[Row]
+    alerts: list[Event]
+
+    def extend(self, other: "Judged") -> None:
+        """Take in what came next."""
+        self.rows.extend(other.rows)
+        self.alerts.extend(other.alerts)
+
+    def totals(self) -> dict[str, int]:
+        """Count the windows and the alerts."""
+        overall = [row for row in self.rows if row["segment"] is None]
+        return {
+            "windows": len(overall),
+            "shifted": sum(row["shifted"] is True for row in overall),
+            "too_small": sum(row["shifted"] is None for row in overall),
+            "alerts": len(self.alerts),
+            "alarms": sum(alert["type"] == events.FIRING for alert in self.alerts),
+        }
+
+
+def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) -> list[Row]:
+    """Return the rows of a window, without verdicts, in the order of its `parts`."""
+    borders = windowing.borders(window.index, window.overall.records)
+    return [
+        {
+            "format_version": OUTPUT_VERSION,
+            **borders,
+            "segment": segment,
+            "count": summary.count,
+            "invalid": summary.invalid,
+            "ood_count": summary.flagged,
+            "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
+            "tests": {},
+            "shifted": None,
+            "reference_id": reference_id,
+        }
+        for segment, summary in window.parts()
+    ]

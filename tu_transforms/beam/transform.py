@@ -1,0 +1,32 @@
+"""What the public transforms share."""
+
+from typing import Any, Self
+
+import apache_beam as beam
+
+from tu_transforms.settings import Settings
+
+
+class JobTransform(beam.PTransform):
+    """A transform that carries out a job. Its constructor makes the job from the settings, and checks it."""
+
+    job: Any
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if issubclass(cls, Settings) and JobTransform in cls.__bases__:
+            lines = (f"\n        {found.name}: {found.metadata['help']}" for found in cls.declared())
+            cls.__doc__ = f"{(cls.__doc__ or '').rstrip()}\n\n    Args:{''.join(lines)}\n"
+
+    @classmethod
+    def for_job(cls, job: Any, **inputs: beam.PCollection | None) -> Self:
+        """Return the transform for a job that the `tu` command has prepared. This is not public."""
+        transform = cls.__new__(cls)
+        transform._take(job)
+        for name, pcollection in inputs.items():
+            setattr(transform, name, pcollection)
+        return transform
+
+    def _take(self, job: Any) -> None:
+        beam.PTransform.__init__(self)
+        self.job = job

@@ -1,0 +1,1 @@
+"""The outside systems that records come from and events go to."""

@@ -1,0 +1,93 @@
+"""Addresses of sources and sinks."""
+
+import importlib
+import os
+import re
+from dataclasses import dataclass, field
+from types import ModuleType
+from urllib.parse import urlsplit
+
+from tu_transforms.errors import SettingsError
+from tu_transforms.settings import PathLike
+from tu_transforms.storage import files
+
+
+@dataclass(frozen=True)
+class KafkaAddress:
+    """`kafka://HOST:PORT/TOPIC`, with several brokers apart by commas. `config` is the path of a properties file."""
+
+    brokers: str
+    topic: str
+    config: str | None = None
+
+    def __str__(self) -> str:
+        return f"kafka://{self.brokers}/{self.topic}"
+
+    @property
+    def key(self) -> str:
+        """Names the topic in stored files. Offsets belong to a topic, whichever of its brokers is named."""
+        return f"kafka://{self.topic}"
+
+
+@dataclass(frozen=True)
+class PubSubAddress:
+    """`pubsub://PROJECT/topics/NAME` or `pubsub://PROJECT/subscriptions/NAME`."""
+
+    project: str
+    collection: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"pubsub://{self.project}/{self.collection}/{self.name}"
+
+    @property
+    def path(self) -> str:
+        """The name that Google's clients know it by."""
+        return f"projects/{self.project}/{self.collection}/{self.name}"
+
+
+@dataclass(frozen=True)
+class WebhookAddress:
+    """`http(s)://...`, or `alertmanager+http(s)://...`. Its text leaves out all that could be a secret."""
+
+    url: str = field(repr=False)
+    alertmanager: bool = False
+
+    def __str__(self) -> str:
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/..."
+
+
+Address = KafkaAddress | PubSubAddress | WebhookAddress | str
+"""Text is an absolute path."""
+
+
+def parse(text: str | os.PathLike[str], kafka_config: PathLike | None = None) -> Address:
+    """Return what a source or sink stands for, or raise SettingsError."""
+    text = os.fspath(text)
+    if text.startswith("kafka:"):
+        if not (found := re.fullmatch(r"kafka://([^/@\s]+)/([\w.-]+)", text)):
+            raise SettingsError("Write a Kafka address as kafka://HOST:PORT/TOPIC, with secrets in `kafka_config`.")
+        return KafkaAddress(found[1], found[2], files.absolute(kafka_config) if kafka_config else None)
+    if text.startswith("pubsub:"):
+        if not (found := re.fullmatch(r"pubsub://([^/\s]+)/(topics|subscriptions)/([^/\s]+)", text)):
+            raise SettingsError("Write pubsub://PROJECT/topics/NAME or pubsub://PROJECT/subscriptions/NAME.")
+        return PubSubAddress(*found.groups())
+    if found := re.fullmatch(r"(alertmanager\+)?(https?://.+)", text):
+        return WebhookAddress(found[2], bool(found[1]))
+    return files.absolute(text)
+
+
+def source_key(address: Address) -> str:
+    """Return the name under which a source's positions are stored."""
+    return address.key if isinstance(address, KafkaAddress) else str(address)
+
+
+def extra(module: str, name: str) -> ModuleType:
+    """Import a module that comes with one of our extras, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise SettingsError(
+            f"This address needs the `{name}` extra. Where tu-drift is installed, run: pip install 'tu-drift[{name}]'"
+        ) from None

@@ -1,0 +1,1 @@
+"""Files as an input, as a live source, and as a sink."""

@@ -1,0 +1,65 @@
+"""Finding the record files that paths, folders and globs stand for."""
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+
+from tu_transforms.errors import InputError
+from tu_transforms.records.formats.readers import is_image, suffix_of, unknown_format
+from tu_transforms.records.layout import listing
+from tu_transforms.storage import files
+
+
+class FoundImage(str):
+    """An image's path, with the folder that it was found from. Its id is relative to that."""
+
+    root: str
+
+
+def is_readable(path: str, pattern: str = "") -> bool:
+    """Say whether a file's name is that of a known format. A .txt is usually prose, so `pattern` must ask for it."""
+    suffix = suffix_of(path)
+    return bool(suffix) and (suffix != ".txt" or suffix_of(pattern) == suffix)
+
+
+def fixed_part(pattern: str) -> str:
+    """Return the folder that a path, folder or glob starts from."""
+    if files.is_local(pattern) and os.path.isdir(pattern):
+        return pattern
+    if (wildcard := re.search(r"[*?\[]", pattern)) and not (files.is_local(pattern) and os.path.exists(pattern)):
+        return posixpath.dirname(pattern[: wildcard.start()])
+    return posixpath.dirname(pattern) if suffix_of(pattern) else pattern
+
+
+def mixture(paths: Sequence[str], pattern: str) -> str | None:
+    """Return what to tell a user whose pattern finds both images and tables."""
+    image, tables = next(filter(is_image, paths), None), [path for path in paths if not is_image(path)]
+    if image is None or not tables:
+        return None
+    for_images, for_tables = (
+        files.join(fixed_part(pattern), "**", "*" + posixpath.splitext(path)[1]) for path in (image, tables[0])
+    )
+    return (
+        f"{pattern} holds both images and tables ({listing([posixpath.basename(path) for path in tables], 3)}). "
+        f"Give '{for_images}' for the images, or '{for_tables}' for the tables."
+    )
+
+
+def find_files(patterns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the record files that paths, folders and globs stand for, sorted, and the files of no known format."""
+    found: dict[str, FoundImage] = {}
+    matched: set[str] = set()
+    for pattern in patterns:
+        paths = [entry.path for entry in files.match(files.absolute(pattern))]
+        if not paths:
+            raise InputError(f"No file matches {pattern}. Check the path.")
+        if not (readable := [path for path in paths if is_readable(path, pattern)]):
+            raise unknown_format(paths)
+        if mixed := mixture(readable, pattern):
+            raise InputError(mixed)
+        root = fixed_part(files.absolute(pattern))
+        for path in readable:
+            found.setdefault(path, FoundImage(path)).root = root
+        matched.update(paths)
+    return [found[path] if is_image(path) else path for path in sorted(found)], sorted(matched - found.keys())

@@ -1,0 +1,122 @@
+"""Splitting input files into parts, and reading a part."""
+
+import dataclasses
+import itertools
+import posixpath
+import urllib.parse
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tu_transforms.connectors.files.finding import FoundImage
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.formats import image_files, parquet
+from tu_transforms.records.formats.readers import (
+    INDEXED,
+    PARQUET,
+    SEQUENTIAL,
+    is_image,
+    opened,
+    suffix_of,
+    unknown_format,
+)
+from tu_transforms.storage import files
+
+_PART_IMAGES = 512
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, some row groups of one, or some images: the unit of work that is handed to a worker."""
+
+    path: str
+    row_groups: range | None = None
+    records_before: int = 0
+    images: tuple[str, ...] = ()
+    """The image files, of which `path` is the first."""
+    root: str | None = None
+    """The folder that images are named from."""
+    first_position: int = 0
+    """How many images of that folder come before these."""
+    encoding: str | None = None
+    """That of a text file, if the user has named it."""
+
+    def chunks(self, *, whole: bool = True) -> Iterator[Chunk]:
+        """Read the part. A damaged file raises InputError, and one not yet `whole` may raise Unfinished."""
+        if is_image(self.path):
+            root = self.root or posixpath.dirname(self.path)
+            chunks = image_files.read(self.images or [self.path], root, self.first_position)
+        else:
+            chunks = self._table_chunks(whole)
+        for chunk in chunks:
+            yield dataclasses.replace(chunk, records_before=self.records_before)
+
+    def _table_chunks(self, whole: bool) -> Iterator[Chunk]:
+        source = files.as_unicode(self.path)
+        suffix, partitions = suffix_of(source), _partitions(source)
+        if not suffix:
+            raise unknown_format([self.path])
+        with opened(self.path) as file:
+            if self.row_groups is not None:
+                chunks = parquet.read(file, source, self.row_groups)
+            elif suffix in INDEXED:
+                chunks = INDEXED[suffix](file, source)
+            else:
+                chunks = SEQUENTIAL[suffix](file, source, whole=whole, encoding=self.encoding)
+            for chunk in chunks:
+                added = {
+                    name: pa.repeat(pa.scalar(value, pa.string()), len(chunk))
+                    for name, value in partitions.items()
+                    if chunk.at(name) is None
+                }
+                yield dataclasses.replace(chunk, columns={**chunk.columns, **added})
+
+
+def plan(paths: Sequence[str], *, numbered: bool = False, before: int = 0, encoding: str | None = None) -> list[Part]:
+    """Split files into parts. `numbered` counts their records first, which count windows need, from `before`."""
+    parts: list[Part] = []
+    images_seen: dict[str, int] = {}
+    for root, group in itertools.groupby(paths, _image_root):
+        if root is not None:
+            names, seen = [str(path) for path in group], images_seen.get(root, 0)
+            for start in range(0, len(names), _PART_IMAGES):
+                some = tuple(names[start : start + _PART_IMAGES])
+                parts.append(Part(some[0], None, before - seen if numbered else before, some, root, seen + start))
+            images_seen[root] = seen + len(names)
+            before += len(names) if numbered else 0
+            continue
+        for path in group:
+            if suffix_of(path) in PARQUET:
+                with opened(path) as file:
+                    parts += [Part(path, groups, before) for groups in parquet.pieces(file)]
+                    before += parquet.count(file) if numbered else 0
+            else:
+                parts.append(Part(path, None, before, encoding=encoding))
+                before += sum(map(len, parts[-1].chunks())) if numbered and path != paths[-1] else 0
+    return parts
+
+
+def chunks_at(path: str, positions: Collection[int], encoding: str | None = None) -> Iterator[Chunk]:
+    """Read a table's file no further than needed to meet those positions."""
+    parts = [Part(path, encoding=encoding)]
+    if suffix_of(path) in PARQUET:
+        with opened(path) as file:
+            parts = [Part(path, range(group, group + 1)) for group in parquet.groups_at(file, positions)]
+    for chunk in (chunk for part in parts for chunk in part.chunks()):
+        yield chunk
+        if chunk.positions[-1] >= max(positions):
+            return
+
+
+def _image_root(path: str) -> str | None:
+    if not is_image(path):
+        return None
+    return path.root if isinstance(path, FoundImage) else posixpath.dirname(path)
+
+
+def _partitions(path: str) -> dict[str, str | None]:
+    """Return the values in the `key=value` folders that a file is directly in, as Hive and Spark write them."""
+    folders = itertools.takewhile(lambda name: "=" in name[1:], reversed(path.split("/")[:-1]))
+    pairs = [map(urllib.parse.unquote, folder.split("=", 1)) for folder in folders]
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in reversed(pairs)}

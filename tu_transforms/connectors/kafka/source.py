@@ -1,0 +1,117 @@
+"""A Kafka topic as a live source, read by offsets that the monitor stores itself."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from confluent_kafka import OFFSET_BEGINNING
+
+from tu_transforms.alarms.watermark import Backlog
+from tu_transforms.connectors.addresses import KafkaAddress
+from tu_transforms.connectors.kafka.topic import Topic
+from tu_transforms.connectors.source import Poll, own_positions, parse_start
+
+_ASK_SECONDS, _FRESH_SECONDS = 0.25, 2
+_LOG = logging.getLogger(__name__)
+
+
+class _Bounds(NamedTuple):
+    """What the brokers last said: where to begin each partition that has no stored offset, and where each ends."""
+
+    asked_at: float
+    starts: dict[int, int]
+    ends: dict[int, int]
+
+
+class KafkaSource:
+    """All the partitions of a topic.
+
+    A thread with a connection of its own asks where the partitions end, so that an outage never holds up `poll`.
+    """
+
+    def __init__(
+        self, address: KafkaAddress, *, positions: dict[str, Any] | None, start: str = "earliest", group: str
+    ) -> None:
+        self._name = address.key
+        stored = own_positions(positions, self._name)
+        self._since: int | None = stored["since"] if stored else parse_start(start)
+        self._next = {int(number): offset for number, offset in stored.get("offsets", {}).items()}
+        self._bounds = _Bounds(-math.inf, dict(self._next), {})
+        self._closing = threading.Event()
+        with contextlib.ExitStack() as stack:
+            self._asker, self._reader = (
+                stack.enter_context(contextlib.closing(Topic(address, group))) for _ in range(2)
+            )
+            if (extents := self._asker.first_contact()) is not None:
+                if start == "latest" and not stored:  # Without an answer, `latest` stands for the time of opening.
+                    self._since, self._bounds = (
+                        None,
+                        self._bounds._replace(starts={n: e for n, (_, e) in extents.items()}),
+                    )
+                self._ask()
+            self._connections = stack.pop_all()
+        self._next = self._bounds.starts | self._next
+        self._thread = threading.Thread(target=self._keep_asking, name="kafka-bounds", daemon=True)
+        self._thread.start()
+
+    def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
+        """Gather messages until the timeout, or until a chunk is full."""
+        self._next, reader = self._bounds.starts | self._next, self._reader
+        # Pausing unassigns, which drops what was prefetched and has the end announced afresh on resuming.
+        reader.assign({number: at for number, at in self._next.items() if self._partition(number) not in paused})
+        chunks = reader.gather(timeout).values()
+        self._next |= reader.next
+        while reader.lost:
+            number, offset = reader.lost.popitem()
+            _LOG.error(
+                "Records may be lost: offset %d of %s is gone, to retention or with its topic. "
+                "Reading goes on from the earliest that is left.",
+                offset,
+                self._partition(number),
+            )
+            self._next[number] = OFFSET_BEGINNING
+        bounds = self._bounds
+        reachable = time.monotonic() - bounds.asked_at < _FRESH_SECONDS
+        ends = bounds.ends if reachable else {}
+        lag = {number: max(end - max(self._next.get(number, 0), 0), 0) for number, end in ends.items()}
+        drained = {number for number in reader.at_end if lag.get(number) == 0}
+        numbers = {*self._next, *ends} or [0]
+        return Poll(
+            [(chunk.source, chunk) for chunk in chunks],
+            {self._partition(number): Backlog.NONE if number in drained else Backlog.ORDERED for number in numbers},
+            {self._partition(number): count for number, count in lag.items()},
+            reachable,
+        )
+
+    def positions(self) -> dict[str, Any]:
+        """Return each partition's next offset, and the time from which to read one that is not known yet."""
+        offsets = {str(number): offset for number, offset in self._next.items()}
+        return {"source": self._name, "since": self._since, "offsets": offsets}
+
+    def committed(self) -> None:
+        """Do nothing: Kafka needs no acknowledgement."""
+
+    def close(self) -> None:
+        """Stop the thread, and close both connections."""
+        self._closing.set()
+        self._thread.join()
+        self._connections.close()
+
+    def _partition(self, number: int) -> str:
+        return f"{self._name}/{number}"
+
+    def _ask(self) -> None:
+        with contextlib.suppress(ConnectionError):  # It was logged, and the bounds grow stale.
+            asked_at, known, extents = time.monotonic(), self._bounds.starts, self._asker.extents()
+            starts = self._asker.starts({n: extent for n, extent in extents.items() if n not in known}, self._since)
+            ends = {number: end for number, (_, end) in extents.items()}
+            self._bounds = _Bounds(asked_at if extents else -math.inf, starts | known, ends)
+
+    def _keep_asking(self) -> None:
+        while not self._closing.wait(_ASK_SECONDS):
+            self._ask()
+            self._asker.gather(0)  # The client's log piles up unless it is polled.

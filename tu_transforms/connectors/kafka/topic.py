@@ -1,0 +1,180 @@
+"""Reading a Kafka topic by offsets. The live source, a cluster's workers and the reader of alerts all use this."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Collection, Generator, Iterator, Mapping
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, TopicPartition
+
+from tu_transforms import retry
+from tu_transforms.connectors.addresses import KafkaAddress
+from tu_transforms.connectors.kafka.client import KafkaClient
+from tu_transforms.errors import SettingsError
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.formats.messages import messages_chunk
+from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS
+from tu_transforms.timestamps import NO_TIME
+
+_DEFAULTS = {
+    "client.id": "tu-drift",
+    "fetch.wait.max.ms": 50,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.max.bytes": 8 << 20,
+    "queued.max.messages.kbytes": 16 << 10,
+    "queued.min.messages": 10_000,
+    "reconnect.backoff.max.ms": 1000,
+    "socket.keepalive.enable": True,
+}
+_FIXED = {
+    "allow.auto.create.topics": False,
+    "auto.offset.reset": "error",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+}
+_REQUEST_SECONDS, _OPEN_SECONDS = 2, 5
+_LOG = logging.getLogger(__name__)
+
+
+class Topic:
+    """One connection, for one thread. It joins no group. While the brokers are away, requests raise ConnectionError."""
+
+    def __init__(self, address: KafkaAddress, group: str) -> None:
+        self.address, self._client = address, KafkaClient(address)
+        self._consumer = self._client.consumer(_DEFAULTS | {"group.id": group}, _FIXED)
+        self.next: dict[int, int] = {}
+        """The next offset of each assigned partition."""
+        self.at_end: set[int] = set()
+        self.lost: dict[int, int] = {}
+        """The partitions whose next offset is gone, with that offset. They are no longer assigned."""
+
+    def first_contact(self) -> dict[int, tuple[int, int]] | None:
+        """Return the extents, or None if no broker answers. Raise SettingsError if one refuses us."""
+
+        def attempt() -> dict[int, tuple[int, int]]:
+            try:
+                return self.extents()
+            except ConnectionError:
+                if not self._client.refusal:
+                    raise
+            raise SettingsError(f"{self.address} refuses the connection: {self._client.refusal}. Check `kafka_config`.")
+
+        with contextlib.suppress(ConnectionError):
+            return retry.attempts(ConnectionError, _OPEN_SECONDS)(attempt)
+        return None
+
+    def extents(self) -> dict[int, tuple[int, int]]:
+        """Return each partition's first offset, and the one after its last. A topic that does not exist has none."""
+        with self._asking():
+            topic = self._consumer.list_topics(self.address.topic, _REQUEST_SECONDS).topics[self.address.topic]
+            if topic.error and topic.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise KafkaException(topic.error)
+        if not topic.partitions:
+            self._client.outages.warn("topic", f"There is no topic {self.address} yet.")
+        firsts, ends = (self._offsets(topic.partitions, when) for when in (OFFSET_BEGINNING, OFFSET_END))
+        return {number: (firsts[number], ends[number]) for number in sorted(topic.partitions)}
+
+    def starts(self, extents: Mapping[int, tuple[int, int]], since: int | None) -> dict[int, int]:
+        """Return where each partition begins for a reader that wants all from a time on, or all for None."""
+        if since is None:
+            return {number: first for number, (first, _) in extents.items()}
+        found = self._offsets(extents, max(since // 1000, 0))
+        return {number: found[number] if found[number] >= 0 else end for number, (_, end) in extents.items()}
+
+    def assign(self, offsets: Mapping[int, int]) -> None:
+        """Read those partitions and no others. One that is new starts at its offset, and the others go on."""
+        if leaving := self.next.keys() - offsets.keys():
+            self._consumer.incremental_unassign([TopicPartition(self.address.topic, number) for number in leaving])
+        if joining := offsets.keys() - self.next.keys():
+            self._consumer.incremental_assign([TopicPartition(self.address.topic, n, offsets[n]) for n in joining])
+        self.next = {number: self.next.get(number, offset) for number, offset in offsets.items()}
+        self.at_end -= leaving
+
+    def gather(self, timeout: float, stops: Mapping[int, int] | None = None) -> dict[int, Chunk]:
+        """Read until the timeout or until a chunk is full. With `stops`, end when a partition has reached its stop."""
+        gathered: dict[int, list[Any]] = {}
+        deadline, count, size = time.monotonic() + timeout, 0, 0
+        while count < CHUNK_ROWS and size < CHUNK_BYTES:
+            if (message := self._consumer.poll(max(deadline - time.monotonic(), 0))) is None:
+                break
+            number = message.partition()
+            if message.error():
+                self._on_event(message)
+            elif number in self.next:
+                if not stops or message.offset() < stops[number]:
+                    gathered.setdefault(number, []).append(message)
+                self.next[number] = message.offset() + 1
+                self.at_end.discard(number)
+                count, size = count + 1, size + len(message)
+            if stops and number in stops and self.next.get(number, stops[number]) >= stops[number]:
+                break
+        return {number: _chunk(f"{self.address.key}/{number}", messages) for number, messages in gathered.items()}
+
+    def read(self, ranges: Mapping[int, range], patience: float) -> Generator[tuple[int, Chunk], None, None]:
+        """Yield what is left of one range of each of some partitions, giving up after so many seconds without any."""
+        stops, deadline = {number: offsets.stop for number, offsets in ranges.items()}, time.monotonic() + patience
+        try:
+            self.assign({number: offsets.start for number, offsets in ranges.items() if offsets})
+            while self.next:
+                if time.monotonic() > deadline:
+                    raise ConnectionError(f"{self.address} has not answered for {patience:.0f} s.")
+                for numbered in self.gather(0.5, stops).items():
+                    yield numbered
+                    deadline = time.monotonic() + patience
+                offsets = self.next | self._after_lost(stops)
+                self.assign({number: offset for number, offset in offsets.items() if offset < stops[number]})
+        finally:
+            self.assign({})
+
+    def close(self) -> None:
+        """Close the connection."""
+        self._consumer.close()
+
+    def _after_lost(self, stops: Mapping[int, int]) -> dict[int, int]:
+        """Go on with what retention has left of a range. One that lies past its partition's end is given up."""
+        lost, self.lost = self.lost, {}
+        firsts = self._offsets(lost, OFFSET_BEGINNING)
+        resumed = {n: min(firsts[n], stops[n]) if firsts[n] > offset else stops[n] for n, offset in lost.items()}
+        for number, offset in lost.items():
+            _LOG.error("Records are lost: %s of %s/%d is gone.", range(offset, resumed[number]), self.address, number)
+        return resumed
+
+    def _on_event(self, event: Any) -> None:
+        code, number = event.error().code(), event.partition()
+        if code not in (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET):
+            self._client.report(event.error())
+        elif number in self.next and code == KafkaError._PARTITION_EOF:
+            self.next[number] = max(self.next[number], event.offset())  # That is past any transaction marker.
+            self.at_end.add(number)
+        elif number in self.next:
+            self.lost[number] = self.next[number]
+            self.assign({other: offset for other, offset in self.next.items() if other != number})
+
+    def _offsets(self, numbers: Collection[int], when: int) -> dict[int, int]:
+        """Return each partition's offset at an epoch millisecond, OFFSET_BEGINNING or OFFSET_END."""
+        asked = [TopicPartition(self.address.topic, number, when) for number in numbers]
+        with self._asking():
+            found = self._consumer.offsets_for_times(asked, _REQUEST_SECONDS) if asked else []
+            if errors := [part.error for part in found if part.error]:
+                raise KafkaException(errors[0])
+        return {part.partition: part.offset for part in found}
+
+    @contextlib.contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            if not self.next:  # Polling delivers the cause, which says more than the failed request does.
+                self._consumer.poll(0.05)
+            self._client.report(error)
+            raise ConnectionError(f"{self.address} cannot be reached.") from None
+
+
+def _chunk(source: str, messages: list[Any]) -> Chunk:
+    stamps = (message.timestamp()[1] for message in messages)
+    # The upper limit keeps a stamp in the wrong unit from overflowing, or passing for a date.
+    times = [stamp * 1000 if 0 <= stamp < 2e14 else NO_TIME for stamp in stamps]
+    values, offsets = [message.value() for message in messages], [message.offset() for message in messages]
+    return messages_chunk(source, values, offsets, times)

@@ -1,0 +1,82 @@
+"""From an address to its source, its sink, or its messages. A client library is imported only when it is needed."""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+from tu_transforms.connectors.addresses import Address, KafkaAddress, PubSubAddress, WebhookAddress, extra
+from tu_transforms.connectors.files.sink import FileSink, FolderSink
+from tu_transforms.connectors.http.alertmanager import AlertmanagerSink, is_alertmanager
+from tu_transforms.connectors.http.webhook import WebhookSink
+from tu_transforms.connectors.sink import Sink
+from tu_transforms.errors import SettingsError
+
+if TYPE_CHECKING:
+    from tu_transforms.connectors.source import Source
+
+
+def require_extra(address: Address) -> None:
+    """Raise SettingsError, with the command to install it, if the library for an address is absent."""
+    if isinstance(address, KafkaAddress):
+        extra("confluent_kafka", "kafka")
+    elif isinstance(address, PubSubAddress):
+        extra("google.cloud.pubsub_v1", "gcp")
+
+
+def open_source(
+    address: Address, *, positions: dict[str, Any] | None, start: str, group: str, encoding: str | None = None
+) -> "Source":
+    """Open a live source at its stored `positions`, or at `start` if there are none."""
+    require_extra(address)
+    if isinstance(address, WebhookAddress):
+        raise _unreadable(address)
+    if isinstance(address, KafkaAddress):
+        from tu_transforms.connectors.kafka.source import KafkaSource
+
+        return KafkaSource(address, positions=positions, start=start, group=group)
+    if isinstance(address, PubSubAddress):
+        from tu_transforms.connectors.pubsub.source import PubSubSource
+
+        return PubSubSource(address, positions=positions, start=start)
+    from tu_transforms.connectors.files.source import FolderSource
+
+    return FolderSource(address, positions=positions, start=start, encoding=encoding)
+
+
+def open_sink(address: Address) -> Sink:
+    """Return the sink at an address, or raise SettingsError. The receiver need not be up."""
+    require_extra(address)
+    if isinstance(address, KafkaAddress):
+        from tu_transforms.connectors.kafka.sink import KafkaSink
+
+        return KafkaSink(address)
+    if isinstance(address, PubSubAddress):
+        from tu_transforms.connectors.pubsub.sink import PubSubSink
+
+        return PubSubSink(address)
+    if isinstance(address, WebhookAddress):
+        return AlertmanagerSink(address) if is_alertmanager(address) else WebhookSink(address)
+    return FileSink(address) if address.endswith(".jsonl") else FolderSink(address)
+
+
+def open_messages(address: Address, follow: bool) -> Generator[bytes, None, None]:
+    """Return what a sink at an address was sent, as raw messages."""
+    require_extra(address)
+    if isinstance(address, WebhookAddress):
+        raise _unreadable(address)
+    if isinstance(address, KafkaAddress):
+        from tu_transforms.connectors.kafka import alerts as kafka
+
+        return kafka.messages(address, follow)
+    if isinstance(address, PubSubAddress):
+        from tu_transforms.connectors.pubsub import alerts as pubsub
+
+        return pubsub.messages(address, follow)
+    from tu_transforms.connectors.files import alerts as lines
+
+    return lines.messages(address, follow)
+
+
+def _unreadable(address: WebhookAddress) -> SettingsError:
+    return SettingsError(
+        f"A webhook ({address}) cannot be read. Give files, kafka://HOST:PORT/TOPIC or pubsub://PROJECT/subscriptions/NAME."
+    )

@@ -1,0 +1,78 @@
+"""Events to a Pub/Sub topic."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import grpc
+from google.pubsub_v1 import PublisherClient
+
+from tu_transforms.alarms.events import Event
+from tu_transforms.connectors import envelope
+from tu_transforms.connectors.addresses import PubSubAddress
+from tu_transforms.connectors.pubsub.subscription import FAILURES
+from tu_transforms.connectors.sink import SinkError
+from tu_transforms.errors import SettingsError
+
+_SECONDS = 8
+_MESSAGES_A_REQUEST, _BYTES_A_REQUEST = 500, 1 << 20
+
+
+class PubSubSink:
+    """Publishes one request at a time, with the event's source as the ordering key."""
+
+    def __init__(self, address: PubSubAddress) -> None:
+        if address.collection != "topics":
+            raise SettingsError(
+                f"Events cannot be sent to a subscription. Write pubsub://{address.project}/topics/NAME."
+            )
+        self._topic = address.path
+        self._client: Any = None
+
+    def send(self, events: Sequence[Event]) -> None:
+        try:
+            for messages in _requests(events):
+                self._client = self._client or self._connect()
+                self._client.publish(request={"topic": self._topic, "messages": messages}, retry=None, timeout=_SECONDS)
+        except FAILURES as error:
+            self.close()  # A channel that has failed waits up to two minutes before it tries again.
+            raise SinkError(str(error)) from None
+
+    def remind(self, firing: Sequence[Event]) -> None:
+        pass
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.transport.close()
+            self._client = None
+
+    def _connect(self) -> Any:
+        # The plain client, since the batching one retries in threads of its own. It does not know of the emulator.
+        if emulator := os.environ.get("PUBSUB_EMULATOR_HOST"):
+            transport = PublisherClient.get_transport_class("grpc")
+            return PublisherClient(transport=transport(channel=grpc.insecure_channel(emulator)))
+        return PublisherClient()
+
+
+def _requests(events: Sequence[Event]) -> Iterator[list[dict[str, Any]]]:
+    """Split events into requests within Pub/Sub's limits, of which one is a single ordering key."""
+    batch: list[dict[str, Any]] = []
+    size = 0
+    for message in map(_message, events):
+        full = len(batch) == _MESSAGES_A_REQUEST or size >= _BYTES_A_REQUEST
+        if batch and (full or message["ordering_key"] != batch[0]["ordering_key"]):
+            yield batch
+            batch, size = [], 0
+        batch.append(message)
+        size += len(message["data"])
+    if batch:
+        yield batch
+
+
+def _message(event: Event) -> dict[str, Any]:
+    attributes = {name: envelope.clipped(event[name]) for name in ("id", "type", "subject", "time") if event.get(name)}
+    return {
+        "data": envelope.body(event),
+        "attributes": attributes | {"content-type": envelope.CONTENT_TYPE},
+        "ordering_key": envelope.clipped(event["source"]),
+    }

@@ -1,1 +1,0 @@
-"""Record scores, window summaries and tests, alarm states. Arrays in, arrays out."""

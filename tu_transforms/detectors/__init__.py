@@ -1,0 +1,1 @@
+"""Is this record strange? The fit, the detectors and their p-values."""

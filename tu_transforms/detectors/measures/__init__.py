@@ -1,0 +1,1 @@
+"""The measures that detectors are made of."""

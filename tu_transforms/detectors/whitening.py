@@ -1,0 +1,70 @@
+"""Coarse profiles of diagrams, less their class's mean, in units of their own variation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tu_transforms.detectors.arrays import Arrays, class_means, groups
+from tu_transforms.detectors.features import Features
+from tu_transforms.topology.distance import root_profiles
+
+_MAX_DIRECTIONS = 256
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """Maps features to a space in which those of a class have mean zero and, pooled, unit covariance."""
+
+    means: np.ndarray
+    matrix: np.ndarray
+
+    def __call__(self, features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return (features - self.means[classes]) @ self.matrix
+
+    def arrays(self, name: str) -> Arrays:
+        """Return the arrays to store."""
+        return {f"{name}_means": self.means, f"{name}_matrix": self.matrix}
+
+    @classmethod
+    def stored(cls, arrays: Arrays, name: str) -> "Whitening":
+        """Undo `arrays`."""
+        return cls(arrays[f"{name}_means"], arrays[f"{name}_matrix"])
+
+
+class Moments:
+    """Running sums of root profiles by class, and of their products. They merge in any order."""
+
+    def __init__(self, first: Features, bins: int) -> None:
+        self._bins = bins
+        self._widths = [min(bins, diagrams.shape[1]) for diagrams in first.diagrams.values()]
+        self._sums = np.zeros((first.logits.shape[1], sum(self._widths)))
+        self._products = np.zeros((sum(self._widths),) * 2)
+
+    def add(self, extracted: Features) -> np.ndarray:
+        """Count a batch, and return its features."""
+        features = root_profiles(extracted.diagrams.values(), self._bins)
+        for label, rows in groups(extracted.classes):
+            self._sums[label] += features[rows].sum(axis=0)
+        self._products += features.T @ features
+        return features
+
+    def merge(self, other: "Moments") -> None:
+        """Take in other sums."""
+        self._sums += other._sums
+        self._products += other._products
+
+    def whitening(
+        self, counts: np.ndarray, weights: np.ndarray, *, shrinkage: float = 0, most: int = _MAX_DIRECTIONS
+    ) -> Whitening:
+        """Return the whitening, with each layer in units of its mean weight.
+
+        `shrinkage` adds that share of the mean variance to every direction. Directions that hardly vary are dropped,
+        as are those past the first `most`, since all they would magnify is rounding.
+        """
+        means, units = class_means(self._sums, counts), np.repeat(weights**-0.5, self._widths)
+        freedom = max(counts.sum() - np.count_nonzero(counts), 1)
+        covariance = (self._products - self._sums.T @ means) * np.outer(units, units) / freedom
+        variances, directions = np.linalg.eigh(covariance)
+        variances = np.maximum(variances + shrinkage * variances.mean(), 0)[::-1] + 1e-10
+        kept = min(np.count_nonzero(variances >= 1e-6 * variances[0]), most)
+        return Whitening(means, units[:, None] * directions[:, ::-1][:, :kept] / np.sqrt(variances[:kept]))

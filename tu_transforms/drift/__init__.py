@@ -1,0 +1,1 @@
+"""Has this window shifted? Summaries, their baseline, and the tests that compare the two."""

@@ -1,0 +1,88 @@
+"""What moved in a window, for the person whom its alert wakes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.drift import quantile_sketch
+from tu_transforms.drift.baseline import Baseline
+from tu_transforms.drift.summary import Summary
+
+MOST = 5
+_TINY = 1e-12
+
+
+def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> dict[str, Any]:
+    """Return a window's figures beside the usual ones, with its layers and classes in order of how far they moved."""
+    usual_tu = np.quantile(baseline.records["tu"], quantile_sketch.LEVELS).tolist()
+    return {
+        "count": round(summary.count),
+        "invalid": round(summary.invalid),
+        "ood_count": round(summary.flagged),
+        "usual_ood_share": float(baseline.records["ood"].mean()),
+        "usual_invalid_share": baseline.invalid_share,
+        "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
+        "usual_tu_quantiles": dict(zip(map(str, quantile_sketch.LEVELS), usual_tu, strict=True)),
+        "layers": _layers(summary, baseline, layers) if summary.count else [],
+        "classes": _classes(summary, baseline) if summary.count else [],
+        "strangest": [{"id": name, "score": score} for score, name in summary.strangest],
+    }
+
+
+def finding(kind: str, tests: Mapping[str, Mapping[str, float]], facts: Mapping[str, Any]) -> str:
+    """Say in a clause what a firing alarm has found. `tests` are those that found it, the surest first."""
+    if kind == "invalid":
+        share = facts["invalid"] / (facts["invalid"] + facts["count"])
+        return f"{share:.1%} of records are invalid, against {facts['usual_invalid_share']:.1%} usually"
+    if kind == "class_mix":
+        top = max(facts["classes"], key=lambda row: abs(row["share"] - row["usual_share"]))
+        return f"class {top['class']} is {top['share']:.0%} of predictions, against {top['usual_share']:.0%} usually"
+    name = "mean_diagram" if "mean_diagram" in tests else next(iter(tests))
+    what = {"mean_diagram": "activations", "tu": "TU values", "flagged": "flags"}[name]
+    return (
+        f"{what} have {'drifted' if kind == 'slow_drift' else 'shifted'} by {tests[name]['effect']:.2f} standard "
+        f"deviations, most in layer {facts['layers'][0]['name']}, and {facts['ood_count'] / facts['count']:.1%} of "
+        f"records are flagged, against {facts['usual_ood_share']:.1%} usually"
+    )
+
+
+def _layers(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> list[dict[str, Any]]:
+    profile, usual = summary.sums["profile"] / summary.count, summary.shares @ baseline.means("profile")
+    tu, usual_tu = summary.sums["tu_layers"] / summary.count, summary.shares @ baseline.means("tu_layers")
+    spread, rows, start = baseline.residuals("profile").std(axis=0), [], 0
+    for index, (name, width) in enumerate(layers.items()):
+        bins, start = slice(start, start + width), start + width
+        moved = (profile[bins] - usual[bins]) / np.maximum(spread[bins], 1e-3 * usual[bins].max() + _TINY)
+        rows.append(
+            {
+                "name": name,
+                "effect": float(np.sqrt((moved**2).mean())),
+                "tu": float(tu[index]),
+                "usual_tu": float(usual_tu[index]),
+                "mean_diagram": profile[bins].tolist(),
+                "usual_mean_diagram": usual[bins].tolist(),
+            }
+        )
+    return sorted(rows, key=lambda row: -row["effect"])[:MOST]
+
+
+def _classes(summary: Summary, baseline: Baseline) -> list[dict[str, Any]]:
+    shares, usual, usual_tu = summary.shares, baseline.counts / baseline.size, baseline.means("tu")[:, 0]
+    tu = summary.sums["class_tu"] / np.maximum(summary.sums["classes"], _TINY)
+    # Both terms are in standard deviations of one of the window's records.
+    moved = np.hypot(
+        np.sqrt(shares) * (tu - usual_tu) / (baseline.residuals("tu").std() + _TINY),
+        2 * (np.sqrt(shares) - np.sqrt(usual)),
+    )
+    return [
+        {
+            "class": int(label),
+            "effect": float(moved[label]),
+            "share": float(shares[label]),
+            "usual_share": float(usual[label]),
+            "tu": float(tu[label]) if shares[label] else None,
+            "usual_tu": float(usual_tu[label]),
+        }
+        for label in np.argsort(-moved, kind="stable")[:MOST]
+    ]

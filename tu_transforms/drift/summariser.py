@@ -1,0 +1,63 @@
+"""From the measures of records to the summaries of their windows."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tu_transforms.detectors.arrays import Arrays, groups
+from tu_transforms.detectors.p_values import bin_edges
+from tu_transforms.drift import quantile_sketch
+from tu_transforms.drift.summary import STRANGEST, Summary, WindowSummary
+
+TU_BINS = 32
+_SUMMED = ("vector", "profile", "tu_layers")
+
+
+class Summariser:
+    """Summarises tables of measures, which also have the columns `score`, `ood` and `id`."""
+
+    def __init__(self, calibration: Arrays, classes: int, noise: float) -> None:
+        self.classes = classes
+        self.segments = frozenset(calibration["segment"].tolist() if "segment" in calibration else ())
+        """The segments that the calibration records come from."""
+        self._edges = bin_edges(calibration["tu"], TU_BINS, noise)
+
+    def tu_bins(self, tu: np.ndarray) -> np.ndarray:
+        """Return the bin of each TU, among bins that hold equal shares of the calibration records."""
+        return np.searchsorted(self._edges, tu)
+
+    def sums(self, measures: Arrays, rows: np.ndarray) -> Summary:
+        """Return the part of a summary that the tests need."""
+        classes, tu = measures["predicted_class"][rows], measures["tu"][rows]
+        sums = {
+            "classes": np.bincount(classes, minlength=self.classes).astype(np.float64),
+            "class_tu": np.bincount(classes, tu, minlength=self.classes),
+            "tu_bins": np.bincount(self.tu_bins(tu), minlength=TU_BINS).astype(np.float64),
+        }
+        sums |= {name: measures[name][rows].sum(axis=0, dtype=np.float64) for name in _SUMMED}
+        return Summary(len(rows), 0, int(measures["ood"][rows].sum()), sums)
+
+    def summary(self, measures: Arrays, rows: np.ndarray, invalid: int = 0) -> Summary:
+        """Summarise some rows, beside which `invalid` records were rejected."""
+        if not len(rows):
+            return Summary(invalid=invalid)
+        summary, scores = self.sums(measures, rows), measures["score"][rows]
+        high = scores >= np.sort(scores)[-STRANGEST:][0]
+        strangest = sorted(zip(scores[high].tolist(), measures["id"][rows[high]].tolist(), strict=True), reverse=True)
+        summary.invalid, summary.strangest = invalid, strangest[:STRANGEST]
+        summary.tu_buckets = quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]))
+        return summary
+
+    def windows(
+        self, measures: Arrays, rows: np.ndarray, indices: np.ndarray, segments: Sequence[str] | None
+    ) -> Iterator[WindowSummary]:
+        """Summarise records by window. Each has a window index, a segment, and its row of `measures` or else -1."""
+        names, codes = np.unique(np.array(() if segments is None else segments, object), return_inverse=True)
+        for index, members in groups(indices):
+            parts = () if segments is None else groups(codes[members])
+            by_segment = {names[code]: self._with_invalid(measures, rows[members[part]]) for code, part in parts}
+            window = WindowSummary(index, self._with_invalid(measures, rows[members]), by_segment)
+            yield WindowSummary(index).merged(window, self.segments)
+
+    def _with_invalid(self, measures: Arrays, rows: np.ndarray) -> Summary:
+        return self.summary(measures, rows[rows >= 0], int((rows < 0).sum()))

@@ -1,1 +1,0 @@
-"""Files, stored formats and message streams."""

@@ -1,1 +1,0 @@
-"""What a sink was sent, read back as raw messages."""

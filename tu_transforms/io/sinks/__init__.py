@@ -1,1 +1,0 @@
-"""Where alerts and flags are sent."""

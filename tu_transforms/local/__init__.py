@@ -1,0 +1,1 @@
+"""Following live sources on one machine."""

@@ -1,0 +1,164 @@
+"""The loop of `tu monitor --follow`: poll, score, close windows, commit."""
+
+import dataclasses
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tu_transforms import retry
+from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.monitor import WindowedMonitor
+from tu_transforms.alarms.rows import Judged
+from tu_transforms.alarms.watermark import Backlog, Watermark
+from tu_transforms.connectors.source import Source
+from tu_transforms.errors import StorageError
+from tu_transforms.local.status import Status
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.output.state import RunState
+from tu_transforms.output.writer import Journal
+from tu_transforms.scoring.job import MonitorJob
+from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.timestamps import NO_TIME, SECOND
+
+_POLL_SECONDS = 0.2
+_COMMIT_SECONDS = 5.0
+_WARN_SECONDS = 600
+_ONLY_GARBAGE = 100  # After so many records and no valid one, windows go by the messages' times.
+_LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """What happens around a commit."""
+
+    before_commit: Callable[[], None] = lambda: None
+    after_commit: Callable[[list[Event]], None] = lambda alerts: None
+
+
+class Follower:
+    """Monitors sources until it is stopped. `state` is this output's own checkpoint, or what an earlier run left."""
+
+    def __init__(
+        self,
+        job: MonitorJob,
+        sources: Mapping[str, Source],
+        folder: OutputFolder,
+        state: RunState,
+        idle_after: float,
+        hooks: Hooks,
+    ) -> None:
+        self._job, self._sources, self._state, self._hooks = job, sources, state, hooks
+        self._scorer = job.scoring.scorer()
+        self._monitor = WindowedMonitor(job.tester(), job.start)
+        self._totals = self._monitor.state.totals
+        self._watermark = Watermark(job.policy, idle_after, state.watermark)
+        self._journal = Journal(folder, self._scorer.reference.layers, state)
+        self._backlog: dict[str, Backlog] = {}
+        self._alerts: list[Event] = []
+        self._shown: dict[str, Any] = {"reference_tu_quantiles": self._scorer.reference.tu_quantiles}
+        self._warned_at = self._committed_at = -math.inf
+        self._commit_cost = 0.0
+        self._record(self._monitor.advance(None))
+        self.commit()
+
+    def run(self, stop: threading.Event) -> None:
+        """Follow the sources. Open windows stay open in the checkpoint, for the next start."""
+        while not stop.is_set():
+            self.step()
+        self.commit()
+
+    def step(self, clock: Callable[[], float] = time.time) -> None:
+        """Poll each source once, and commit if it is time."""
+        paused = self._watermark.ahead(self._backlog)
+        polls = [source.poll(_POLL_SECONDS / len(self._sources), paused) for source in self._sources.values()]
+        now, chunks = clock(), [named for poll in polls for named in poll.chunks]
+        self._backlog = {name: left for poll in polls for name, left in poll.backlog.items()}
+        self._backlog |= {f"#{n}": Backlog.ORDERED for n, poll in enumerate(polls) if not poll.backlog}
+        self._shown["lag"] = {name: lag for poll in polls for name, lag in poll.lag.items()}
+        self._shown["source_reachable"] = all(poll.reachable for poll in polls)
+        for partition, chunk in chunks:
+            for batch in self._job.scoring.score(self._scorer, [chunk]):
+                self._take(partition, batch, now)
+        windowing = self._job.policy.windowing
+        mark = (
+            self._monitor.state.next_ordinal(windowing)
+            if windowing.by_count
+            else self._watermark.advance(self._backlog, now)
+        )
+        self._record(self._monitor.advance(mark))
+        # An alert is committed at once, and so is the end of a burst. Commits never take over a tenth of the time.
+        wait = 0 if self._alerts else max(_COMMIT_SECONDS if chunks else 1, 10 * self._commit_cost)
+        if self._journal.changed and time.monotonic() - self._committed_at >= wait:
+            self.commit()
+        elif not chunks and time.monotonic() - self._committed_at >= 6 * _COMMIT_SECONDS:
+            self.commit()  # Shows that the monitor lives, and acknowledges messages that were all repeats.
+
+    def commit(self) -> None:
+        """Save outputs, source positions, open windows and alarm states as one."""
+        started = time.monotonic()
+        self._hooks.before_commit()
+        positions = {name: source.positions() for name, source in self._sources.items()}
+        state = RunState(
+            run=self._state.run,
+            monitor=self._monitor.state,
+            sources=self._state.sources | positions,
+            watermark=self._watermark.to_json(),
+        )
+        retry.attempts((StorageError, OSError), on_failure=_warn_of_commit)(self._journal.commit, state)
+        alerts, self._alerts = self._alerts, []
+        self._hooks.after_commit(alerts)
+        self._committed_at, self._commit_cost = time.monotonic(), time.monotonic() - started
+        firing = tuple((kind, segment) for kind, segment, _ in self._monitor.state.firing())
+        self._shown |= {"checkpointed_at": time.time(), "firing": firing}
+        for source in self._sources.values():
+            source.committed()
+
+    def status(self, sinks_up: Mapping[str, bool]) -> Status:
+        """Return a snapshot. Any thread may ask."""
+        return Status(
+            name=self._job.policy.name,
+            reference_id=self._scorer.reference.id,
+            totals=dict(self._totals),
+            watermark=None if self._watermark.time is None else self._watermark.time / SECOND,
+            sinks_up=sinks_up,
+            **self._shown,
+        )
+
+    def _take(self, partition: str, batch: ScoredBatch, now: float) -> None:
+        windowing, state = self._job.policy.windowing, self._monitor.state
+        if windowing.by_count:
+            batch = dataclasses.replace(batch, ordinals=state.next_ordinal(windowing) + np.arange(len(batch.rows)))
+        batch = batch.late_after(state.closed, windowing)
+        for window in batch.windows(self._scorer.reference.summariser, windowing):
+            self._monitor.add(window)
+        self._journal.add("scores", batch.scores)
+        self._journal.add("rejected", batch.rejected)
+        self._totals.update(totals := batch.totals())
+        timed = telling = batch.times != NO_TIME
+        if self._totals["scored"] or self._totals["read"] < _ONLY_GARBAGE:
+            telling = timed & ((batch.rows >= 0) | ~batch.by_message_time)
+        self._watermark.observe(partition, batch.times[telling], now)
+        if (garbage := timed & ~telling).any():
+            self._watermark.observe_garbage(partition, batch.times[garbage], now)
+        if totals["late"] and now - self._warned_at > _WARN_SECONDS:
+            self._warned_at = now
+            behind = ((self._watermark.time or 0) - int(batch.times[batch.late].min())) / SECOND
+            _LOG.warning("Records are up to %.0f s late, and so in no window. Raise `allowed_lateness`.", behind)
+
+    def _record(self, judged: Judged) -> None:
+        self._journal.add("windows", judged.rows)
+        self._journal.add("alerts", judged.alerts)
+        self._alerts += judged.alerts
+        for row in judged.rows:
+            if row["segment"] is None and row["tu_quantiles"]:
+                self._shown["tu_quantiles"] = row["tu_quantiles"]
+
+
+def _warn_of_commit(error: BaseException | None) -> None:
+    _LOG.warning("Cannot save the output, and will try again: %s", error)

@@ -1,0 +1,92 @@
+"""A running monitor's status as Prometheus metrics."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tu_transforms.alarms.verdict import KINDS
+from tu_transforms.errors import SettingsError
+from tu_transforms.local.status import Status
+
+_COUNTERS = {
+    "read": ("records_read", "Records taken from the source."),
+    "scored": ("records_scored", "Valid records, which were scored."),
+    "flagged": ("records_flagged", "Records flagged as out of distribution."),
+    "rejected": ("records_rejected", "Invalid records."),
+    "late": ("records_late", "Records that came after their window was judged."),
+    "windows": ("windows", "Windows closed."),
+    "shifted": ("windows_shifted", "Windows judged as shifted."),
+    "too_small": ("windows_too_small", "Windows with too few records to judge."),
+    "alerts": ("alerts", "Alerts, firing or resolved."),
+    "alarms": ("alarms", "Alarms raised."),
+}
+
+_Samples = Mapping[tuple[str, ...], float | None]
+
+
+@contextlib.contextmanager
+def serve(host: str, port: int, status: Callable[[], Status]) -> Iterator[int]:
+    """Serve metrics from another thread, which calls `status` at each scrape. Yields the port."""
+    registry = CollectorRegistry()
+    registry.register(_StatusCollector(status))
+    ProcessCollector(registry=registry)
+    try:
+        if not 0 <= port <= 65535:
+            raise ValueError("a port is at most 65535")
+        server, thread = start_http_server(port, host, registry=registry)
+    except (OSError, ValueError) as error:
+        raise SettingsError(
+            f"Cannot serve metrics on {host}:{port} ({error}). Choose another `metrics_port` or `metrics_host`."
+        ) from None
+    try:
+        yield server.server_port
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()
+
+
+class _StatusCollector(Collector):
+    def __init__(self, status: Callable[[], Status]) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status()
+        for key, (name, text) in _COUNTERS.items():
+            counter = CounterMetricFamily(f"tu_{name}", text, labels=["monitor"])
+            counter.add_metric([_label(status.name)], status.totals.get(key, 0))
+            yield counter
+        for name, text, labels, samples in _gauges(status):
+            gauge = GaugeMetricFamily(f"tu_{name}", text, labels=["monitor", *labels])
+            for values, value in samples.items():
+                if value is not None:
+                    gauge.add_metric([_label(text) for text in (status.name, *values)], value)
+            yield gauge
+
+
+def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
+    alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in (*KINDS, "silence")}
+    # To Prometheus an empty label is no label, which stands for the whole stream.
+    alarms |= {(kind, "" if segment is None else segment or '""'): 1 for kind, segment in status.firing}
+    return [
+        ("monitor_info", "The reference in use.", ["reference_id"], {(status.reference_id,): 1}),
+        ("source_up", "Whether the source can be reached.", [], {(): status.source_reachable}),
+        ("source_lag", "What the source holds that has not been read.", ["partition"], _by(status.lag)),
+        ("watermark_timestamp_seconds", "The event time that the stream has reached.", [], {(): status.watermark}),
+        ("checkpoint_timestamp_seconds", "When the state was last saved.", [], {(): status.checkpointed_at}),
+        ("window_tu", "Quantiles of TU in the last window.", ["level"], _by(status.tu_quantiles)),
+        ("reference_tu", "Quantiles of TU in the reference.", ["level"], _by(status.reference_tu_quantiles)),
+        ("alarm_firing", "Whether an alarm is firing.", ["kind", "segment"], alarms),
+        ("sink_up", "Whether a sink took the last events that it was sent.", ["sink"], _by(status.sinks_up)),
+    ]
+
+
+def _by(values: Mapping[str, float]) -> _Samples:
+    return {(label,): value for label, value in values.items()}
+
+
+def _label(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

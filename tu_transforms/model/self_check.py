@@ -1,0 +1,192 @@
+"""Reading a model's kernels from runs on made-up records, and checking that its diagrams will be right."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tu_transforms.errors import ModelError
+from tu_transforms.model.head import Head
+from tu_transforms.model.layers import Layer, UnusableLayer
+from tu_transforms.model.probe_run import ProbeRun, Values, close
+from tu_transforms.model.products import Product, by_record
+from tu_transforms.model.runtime import Runtime
+from tu_transforms.model.sites import Convolution, Site
+
+Batches = list[tuple[list[int], Values]]  # Rows of the probe, each with the values for a batch of just those.
+
+_VARIES = "the shape of its input varies between records"
+_MIXED = "its input cannot be told apart by record"
+
+
+@dataclass(frozen=True)
+class LayerCheck:
+    """What the self-check found. `batch_size` is set if the model works with no other number of records."""
+
+    classes: int
+    layers: tuple[Layer, ...]
+    sites: dict[str, Site]
+    unusable: tuple[UnusableLayer, ...]
+    batch_size: int | None
+
+
+def check_layers(runtime: Runtime) -> LayerCheck:
+    """Sort the sites into usable layers and others, and raise ModelError if the self-check fails.
+
+    Of convolutions, whose activations are large, only the shapes are read. `check_convolutions` does the rest.
+    """
+    head, found = runtime.head, runtime.sites
+    sites = [site for site in found if isinstance(site, Site)]
+    if not sites:
+        raise _no_layers([site for site in found if isinstance(site, UnusableLayer)])
+    shapes = {tensor: runtime.shape_of(tensor) for site in sites for tensor in (site.input, site.output)}
+    tensors = [head.tensor, *shapes.values()]
+    for site in sites:
+        tensors += (site.input, site.output) if isinstance(site.form, Product) else site.form.settings
+    run = ProbeRun(runtime, tensors, [site.kernel for site in sites])
+    _check_prediction(runtime, head, run)
+    batch_size, batches = _other_batches(runtime, head, run)
+    varying = {
+        tensor
+        for values in run.resized()
+        for tensor, shape in shapes.items()
+        if not np.array_equal(values[shape], run.values[shape])
+    }
+
+    def read(site: Site) -> tuple[Site, Layer] | str:
+        if site.input in varying:
+            return _VARIES
+        if not isinstance(site.form, Product):
+            return _convolution(site, site.form, run, shapes)
+        return _dense(site, site.form, run, batches)
+
+    usable, unusable = [], []
+    for entry in found:
+        result = read(entry) if isinstance(entry, Site) else entry.reason
+        if isinstance(result, str):
+            unusable.append(UnusableLayer(entry.name, entry.kind, result))
+        else:
+            usable.append(result)
+    if not usable:
+        raise _no_layers(unusable)
+    classes = head.count_classes(run.values[head.tensor].astype(np.float32))
+    layers = tuple(layer for _, layer in usable)
+    return LayerCheck(classes, layers, {site.name: site for site, _ in usable}, tuple(unusable), batch_size)
+
+
+def check_convolutions(runtime: Runtime, head: Head, chosen: Sequence[tuple[Site, Layer]]) -> None:
+    """Raise ModelError unless each convolution, as it was read, gives the output that the model computes."""
+    run = ProbeRun(runtime, [head.tensor, *(tensor for site, _ in chosen for tensor in (site.input, site.output))])
+    rows = [run.count - 1] * run.count
+    other = run.again(rows)
+    for site, layer in chosen:
+        x, y = (site.activations(run.values[tensor], run.count) for tensor in (site.input, site.output))
+        if other is None or not close(site.activations(other[site.input], run.count), x[rows], run.tolerance):
+            raise ModelError(f"Layer {layer.name} cannot be monitored: {_MIXED}. Choose another with `layers`.")
+        if layer.geometry and not close(layer.geometry.convolve(x.astype("f4"), layer.weights), y, run.tolerance):
+            raise _unfaithful(f"the output of layer {layer.name} is not its input convolved with its kernel")
+
+
+def _check_prediction(runtime: Runtime, head: Head, run: ProbeRun) -> None:
+    output = run.values[head.tensor]
+    if np.shape(output)[:1] != (run.count,):
+        raise ModelError(f"Output {head.name} does not have one row a record. Export it with the batch axis first.")
+    again = run.again(range(run.count))
+    if again is None or not all(close(again[name], run.values[name], run.tolerance / 10) for name in again):
+        raise ModelError(
+            "The model answers differently when given the same records twice, as with dropout left on. "
+            "Export it with training=False."
+        )
+    if not close(output, runtime.call(run.probe, head.name), run.tolerance):
+        raise _unfaithful("the prediction changes when the layers are read")
+
+
+def _other_batches(runtime: Runtime, head: Head, run: ProbeRun) -> tuple[int | None, Batches]:
+    """The batch size that the model insists on, if any, and other batches in which records keep their prediction."""
+    last = run.count - 1
+    plans: dict[int | None, list[list[int]]] = {None: [[0], [last] * run.count + [0]]}
+    if runtime.batch_size:
+        plans[run.count] = [[last] * run.count, [*range(1, run.count), 0]]
+    for batch_size, plan in plans.items():
+        batches = [(rows, values) for rows in plan if (values := run.again(rows))]
+        if len(batches) == len(plan) and all(
+            close(values[head.tensor], run.values[head.tensor][rows], run.tolerance) for rows, values in batches
+        ):
+            return batch_size, batches
+    raise ModelError(
+        "The model's answer for a record depends on the rest of its batch, as with batch normalisation in "
+        "training mode. Export it with training=False and the batch axis first."
+    )
+
+
+def _dense(site: Site, product: Product, run: ProbeRun, batches: Batches) -> tuple[Site, Layer] | str:
+    """A checked dense layer, or the reason that it is unusable."""
+    matrix = product.matrix(run.values[site.kernel])
+    if matrix is None:
+        return "its kernel is not a plain matrix"
+    weights, x = _frozen(matrix), product.inputs(run.values[site.input])
+    expected = product.outputs(run.values[site.output]).reshape(-1, weights.shape[1])
+    if not close(x.reshape(-1, len(weights)).astype(np.float32) @ weights, expected, run.tolerance):
+        raise _unfaithful(f"the output of layer {site.name} is not its input times its kernel")
+    outer = _layout(x, [(rows, product.inputs(values[site.input])) for rows, values in batches], run)
+    if outer is None:
+        return _MIXED
+    positions = len(expected) // run.count
+    input_shape = (positions, len(weights)) if positions > 1 else (len(weights),)
+    return replace(site, outer=outer), Layer(site.name, site.kind, weights.shape, weights, input_shape)
+
+
+def _layout(x: np.ndarray, others: list[tuple[list[int], np.ndarray]], run: ProbeRun) -> int | None:
+    """The one `outer` of `by_record` under which a record has the same rows in every batch."""
+    positions, rest = divmod(math.prod(x.shape[:-1]), run.count)
+    if rest or any(other.size != len(rows) * positions * x.shape[-1] for rows, other in others):
+        return None
+    fitting = [
+        outer
+        for outer in range(1, positions + 1)
+        if positions % outer == 0
+        and all(
+            close(by_record(other, len(rows), outer), by_record(x, run.count, outer)[rows], run.tolerance)
+            for rows, other in others
+        )
+    ]
+    if len(fitting) > 1:  # The values are too alike to tell, but an axis may have the length of each batch.
+        if all(len(rows) == run.count == 1 for rows, _ in others):
+            return 1
+        axes = [axis for axis in range(x.ndim - 1) if x.shape[axis] == run.count]
+        axes = [axis for axis in axes if all(other.shape[axis] == len(rows) for rows, other in others)]
+        fitting = [outer for outer in fitting if outer in (math.prod(x.shape[:axis]) for axis in axes)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _convolution(site: Site, form: Convolution, run: ProbeRun, shapes: dict[str, str]) -> tuple[Site, Layer] | str:
+    """A convolution whose shapes agree with its settings, or the reason that it is unusable."""
+    source, result = (
+        form.images(np.broadcast_to(0, tuple(run.values[shapes[tensor]]))).shape for tensor in (site.input, site.output)
+    )
+    if len(source) != 4 or source[0] != run.count:
+        return "it is applied to several images of a record"
+    weights = _frozen(form.kernel(run.values[site.kernel]))
+    geometry = form.geometry(source[1:], weights.shape, run.values)
+    if np.min(geometry.padding) < 0 or geometry.output_shape(source[1:], weights.shape) != result[1:]:
+        return "its padding or dilation could not be read"
+    return site, Layer(site.name, site.kind, weights.shape, weights, source[1:], geometry)
+
+
+def _frozen(kernel: np.ndarray) -> np.ndarray:
+    weights = np.ascontiguousarray(kernel, np.float32)
+    weights.flags.writeable = False
+    return weights
+
+
+def _unfaithful(finding: str) -> ModelError:
+    return ModelError(f"The self-check failed: {finding}. Export the model in float32, without XLA or quantisation.")
+
+
+def _no_layers(unusable: Sequence[UnusableLayer]) -> ModelError:
+    found = "".join(f" {layer.name}: {layer.reason}." for layer in unusable[:5])
+    return ModelError(
+        f"The model has no layer that can be monitored.{found} Export it with at least one dense layer or "
+        "convolution of a fixed shape, outside any loop, branch or opaque call such as jax2tf's."
+    )

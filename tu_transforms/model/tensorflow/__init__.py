@@ -1,0 +1,1 @@
+"""The runtime for SavedModels and Keras files. Nothing else imports TensorFlow."""

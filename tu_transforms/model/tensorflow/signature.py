@@ -1,0 +1,133 @@
+"""Loading a model and running its serving signature."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tu_transforms.errors import ModelError, RecordError
+from tu_transforms.model.runtime import OutputSpec, Runtime, Tap, first_line
+from tu_transforms.model.tensorflow.examples import Feature, find_features
+from tu_transforms.model.tensorflow.find_head import find_head
+from tu_transforms.model.tensorflow.graph import SHAPE_SUFFIX, FlatGraph
+from tu_transforms.model.tensorflow.keras_files import open_keras
+from tu_transforms.model.tensorflow.probes import Probes
+from tu_transforms.model.tensorflow.saved_model import find_export, lint
+from tu_transforms.model.tensorflow.sites import find_sites
+from tu_transforms.records.spec import InputSpec
+
+_DATA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.UnimplementedError)
+
+
+tf.config.list_physical_devices()  # The search for a GPU logs, so it belongs with the import, which `tu` silences.
+
+
+def open_model(path: Path, shown_as: str, signature: str | None, output: str | None) -> Runtime:
+    """Load a SavedModel or a Keras file from a local path."""
+    return Signature(find_export(path, shown_as), signature, output)
+
+
+class Signature:
+    """The serving function of a loaded SavedModel or Keras file. For the latter, `name` is None."""
+
+    def __init__(self, export: Path, name: str | None, output: str | None) -> None:
+        self.name: str | None = None
+        if export.is_file():
+            if name is not None:
+                raise ModelError("A Keras file has no signatures. Leave out `signature`.")
+            self._function, specs = open_keras(export)
+        else:
+            lint(export)
+            self._loaded = tf.saved_model.load(str(export))  # It owns the variables and tables, so it must stay alive.
+            self.name = _choose(list(self._loaded.signatures), name)
+            signature = self._loaded.signatures[self.name]
+            self._function, specs = signature, signature.structured_input_signature[1]
+        specs = {key: _with_batch_axis(spec) for key, spec in sorted(specs.items())}
+        if not specs or not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank for spec in specs.values()):
+            raise ModelError(
+                "The signature does not take batches of records. "
+                "Export it with dense inputs of known rank, the batch axis first."
+            )
+        self.graph = FlatGraph(self._function, specs)
+        self.features = {
+            key: find_features(self.graph, tensor) if specs[key].dtype == tf.string else []
+            for key, tensor in zip(specs, self.graph.inputs, strict=True)
+        }
+        self.inputs = tuple(_input_spec(key, spec, self.features[key]) for key, spec in specs.items())
+        self.outputs = tuple(OutputSpec(name, *_per_record(spec)) for name, spec in self.graph.output_specs.items())
+        self.batch_size: int | None = next((spec.shape[0] for spec in specs.values() if spec.shape[0]), None)
+        self._dtypes = [spec.dtype for spec in specs.values()]
+        self.head = find_head(self.graph, output)
+        self.sites = find_sites(self.graph, self.head.tensor)
+
+    def probes(self) -> Probes:
+        """A maker of records that this signature accepts."""
+        return Probes(self.graph, self.inputs, self.features)
+
+    def shape_of(self, tensor: str) -> str:
+        """A name under which `tap` fetches just the shape of a tensor."""
+        return tensor + SHAPE_SUFFIX
+
+    def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
+        """One output of the signature as it was exported."""
+        tensors = dict(zip((spec.name for spec in self.inputs), self._tensors(arrays), strict=True))
+        return self._function(**tensors)[output].numpy()
+
+    def tap(self, fetches: Sequence[str]) -> Tap:
+        """A function from input arrays to the values of the tensors `fetches`, in one pass."""
+        function = self.graph.trace(fetches)
+
+        def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            try:
+                return [np.asarray(tensor) for tensor in function(*self._tensors(arrays))]
+            except _DATA_ERRORS as error:
+                raise RecordError(f"The model failed: {first_line(error)}") from error
+            except tf.errors.OpError as error:
+                raise ModelError(
+                    f"TensorFlow could not run the model: {first_line(error)}. "
+                    "Check that the export is complete and that the batch fits in memory."
+                ) from error
+
+        return run
+
+    def _tensors(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+        return [
+            tf.cast(array, dtype) if dtype == tf.bfloat16 else tf.constant(array, dtype)
+            for array, dtype in zip(arrays, self._dtypes, strict=True)
+        ]
+
+
+def _choose(names: Sequence[str], wanted: str | None) -> str:
+    if not names:
+        raise ModelError(
+            "The model has no signature. Export it with one named serving_default: "
+            "model.export(folder) in Keras, or tf.saved_model.save(module, folder, signatures=function)."
+        )
+    fix = f"Choose one with `signature`: {', '.join(sorted(names))}."
+    if wanted is not None:
+        if wanted not in names:
+            raise ModelError(f"The model has no signature named {wanted!r}. {fix}")
+        return wanted
+    if "serving_default" in names:
+        return "serving_default"
+    if len(names) > 1:
+        raise ModelError(f"The model has several signatures, and none is serving_default. {fix}")
+    return names[0]
+
+
+def _with_batch_axis(spec: Any) -> Any:
+    """Read strings of unknown rank as one string a record, which is how tf.Example signatures often declare them."""
+    unknown = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and spec.shape.rank is None
+    return tf.TensorSpec([None], tf.string) if unknown else spec
+
+
+def _input_spec(name: str, spec: Any, features: Sequence[Feature]) -> InputSpec:
+    dtype, shape = _per_record(spec)
+    dtype = "float32" if dtype == "bfloat16" else dtype  # NumPy has no such type of its own.
+    return InputSpec(name, dtype, shape, tuple(feature.spec for feature in features))
+
+
+def _per_record(spec: Any) -> tuple[str, tuple[int | None, ...]]:
+    return spec.dtype.name, tuple(spec.shape.as_list()[1:]) if spec.shape.rank else ()

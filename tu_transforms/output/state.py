@@ -1,0 +1,90 @@
+"""The one state that every run leaves in its output, and that every run resumes from."""
+
+import collections
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tu_transforms.alarms.alerts import AlertWriter, reminder
+from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.handover import superseded
+from tu_transforms.alarms.state import MonitorState
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.settings import AlarmSettings
+
+_STREAM = ("name", "window")
+"""While these stay, window indices and the silence alarm keep their meaning."""
+_SCORES = ("reference_id", "detector", "quantile", "segment_by")
+"""While these stay too, so do summaries and the other alarms."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What a run was asked to do. It holds no secret. The defaults are for an output that has lost its state."""
+
+    name: str = AlarmSettings.name
+    model: str | None = None
+    reference: str | None = None
+    reference_id: str = ""
+    follow: bool = True
+    cluster: bool = False
+    """Whether it is a streaming job, whose alarms are kept by its runner."""
+    inputs: list[str] = field(default_factory=list)
+    files: str | None = None
+    """For a bounded run, a hash of its input files."""
+    state_in: str | None = None
+    window: str = ""
+    allowed_lateness: float | None = None
+    detector: str | None = None
+    quantile: float | None = None
+    false_alarm_rate: float | None = None
+    min_effect: float | None = None
+    segment_by: str | None = None
+    usual_tu_quantiles: dict[str, float] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)
+    """How records were read. With this and the quantiles, a report needs no reference."""
+
+    def conflicts(self, other: "Run") -> list[str]:
+        """Return the settings whose change keeps another run from going on with this one's windows and alarms."""
+        return [name for name in (*_STREAM, *_SCORES) if getattr(self, name) != getattr(other, name)]
+
+
+@dataclass(kw_only=True)
+class RunState:
+    """The content of `_state.json`."""
+
+    run: Run
+    monitor: MonitorState | None = None
+    """None while a bounded run is under way, and for a streaming job on a cluster."""
+    sources: dict[str, Any] = field(default_factory=dict)
+    """The positions of each live source."""
+    watermark: dict[str, Any] = field(default_factory=dict)
+    moves: list[list[Any]] = field(default_factory=list)
+    """The staged files of the last commit, each with the stream and the number that it is moved to."""
+    next_files: dict[str, int] = field(default_factory=dict)
+    """The number of each stream's next file. It is empty until a following run has first committed."""
+
+    def handed_to(self, run: Run) -> "RunState":
+        """Return the state in which another run starts from this one."""
+        monitor = dataclasses.replace(self.monitor or MonitorState(), totals=collections.Counter())
+        if changed := self.run.conflicts(run):
+            writer = AlertWriter(AlarmPolicy(name=self.run.name, window=self.run.window), self.run.reference_id)
+            monitor = superseded(monitor, writer, same_stream=not set(changed) & set(_STREAM))
+        return RunState(run=run, monitor=monitor, sources=self.sources, watermark=self.watermark if run.follow else {})
+
+    def reminders(self) -> list[Event]:
+        """Return the alert of each alarm that is firing."""
+        firing = self.monitor.firing() if self.monitor else []
+        return [reminder(self.run.name, self.run.reference_id, *alarm) for alarm in firing]
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the state as plain values."""
+        own = {name: value for name, value in vars(self).items() if name != "monitor"}
+        return own | {"run": dataclasses.asdict(self.run)} | (self.monitor.to_json() if self.monitor else {})
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Undo `to_json`."""
+        plain = {name: stored[name] for name in ("sources", "watermark", "moves", "next_files") if name in stored}
+        monitor = MonitorState.from_json(stored) if "watch" in stored else None
+        return cls(run=Run(**stored["run"]), monitor=monitor, **plain)

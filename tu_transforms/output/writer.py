@@ -1,0 +1,98 @@
+"""The files of the four output streams, for every way of running."""
+
+import dataclasses
+import math
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tu_transforms.alarms.rows import Row
+from tu_transforms.output.folder import STREAMS, OutputFolder
+from tu_transforms.output.state import RunState
+from tu_transforms.scoring import scores
+from tu_transforms.settings import as_flags
+from tu_transforms.storage import files
+from tu_transforms.storage.versions import json_lines
+
+FILE_RECORDS = 50_000
+_FILE_BYTES = 16 << 20
+# On one machine the newest file is rewritten at each commit, so it can stay open long and readers still see all.
+_REWRITTEN_SECONDS = 600
+
+
+def is_full(*, size: int = 0, records: int = 0, age: float = 0, oldest: float = math.inf) -> bool:
+    """Say whether a file should end, by what is known of it: its bytes, its records, or its age in seconds."""
+    return size >= _FILE_BYTES or records >= FILE_RECORDS or age >= oldest
+
+
+def rejected_lines(rows: list[Row]) -> bytes:
+    """Return rows of `rejected`. Only the command writes them, so their reasons name its flags."""
+    return json_lines(row | {"reason": as_flags(row["reason"])} for row in rows)
+
+
+class OutputFile:
+    """The content of one file of a stream, as it grows."""
+
+    def __init__(self, stream: str, layers: Sequence[str]) -> None:
+        self.stream, self._layers = stream, layers
+        self._pieces: list[Any] = []
+        self.size = 0
+
+    def add(self, piece: pa.Table | list[Row] | bytes) -> None:
+        """Add a table of scores, rows of another stream, or the content of a smaller file."""
+        if not len(piece):
+            return
+        if isinstance(piece, list):
+            piece = rejected_lines(piece) if self.stream == "rejected" else json_lines(piece)
+        elif isinstance(piece, bytes) and self.stream == "scores":
+            piece = pq.ParquetFile(pa.BufferReader(piece)).read()
+        self._pieces.append(piece)
+        self.size += len(piece) if isinstance(piece, bytes) else piece.nbytes
+
+    def content(self) -> bytes:
+        """Return the whole file."""
+        if self.stream != "scores":
+            return b"".join(self._pieces)
+        self._pieces = [pa.concat_tables(self._pieces or [scores.schema(self._layers).empty_table()]).combine_chunks()]
+        return scores.to_parquet(self._pieces[0])
+
+    def stage(self, folder: OutputFolder, name: str | None = None) -> str:
+        """Write the file where readers do not look, and return its name there."""
+        files.write(folder.staged(name := name or uuid.uuid4().hex), self.content())
+        return name
+
+
+class Journal:
+    """The newest file of each stream of a following run, committed together with its state."""
+
+    def __init__(self, folder: OutputFolder, layers: Sequence[str], state: RunState) -> None:
+        folder.recover(state)
+        self._folder, self._layers = folder, layers
+        self._files = {stream: OutputFile(stream, layers) for stream in STREAMS}
+        self._numbers = dict.fromkeys(STREAMS, 0) | state.next_files
+        self._opened_at: dict[str, float] = {}
+        self.changed = {stream for stream in STREAMS if not self._numbers[stream]}  # Readers find every stream at once.
+
+    def add(self, stream: str, piece: pa.Table | list[Row]) -> None:
+        """Add to a stream."""
+        if len(piece):
+            self._files[stream].add(piece)
+            self._opened_at.setdefault(stream, time.monotonic())
+            self.changed.add(stream)
+
+    def commit(self, state: RunState) -> None:
+        """Make the outputs so far, and the state that accounts for them, durable as one."""
+        moves = [[self._files[name].stage(self._folder), name, self._numbers[name]] for name in sorted(self.changed)]
+        # A restart begins new files, and so never has to read the old ones.
+        next_files = {stream: number + (stream in self._opened_at) for stream, number in self._numbers.items()}
+        self._folder.commit(dataclasses.replace(state, moves=moves, next_files=next_files))
+        self.changed.clear()
+        for stream, opened_at in list(self._opened_at.items()):
+            if is_full(size=self._files[stream].size, age=time.monotonic() - opened_at, oldest=_REWRITTEN_SECONDS):
+                self._files[stream] = OutputFile(stream, self._layers)
+                self._numbers[stream] += 1
+                del self._opened_at[stream]

@@ -1,0 +1,1 @@
+"""CSV and TSV files, with the rules for their headers and numbers."""

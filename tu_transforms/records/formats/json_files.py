@@ -1,0 +1,99 @@
+"""JSON Lines, and JSON files that hold an array of objects or objects spread over lines."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.formats import lines
+from tu_transforms.records.formats.json_rows import parse_json
+from tu_transforms.records.formats.lines import Record, Unfinished
+from tu_transforms.records.limits import KEPT_BYTES, MAX_RECORD_BYTES, oversized
+
+_NOT_BY_LINE = re.compile(r'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*")')
+_TOKEN = re.compile(r'"[^"\\]*+"|\\.|[{}"]', re.DOTALL)
+_PADDING = b" \t\x00\x1a\x1e"
+_BLOCK = 1 << 20
+
+
+def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | None = None) -> Iterator[Chunk]:
+    """Read one record per object. Blank lines are not records."""
+    encoding = encoding or json.detect_encoding(file.read(4))
+    file.seek(0)
+    text = lines.as_text(file, encoding)
+    by_line = not _NOT_BY_LINE.match(text.read(4096))
+    text.seek(0)
+    position = 0
+    for run in lines.runs(_lines(text, whole) if by_line else _objects(text, whole)):
+        columns, faults = parse_json(lines.usable(run))
+        raw = [record.data for record in run]
+        yield Chunk(source, columns, position + np.arange(len(run)), faults | lines.problems(run), raw)
+        position += len(run)
+
+
+def _lines(text: IO[str], whole: bool) -> Iterator[Record]:
+    for number, data, problem in lines.ended(lines.read_lines(text), whole=whole):
+        if (data := data.strip(_PADDING).removesuffix(b",")) or problem:
+            yield Record(number, data, problem)
+
+
+def _objects(text: IO[str], whole: bool) -> Iterator[Record]:
+    """Yield the outermost objects, found by counting the braces that are not in strings."""
+    depth = size = open_arrays = 0
+    in_string = False
+    pieces: list[str] = []
+    for block in _blocks(text):
+        start = 0
+        for brace, place in _braces(block, in_string):
+            if brace in ('"', ""):
+                in_string = bool(brace)
+            elif brace == "{":
+                if not depth:
+                    open_arrays += _between(block[start:place])
+                    start = place
+                depth += 1
+            elif depth and not (depth := depth - 1):
+                yield _record([*pieces, block[start : place + 1]], size + place + 1 - start)
+                pieces, size, start = [], 0, place + 1
+        if not depth:
+            open_arrays += _between(block[start:])
+        elif (size := size + len(block) - start) <= MAX_RECORD_BYTES:
+            pieces.append(block[start:])
+    if (depth or open_arrays) and not whole:
+        raise Unfinished("its JSON has no end")
+    if depth or open_arrays:
+        yield _record(pieces, size)._replace(problem="cut off: the file ends before its JSON does")
+
+
+def _blocks(text: IO[str]) -> Iterator[str]:
+    """Yield the text in blocks that never part a backslash from what it escapes."""
+    while block := text.read(_BLOCK):
+        yield block + text.read((len(block) - len(block.rstrip("\\"))) % 2)
+
+
+def _braces(block: str, in_string: bool) -> Iterator[tuple[str, int]]:
+    """Yield the braces outside strings with their places, and last a quote if the block ends in a string."""
+    place = 0
+    while token := _TOKEN.search(block, place):
+        found, place = token[0], token.end()
+        if found[0] == '"' and (in_string or len(found) == 1):
+            in_string, place = not in_string, token.start() + 1
+        elif found in "{}" and not in_string:
+            yield found, token.start()
+    yield '"' if in_string else "", len(block)
+
+
+def _between(text: str) -> int:
+    """Return how many arrays the text between two objects opens."""
+    if stray := text.strip(" \t\n,[]\ufeff"):
+        raise ValueError(f"it should hold only JSON objects, but has {stray[:40]!r} between them")
+    return text.count("[") - text.count("]")
+
+
+def _record(pieces: list[str], size: int) -> Record:
+    if size > MAX_RECORD_BYTES:
+        return Record(0, lines.as_bytes(pieces[0][:KEPT_BYTES]), oversized(size))
+    return Record(0, lines.as_bytes("".join(pieces).replace("\n", " ")))

@@ -1,0 +1,69 @@
+"""Messages from a stream, each a JSON object or a `tf.Example`, as a chunk."""
+
+import codecs
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, row_columns
+from tu_transforms.records.examples import parse_example
+from tu_transforms.records.formats.json_rows import check_limits, parse_json
+from tu_transforms.records.limits import KEPT_BYTES
+
+MAX_MESSAGE_BYTES = 16 << 20
+
+
+def messages_chunk(
+    source: str,
+    values: Sequence[bytes | None],
+    positions: Sequence[int] | np.ndarray,
+    message_times: Sequence[int] | np.ndarray | None,
+    *,
+    max_bytes: int = MAX_MESSAGE_BYTES,
+) -> Chunk:
+    """Return one row per message, with a fault for each that holds no record. Times are microseconds, or NO_TIME."""
+    columns, faults = _all_json(values, max_bytes) or _one_by_one(values, max_bytes)
+    raw = [value[:KEPT_BYTES] if value and len(value) > max_bytes else value or b"" for value in values]
+    times = None if message_times is None else np.asarray(message_times, np.int64)
+    return Chunk(source, columns, np.asarray(positions, np.int64), faults, raw, times)
+
+
+def _all_json(values: Sequence[bytes | None], max_bytes: int) -> tuple[dict[str, Column], Faults] | None:
+    # An Example starts with a newline's byte, and its length, which comes next, may well be that of a brace.
+    lines = [value.strip() for value in values if value and len(value) <= max_bytes and value.startswith(b"{")]
+    return parse_json(lines) if len(lines) == len(values) else None
+
+
+def _one_by_one(values: Sequence[bytes | None], max_bytes: int) -> tuple[dict[str, Column], Faults]:
+    rows, faults = [], {}
+    for row, value in enumerate(values):
+        try:
+            rows.append(_record(value, max_bytes))
+        except ValueError as error:
+            rows.append({})
+            faults[row] = Fault("malformed", str(error))
+    return row_columns(rows), faults
+
+
+def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:
+    if value is None:
+        raise ValueError("a tombstone: the message has no value")
+    if len(value) > max_bytes:
+        raise ValueError(f"an oversized message: {len(value):,} bytes, where the limit is {max_bytes:,}")
+    if not value.strip():
+        raise ValueError("an empty message")
+    try:
+        record = json.loads(value.removeprefix(codecs.BOM_UTF8).decode())
+    except (ValueError, RecursionError) as not_json:
+        if not value.startswith(b"\n"):
+            raise ValueError(f"neither a tf.Example nor a JSON object: {not_json}") from None
+        try:
+            return parse_example(value)
+        except ValueError as error:
+            raise ValueError(f"neither a JSON object nor a tf.Example: {error}") from None
+    if not isinstance(record, dict):
+        raise ValueError(f"not a JSON object: found a {type(record).__name__}")
+    check_limits(record, value)
+    return record

@@ -1,0 +1,1 @@
+"""Building a reference, and its Parquet form."""

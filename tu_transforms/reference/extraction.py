@@ -1,0 +1,92 @@
+"""Running the model on a batch, so that a record that breaks it costs that record alone."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from tu_transforms.detectors.arrays import groups
+from tu_transforms.detectors.features import Features
+from tu_transforms.errors import InputError
+from tu_transforms.model.model import Forward, Model
+from tu_transforms.records.chunk import Fault, Faults
+from tu_transforms.topology.jit import jit
+
+# Values per forward pass: as input, as diagrams, and in all layers. More would spill from the processor's caches.
+_INPUT_VALUES = 1_000_000
+_DIAGRAM_VALUES = 2_500_000
+_LAYER_VALUES = 6_000_000
+_LARGEST = np.float32(1e30)  # Past this, an activation times a weight may overflow.
+
+
+def extract(
+    model: Model, inputs: Mapping[str, np.ndarray], rows: np.ndarray, faults: Faults
+) -> Iterator[tuple[np.ndarray, Features]]:
+    """Yield runs of `rows`, each with what the model shows of it. Rows that it fails on are added to `faults`."""
+    for alike in _by_shape(inputs, rows):
+        input_size = sum(np.size(array[alike[0]]) for array in inputs.values())
+        diagram_size = sum(layer.size for layer in (model.available_layers if model.kept_entries else model.layers))
+        layer_size = sum(layer.size for layer in model.available_layers)
+        step = max(1, min(_INPUT_VALUES // input_size, _DIAGRAM_VALUES // diagram_size, _LAYER_VALUES // layer_size))
+        runs = [alike] if len(alike) <= step else np.array_split(alike, math.ceil(len(alike) / step))
+        for run in runs:
+            yield from _extract(model, inputs, run, faults)
+
+
+def select(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return rows of one shape as the arrays that the model takes."""
+    chosen = {name: array[rows] for name, array in inputs.items()}
+    return {name: np.stack(list(array)) if _is_ragged(array) else array for name, array in chosen.items()}
+
+
+def _extract(
+    model: Model, inputs: Mapping[str, np.ndarray], rows: np.ndarray, faults: Faults
+) -> Iterator[tuple[np.ndarray, Features]]:
+    try:
+        forward = model.forward(select(inputs, rows))
+    except InputError as error:
+        if len(rows) == 1:
+            faults[int(rows[0])] = Fault("model", str(error))
+        else:
+            for half in np.array_split(rows, 2):
+                yield from _extract(model, inputs, half, faults)
+        return
+    keep: slice | np.ndarray = slice(None)
+    if len(broken := _not_finite(forward)):
+        faults.update(dict.fromkeys(rows[broken].tolist(), Fault("model", "the model's activations are not finite")))
+        keep = np.delete(np.arange(len(rows)), broken)
+    if len(broken) < len(rows):
+        activations = {name: values[keep] for name, values in forward.activations.items()}
+        diagrams, planar = model.diagrams_of(activations), model.planar_diagrams_of(activations)
+        classes, confidence = forward.predicted_class[keep], forward.confidence[keep]
+        yield rows[keep], Features(classes, confidence, forward.logits[keep], diagrams, forward.embedding[keep], planar)
+
+
+def _not_finite(forward: Forward) -> np.ndarray:
+    broken = np.zeros(len(forward.logits), bool)
+    for values in (forward.probabilities, forward.embedding, *forward.activations.values()):
+        _mark_too_large(np.ascontiguousarray(values).reshape(len(values), -1), broken)
+    return broken.nonzero()[0]
+
+
+@jit
+def _mark_too_large(values: np.ndarray, broken: np.ndarray) -> None:
+    for record in range(len(values)):
+        row, fits = values[record], True
+        for k in range(len(row)):
+            fits &= abs(row[k]) < _LARGEST
+        broken[record] |= not fits
+
+
+def _is_ragged(array: np.ndarray) -> bool:
+    return array.dtype == object and array.ndim == 1 and isinstance(array[0], np.ndarray)
+
+
+def _by_shape(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+    if not len(rows):
+        return []
+    ragged = [array for array in inputs.values() if _is_ragged(array)]
+    if not ragged:
+        return [rows]
+    shapes = np.array([hash(tuple(array[row].shape for array in ragged)) for row in rows])
+    return [rows[members] for _, members in groups(shapes)]

@@ -1,0 +1,114 @@
+"""Binding a reference to its model: by a hash of the kernels, and by the outputs for a few stored records.
+
+The hash alone would miss another bias, activation function, input scale or vocabulary.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.errors import InputError, ModelError
+from tu_transforms.model.model import Model
+from tu_transforms.reference.reference import Reference
+from tu_transforms.settings import PathLike
+from tu_transforms.storage import files
+
+PROBES = 8
+_INPUT = "input/"
+_KEPT = "edge_kept_"
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """Return what a reference's manifest says about its model."""
+    return {
+        "fingerprint": model.fingerprint,
+        "classes": model.classes,
+        "decision_threshold": model.decision_threshold,
+        "inputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.inputs],
+        "layers": [
+            {"name": layer.name, "kind": layer.kind, "shape": list(layer.shape), "index": index}
+            for layer, index in zip(model.layers, _indices(model), strict=True)
+        ],
+    }
+
+
+def probes(model: Model, inputs: Arrays) -> Arrays:
+    """Return records with the model's outputs for them."""
+    return {_INPUT + name: array for name, array in inputs.items()} | {"logits": model.forward(inputs).logits}
+
+
+def model_for(path: PathLike, reference: Reference) -> Model:
+    """Load a model as a reference's was loaded."""
+    stored = reference.manifest["model_choice"]
+    load = functools.partial(
+        Model.load,
+        files.absolute(path),
+        signature=stored["signature"],
+        model_output=stored["output"],
+        decision_threshold=stored["decision_threshold"],
+    )
+    try:
+        return load()  # `bound` then finds the layers by their place, since their names differ between exports.
+    except ModelError:
+        if not stored["layers"]:
+            raise
+    return load(stored["layers"])
+
+
+def bound(model: Model, reference: Reference) -> Model:
+    """Return the model with the reference's layers and decision threshold. Raise ModelError for another model."""
+    stored = reference.manifest["model"]
+    if model.fingerprint != stored["fingerprint"]:
+        raise _wrong_model("its weights differ")
+    threshold = stored.get("decision_threshold")
+    if model.decision_threshold != threshold:
+        if model.decision_threshold is not None:
+            built = "without one" if threshold is None else f"with {threshold}"
+            raise ModelError(
+                f"The decision threshold is {model.decision_threshold}, but the reference was built {built}. "
+                "Leave it out, or build another reference."
+            )
+        model = model.with_decision_threshold(threshold)
+    inputs = {name.removeprefix(_INPUT): array for name, array in reference.probes.items() if name != "logits"}
+    if len(inputs) == len(model.inputs) == 1:  # A lone input's automatic name drifts between exports.
+        inputs = {model.inputs[0].name: next(iter(inputs.values()))}
+    try:
+        logits = model.forward(inputs).logits
+    except InputError:
+        raise _wrong_model("its inputs differ") from None
+    expected = reference.probes["logits"]
+    # Half precision is the least exact arithmetic that the same model may meet on another machine.
+    if logits.shape != expected.shape or not np.allclose(logits, expected, 0, 4e-3 * np.abs(expected).max() + 1e-6):
+        raise _wrong_model("it has the same kernels, but gives other outputs")
+    # Layers are matched by their place, since their names drift too.
+    wanted = [layer["index"] for layer in stored["layers"]]
+    shapes = [list(layer.shape) for layer in model.available_layers]
+    if any(shapes[layer["index"] :][:1] != [layer["shape"]] for layer in stored["layers"]):
+        raise _wrong_model("its layers differ")
+    return model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
+
+
+def kept_entries(model: Model) -> Arrays:
+    """Return the kernel entries that a model is cut to, as a reference stores them."""
+    return {f"{_KEPT}{index}": kept for index, kept in enumerate(model.kept_entries)}
+
+
+def with_edges(model: Model, reference: Reference) -> Model:
+    """Return a bound model, cut to the edges of a reference that serves the adversarial detector."""
+    if [list(layer.shape) for layer in model.available_layers] != reference.manifest["edges"]["shapes"]:
+        raise _wrong_model("its layers differ")
+    return model.with_edges([reference.fit.arrays[f"{_KEPT}{index}"] for index in range(len(model.available_layers))])
+
+
+def _indices(model: Model) -> list[int]:
+    names = [layer.name for layer in model.available_layers]
+    return [names.index(layer.name) for layer in model.chosen_layers]
+
+
+def _wrong_model(why: str) -> ModelError:
+    return ModelError(
+        f"This is not the model that the reference was built from: {why}. "
+        "Give that model, or build a reference for this one with `tu reference` or BuildReference."
+    )

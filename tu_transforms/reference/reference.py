@@ -1,0 +1,131 @@
+"""The reference: what a model's training data looks like from the inside."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.detectors.fit import Fit
+from tu_transforms.detectors.flagger import Flagger
+from tu_transforms.detectors.frechet import FrechetMeans
+from tu_transforms.detectors.mean_diagram import BINS
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.quantile_sketch import LEVELS
+from tu_transforms.drift.summariser import Summariser
+from tu_transforms.drift.tester import Calibration, WindowTester
+from tu_transforms.errors import SettingsError
+from tu_transforms.reference import reference_file
+from tu_transforms.reference.reference_file import Row
+from tu_transforms.settings import PathLike
+
+_MEAN = "frechet_mean"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Reference:
+    """A reference, as `tu reference` or `BuildReference` wrote it.
+
+    `read`, `id`, `layers`, `tu_quantiles`, `fit_counts` and `calibration_counts` are public; the rest may change.
+    """
+
+    manifest: dict[str, Any]
+    fit: Fit
+    calibration: Arrays
+    history: Arrays
+    """Calibration records of whole windows, if the reference was built with a window length."""
+    probes: Arrays
+    """A few training records (`input/NAME`) and the model's `logits` for them."""
+
+    @classmethod
+    def read(cls, path: PathLike) -> "Reference":
+        """Open a reference. A missing, damaged or newer one raises a TuDriftError."""
+        manifest, rows = reference_file.read(path)
+        means: dict[str, list[Row]] = {}
+        sections: dict[str, Arrays] = {"fit": {}, "calibration": {}, "history": {}, "probes": {}}
+        for row in rows:
+            section, _, name = row.name.partition("/")
+            if section in sections:
+                sections[section][name] = row.array
+            elif row.name == _MEAN:
+                means.setdefault(row.layer or "", []).append(row)
+        counts = np.array([row.count for row in next(iter(means.values()))])
+        diagrams = {layer: np.stack([row.array for row in found]) for layer, found in means.items()}
+        for table in (sections["calibration"], sections["history"]):
+            if "segment" in table:
+                table["segment"] = np.array([name.decode() for name in table["segment"]], object)
+        return cls(manifest, Fit(FrechetMeans(counts, diagrams), sections.pop("fit")), **sections)
+
+    def write(self, path: PathLike) -> None:
+        """Store the reference."""
+        rows = [
+            Row(_MEAN, mean, layer, label, int(self.fit_counts[label]))
+            for layer, means in self.fit.means.diagrams.items()
+            for label, mean in enumerate(means)
+        ]
+        rows.append(Row("tu_quantile_levels", np.array(LEVELS)))
+        rows.append(Row("tu_quantiles", np.array(list(self.tu_quantiles.values()))))
+        sections = {"fit": self.fit.arrays, "calibration": self.calibration, "history": self.history}
+        for section, arrays in (sections | {"probes": self.probes}).items():
+            rows += [Row(f"{section}/{name}", array) for name, array in arrays.items()]
+        reference_file.write(path, self.manifest, rows)
+
+    def __repr__(self) -> str:
+        return f"<Reference {self.id} of layers {', '.join(self.layers)}>"
+
+    @property
+    def id(self) -> str:
+        """A hash of the model, the policy and the records that the reference was built from."""
+        return str(self.manifest["id"])
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The names of the monitored layers."""
+        return tuple(self.fit.means.diagrams)
+
+    @property
+    def fit_counts(self) -> np.ndarray:
+        """How many records each class's Fréchet means come from."""
+        return self.fit.means.counts
+
+    @property
+    def calibration_counts(self) -> np.ndarray:
+        """How many calibration records were predicted as each class."""
+        return np.bincount(self.calibration["predicted_class"], minlength=len(self.fit_counts))
+
+    @property
+    def tu_quantiles(self) -> dict[str, float]:
+        """The quantiles of the calibration records' TU, by level."""
+        return dict(zip(map(str, LEVELS), np.quantile(self.calibration["tu"], LEVELS).tolist(), strict=True))
+
+    @cached_property
+    def summariser(self) -> Summariser:
+        """Summarises windows in the terms of this reference."""
+        return Summariser(self.calibration, len(self.fit_counts), self.fit.means.noise)
+
+    def flagger(self, detector: str, quantile: float) -> Flagger:
+        """Return a calibrated detector."""
+        return Flagger(self.fit, self.calibration, self.manifest["detectors"], detector, quantile)
+
+    def tester(self, policy: AlarmPolicy, detector: str, quantile: float) -> WindowTester:
+        """Return the tester of windows whose records that detector flagged."""
+        if (learnt := self.manifest["window"]) and learnt != str(policy.windowing):
+            raise SettingsError(
+                f"This reference knows the normal variation of {learnt} windows, not of {policy.windowing}. "
+                f"Monitor with `window={learnt}`, or build a reference for the other length."
+            )
+        flag, passes = self.flagger(detector, quantile), [self.manifest[f"{p}_records"] for p in ("fit", "calibration")]
+        counted = passes if self.manifest["held_out"] else passes[1:]
+        invalid = sum(sum(records["rejected"].values()) for records in counted)
+        # Every invalid training record was counted, but only a sample of the valid ones.
+        fitted = passes[0]["used"] / self.manifest.get("sample", 1) if self.manifest["held_out"] else 0
+        calibration = Calibration(
+            reference_id=self.id,
+            layers={layer: min(BINS, means.shape[1]) for layer, means in self.fit.means.diagrams.items()},
+            records=flag(self.calibration),
+            history=flag(self.history) if self.history else {},
+            invalid_share=invalid / (invalid + fitted + passes[1]["used"]),
+            summariser=self.summariser,
+        )
+        return WindowTester(calibration, policy)

@@ -1,0 +1,31 @@
+"""The one retry policy: pauses that double from a quarter of a second up to fifteen seconds."""
+
+import threading
+from collections.abc import Callable
+
+import tenacity
+
+PATIENCE_SECONDS = 60.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
+
+
+def attempts(
+    errors: type[Exception] | tuple[type[Exception], ...],
+    patience: float = PATIENCE_SECONDS,
+    *,
+    cancel: threading.Event | None = None,
+    on_failure: Callable[[BaseException | None], None] = lambda error: None,
+) -> tenacity.Retrying:
+    """Return a caller that repeats a function while it raises those errors.
+
+    It raises the last error after `patience` seconds, or once `cancel` is set.
+    """
+    cancel = cancel or threading.Event()
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(errors),
+        wait=tenacity.wait_exponential(multiplier=_FIRST_PAUSE, max=_LONGEST_PAUSE),
+        stop=tenacity.stop_after_delay(patience) | tenacity.stop_when_event_set(cancel),
+        sleep=tenacity.sleep_using_event(cancel),
+        after=lambda state: on_failure(state.outcome.exception() if state.outcome else None),
+        reraise=True,
+    )

@@ -1,0 +1,88 @@
+"""The table of scores."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.records.batch import Batch
+from tu_transforms.records.chunk import NO_POSITION
+from tu_transforms.storage.versions import OUTPUT_VERSION
+from tu_transforms.timestamps import NO_TIME
+
+_TIME, _INT32, _INT64 = (pa.timestamp("us", "UTC"), np.int64), (pa.int32(), np.int32), (pa.int64(), np.int64)
+_FLOAT32, _FLOAT64 = (pa.float32(), np.float32), (pa.float64(), np.float64)
+
+
+def schema(layers: Sequence[str]) -> pa.Schema:
+    """Return the columns of `scores`."""
+    columns = {
+        "id": pa.string(),
+        "timestamp": pa.timestamp("us", "UTC"),
+        "segment": pa.string(),
+        "source": pa.string(),
+        "position": pa.int64(),
+        "predicted_class": pa.int32(),
+        "confidence": pa.float32(),
+        "tu": pa.float64(),
+        "tu_layers": pa.struct(dict.fromkeys(layers, pa.float64())),
+        "score": pa.float64(),
+        "p_value": pa.float64(),
+        "ood": pa.bool_(),
+        "late": pa.bool_(),
+    }
+    return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(OUTPUT_VERSION)})
+
+
+def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -> pa.Table:
+    """Return the scores of some rows of a batch, none of them late."""
+    if not len(rows):
+        return layout.empty_table()
+    times, positions, whole = batch.times[rows], batch.chunk.positions[rows], len(rows) == len(batch.chunk)
+    layers = [_numbers(column, _FLOAT64) for column in measures["tu_layers"].T]
+    columns = [
+        batch.ids if whole else batch.ids.take(rows),
+        _numbers(times, _TIME, times != NO_TIME),
+        batch.segments if whole else batch.segments.take(rows),
+        _repeated(batch.chunk.source, len(rows)),
+        _numbers(positions, _INT64, positions != NO_POSITION),
+        _numbers(measures["predicted_class"], _INT32),
+        _numbers(measures["confidence"], _FLOAT32),
+        _numbers(measures["tu"], _FLOAT64),
+        pa.Array.from_buffers(layout.field("tu_layers").type, len(rows), [None], children=layers),
+        _numbers(measures["score"], _FLOAT64),
+        _numbers(measures["p_value"], _FLOAT64),
+        _flags(measures["ood"]),
+        _flags(np.zeros(len(rows), bool)),
+    ]
+    return pa.Table.from_arrays(columns, schema=layout)
+
+
+# These wrap buffers. For a single record, `pa.array` would take longer than the model.
+def _numbers(values: np.ndarray, kind: tuple[pa.DataType, type], valid: np.ndarray | None = None) -> pa.Array:
+    buffers = [None if valid is None else _bits(valid), pa.py_buffer(np.ascontiguousarray(values, kind[1]))]
+    return pa.Array.from_buffers(kind[0], len(values), buffers)
+
+
+def _flags(values: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bits(values)])
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    encoded = text.encode()
+    offsets = np.arange(count + 1, dtype=np.int32) * len(encoded)
+    return pa.Array.from_buffers(pa.string(), count, [None, pa.py_buffer(offsets), pa.py_buffer(encoded * count)])
+
+
+def to_parquet(scores: pa.Table) -> bytes:
+    """Return a table of scores as a whole file. Only columns that repeat get a dictionary, which is slow to try."""
+    buffer = io.BytesIO()
+    pq.write_table(scores, buffer, row_group_size=50_000, use_dictionary=["segment", "source", "predicted_class"])
+    return buffer.getvalue()

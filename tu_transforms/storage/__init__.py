@@ -1,0 +1,1 @@
+"""Files on any file system, locks, and the versions of stored formats."""

@@ -1,0 +1,170 @@
+"""Files on any of Beam's file systems. A path is text, never a pattern, except in `match`."""
+
+import contextlib
+import glob
+import os
+import posixpath
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from tu_transforms.errors import StorageError
+from tu_transforms.settings import PathLike
+
+
+class Entry(NamedTuple):
+    """A file in a listing."""
+
+    path: str
+    size: int
+    modified: float
+
+
+def is_local(path: str) -> bool:
+    """Say whether a path is on this machine."""
+    return not re.match(r"[a-zA-Z][-a-zA-Z0-9+.]*://", path)
+
+
+def absolute(path: PathLike) -> str:
+    """Return a path that means the same from any working folder."""
+    text = os.fspath(path)
+    return os.path.abspath(text) if is_local(text) else text.rstrip("/")
+
+
+def as_unicode(text: str) -> str:
+    """Return a path, or text with one in it, with escapes for the bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def join(folder: str, *names: str) -> str:
+    """Join paths with slashes, which every file system takes."""
+    return posixpath.join(folder, *names)
+
+
+def exists(path: str) -> bool:
+    """Say whether a file exists."""
+    return os.path.isfile(path) if is_local(path) else bool(_beam().exists(path))
+
+
+def open_file(path: str) -> IO[bytes]:
+    """Open a file for reading, as it is stored."""
+    return open(path, "rb") if is_local(path) else _beam().open(path, compression_type="uncompressed")
+
+
+def read(path: str) -> bytes:
+    """Return a whole file."""
+    with open_file(path) as file:
+        return file.read()
+
+
+def create(path: str) -> IO[bytes]:
+    """Open a new file for writing, with its folders."""
+    if not is_local(path):
+        return _beam().create(path, compression_type="uncompressed")
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    return open(path, "wb")
+
+
+def write(path: str, content: bytes) -> None:
+    """Write a file so that a reader, or a crash, meets the old content or the new and nothing between."""
+    if not is_local(path):  # An object store shows an upload only once it is complete.
+        with create(path) as file:
+            file.write(content)
+        return
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with create(draft) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+        _sync_folder(folder or ".")
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror}. Check the path, its rights and the disk.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
+
+
+def remove_drafts(folder: str) -> None:
+    """Delete what a killed `write` left in a folder. Nobody else may be writing there."""
+    for path in glob.glob(os.path.join(glob.escape(folder), "._*.tmp")) if is_local(folder) else ():
+        os.remove(path)
+
+
+def move(source: str, target: str) -> None:
+    """Rename a file, over any that has the name."""
+    if is_local(source):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+        _sync_folder(os.path.dirname(target))
+    else:
+        _beam().rename([source], [target])
+
+
+def remove(path: str) -> None:
+    """Delete a file, or a folder with all that is in it, if it is there."""
+    if not is_local(path):
+        found = [path] if exists(path) else [entry.path for entry in walk(path)]
+        if found:
+            _beam().delete(found)
+    elif os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.remove(path)
+
+
+def walk(folder: str) -> list[Entry]:
+    """List every file below a folder, sorted by path."""
+    if not is_local(folder):
+        return [entry for entry in _remote(join(folder, "**")) if entry.path.startswith(join(folder, ""))]
+    return sorted(_entries(os.path.join(root, name) for root, _, names in os.walk(folder) for name in names))
+
+
+def match(pattern: str) -> list[Entry]:
+    """List the files that a path, folder or glob stands for. Names with a leading dot or underscore are hidden."""
+    if is_local(pattern):
+        roots = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+        named = list(_entries(root for root in roots if os.path.isfile(root)))
+        folders = [root for root in roots if os.path.isdir(root)]
+    else:
+        named, folders = _remote(pattern), [pattern]
+    found = {entry for entry in named if entry.path == pattern or not _hidden(posixpath.basename(entry.path))}
+    for folder in folders:
+        found.update(entry for entry in walk(folder) if not _hidden(entry.path[len(folder) :]))
+    return sorted(found)
+
+
+def _hidden(relative: str) -> bool:
+    return any(name.startswith((".", "_")) for name in relative.split("/"))
+
+
+def _entries(paths: Iterator[str]) -> Iterator[Entry]:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):  # Renamed since the listing.
+            status = os.stat(path)
+            yield Entry(path, status.st_size, status.st_mtime)
+
+
+def _remote(pattern: str) -> list[Entry]:
+    found = _beam().match([pattern])[0].metadata_list
+    files = (item for item in found if not item.path.endswith("/"))
+    return sorted(Entry(item.path, item.size_in_bytes, item.last_updated_in_seconds) for item in files)
+
+
+def _sync_folder(folder: str) -> None:
+    if os.name == "posix":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def _beam() -> Any:
+    from apache_beam.io.filesystems import FileSystems  # Seconds to import, and local paths do without it.
+
+    return FileSystems
