@@ -17,8 +17,7 @@ from benchmarks import networks, outliers
 from benchmarks.running import reference_of
 from tu_pipelines.commands.evaluate import separation
 from tu_transforms import Model, Reference
-from tu_transforms.detectors.arrays import Arrays, concatenate
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Arrays, Features, concatenate
 from tu_transforms.detectors.measures.neighbours import Neighbours
 from tu_transforms.reference.extraction import extract
 

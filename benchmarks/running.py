@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from tu_pipelines import cli
 from tu_transforms import Reference
-from tu_transforms.detectors.arrays import concatenate
+from tu_transforms.detectors.features import concatenate
 from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.scorer import as_chunk
 

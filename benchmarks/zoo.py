@@ -14,7 +14,7 @@ import numpy as np
 from tu_transforms.errors import ModelError
 from tu_transforms.model.layers import Layer
 from tu_transforms.model.model import Model
-from tu_transforms.model.probe_run import close
+from tu_transforms.model.self_check import close
 
 MAY_BE_REFUSED = {"cond", "no_signature", "int8_quantized", "mc_dropout"}
 

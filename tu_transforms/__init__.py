@@ -7,30 +7,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tu_transforms.beam.build_reference import BuildReference
-    from tu_transforms.beam.detect_shift import DetectShift
-    from tu_transforms.beam.handler import TUModelHandler
-    from tu_transforms.beam.score import Score
-    from tu_transforms.connectors.alerts import Alert, read_alerts
-    from tu_transforms.errors import TuDriftError
-    from tu_transforms.model.model import Model
-    from tu_transforms.reference.reference import Reference
-    from tu_transforms.scoring.scorer import Scorer
-    from tu_transforms.topology.dense import DenseGraph
-
-__all__ = [
-    "Alert",
-    "BuildReference",
-    "DenseGraph",
-    "DetectShift",
-    "Model",
-    "Reference",
-    "Score",
-    "Scorer",
-    "TUModelHandler",
-    "TuDriftError",
-    "read_alerts",
-]
+    from tu_transforms.beam.build_reference import BuildReference as BuildReference
+    from tu_transforms.beam.detect_shift import DetectShift as DetectShift
+    from tu_transforms.beam.handler import TUModelHandler as TUModelHandler
+    from tu_transforms.beam.score import Score as Score
+    from tu_transforms.connectors.alerts import Alert as Alert
+    from tu_transforms.connectors.alerts import read_alerts as read_alerts
+    from tu_transforms.errors import TuDriftError as TuDriftError
+    from tu_transforms.model.model import Model as Model
+    from tu_transforms.reference.reference import Reference as Reference
+    from tu_transforms.scoring.scorer import Scorer as Scorer
+    from tu_transforms.topology.dense import DenseGraph as DenseGraph
 
 _HOMES = {
     "Alert": "connectors.alerts",
@@ -45,6 +32,7 @@ _HOMES = {
     "TuDriftError": "errors",
     "read_alerts": "connectors.alerts",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,12 +1,17 @@
-"""The one retry policy: pauses that double from a quarter of a second up to fifteen seconds."""
+"""Waiting out trouble. The one retry policy has pauses that double from a quarter of a second up to fifteen seconds."""
 
+import logging
+import math
 import threading
+import time
 from collections.abc import Callable
 
 import tenacity
 
 PATIENCE_SECONDS = 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
+_REPEAT_SECONDS = 30
+_LOG = logging.getLogger(__name__)
 
 
 def attempts(
@@ -29,3 +34,20 @@ def attempts(
         after=lambda state: on_failure(state.outcome.exception() if state.outcome else None),
         reraise=True,
     )
+
+
+class OutageLog:
+    """Logs each kind of trouble at most twice a minute."""
+
+    def __init__(self) -> None:
+        self._last: dict[object, float] = {}
+
+    def warn(self, kind: object, text: str) -> None:
+        """Log a warning, unless one of its kind was logged a moment ago."""
+        if (now := time.monotonic()) - self._last.get(kind, -math.inf) >= _REPEAT_SECONDS:
+            self._last[kind] = now
+            _LOG.warning("%s", text)
+
+    def failed(self, error: BaseException | None) -> None:
+        """Log an attempt that will be repeated."""
+        self.warn("attempt", f"{str(error).rstrip('.')}. Trying again.")

@@ -6,36 +6,45 @@ templates all follow from these classes. A message names a setting in backticks,
 
 import dataclasses
 import datetime
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from tu_transforms.errors import SettingsError
 
 PathLike = str | os.PathLike[str]
 
+REQUIRED: Any = dataclasses.MISSING
+
+_SPELLINGS = {
+    "inputs": "input",
+    "columns": "column",
+    "detectors": "detector",
+    "candidates": "candidate",
+    "as_json": "json",
+}
 _FLAGS: dict[str, str] = {}
 _NAMED = re.compile(r"(?<!\w)'[^']*'(?!\w)|`([a-z_]+)(?:=([^`]*))?`")  # Text in quotes is the user's own.
 
 
-def setting(
-    help: str,
-    metavar: str | None = None,
-    *,
-    default: Any = dataclasses.MISSING,
-    flag: str | None = None,
-    many: Literal["repeated", "commas", "pairs"] | None = None,
-    is_path: bool = False,
-) -> Any:
-    """Declare a setting. `many` says how a command line gives several values, and `flag` is for another spelling."""
-    facts = {"help": help, "metavar": metavar, "flag": flag, "many": many, "is_path": is_path}
-    return dataclasses.field(default=default, metadata=facts)
+def setting(default: Any, metavar: str, help: str, *, is_path: bool = False) -> Any:
+    """Declare a setting. One with several values is a repeated flag, unless its metavar has a comma."""
+    return dataclasses.field(default=default, metadata={"metavar": metavar, "help": help, "is_path": is_path})
+
+
+path = functools.partial(setting, is_path=True)
 
 
 def flag_of(declared: dataclasses.Field[Any]) -> str:
     """Return a setting's spelling on the command line."""
-    return "--" + (declared.metadata["flag"] or declared.name).replace("_", "-")
+    return "--" + _SPELLINGS.get(declared.name, declared.name).replace("_", "-")
+
+
+def has_several(declared: dataclasses.Field[Any]) -> bool:
+    """Say whether a setting is a list of names or a mapping."""
+    return bool(re.search("Sequence|Mapping", str(declared.type)))
 
 
 def as_flags(message: str) -> str:
@@ -47,7 +56,7 @@ def as_flags(message: str) -> str:
     return _NAMED.sub(reworded, message) if "`" in message else message
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, dataclasses.field))
+@dataclass_transform(kw_only_default=True, eq_default=False)
 class Settings:
     """A group of settings. Each subclass is a dataclass that takes keywords only."""
 
@@ -61,14 +70,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         for declared in self.declared():
-            if declared.metadata["many"] in ("repeated", "commas"):
-                given = getattr(self, declared.name)  # A bare string is one name, and not its letters.
-                names = (given,) if isinstance(given, str) else () if given is None else tuple(given)
-                setattr(self, declared.name, names)
+            if "Sequence" in str(declared.type) and (given := getattr(self, declared.name)) is not None:
+                setattr(self, declared.name, (given,) if isinstance(given, str) else tuple(given))
 
     @classmethod
     def declared(cls) -> list[dataclasses.Field[Any]]:
-        """Return the fields that are settings."""
         return [declared for declared in dataclasses.fields(cls) if declared.metadata]
 
     @classmethod
@@ -81,19 +87,19 @@ class Settings:
 class ModelPath(Settings):
     """Where the model is."""
 
-    model: PathLike = setting("A SavedModel, or a .keras or .h5 file.", "PATH", is_path=True)
+    model: PathLike = path(REQUIRED, "PATH", "A SavedModel, or a .keras or .h5 file.")
 
 
 class ReferencePath(Settings):
     """Where the reference is."""
 
-    reference: PathLike = setting("The reference that was built for the model.", "PATH", is_path=True)
+    reference: PathLike = path(REQUIRED, "PATH", "The reference that was built for the model.")
 
 
 class FileSettings(Settings):
     """How text files are read."""
 
-    encoding: str | None = setting("The encoding of CSV and JSON files, if it is guessed wrong.", "NAME", default=None)
+    encoding: str | None = setting(None, "NAME", "The encoding of CSV and JSON files, if it is guessed wrong.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,47 +112,39 @@ class FileSettings(Settings):
 class PredictionSettings(Settings):
     """Where a model has its prediction."""
 
-    signature: str | None = setting("The model's signature, if it has several.", "NAME", default=None)
-    model_output: str | None = setting("The output that is the prediction, if several could be.", "NAME", default=None)
+    signature: str | None = setting(None, "NAME", "The model's signature, if it has several.")
+    model_output: str | None = setting(None, "NAME", "The output that is the prediction, if several could be.")
 
 
 class PreprocessSettings(Settings):
     """The user's own step before the model."""
 
-    preprocess: str | None = setting(
-        "Your function from a record to the model's input.", "MODULE:FUNCTION", default=None
-    )
+    preprocess: str | None = setting(None, "MODULE:FUNCTION", "Your function from a record to the model's input.")
 
 
 class ColumnSettings(PreprocessSettings):
     """Where things are in a record."""
 
-    features: Sequence[str] = setting("The scalar columns of the input, in order.", "A,B", default=(), many="commas")
-    columns: Mapping[str, str] | None = setting(
-        "Where an input or feature is, if its name does not tell.",
-        "NAME=PATH",
-        default=None,
-        flag="column",
-        many="pairs",
-    )
-    id_column: str = setting("The column with a record's id.", "COLUMN", default="id")
-    time_column: str = setting("The column with a record's event time.", "COLUMN", default="timestamp")
-    timezone: str = setting("The zone of times that have none.", "ZONE", default="UTC")
-    time_format: str | None = setting("How times are written, such as '%d/%m/%Y %H:%M'.", "FORMAT", default=None)
-    path_pattern: str | None = setting("Columns from paths: '{camera}/{timestamp}.jpg'.", "PATTERN", default=None)
+    features: Sequence[str] = setting((), "A,B", "The scalar columns of the input, in order.")
+    columns: Mapping[str, str] | None = setting(None, "NAME=PATH", "Where an input or a feature is, such as a=b.c.")
+    id_column: str = setting("id", "COLUMN", "The column with a record's id.")
+    time_column: str = setting("timestamp", "COLUMN", "The column with a record's event time.")
+    timezone: str = setting("UTC", "ZONE", "The zone of times that have none.")
+    time_format: str | None = setting(None, "FORMAT", "How times are written, such as '%d/%m/%Y %H:%M'.")
+    path_pattern: str | None = setting(None, "PATTERN", "Columns from paths: '{camera}/{timestamp}.jpg'.")
 
 
 class SegmentSettings(Settings):
     """How the records divide."""
 
-    segment_by: str | None = setting("Also treat each value of this column by itself.", "COLUMN", default=None)
+    segment_by: str | None = setting(None, "COLUMN", "Also treat each value of this column by itself.")
 
 
 class DetectorSettings(PreprocessSettings, ReferencePath, ModelPath):
     """What scores and flags a record."""
 
-    detector: str = setting("What flags a record: combined, tu, confidence, or another.", "NAME", default="combined")
-    quantile: float = setting("Flag records stranger than this share of calibration records.", "SHARE", default=0.99)
+    detector: str = setting("combined", "NAME", "What flags a record: combined, tu, confidence, or another.")
+    quantile: float = setting(0.99, "SHARE", "Flag records stranger than this share of calibration records.")
 
 
 class ScoreSettings(SegmentSettings, ColumnSettings, DetectorSettings):
@@ -156,44 +154,25 @@ class ScoreSettings(SegmentSettings, ColumnSettings, DetectorSettings):
 class AlarmSettings(Settings):
     """What makes a window, and what makes an alarm."""
 
-    name: str = setting("The source of this monitor's alerts.", "NAME", default="tu-drift")
-    window: str | datetime.timedelta = setting(
-        "Event time (30s, 5m, 1d) or, for files, a number of records (500).", "LENGTH", default="1m"
-    )
-    allowed_lateness: str | datetime.timedelta = setting(
-        "How long after its end a window is judged.", "DURATION", default="0s"
-    )
-    false_alarm_rate: float = setting("The chance that a clean window is called shifted.", "CHANCE", default=0.001)
-    min_effect: float = setting("The smallest shift that counts, in standard deviations.", "SIZE", default=0.25)
+    name: str = setting("tu-drift", "NAME", "The source of this monitor's alerts.")
+    window: str | datetime.timedelta = setting("1m", "LENGTH", "Event time (30s, 5m, 1d), or a count of records (500).")
+    allowed_lateness: str | datetime.timedelta = setting("0s", "DURATION", "How long after its end a window is judged.")
+    false_alarm_rate: float = setting(0.001, "CHANCE", "The chance that a clean window is called shifted.")
+    min_effect: float = setting(0.25, "SIZE", "The smallest shift that counts, in standard deviations.")
 
 
 class BuildSettings(PredictionSettings, SegmentSettings, ColumnSettings, ModelPath):
     """The arguments of `BuildReference`."""
 
-    output: PathLike = setting("The folder to write the reference in.", "REF", is_path=True)
-    layers: Sequence[str] | None = setting("The layers to monitor.", "A,B", default=None, many="commas")
-    detectors: Sequence[str] = setting(
-        "Also serve nearest, empty or adversarial.", "NAME", default=(), flag="detector", many="repeated"
-    )
-    window: str | None = setting(
-        "Learn how much the calibration's windows of this length vary.", "DURATION", default=None
-    )
-    sample: float = setting("Fit on this share of the training records.", "SHARE", default=1.0)
-    initial_model: PathLike | None = setting(
-        "The model before training, for the adversarial detector.", "PATH", default=None, is_path=True
-    )
-    edge_criterion: str | None = setting(
-        "Which edges that detector keeps: growth, change, smallest or random. "
-        "The default is growth, or smallest without an initial model.",
-        "NAME",
-        default=None,
-    )
-    edge_share: float = setting("The share of each kernel's edges that it keeps.", "SHARE", default=0.025)
-    decision_threshold: float | None = setting("The probability at which a binary model says 1.", "P", default=None)
-    allow_missing: Sequence[str] = setting("Columns that the model imputes.", "A,B", default=(), many="commas")
-    resize: str | None = setting(
-        "How images are resized: bilinear, nearest, bicubic, ...", "[HxW:]METHOD", default=None
-    )
-    image_scale: str | None = setting(
-        "Pixels for a float input: 0..255, 0..1, -1..1, imagenet or caffe.", "SCALE", default=None
-    )
+    output: PathLike = path(REQUIRED, "REF", "The folder to write the reference in.")
+    layers: Sequence[str] | None = setting(None, "A,B", "The layers to monitor.")
+    detectors: Sequence[str] = setting((), "NAME", "Also serve nearest, empty or adversarial.")
+    window: str | None = setting(None, "DURATION", "Learn how much the calibration's windows of this length vary.")
+    sample: float = setting(1.0, "SHARE", "Fit on this share of the training records.")
+    initial_model: PathLike | None = path(None, "PATH", "The model before training, for the adversarial detector.")
+    edge_criterion: str | None = setting(None, "NAME", "The edges that it keeps: growth, change, smallest or random.")
+    edge_share: float = setting(0.025, "SHARE", "The share of each kernel's edges that it keeps.")
+    decision_threshold: float | None = setting(None, "P", "The probability at which a binary model says 1.")
+    allow_missing: Sequence[str] = setting((), "A,B", "Columns that the model imputes.")
+    resize: str | None = setting(None, "[HxW:]METHOD", "How images are resized: bilinear, nearest, bicubic, ...")
+    image_scale: str | None = setting(None, "SCALE", "Pixels for a float input: 0..255, 0..1, -1..1, imagenet, caffe.")

@@ -34,5 +34,4 @@ def duration_text(micros: int) -> str:
 
 
 def iso(micros: int) -> str:
-    """Return a time in ISO 8601."""
     return (EPOCH + datetime.timedelta(microseconds=int(micros))).isoformat().replace("+00:00", "Z")

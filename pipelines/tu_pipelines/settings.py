@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tu_transforms.settings import (
+    REQUIRED,
     AlarmSettings,
     BuildSettings,
     ColumnSettings,
@@ -13,6 +14,7 @@ from tu_transforms.settings import (
     ScoreSettings,
     SegmentSettings,
     Settings,
+    path,
     setting,
 )
 
@@ -20,53 +22,39 @@ from tu_transforms.settings import (
 class KafkaSettings(Settings):
     """How to reach Kafka."""
 
-    kafka_config: str | None = setting("Kafka client properties, for SASL and TLS.", "FILE", default=None, is_path=True)
+    kafka_config: str | None = path(None, "FILE", "Kafka client properties, for SASL and TLS.")
 
 
 class ReferenceSettings(FileSettings, BuildSettings):
     """The flags of `tu reference`."""
 
-    inputs: Sequence[str] = setting("Training records.", "PATH", flag="input", many="repeated", is_path=True)
-    calibration: Sequence[str] = setting(
-        "Clean records that the model never saw.", "PATH", default=(), many="repeated", is_path=True
-    )
+    inputs: Sequence[str] = path(REQUIRED, "PATH", "Training records.")
+    calibration: Sequence[str] = path((), "PATH", "Clean records that the model never saw.")
 
 
 class MonitorSettings(FileSettings, KafkaSettings, ScoreSettings, AlarmSettings):
     """The flags of `tu monitor`."""
 
-    inputs: Sequence[str] = setting(
-        "Files, kafka://... or pubsub://...", "SOURCE", flag="input", many="repeated", is_path=True
-    )
-    output: str = setting("The folder for scores, windows, alerts and rejected records.", "DIR", is_path=True)
-    follow: bool = setting("Keep running as records arrive; resume after a stop or a crash.", default=False)
-    state_in: str | None = setting(
-        "Start from the state in an earlier run's output.", "DIR", default=None, is_path=True
-    )
-    start: str = setting("Where a new monitor starts: earliest, latest or a time.", "WHEN", default="earliest")
-    idle_timeout: str = setting("A partition this quiet no longer holds windows open.", "DURATION", default="5s")
-    id_attribute: str | None = setting(
-        "On Dataflow: the Pub/Sub attribute to drop duplicates by.", "NAME", default=None
-    )
-    time_attribute: str | None = setting(
-        "On Dataflow: the Pub/Sub attribute with the event time.", "NAME", default=None
-    )
-    alerts: Sequence[str] = setting(
-        "Also send alerts to files, Kafka, Pub/Sub or a webhook.", "SINK", default=(), many="repeated", is_path=True
-    )
-    flags: Sequence[str] = setting(
-        "Send flagged records to files, Kafka or Pub/Sub.", "SINK", default=(), many="repeated", is_path=True
-    )
-    metrics_port: int | None = setting("Serve Prometheus metrics.", "PORT", default=None)
-    metrics_host: str = setting("The address to serve them on.", "HOST", default="127.0.0.1")
-    overwrite: bool = setting("Replace an earlier run in the output folder.", default=False)
-    fail_on_alarm: bool = setting("Exit with status 3 if an alarm fired or is still firing.", default=False)
+    inputs: Sequence[str] = path(REQUIRED, "SOURCE", "Files, kafka://... or pubsub://...")
+    output: str = path(REQUIRED, "DIR", "The folder for scores, windows, alerts and rejected records.")
+    follow: bool = setting(False, "", "Keep running as records arrive; resume after a stop or a crash.")
+    state_in: str | None = path(None, "DIR", "Start from the state in an earlier run's output.")
+    start: str = setting("earliest", "WHEN", "Where a new monitor starts: earliest, latest or a time.")
+    idle_timeout: str = setting("5s", "DURATION", "A partition this quiet no longer holds windows open.")
+    id_attribute: str | None = setting(None, "NAME", "On Dataflow: the Pub/Sub attribute to drop duplicates by.")
+    time_attribute: str | None = setting(None, "NAME", "On Dataflow: the Pub/Sub attribute with the event time.")
+    alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, Kafka, Pub/Sub or a webhook.")
+    flags: Sequence[str] = path((), "SINK", "Send flagged records to files, Kafka or Pub/Sub.")
+    metrics_port: int | None = setting(None, "PORT", "Serve Prometheus metrics.")
+    metrics_host: str = setting("127.0.0.1", "HOST", "The address to serve them on.")
+    overwrite: bool = setting(False, "", "Replace an earlier run in the output folder.")
+    fail_on_alarm: bool = setting(False, "", "Exit with status 3 if an alarm fired or is still firing.")
 
 
 class JsonSettings(Settings):
     """How a result is printed."""
 
-    as_json: bool = setting("Print JSON.", default=False, flag="json")
+    as_json: bool = setting(False, "", "Print JSON.")
 
 
 class InspectSettings(JsonSettings, PredictionSettings):
@@ -76,25 +64,19 @@ class InspectSettings(JsonSettings, PredictionSettings):
 class EvaluateSettings(JsonSettings, FileSettings, ColumnSettings, ReferencePath, ModelPath):
     """The flags of `tu evaluate`."""
 
-    inputs: Sequence[str] = setting(
-        "Clean records, not seen before.", "CLEAN", flag="input", many="repeated", is_path=True
-    )
-    against: Sequence[str] = setting("Records that should be flagged.", "NAME=PATH", many="repeated", is_path=True)
+    inputs: Sequence[str] = path(REQUIRED, "CLEAN", "Clean records, not seen before.")
+    against: Sequence[str] = path(REQUIRED, "NAME=PATH", "Records that should be flagged.")
 
 
 class SelectSettings(JsonSettings, FileSettings, SegmentSettings, ColumnSettings):
     """The flags of `tu select`."""
 
-    inputs: Sequence[str] = setting("The records to serve.", "UNLABELLED", flag="input", many="repeated", is_path=True)
-    candidates: Sequence[str] = setting(
-        "A model to rank.", "MODEL=REF", flag="candidate", many="repeated", is_path=True
-    )
-    calibrated: bool = setting("Rank by TU's place among each model's calibration records.", default=False)
+    inputs: Sequence[str] = path(REQUIRED, "UNLABELLED", "The records to serve.")
+    candidates: Sequence[str] = path(REQUIRED, "MODEL=REF", "A model to rank.")
+    calibrated: bool = setting(False, "", "Rank by TU's place among each model's calibration records.")
 
 
 class ReportSettings(FileSettings):
     """The flags of `tu report`, apart from its output."""
 
-    inputs: Sequence[str] = setting(
-        "The monitored files, to show what is in them.", "PATH", default=(), flag="input", many="repeated", is_path=True
-    )
+    inputs: Sequence[str] = path((), "PATH", "The monitored files, to show what is in them.")

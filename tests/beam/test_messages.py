@@ -9,7 +9,7 @@ from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.transforms.window import TimestampedValue
 
 from tests.support import Output, records
-from tu_transforms.beam.streaming.monitor import MonitorStream
+from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.pubsub import ScoreMessages
 from tu_transforms.connectors.delivery import Route
 from tu_transforms.drift.policy import AlarmPolicy
@@ -39,7 +39,7 @@ def test_late_records_are_marked_silence_is_raised_and_a_drain_writes_everything
     job, output = MonitorJob(scoring, AlarmPolicy(window="1h")), Output(tmp_path / "out")
     routes = [Route("alerts", str(tmp_path / "sent.jsonl"))]
     with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)) as pipeline:
-        elements = pipeline | events | ScoreMessages("test", job, shards=1)
+        elements = pipeline | events | ScoreMessages(source="test", job=job, shards=1)
         _ = elements | MonitorStream(job, OutputFolder(str(output.path)), routes)
     assert [(row["count"], row["invalid"]) for row in output.windows] == [(40, 1), (50, 0)]
     assert (len(output.scores["id"]), sum(output.scores["late"]), len(output.rows("rejected"))) == (93, 3, 1)

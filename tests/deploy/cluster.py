@@ -64,5 +64,11 @@ class Flink:
             requests.patch(f"http://127.0.0.1:{self.ports[0]}/jobs/{job['id']}", timeout=30)
         wait_for(lambda: not self.get("overview")["jobs-running"], 60)
 
+    def stop_with_savepoint(self, job):
+        """Return the savepoint's path."""
+        url = f"http://127.0.0.1:{self.ports[0]}/jobs/{job}/stop"
+        request = requests.post(url, json={"drain": False}, timeout=30).json()["request-id"]
+        return wait_for(lambda: self.get(f"jobs/{job}/savepoints/{request}").get("operation"), 120)["location"]
+
     def kill_task_manager(self):
         os.killpg(int((self.folder / "taskmanager-1.pid").read_text()), signal.SIGKILL)

@@ -44,7 +44,7 @@ KAFKA = [*MONITOR, "--input=kafka://127.0.0.1:9092/records", "--follow"]
 STREAMING_STEPS = """
 Monitor/Count
 Monitor/Flags
-Monitor/WindowTester
+Monitor/Judge
 Monitor/SendAlerts
 Monitor/SendFlags
 Monitor/Windows/Merge/Combine/ParDo(CombineValuesDoFn)

@@ -13,9 +13,9 @@ from tests.connectors.broker import topic_of
 from tests.local.log import judging_job
 from tests.support import START, Output, as_json, stream, tu
 from tu_transforms.beam.judging import JudgeStreamFn
+from tu_transforms.beam.streaming.outputs import _encode, _WriteFileFn
 from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.beam.streaming.pubsub import _FilingGateFn
-from tu_transforms.beam.streaming.write import _encode, _WriteFileFn
 from tu_transforms.beam.windows import last_instant
 from tu_transforms.connectors.addresses import PubSubAddress
 from tu_transforms.connectors.kafka.source import KafkaSource

@@ -19,8 +19,8 @@ from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.beam.windows import _SummaryCoder
 from tu_transforms.connectors.files.source import FolderSource
 from tu_transforms.errors import StorageError
-from tu_transforms.output.flags import flag_events, read_flagged
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.scoring.scores import flag_events, read_flagged
 from tu_transforms.storage import lock
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))

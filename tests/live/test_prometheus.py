@@ -14,8 +14,7 @@ from tu_transforms.alarms.events import RESOLVED
 from tu_transforms.connectors.addresses import parse
 from tu_transforms.connectors.opening import open_sink
 from tu_transforms.errors import SettingsError
-from tu_transforms.local.metrics import serve
-from tu_transforms.local.status import Status
+from tu_transforms.local.metrics import Status, serve
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/rules.yml"

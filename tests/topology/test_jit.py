@@ -48,7 +48,7 @@ def test_a_read_only_install_caches_in_the_home_until_a_source_changes(install, 
     make_read_only(install)
     assert run(install, tmp_path) == (42, 0)
     assert run(install, tmp_path) == (42, 1)
-    (install / "vectors.py").write_text("")
+    (install / "simd.py").write_text("")
     assert run(install, tmp_path) == (42, 0)
 
 

@@ -49,7 +49,7 @@ class WindowedMonitor:
             index, before = self._policy.last_closed(watermark), self.state.closed
             if not misdated.is_unreachable(self._windowing, index, self.state.silence.last):
                 judged.extend(self._close_through(index))
-            if index != before:
+            if before is None or index > before:
                 judged.extend(self._set_aside(misdated.not_worth_waiting_for(self._windowing, self.state)))
         return self._counted(judged)
 

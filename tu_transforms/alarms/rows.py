@@ -19,12 +19,10 @@ class Judged(NamedTuple):
     alerts: list[Event]
 
     def extend(self, other: "Judged") -> None:
-        """Take in what came next."""
         self.rows.extend(other.rows)
         self.alerts.extend(other.alerts)
 
     def totals(self) -> dict[str, int]:
-        """Count the windows and the alerts."""
         overall = [row for row in self.rows if row["segment"] is None]
         return {
             "windows": len(overall),

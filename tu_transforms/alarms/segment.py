@@ -67,7 +67,6 @@ class SegmentAlarms:
         return [alert]
 
     def to_json(self) -> dict[str, Any]:
-        """Return the state as plain values."""
         alarms = {kind: dict(vars(alarm)) for kind, alarm in self.alarms.items()}
         return {"seen": self.seen, "alarms": alarms, "drift": self.drift.to_json()}
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tu_transforms.alarms import events
-from tu_transforms.alarms.rows import Judged
+from tu_transforms.alarms.alerts import AlertWriter
+from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.segment import SegmentAlarms
 from tu_transforms.alarms.silence import Silence
 from tu_transforms.drift.summary import WindowSummary
@@ -30,7 +31,6 @@ class MonitorState:
     """What a hand-over from another run left to be written. It comes out with the first result, and is not stored."""
 
     def firing(self) -> list[Firing]:
-        """Return the alarms that are firing."""
         found: list[Firing] = [("silence", None, self.silence.firing)] if self.silence.firing else []
         for segment, alarms in self.segments.items():
             found += [(kind, segment, alarm.firing) for kind, alarm in alarms.alarms.items() if alarm.firing]
@@ -42,7 +42,6 @@ class MonitorState:
         return waiting + (0 if self.closed is None else windowing.end(self.closed))
 
     def to_json(self) -> dict[str, Any]:
-        """Return the state as plain values."""
         alarms = {
             "last": self.silence.last,
             "rate": self.silence.rate,
@@ -65,3 +64,22 @@ class MonitorState:
             segments={segment: SegmentAlarms.from_json(found) for segment, found in alarms["tracks"]},
             totals=collections.Counter(stored.get("totals", alarms.get("totals"))),
         )
+
+
+def superseded(state: MonitorState, writer: AlertWriter, *, same_stream: bool) -> MonitorState:
+    """End the alarms that no longer mean anything, and write the open windows without a verdict.
+
+    `writer` is the earlier run's. With the `same_stream`, which means the same name and window length, the silence
+    alarm and the place in time carry over.
+    """
+    last = state.silence.last or 0
+    alerts = [
+        writer.resolved(kind, segment, last + (kind == "silence"), firing, "superseded", {})
+        for kind, segment, firing in state.firing()
+        if not (kind == "silence" and same_stream)
+    ]
+    windowing = writer.policy.windowing
+    rows = [row for window in state.open.values() for row in window_rows(window, windowing, writer.reference_id)]
+    kept = MonitorState(closed=state.closed, silence=state.silence) if same_stream else MonitorState()
+    kept.owed = Judged(rows, alerts)
+    return kept

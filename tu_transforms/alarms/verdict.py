@@ -26,7 +26,6 @@ class Verdict:
     budget: float
 
     def tests(self) -> dict[str, dict[str, float]]:
-        """Return the outcomes as plain values."""
         return {name: outcome._asdict() for name, outcome in self.outcomes.items()}
 
     def evidence(self, kind: str, min_effect: float) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import apache_beam as beam
@@ -10,7 +10,7 @@ from apache_beam.utils.shared import Shared
 
 from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import Gather, chunks
-from tu_transforms.beam.transform import JobTransform
+from tu_transforms.beam.transform import JobTransform, MergeFn
 from tu_transforms.detectors.flagger import served
 from tu_transforms.detectors.sample import Sample
 from tu_transforms.drift.windowing import Windowing
@@ -117,24 +117,16 @@ class BuildReference(JobTransform, BuildSettings):
         )
 
 
-class _CombinePass(beam.CombineFn):
-    def __init__(self, builder: Builder, sample_size: int) -> None:
-        self._builder = builder
-        self._sample_size = sample_size
+@dataclasses.dataclass
+class _CombinePass(MergeFn):
+    builder: Builder
+    sample_size: int
 
     def create_accumulator(self) -> Pass:
-        return Pass(Sample(self._sample_size))
+        return Pass(Sample(self.sample_size))
 
     def add_input(self, state: Pass, part: PassPart) -> Pass:
-        self._builder.add(state, part)
-        return state
+        return state.add(part, self.builder.detectors)
 
-    def merge_accumulators(self, states: Iterable[Pass]) -> Pass:
-        remaining = iter(states)
-        merged = next(remaining)
-        for state in remaining:
-            merged.merge(state)
-        return merged
-
-    def extract_output(self, state: Pass) -> Pass:
-        return state
+    def merge(self, one: Pass, other: Pass) -> Pass:
+        return one.merge(other)

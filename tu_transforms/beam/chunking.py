@@ -26,14 +26,13 @@ class Parts:
     parts: Sequence[Part]
 
 
-class Gather(beam.PTransform):
+@beam.ptransform_fn
+def Gather(records: beam.PCollection) -> beam.PCollection:
     """Batch single records, wrap Arrow batches, and let parts of files and ready chunks through.
 
     An element's timestamp goes into its chunk first, since the chunk can have only one.
     """
-
-    def expand(self, records: beam.PCollection) -> beam.PCollection:
-        return records | "Unwindow" >> beam.WindowInto(GlobalWindows()) | "Batch" >> beam.ParDo(_GatherFn())
+    return records | "Unwindow" >> beam.WindowInto(GlobalWindows()) | "Batch" >> beam.ParDo(_GatherFn())
 
 
 def chunks(element: Parts | Part | Chunk) -> Iterator[Chunk]:

@@ -25,13 +25,7 @@ _VERSION_1_CLASSES = {
     ("tu_transforms.detect.summary", "WindowSummary"): WindowSummary,
     ("tu_transforms.scoring.scored", "ScoredBatch"): ScoredBatch,
 }
-_KINDS: dict[str, Any] = {
-    "work": Work,
-    "file_end": FileEnd,
-    "tick": Tick,
-    "window": WindowSummary,
-    "batch": ScoredBatch,
-}
+_KINDS = {"work": Work, "file_end": FileEnd, "tick": Tick, "window": WindowSummary, "batch": ScoredBatch}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
@@ -51,15 +45,14 @@ class ElementCoder(FastPrimitivesCoder):
 
 def dumps(element: Any) -> str:
     """Return an element, or None, as JSON."""
-    if element is None:
-        return versions.dumps({"window": None}, _VERSION)
-    return versions.dumps({_NAMES[type(element)]: element.to_json()}, _VERSION)
+    content = element.to_json() if hasattr(element, "to_json") else element and vars(element)
+    return versions.dumps({_NAMES.get(type(element), "window"): content}, _VERSION)
 
 
 def loads(text: str | bytes) -> Any:
-    """Undo `dumps`, or raise StorageError."""
     ((name, content),) = versions.loads(text, "An element that the job saved", _VERSION).items()
-    return content and _KINDS[name].from_json(content)
+    kind = _KINDS[name]
+    return content and (kind.from_json(content) if hasattr(kind, "from_json") else kind(**content))
 
 
 class _ContentCoder(Coder):
@@ -67,23 +60,19 @@ class _ContentCoder(Coder):
         return dumps(element).encode()
 
     def decode(self, encoded: bytes) -> Any:
-        return _Version1(io.BytesIO(encoded)).element() if encoded.startswith(_PICKLE) else loads(encoded)
+        return _completed(_Version1(io.BytesIO(encoded)).load()) if encoded.startswith(_PICKLE) else loads(encoded)
 
 
 class _Version1(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         return _VERSION_1_CLASSES.get((module, name)) or super().find_class(module, name)
 
-    def element(self) -> Any:
-        """Return the pickled element, with the defaults of the fields that were added since."""
-        return _completed(self.load())
-
 
 def _completed(value: Any) -> Any:
+    """Return an unpickled element, with the defaults of the fields that were added since."""
     if type(value) in _VERSION_1_CLASSES.values():
         return type(value)(**{name: _completed(item) for name, item in vars(value).items()})
     return {name: _completed(item) for name, item in value.items()} if type(value) is dict else value
 
 
-for _kind in (Shuffled, WindowSummary):
-    registry.register_coder(_kind, ElementCoder)
+registry.register_coder(Shuffled, ElementCoder)

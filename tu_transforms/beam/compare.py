@@ -10,28 +10,20 @@ import numpy as np
 from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import chunks
 from tu_transforms.errors import InputError, ModelError
+from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.settings import as_flags
 from tu_transforms.storage import files
 
 _MEANS = ("mean_tu", "calibrated", "mean_confidence")
 
 
-class CompareModels(beam.PTransform):
+@beam.ptransform_fn
+def CompareModels(parts: beam.PCollection, jobs: Sequence[ScoringJob], path: str) -> beam.PCollection:
     """Reads each part of the input once, and writes each model's means over each segment to a JSON file."""
-
-    def __init__(self, jobs: Sequence[ScoringJob], path: str) -> None:
-        super().__init__()
-        self._jobs, self._path = jobs, path
-
-    def expand(self, parts: beam.PCollection) -> beam.PCollection:
-        return (
-            parts
-            | "Score" >> beam.ParDo(_ScoreAllFn(self._jobs))
-            | "Sum" >> beam.CombinePerKey(_add)
-            | "Gather" >> beam.combiners.ToList()
-            | "Write" >> beam.Map(_write, self._path)
-        )
+    sums = parts | "Score" >> beam.ParDo(_ScoreAllFn(jobs)) | "Sum" >> beam.CombinePerKey(_add)
+    return sums | "Gather" >> beam.combiners.ToList() | "Write" >> beam.Map(_write, path)
 
 
 class _ScoreAllFn(beam.DoFn):
@@ -39,23 +31,17 @@ class _ScoreAllFn(beam.DoFn):
 
     def __init__(self, jobs: Sequence[ScoringJob]) -> None:
         self._jobs = jobs
-
-    def setup(self) -> None:
-        self._scorers = []
-        for job in self._jobs:
-            try:
-                self._scorers.append(job.scorer())
-            except ModelError as error:
-                raise ModelError(f"Candidate {job.model}: {error}") from None
+        self._scorers: dict[int, ChunkScorer] = {}
 
     def process(self, part: Any) -> Iterator[Any]:
         for chunk in chunks(part):
-            for candidate, (job, scorer) in enumerate(zip(self._jobs, self._scorers, strict=True)):
+            for candidate, job in enumerate(self._jobs):
                 try:
-                    for batch in job.score(scorer, [chunk]):
+                    self._scorers[candidate] = job.scorer()
+                    for batch in job.score(self._scorers[candidate], [chunk]):
                         yield from _sums(candidate, batch)
-                except InputError as error:
-                    raise InputError(f"Candidate {job.model}: {error}") from None
+                except (InputError, ModelError) as error:
+                    raise type(error)(f"Candidate {job.model}: {error}") from None
             counting.count({"read": len(chunk)})
 
 
@@ -82,6 +68,6 @@ def _write(totals: list[Any], path: str) -> None:
     for key, ((count, rejected, *sums), example) in totals:
         candidate, segment = json.loads(key)
         means = {name: total / count if count else None for name, total in zip(_MEANS, sums, strict=True)}
-        counts = {"count": count, "rejected": rejected, "example": example or None}
+        counts = {"count": count, "rejected": rejected, "example": as_flags(example) or None}
         rows.append({"candidate": candidate, "segment": segment} | means | counts)
     files.write(path, json.dumps(rows).encode())

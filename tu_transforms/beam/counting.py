@@ -4,7 +4,6 @@ import collections
 import threading
 from collections.abc import Iterable, Mapping
 
-import apache_beam as beam
 from apache_beam.metrics import Metrics
 
 NAMESPACE = "tu"
@@ -14,7 +13,6 @@ _in_process: collections.Counter[str] = collections.Counter()
 
 
 def count(amounts: Mapping[str, int]) -> None:
-    """Add to the counters of those names."""
     for name, amount in amounts.items():
         Metrics.counter(NAMESPACE, name).inc(amount)
     with _LOCK:
@@ -27,20 +25,9 @@ def counted(name: str) -> int:
         return _in_process[name]
 
 
-class SumCounts(beam.CombineFn):
-    """Adds up mappings from names to counts."""
-
-    def create_accumulator(self) -> dict[str, int]:
-        return {}
-
-    def add_input(self, total: dict[str, int], amounts: Mapping[str, int]) -> dict[str, int]:
-        return total | {name: total.get(name, 0) + amount for name, amount in amounts.items()}
-
-    def merge_accumulators(self, totals: Iterable[dict[str, int]]) -> dict[str, int]:
-        merged: dict[str, int] = {}
-        for total in totals:
-            merged = self.add_input(merged, total)
-        return merged
-
-    def extract_output(self, total: dict[str, int]) -> dict[str, int]:
-        return total
+def added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """Add up mappings from names to counts."""
+    total: collections.Counter[str] = collections.Counter()
+    for amounts in counts:
+        total.update(amounts)
+    return dict(total)

@@ -54,7 +54,7 @@ class DetectShift(JobTransform, AlarmSettings, ReferencePath):
             )
 
     def expand(self, batches: beam.PCollection) -> Any:
-        results = batches | "JudgeWindows" >> _JudgeWindows(self.job or self._job_for(job_of(batches)))
+        results = batches | "JudgeWindows" >> _JudgeWindows(job=self.job or self._job_for(job_of(batches)))
         shifts = Shifts(results.pop("windows"), results.pop("alerts"))
         vars(shifts).update(results)
         return shifts
@@ -67,26 +67,22 @@ class DetectShift(JobTransform, AlarmSettings, ReferencePath):
         return job
 
 
-class _JudgeWindows(beam.PTransform):
-    def __init__(self, job: MonitorJob) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, batches: beam.PCollection) -> Any:
-        job, results = self._job, {}
-        if batches.is_bounded:
-            marked = batches | "MarkLate" >> beam.Map(ScoredBatch.late_after, job.start.closed, job.policy.windowing)
-            results["counts"] = marked | "Count" >> beam.Map(_counted)
-            packed = marked | SummariseWindows(job) | "Pack" >> beam.Map(lambda keyed: judging.pack(keyed[1]))
-            # A side input, since the step must also run when there is no window at all.
-            once = batches.pipeline | "Once" >> beam.Create([None])
-            judged = once | "Judge" >> beam.ParDo(judging.JudgeAllFn(job), beam.pvalue.AsIter(packed))
-        else:
-            marked = sharded(batches, job.policy, _SHARDS) | "Gate" >> beam.ParDo(GateFn(job))
-            judged = judge_stream(marked, job, "SummariseWindows")
-        split = judged | "Split" >> beam.FlatMap(_split).with_outputs("alerts", "state", main="windows")
-        results["scores"] = marked | "Scores" >> beam.FlatMap(score_tables)
-        return results | {name: split[name] for name in ("windows", "alerts", "state")}
+@beam.ptransform_fn
+def _JudgeWindows(batches: beam.PCollection, *, job: MonitorJob) -> Any:
+    results = {}
+    if batches.is_bounded:
+        marked = batches | "MarkLate" >> beam.Map(ScoredBatch.late_after, job.start.closed, job.policy.windowing)
+        results["counts"] = marked | "Count" >> beam.Map(_counted)
+        packed = marked | SummariseWindows(job=job) | "Pack" >> beam.Map(lambda keyed: judging.pack(keyed[1]))
+        # A side input, since the step must also run when there is no window at all.
+        once = batches.pipeline | "Once" >> beam.Create([None])
+        judged = once | "Judge" >> beam.ParDo(judging.JudgeAllFn(job), beam.pvalue.AsIter(packed))
+    else:
+        marked = sharded(batches, job.policy, _SHARDS) | "Gate" >> beam.ParDo(GateFn(job))
+        judged = judge_stream(marked, job, "SummariseWindows")
+    split = judged | "Split" >> beam.FlatMap(_split).with_outputs("alerts", "state", main="windows")
+    results["scores"] = marked | "Scores" >> beam.FlatMap(score_tables)
+    return results | {name: split[name] for name in ("windows", "alerts", "state")}
 
 
 def judge_stream(elements: beam.PCollection, job: MonitorJob, windows_label: str) -> beam.PCollection:
@@ -94,12 +90,8 @@ def judge_stream(elements: beam.PCollection, job: MonitorJob, windows_label: str
 
     The streaming job of `tu monitor` applies them too, under the labels that its running jobs know them by.
     """
-    return (
-        elements
-        | "Count" >> beam.FlatMap(_for_windows)
-        | windows_label >> SummariseWindows(job)
-        | "Judge" >> beam.ParDo(judging.JudgeStreamFn(job))
-    )
+    windows = elements | "Count" >> beam.FlatMap(_for_windows) | windows_label >> SummariseWindows(job=job)
+    return windows | "Judge" >> beam.ParDo(judging.JudgeStreamFn(job))
 
 
 def _counted(batch: Any) -> dict[str, int]:

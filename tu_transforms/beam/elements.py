@@ -1,26 +1,12 @@
 """What the steps of a streaming job pass on, beside scored batches and summaries."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any, Self
 
 from tu_transforms.scoring.scored import ScoredBatch
 
 
 @dataclass(frozen=True)
-class _Plain:
-    def to_json(self) -> dict[str, Any]:
-        """Return the fields."""
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Undo `to_json`."""
-        return cls(**stored)
-
-
-@dataclass(frozen=True)
-class Work(_Plain):
+class Work:
     """A range of Kafka offsets, the output file that it belongs to, and the last window that is closed to it."""
 
     partition: int
@@ -31,7 +17,7 @@ class Work(_Plain):
 
 
 @dataclass(frozen=True)
-class FileEnd(_Plain):
+class FileEnd:
     """Says how many pieces a file has. It may overtake some of them."""
 
     file: str
@@ -39,7 +25,7 @@ class FileEnd(_Plain):
 
 
 @dataclass(frozen=True)
-class Tick(_Plain):
+class Tick:
     """Says that a window is closing. Beam emits nothing for an empty window, so this is how silence shows."""
 
     index: int

@@ -39,7 +39,6 @@ def to_shards(batch: Any, policy: AlarmPolicy, shards: int) -> Iterator[Any]:
 
 
 def sharded(batches: beam.PCollection, policy: AlarmPolicy, shards: int) -> beam.PCollection:
-    """Return the input of a `GateFn`."""
     return batches | "Shard" >> beam.FlatMap(to_shards, policy, shards).with_output_types(tuple[int, Shuffled])
 
 

@@ -17,10 +17,7 @@ class TUModelHandler(DetectorSettings, ModelHandler):
 
     An example is one record: an array, or a dict. Its `inference` is a dict with the fields of a row of scores, or
     for an invalid record those of a row of `rejected`, which has a `reason`. The loaded model is opaque.
-
-    Args:
-        model, reference: paths.
-        detector, quantile, preprocess: as for `Scorer`.
+    The arguments are those of `Scorer`, with `model` and `reference` as paths.
     """
 
     def __post_init__(self) -> None:

@@ -33,15 +33,10 @@ class Scored(dict[str, beam.PCollection]):
         return self["batches"] | transform
 
 
-class ScoreBatches(beam.PTransform):
+@beam.ptransform_fn
+def ScoreBatches(records: beam.PCollection, *, job: ScoringJob) -> beam.PCollection:
     """From records to a PCollection of ScoredBatch."""
-
-    def __init__(self, job: ScoringJob) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, records: beam.PCollection) -> beam.PCollection:
-        return records | Gather() | "Score" >> beam.ParDo(_ScoreChunksFn(self._job))
+    return records | Gather() | "Score" >> beam.ParDo(_ScoreChunksFn(job))
 
 
 class Score(JobTransform, ScoreSettings):
@@ -55,7 +50,7 @@ class Score(JobTransform, ScoreSettings):
         self._take(ScoringJob.of(self).checked())
 
     def expand(self, records: beam.PCollection) -> Any:
-        batches = records | ScoreBatches(self.job)
+        batches = records | ScoreBatches(job=self.job)
         batches.scoring_job = self.job  # DetectShift has to know how the records were flagged.
         rejected = batches | "Rejected" >> beam.FlatMap(lambda batch: batch.rejected)
         return Scored(batches=batches, scores=batches | "Scores" >> beam.FlatMap(score_tables), rejected=rejected)

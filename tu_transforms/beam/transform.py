@@ -1,5 +1,7 @@
-"""What the public transforms share."""
+"""The base classes of our Beam steps."""
 
+import functools
+from collections.abc import Iterable
 from typing import Any, Self
 
 import apache_beam as beam
@@ -30,3 +32,17 @@ class JobTransform(beam.PTransform):
     def _take(self, job: Any) -> None:
         beam.PTransform.__init__(self)
         self.job = job
+
+
+class MergeFn(beam.CombineFn):
+    """Combines into an accumulator that is its own result."""
+
+    def merge(self, one: Any, other: Any) -> Any:
+        """Return two accumulators as one. By default an input is an accumulator."""
+        return self.add_input(one, other)
+
+    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
+        return functools.reduce(self.merge, accumulators)
+
+    def extract_output(self, accumulator: Any) -> Any:
+        return accumulator

@@ -1,7 +1,7 @@
 """From scored batches to one summary per window, on Beam's own windowing."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -10,42 +10,37 @@ from apache_beam.utils.timestamp import Duration, Timestamp
 
 from tu_transforms.alarms import misdated
 from tu_transforms.beam import coders
+from tu_transforms.beam.transform import MergeFn
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.timestamps import NO_TIME, SECOND
 
 KEY = "stream"
-# A WindowSummary or None. Beam reads the hints of a step, and fails now and then on a union of dataclasses.
-_Merged = Any
+_Merged = Any  # A WindowSummary or None. Beam reads the hints of a step, and can fail on a union of dataclasses.
 _COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
 MILLISECOND = 1000  # Runners keep timestamps no finer.
-_EARLIEST_STAMP = -30_000_000_000 * SECOND  # An element that is stamped earlier has no time.
+_EARLIEST_STAMP = -60_000_000_000 * SECOND  # An element that is stamped earlier has no time.
 
 
-class SummariseWindows(beam.PTransform):
+@beam.ptransform_fn
+def SummariseWindows(batches: beam.PCollection, *, job: MonitorJob) -> beam.PCollection:
     """Emit each window's summary once, with a key, when the watermark passes its end plus the allowed lateness.
 
     Beam's own allowed lateness would fire a window again. Moving the windows and their contents later by that much
     delays the one firing instead. What crosses the shuffle is a summary per batch and window, never a record.
     """
-
-    def __init__(self, job: MonitorJob) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        policy = self._job.policy
-        size = policy.windowing.size * _tick(policy)
-        windows = FixedWindows(Duration(micros=size), Timestamp(micros=policy.lateness % size))
-        return (
-            batches
-            | "Summarise"
-            >> beam.ParDo(_SummariseFn(self._job, batches.is_bounded)).with_output_types(tuple[str, WindowSummary])
-            | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
-            | "Merge" >> beam.CombinePerKey(_MergeFn(self._job))
-            | "Unwindow" >> beam.WindowInto(GlobalWindows())
-        )
+    policy = job.policy
+    size = policy.windowing.size * _tick(policy)
+    windows = FixedWindows(Duration(micros=size), Timestamp(micros=policy.lateness % size))
+    keyed = tuple[str, coders.Shuffled]
+    return (
+        batches
+        | "Summarise" >> beam.ParDo(_SummariseFn(job, batches.is_bounded)).with_output_types(keyed)
+        | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
+        | "Merge" >> beam.CombinePerKey(_MergeWindowsFn(job)).with_output_types(keyed)
+        | "Unwindow" >> beam.WindowInto(GlobalWindows()).with_output_types(keyed)
+    )
 
 
 def last_instant(policy: AlarmPolicy, index: int) -> Timestamp:
@@ -96,7 +91,7 @@ class _SummaryCoder(beam.coders.Coder):
         return coders.loads(encoded)
 
 
-class _MergeFn(beam.CombineFn):
+class _MergeWindowsFn(MergeFn):
     def __init__(self, job: MonitorJob) -> None:
         self._job = job
 
@@ -111,12 +106,3 @@ class _MergeFn(beam.CombineFn):
 
     def add_input(self, merged: _Merged, window: _Merged) -> _Merged:
         return merged.merged(window, self._known) if merged and window else merged or window
-
-    def merge_accumulators(self, windows: Iterable[_Merged]) -> _Merged:
-        merged = None
-        for window in windows:
-            merged = self.add_input(merged, window)
-        return merged
-
-    def extract_output(self, merged: _Merged) -> _Merged:
-        return merged

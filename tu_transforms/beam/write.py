@@ -23,27 +23,18 @@ from tu_transforms.output.writer import OutputFile, is_full
 from tu_transforms.scoring.job import ScoringJob
 
 
-def write_outputs(
-    scored: Scored, shifts: Shifts, folder: OutputFolder, job: ScoringJob, base: RunState
-) -> beam.PCollection:
+def write_outputs(scored: Scored, shifts: Shifts, folder: OutputFolder, job: ScoringJob, base: RunState) -> Any:
     """Fill an output folder, and give its path once it is done. `base` is the state, without the monitor's."""
     streams = {"scores": shifts.scores, "windows": shifts.windows, "alerts": shifts.alerts, "rejected": scored.rejected}
     staged = {
         name: beam.pvalue.AsList(streams[name] | f"Write/Stage {name}" >> beam.ParDo(_StageFn(folder, name)))
         for name in STREAMS
     }
-    totals = beam.pvalue.AsSingleton(shifts.counts | "Write/Totals" >> beam.CombineGlobally(counting.SumCounts()))
+    totals = beam.pvalue.AsSingleton(shifts.counts | "Write/Totals" >> beam.CombineGlobally(counting.added))
     return shifts.state | "Write/Commit" >> beam.Map(_commit, folder, job, base, totals, **staged)
 
 
-def _commit(
-    final: dict[str, Any],
-    folder: OutputFolder,
-    job: ScoringJob,
-    base: RunState,
-    totals: dict[str, int],
-    **staged: list[str],
-) -> str:
+def _commit(final: Any, folder: OutputFolder, job: ScoringJob, base: RunState, totals: Any, **staged: list[str]) -> str:
     monitor, moves = MonitorState.from_json(final), []
     monitor.totals.update(totals)
     for stream, names in staged.items():  # Readers find a file in every stream, even if it is empty.

@@ -1,10 +1,8 @@
 """Addresses of sources and sinks."""
 
-import importlib
 import os
 import re
 from dataclasses import dataclass, field
-from types import ModuleType
 from urllib.parse import urlsplit
 
 from tu_transforms.errors import SettingsError
@@ -81,13 +79,3 @@ def parse(text: str | os.PathLike[str], kafka_config: PathLike | None = None) ->
 def source_key(address: Address) -> str:
     """Return the name under which a source's positions are stored."""
     return address.key if isinstance(address, KafkaAddress) else str(address)
-
-
-def extra(module: str, name: str) -> ModuleType:
-    """Import a module that comes with one of our extras, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise SettingsError(
-            f"This address needs the `{name}` extra. Where tu-drift is installed, run: pip install 'tu-drift[{name}]'"
-        ) from None

@@ -56,7 +56,6 @@ class Delivery:
         self.up = True
 
     def close(self) -> None:
-        """Let go of the sink."""
         self._sink.close()
 
     def _attempt(self, batches: Callable[[], Iterable[list[Event]]], firing: Callable[[], list[Event]]) -> None:

@@ -1,9 +1,10 @@
 """From an address to its source, its sink, or its messages. A client library is imported only when it is needed."""
 
+import importlib
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from tu_transforms.connectors.addresses import Address, KafkaAddress, PubSubAddress, WebhookAddress, extra
+from tu_transforms.connectors.addresses import Address, KafkaAddress, PubSubAddress, WebhookAddress
 from tu_transforms.connectors.files.sink import FileSink, FolderSink
 from tu_transforms.connectors.http.alertmanager import AlertmanagerSink, is_alertmanager
 from tu_transforms.connectors.http.webhook import WebhookSink
@@ -14,12 +15,20 @@ if TYPE_CHECKING:
     from tu_transforms.connectors.source import Source
 
 
+_EXTRAS: Any = {KafkaAddress: ("confluent_kafka", "kafka"), PubSubAddress: ("google.pubsub_v1", "gcp")}
+
+
 def require_extra(address: Address) -> None:
     """Raise SettingsError, with the command to install it, if the library for an address is absent."""
-    if isinstance(address, KafkaAddress):
-        extra("confluent_kafka", "kafka")
-    elif isinstance(address, PubSubAddress):
-        extra("google.cloud.pubsub_v1", "gcp")
+    if type(address) not in _EXTRAS:
+        return
+    module, extra = _EXTRAS[type(address)]
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        raise SettingsError(
+            f"This address needs the `{extra}` extra. Where tu-drift is installed, run: pip install 'tu-drift[{extra}]'"
+        ) from None
 
 
 def open_source(
@@ -54,7 +63,7 @@ def open_sink(address: Address) -> Sink:
 
         return PubSubSink(address)
     if isinstance(address, WebhookAddress):
-        return AlertmanagerSink(address) if is_alertmanager(address) else WebhookSink(address)
+        return AlertmanagerSink(address) if is_alertmanager(address) else WebhookSink(address.url)
     return FileSink(address) if address.endswith(".jsonl") else FolderSink(address)
 
 
@@ -64,11 +73,11 @@ def open_messages(address: Address, follow: bool) -> Generator[bytes, None, None
     if isinstance(address, WebhookAddress):
         raise _unreadable(address)
     if isinstance(address, KafkaAddress):
-        from tu_transforms.connectors.kafka import alerts as kafka
+        from tu_transforms.connectors.kafka import source as kafka
 
         return kafka.messages(address, follow)
     if isinstance(address, PubSubAddress):
-        from tu_transforms.connectors.pubsub import alerts as pubsub
+        from tu_transforms.connectors.pubsub import subscription as pubsub
 
         return pubsub.messages(address, follow)
     from tu_transforms.connectors.files import alerts as lines
@@ -77,6 +86,4 @@ def open_messages(address: Address, follow: bool) -> Generator[bytes, None, None
 
 
 def _unreadable(address: WebhookAddress) -> SettingsError:
-    return SettingsError(
-        f"A webhook ({address}) cannot be read. Give files, kafka://HOST:PORT/TOPIC or pubsub://PROJECT/subscriptions/NAME."
-    )
+    return SettingsError(f"A webhook ({address}) cannot be read. Give files, or a Kafka or Pub/Sub address.")

@@ -17,8 +17,8 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.connectors.delivery import Delivery, Route
 from tu_transforms.connectors.sink import SinkError
 from tu_transforms.errors import StorageError
-from tu_transforms.output.flags import flag_events, read_flagged
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.scoring.scores import flag_events, read_flagged
 from tu_transforms.storage import files
 
 _EVENTS_PER_SEND = {"alerts": 1, "scores": 1000}
@@ -38,7 +38,6 @@ class Outbox:
             self._cursors.setdefault(route.key, {}).setdefault(_OWN, [0, 0])
 
     def start(self) -> None:
-        """Begin to deliver."""
         if self._workers:
             self._folder.write_cursors(self._cursors)
         for worker in self._workers:

@@ -1,24 +1,38 @@
 """What the monitor asks of a sink."""
 
+import abc
 from collections.abc import Sequence
-from typing import Protocol
 
 from tu_transforms.alarms.events import Event
 from tu_transforms.errors import TuDriftError
+from tu_transforms.storage.versions import json_lines
+
+CONTENT_TYPE = "application/cloudevents+json; charset=utf-8"
 
 
 class SinkError(TuDriftError):
     """Events may not have arrived. The message holds no secret."""
 
 
-class Sink(Protocol):
+class Sink(abc.ABC):
     """A receiver of events. One thread uses it."""
 
+    @abc.abstractmethod
     def send(self, events: Sequence[Event]) -> None:
         """Return once all the events have arrived, in order, or raise SinkError within about ten seconds."""
 
-    def remind(self, firing: Sequence[Event]) -> None:
+    def remind(self, firing: Sequence[Event]) -> None:  # noqa: B027
         """Repeat the alerts that are still firing, if this is a receiver that forgets them. May raise SinkError."""
 
-    def close(self) -> None:
-        """Let go of the connection."""
+    def close(self) -> None:  # noqa: B027
+        """Let go of the connection, if there is one."""
+
+
+def body(event: Event) -> bytes:
+    """Return an event as a message, in the structured mode of CloudEvents."""
+    return json_lines([event]).rstrip()
+
+
+def clipped(text: str, size: int = 1024) -> str:
+    """Return valid Unicode of at most `size` bytes, for a key or an attribute. The body keeps the whole text."""
+    return text.encode(errors="replace")[:size].decode(errors="ignore")

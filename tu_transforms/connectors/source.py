@@ -40,6 +40,7 @@ class Source(Protocol):
 
     def committed(self) -> None:
         """Take note that the last `positions` are safely stored, so that their messages may be acknowledged."""
+        return None
 
     def close(self) -> None:
         """Let go of the source, acknowledging nothing more."""

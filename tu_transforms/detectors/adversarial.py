@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
 from tu_transforms.detectors.combined import Surprise
+from tu_transforms.detectors.features import Arrays
 
 _COUNTS = ("edge_points", "edge_components")
 _COUNT_NOISE = 1e-3  # With this, one point more or less moves a surprise by at most 1, even if clean counts never vary.

@@ -1,9 +1,33 @@
-"""What one forward pass shows of a batch."""
+"""What one forward pass shows of a batch, and the tables of named arrays that are made from it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+
+Arrays = dict[str, np.ndarray]
+"""Named arrays. As the columns of a table, they agree in their first axis."""
+
+
+def take(columns: Mapping[str, np.ndarray], rows: np.ndarray | slice) -> Arrays:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def concatenate(tables: list[Arrays]) -> Arrays:
+    return tables[0] if len(tables) == 1 else {name: np.concatenate([t[name] for t in tables]) for name in tables[0]}
+
+
+def groups(labels: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Return each label, ascending, with the rows that carry it."""
+    order = np.argsort(labels, kind="stable")
+    found, starts = np.unique(labels[order], return_index=True)
+    return list(zip(found.tolist(), np.split(order, starts[1:]), strict=False))
+
+
+def class_means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Divide each class's sums by its count. A class without a record gets the mean of all records."""
+    seen = counts[:, None] > 0
+    return np.where(seen, sums / np.maximum(counts, 1)[:, None], sums.sum(axis=0) / counts.sum())
 
 
 @dataclass(frozen=True)

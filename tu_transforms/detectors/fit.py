@@ -3,14 +3,21 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tu_transforms.detectors import mean_diagram
-from tu_transforms.detectors.arrays import Arrays
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Arrays, Features
 from tu_transforms.detectors.frechet import DiagramSums, FrechetMeans
-from tu_transforms.detectors.measures.measures import MeasureFitting, Measures
+from tu_transforms.detectors.measures import measures
+from tu_transforms.detectors.measures.edges import EdgeFitting
+from tu_transforms.detectors.measures.measures import Measures
+from tu_transforms.detectors.measures.nearest import NearestFitting
+from tu_transforms.detectors.measures.neighbours import NeighbourFitting
+from tu_transforms.detectors.whitening import Moments
+
+_SHRINKAGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -38,24 +45,27 @@ class Fitting:
     """A fit in the making, for some detectors. Its size is bounded, and it merges in any order."""
 
     def __init__(self, first: Features, detectors: Collection[str]) -> None:
-        self._sums = DiagramSums(first)
+        self._sums, self._moments = DiagramSums(first), Moments(first, measures.BINS)
         self._vectors = mean_diagram.VectorFitting(first)
-        self._measures = MeasureFitting(first, detectors)
+        self._samples: list[Any] = [NeighbourFitting(first)]
+        self._samples += [NearestFitting(first)] if "nearest" in detectors else []
+        self._samples += [EdgeFitting()] if "adversarial" in detectors else []
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
         """Count a batch, whose records have those content hashes."""
         self._sums.add(extracted)
-        self._vectors.add(extracted, keys)
-        self._measures.add(extracted, keys)
+        self._moments.add(extracted)
+        for part in (self._vectors, *self._samples):
+            part.add(extracted, keys)
 
     def merge(self, other: "Fitting") -> None:
-        """Take in another part of the training records."""
-        self._sums.merge(other._sums)
-        self._vectors.merge(other._vectors)
-        self._measures.merge(other._measures)
+        parts = ([fitting._sums, fitting._moments, fitting._vectors, *fitting._samples] for fitting in (self, other))
+        for own, theirs in zip(*parts, strict=True):
+            own.merge(theirs)
 
     def finish(self) -> Fit:
-        """Return the fit."""
         means = self._sums.means()
         arrays = self._vectors.finish(means.counts, means.weights)
-        return Fit(means, arrays | self._measures.finish(means, self._sums.scatter()))
+        arrays["spreads"] = measures.spreads(means, self._sums.scatter())
+        arrays |= self._moments.whitening(means.counts, means.weights, shrinkage=_SHRINKAGE).arrays("whitened")
+        return Fit(means, arrays | {name: array for part in self._samples for name, array in part.finish().items()})

@@ -8,10 +8,9 @@ import numpy as np
 
 from tu_transforms.detectors import combined, p_values
 from tu_transforms.detectors.adversarial import Adversarial
-from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.detectors.features import Arrays
 from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.measures.measures import Measures
-from tu_transforms.detectors.rare_classes import RareClasses
 from tu_transforms.errors import SettingsError
 
 ALWAYS = ("tu", "confidence", "combined")
@@ -32,7 +31,7 @@ class Detector:
 
 def _combined(fit: Fit, calibration: Arrays) -> Detector:
     joined = combined.Combined(calibration, Measures(fit.means, fit.arrays).noise)
-    evened = RareClasses(fit.means.counts, calibration["predicted_class"], joined(calibration))
+    evened = combined.RareClasses(fit.means.counts, calibration["predicted_class"], joined(calibration))
     return Detector(lambda measures: evened(joined(measures), measures["predicted_class"]), combined.NOISE)
 
 

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import class_means, groups
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Features, class_means, groups
 from tu_transforms.topology.distance import distances
 
 
@@ -46,7 +45,6 @@ class DiagramSums:
         self._squares = np.zeros((classes, len(self._sums)))
 
     def add(self, extracted: Features) -> None:
-        """Count a batch."""
         for label, rows in groups(extracted.classes):
             self.counts[label] += len(rows)
             for index, (layer, found) in enumerate(extracted.diagrams.items()):
@@ -55,14 +53,12 @@ class DiagramSums:
                 self._squares[label, index] += np.vdot(diagrams, diagrams)
 
     def merge(self, other: "DiagramSums") -> None:
-        """Take in other sums."""
         self.counts += other.counts
         self._squares += other._squares
         for layer, sums in other._sums.items():
             self._sums[layer] += sums
 
     def means(self) -> FrechetMeans:
-        """Return the Fréchet means."""
         diagrams = {layer: class_means(sums, self.counts).astype(np.float32) for layer, sums in self._sums.items()}
         return FrechetMeans(self.counts, diagrams)
 

@@ -5,8 +5,7 @@ TU is a distance, so it forgets which way a diagram moved. A mean of these vecto
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Arrays, Features
 from tu_transforms.detectors.sample import Sample
 from tu_transforms.detectors.whitening import Moments, Whitening
 from tu_transforms.topology.distance import root_profiles
@@ -24,16 +23,13 @@ class VectorFitting:
         self._sample = Sample(_RADIUS_SAMPLE)
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
-        """Count a batch."""
         self._sample.add({"key": keys, "predicted_class": extracted.classes, "features": self._moments.add(extracted)})
 
     def merge(self, other: "VectorFitting") -> None:
-        """Take in another part of the training records."""
         self._moments.merge(other._moments)
         self._sample.merge(other._sample)
 
     def finish(self, counts: np.ndarray, weights: np.ndarray) -> Arrays:
-        """Return the arrays that `vectors` needs."""
         whitening, rows = self._moments.whitening(counts, weights, most=_MAX_DIRECTIONS), self._sample.rows()
         lengths = np.linalg.norm(whitening(rows["features"], rows["predicted_class"]), axis=1)
         return whitening.arrays("vector") | {"vector_radius": np.array([max(float(np.median(lengths)), 1.0)])}

@@ -1,8 +1,10 @@
 """A sample of bounded size that does not depend on the order or the batching of its records."""
 
+from typing import Self
+
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays, concatenate, groups, take
+from tu_transforms.detectors.features import Arrays, concatenate, groups, take
 
 
 class Sample:
@@ -23,7 +25,6 @@ class Sample:
             self.rows()
 
     def merge(self, other: "Sample") -> None:
-        """Take in another sample's rows."""
         for piece in other._pieces:
             self.add(piece)
 
@@ -38,3 +39,12 @@ class Sample:
         chosen = np.concatenate([order[:0], *(order[members[: self._limit]] for _, members in kept)])
         self._pieces, self._kept, self._waiting = [take(rows, chosen)], len(chosen), 0
         return self._pieces[0]
+
+
+class Sampling:
+    """The base of what learns from a sample of the training records."""
+
+    _sample: Sample
+
+    def merge(self, other: Self) -> None:
+        self._sample.merge(other._sample)

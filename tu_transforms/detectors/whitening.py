@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays, class_means, groups
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Arrays, Features, class_means, groups
 from tu_transforms.topology.distance import root_profiles
 
 _MAX_DIRECTIONS = 256
@@ -22,12 +21,10 @@ class Whitening:
         return (features - self.means[classes]) @ self.matrix
 
     def arrays(self, name: str) -> Arrays:
-        """Return the arrays to store."""
         return {f"{name}_means": self.means, f"{name}_matrix": self.matrix}
 
     @classmethod
     def stored(cls, arrays: Arrays, name: str) -> "Whitening":
-        """Undo `arrays`."""
         return cls(arrays[f"{name}_means"], arrays[f"{name}_matrix"])
 
 
@@ -49,7 +46,6 @@ class Moments:
         return features
 
     def merge(self, other: "Moments") -> None:
-        """Take in other sums."""
         self._sums += other._sums
         self._products += other._products
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays, class_means, groups
+from tu_transforms.detectors.features import Arrays, class_means, groups
 from tu_transforms.drift.summariser import TU_BINS, Summariser
 
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy import special
 
-from tu_transforms.detectors.arrays import Arrays, groups
+from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import MIN_RECORDS

@@ -13,12 +13,10 @@ _SMALLEST = 1e-30
 
 
 def buckets(values: np.ndarray) -> np.ndarray:
-    """Return the bucket of each non-negative value."""
     return np.rint(np.log(np.maximum(values, _SMALLEST)) / _STEP).astype(np.int64)
 
 
 def tally(found: np.ndarray) -> collections.Counter[int]:
-    """Count buckets."""
     return collections.Counter(found.tolist())
 
 

@@ -21,7 +21,6 @@ class RecentWindows:
     windows: int = 0
 
     def add(self, summary: Summary) -> None:
-        """Take in the next window."""
         self.total = self.total.scaled(_MEMORY) + summary.scaled(1)
         self.squared_weights = self.squared_weights * _MEMORY**2 + summary.count
         self.windows += 1
@@ -33,10 +32,8 @@ class RecentWindows:
         return self.total.scaled(self.total.count / self.squared_weights)
 
     def to_json(self) -> dict[str, Any]:
-        """Return the state as plain values."""
         return vars(self) | {"total": self.total.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "RecentWindows":
-        """Undo `to_json`."""
         return cls(Summary.from_json(stored["total"]), stored["squared_weights"], stored["windows"])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays, groups
+from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
 from tu_transforms.drift import quantile_sketch
 from tu_transforms.drift.summary import STRANGEST, Summary, WindowSummary

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.detectors.features import Arrays
 
 MIN_RECORDS = 10
 STRANGEST = 10
@@ -63,7 +63,6 @@ class Summary:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Summary":
-        """Undo `to_json`."""
         return cls(
             stored["count"],
             stored["invalid"],
@@ -109,14 +108,12 @@ class WindowSummary:
         return WindowSummary(other.index, self.overall + other.overall, segments, self.ahead + other.ahead)
 
     def to_json(self) -> dict[str, Any]:
-        """Return the summaries as plain values."""
         segments = {name: summary.to_json() for name, summary in self.segments.items()}
         ahead = [window.to_json() for window in self.ahead]
         return {"index": self.index, "overall": self.overall.to_json(), "segments": segments, "ahead": ahead}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "WindowSummary":
-        """Undo `to_json`."""
         segments = {name: Summary.from_json(summary) for name, summary in stored["segments"].items()}
         ahead = [cls.from_json(window) for window in stored.get("ahead", ())]
         return cls(stored["index"], Summary.from_json(stored["overall"]), segments, ahead)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from tu_transforms.detectors.arrays import Arrays, take
+from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.drift import history
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.policy import AlarmPolicy

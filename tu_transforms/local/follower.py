@@ -6,8 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +17,11 @@ from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.watermark import Backlog, Watermark
 from tu_transforms.connectors.source import Source
 from tu_transforms.errors import StorageError
-from tu_transforms.local.status import Status
+from tu_transforms.local.metrics import Status
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import Journal
+from tu_transforms.retry import OutageLog
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.timestamps import NO_TIME, SECOND
@@ -30,11 +30,11 @@ _POLL_SECONDS = 0.2
 _COMMIT_SECONDS = 5.0
 _WARN_SECONDS = 600
 _ONLY_GARBAGE = 100  # After so many records and no valid one, windows go by the messages' times.
+Sources = Mapping[str, Source]
 _LOG = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Hooks:
+class Hooks(NamedTuple):
     """What happens around a commit."""
 
     before_commit: Callable[[], None] = lambda: None
@@ -45,13 +45,7 @@ class Follower:
     """Monitors sources until it is stopped. `state` is this output's own checkpoint, or what an earlier run left."""
 
     def __init__(
-        self,
-        job: MonitorJob,
-        sources: Mapping[str, Source],
-        folder: OutputFolder,
-        state: RunState,
-        idle_after: float,
-        hooks: Hooks,
+        self, job: MonitorJob, sources: Sources, folder: OutputFolder, state: RunState, idle_after: float, hooks: Hooks
     ) -> None:
         self._job, self._sources, self._state, self._hooks = job, sources, state, hooks
         self._scorer = job.scoring.scorer()
@@ -85,13 +79,10 @@ class Follower:
         for partition, chunk in chunks:
             for batch in self._job.scoring.score(self._scorer, [chunk]):
                 self._take(partition, batch, now)
-        windowing = self._job.policy.windowing
-        mark = (
-            self._monitor.state.next_ordinal(windowing)
-            if windowing.by_count
-            else self._watermark.advance(self._backlog, now)
-        )
-        self._record(self._monitor.advance(mark))
+        if (windowing := self._job.policy.windowing).by_count:
+            self._record(self._monitor.advance(self._monitor.state.next_ordinal(windowing)))
+        else:
+            self._record(self._monitor.advance(self._watermark.advance(self._backlog, now)))
         # An alert is committed at once, and so is the end of a burst. Commits never take over a tenth of the time.
         wait = 0 if self._alerts else max(_COMMIT_SECONDS if chunks else 1, 10 * self._commit_cost)
         if self._journal.changed and time.monotonic() - self._committed_at >= wait:
@@ -110,7 +101,7 @@ class Follower:
             sources=self._state.sources | positions,
             watermark=self._watermark.to_json(),
         )
-        retry.attempts((StorageError, OSError), on_failure=_warn_of_commit)(self._journal.commit, state)
+        retry.attempts((StorageError, OSError), on_failure=OutageLog().failed)(self._journal.commit, state)
         alerts, self._alerts = self._alerts, []
         self._hooks.after_commit(alerts)
         self._committed_at, self._commit_cost = time.monotonic(), time.monotonic() - started
@@ -158,7 +149,3 @@ class Follower:
         for row in judged.rows:
             if row["segment"] is None and row["tu_quantiles"]:
                 self._shown["tu_quantiles"] = row["tu_quantiles"]
-
-
-def _warn_of_commit(error: BaseException | None) -> None:
-    _LOG.warning("Cannot save the output, and will try again: %s", error)

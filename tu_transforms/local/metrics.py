@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,7 +10,6 @@ from prometheus_client.registry import Collector
 
 from tu_transforms.alarms.verdict import KINDS
 from tu_transforms.errors import SettingsError
-from tu_transforms.local.status import Status
 
 _COUNTERS = {
     "read": ("records_read", "Records taken from the source."),
@@ -25,6 +25,29 @@ _COUNTERS = {
 }
 
 _Samples = Mapping[tuple[str, ...], float | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """A snapshot. Times are seconds since the epoch."""
+
+    name: str
+    reference_id: str
+    totals: Mapping[str, int] = field(default_factory=dict)
+    """Records `read`, `scored`, `flagged`, `rejected` and `late`; `windows`, of which `shifted` and `too_small`;
+    `alerts`, of which `alarms` were firing ones. A count of zero may be absent."""
+    lag: Mapping[str, int] = field(default_factory=dict)
+    """By partition."""
+    source_reachable: bool = True
+    watermark: float | None = None
+    checkpointed_at: float | None = None
+    tu_quantiles: Mapping[str, float] = field(default_factory=dict)
+    """Of the last window, by level."""
+    reference_tu_quantiles: Mapping[str, float] = field(default_factory=dict)
+    firing: tuple[tuple[str, str | None], ...] = ()
+    """The kind and segment of each alarm that is firing."""
+    sinks_up: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each sink took the last events that it was sent."""
 
 
 @contextlib.contextmanager

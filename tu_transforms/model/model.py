@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from tu_transforms.errors import ModelError, RecordError, TuDriftError
-from tu_transforms.model.decision import checked_threshold, decide
 from tu_transforms.model.formats import local_copy, runtime_for
+from tu_transforms.model.head import checked_threshold, decide
 from tu_transforms.model.inputs import Records, conform
 from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint
 from tu_transforms.model.runtime import Runtime, first_line
@@ -87,7 +87,6 @@ class Model:
         return self.chosen_layers
 
     def with_layers(self, layers: Sequence[str] | None) -> Self:
-        """The same loaded model with other layers chosen."""
         other = copy.copy(self)
         other._choose(layers)
         return other

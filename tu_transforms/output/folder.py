@@ -30,7 +30,6 @@ class OutputFolder:
         return files.join(self.path, _REPORT)
 
     def file(self, stream: str, number: int) -> str:
-        """Return the path of a stream's file."""
         return self.named(stream, f"{number:06d}")
 
     def named(self, stream: str, name: str) -> str:
@@ -38,7 +37,6 @@ class OutputFolder:
         return files.join(self.path, stream, f"part-{name}{STREAMS[stream]}")
 
     def plan(self, number: int) -> str:
-        """Return the path of a plan of a streaming job."""
         return files.join(self.path, _PLANS, f"{number:012d}.json")
 
     def staged(self, name: str) -> str:
@@ -89,7 +87,6 @@ class OutputFolder:
         return files.exists(files.join(self.path, _STATE))
 
     def is_finished(self) -> bool:
-        """Say whether a bounded run has finished here."""
         return files.exists(files.join(self.path, _SUCCESS))
 
     def write_state(self, state: RunState) -> None:
@@ -97,7 +94,6 @@ class OutputFolder:
         self._write(_STATE, state.to_json())
 
     def read_state(self) -> RunState | None:
-        """Return the saved state, if there is one."""
         return RunState.from_json(stored) if (stored := self._read(_STATE)) else None
 
     def write_cursors(self, cursors: dict[str, Any]) -> None:
@@ -105,7 +101,6 @@ class OutputFolder:
         self._write(_CURSORS, {"cursors": cursors})
 
     def read_cursors(self) -> dict[str, Any]:
-        """Undo `write_cursors`."""
         return dict((self._read(_CURSORS) or {}).get("cursors", {}))
 
     def _move(self, state: RunState) -> None:

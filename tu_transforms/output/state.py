@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from tu_transforms.alarms.alerts import AlertWriter, reminder
 from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.handover import superseded
-from tu_transforms.alarms.state import MonitorState
+from tu_transforms.alarms.state import MonitorState, superseded
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.settings import AlarmSettings
 
@@ -78,13 +77,11 @@ class RunState:
         return [reminder(self.run.name, self.run.reference_id, *alarm) for alarm in firing]
 
     def to_json(self) -> dict[str, Any]:
-        """Return the state as plain values."""
         own = {name: value for name, value in vars(self).items() if name != "monitor"}
         return own | {"run": dataclasses.asdict(self.run)} | (self.monitor.to_json() if self.monitor else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Undo `to_json`."""
         plain = {name: stored[name] for name in ("sources", "watermark", "moves", "next_files") if name in stored}
         monitor = MonitorState.from_json(stored) if "watch" in stored else None
         return cls(run=Run(**stored["run"]), monitor=monitor, **plain)

@@ -54,7 +54,6 @@ class OutputFile:
         self.size += len(piece) if isinstance(piece, bytes) else piece.nbytes
 
     def content(self) -> bytes:
-        """Return the whole file."""
         if self.stream != "scores":
             return b"".join(self._pieces)
         self._pieces = [pa.concat_tables(self._pieces or [scores.schema(self._layers).empty_table()]).combine_chunks()]
@@ -78,7 +77,6 @@ class Journal:
         self.changed = {stream for stream in STREAMS if not self._numbers[stream]}  # Readers find every stream at once.
 
     def add(self, stream: str, piece: pa.Table | list[Row]) -> None:
-        """Add to a stream."""
         if len(piece):
             self._files[stream].add(piece)
             self._opened_at.setdefault(stream, time.monotonic())

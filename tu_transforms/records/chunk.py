@@ -112,7 +112,6 @@ class Chunk:
         return plain
 
     def between(self, start: int, stop: int) -> "Chunk":
-        """Return some consecutive rows."""
         by_row = ("positions", "raw", "message_times", "default_ids", "lines")
         return replace(
             self,

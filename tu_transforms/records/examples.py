@@ -25,7 +25,7 @@ def serialize(features: Mapping[str, np.ndarray]) -> bytes:
     example = _example_class()()
     for name, array in sorted(features.items()):
         feature, values = example.features.feature.add(key=name.encode()).value, array.ravel().tolist()
-        if array.dtype == object:
+        if array.dtype.kind in "OSU":
             feature.bytes_list.value.extend(value.encode() if isinstance(value, str) else value for value in values)
         else:
             (feature.float_list if array.dtype.kind == "f" else feature.int64_list).value.extend(values)

@@ -47,7 +47,6 @@ class Layout:
 
     @classmethod
     def of(cls, settings: ColumnSettings, segment_by: str | None = None, **others: Any) -> Self:
-        """Return the layout that some settings describe."""
         return cls(
             id_column=settings.id_column,
             time_column=settings.time_column,
@@ -60,7 +59,6 @@ class Layout:
         )
 
     def view(self, chunk: Chunk) -> View:
-        """Return a chunk under this layout's names."""
         return View(chunk, self.aliases, self.path_pattern)
 
     def without_segments(self) -> "Layout":

@@ -18,5 +18,4 @@ def oversized(size: int) -> str:
 
 
 def rows_per_chunk(row_bytes: float) -> int:
-    """Return how many rows of that size make a chunk."""
     return max(1, min(CHUNK_ROWS, int(CHUNK_BYTES / max(row_bytes, 1))))

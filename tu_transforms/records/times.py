@@ -51,7 +51,6 @@ class TimeFormat:
             raise SettingsError(f"`time_format` is {self.format!r}. Write one such as '%d/%m/%Y %H:%M'.") from None
 
     def tzinfo(self) -> datetime.tzinfo | None:
-        """Return the zone."""
         if self.zone.startswith(("+", "-")):
             return datetime.datetime.strptime(self.zone, "%z").tzinfo
         return datetime.UTC if self.zone == "UTC" else zoneinfo.ZoneInfo(self.zone)

@@ -4,12 +4,11 @@ import collections
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Arrays, Features
 from tu_transforms.detectors.fit import Fit, Fitting
 from tu_transforms.detectors.sample import Sample
 from tu_transforms.drift import history
@@ -43,7 +42,6 @@ class Tally:
     binding: Binding = field(default_factory=dict)
 
     def merge(self, other: "Tally") -> None:
-        """Take in another tally."""
         if self.binding and other.binding and self.binding != other.binding:
             raise InputError("The records do not agree on their columns or their order. Name them with `features`.")
         self.binding = self.binding or other.binding
@@ -57,7 +55,6 @@ class Tally:
         return {"used": self.used, "rejected": dict(sorted(self.rejected.items())), "examples": self.examples}
 
     def require_records(self, purpose: str, advice: str) -> None:
-        """Raise InputError if no record was used."""
         if not self.used:
             why = f" {self.rejected.total()} were invalid, such as {self.examples[0]}." if self.examples else ""
             raise InputError(f"There is no valid record to {purpose}.{why} {advice}")
@@ -72,14 +69,25 @@ class Pass:
     fitting: Fitting | None = None
     past: Sample = field(default_factory=lambda: Sample(history.RECORDS_PER_WINDOW, windows=history.MAX_WINDOWS))
 
-    def merge(self, other: "Pass") -> None:
-        """Take in another part of the same pass."""
+    def add(self, part: "PassPart", detectors: tuple[str, ...]) -> Self:
+        self.tally.merge(part.tally)
+        for rows in part.samples:
+            self.sample.add(rows)
+            if "window" in rows:
+                self.past.add(rows)
+        for extracted, keys in part.extracted:
+            self.fitting = self.fitting or Fitting(extracted, detectors)
+            self.fitting.add(extracted, keys)
+        return self
+
+    def merge(self, other: "Pass") -> Self:
         self.sample.merge(other.sample)
         self.past.merge(other.past)
         self.tally.merge(other.tally)
         if self.fitting and other.fitting:
             self.fitting.merge(other.fitting)
         self.fitting = self.fitting or other.fitting
+        return self
 
 
 @dataclass(frozen=True)
@@ -152,17 +160,6 @@ class Builder:
                 measures["window"] = (batch.times[run] // self.windowing.size).astype(np.uint64) * _SHUFFLE
             samples.append(measures)
         return PassPart(_tally(batch, used, keys, faults), samples, [])
-
-    def add(self, state: Pass, part: PassPart) -> None:
-        """Add a part to its pass."""
-        state.tally.merge(part.tally)
-        for rows in part.samples:
-            state.sample.add(rows)
-            if "window" in rows:
-                state.past.add(rows)
-        for extracted, keys in part.extracted:
-            state.fitting = state.fitting or Fitting(extracted, self.detectors)
-            state.fitting.add(extracted, keys)
 
     def fitted(self, state: Pass) -> Fitted:
         """End the first pass."""

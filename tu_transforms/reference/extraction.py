@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import groups
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Features, groups
 from tu_transforms.errors import InputError
 from tu_transforms.model.model import Forward, Model
 from tu_transforms.records.chunk import Fault, Faults

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.detectors.features import Arrays
 from tu_transforms.errors import InputError, ModelError
 from tu_transforms.model.model import Model
 from tu_transforms.reference.reference import Reference

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.detectors.features import Arrays
 from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import Flagger
 from tu_transforms.detectors.frechet import FrechetMeans
@@ -58,7 +58,6 @@ class Reference:
         return cls(manifest, Fit(FrechetMeans(counts, diagrams), sections.pop("fit")), **sections)
 
     def write(self, path: PathLike) -> None:
-        """Store the reference."""
         rows = [
             Row(_MEAN, mean, layer, label, int(self.fit_counts[label]))
             for layer, means in self.fit.means.diagrams.items()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tu_transforms.detectors.arrays import Arrays, concatenate, take
+from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.errors import RecordError
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, decode
@@ -26,16 +26,13 @@ from tu_transforms.scoring.threads import cores, in_parallel
 class ChunkScorer:
     """A model bound to its reference, with a calibrated detector. Threads may share one."""
 
+    owner: object = None
+    """What shares this scorer. It stays alive for as long as a step holds the scorer."""
+
     def __init__(
-        self,
-        model: Model,
-        reference: Reference,
-        detector: str,
-        quantile: float,
-        preprocess: str | None,
-        owner: object = None,
+        self, model: Model, reference: Reference, detector: str, quantile: float, preprocess: str | None
     ) -> None:
-        self.reference, self._owner = reference, owner
+        self.reference = reference
         self._flagger = reference.flagger(detector, quantile)
         self._conversion = Conversion.stored(reference.manifest["conversion"], preprocess)
         self.model = identity.bound(model, reference)

@@ -52,11 +52,9 @@ class ScoringJob(ScoreSettings):
         return cast(Loaded, self.shared.acquire(lambda: Loaded(self), tag=self.reference_id))
 
     def score(self, scorer: ChunkScorer, chunks: Iterable[Chunk]) -> Iterator[ScoredBatch]:
-        """Score chunks in this job's layout."""
         return scorer.score(chunks, self.layout, reads_time=self.reads_time, needs_time=self.needs_time)
 
     def scorer(self) -> ChunkScorer:
-        """Return this process's scorer."""
         return self.loaded().scorer()
 
     def check_columns(self) -> None:
@@ -74,13 +72,11 @@ class Loaded:
         self._scorer: ChunkScorer | None = None
 
     def scorer(self) -> ChunkScorer:
-        """Return the scorer, which keeps this object alive for as long as a step uses it."""
         with self._lock:
             if self._scorer is None:
                 job, model = self._job, model_for(self._job.model, self.reference)
-                self._scorer = ChunkScorer(
-                    model, self.reference, job.detector, job.quantile, job.preprocess, owner=self
-                )
+                self._scorer = ChunkScorer(model, self.reference, job.detector, job.quantile, job.preprocess)
+                self._scorer.owner = self
             return self._scorer
 
 
@@ -93,7 +89,6 @@ class MonitorJob:
     start: MonitorState = field(default_factory=MonitorState)
 
     def summariser(self) -> Summariser:
-        """Return the reference's summariser."""
         return self.scoring.loaded().reference.summariser
 
     def tester(self) -> WindowTester:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.drift.windowing import Windowing
@@ -84,7 +84,6 @@ class ScoredBatch:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ScoredBatch":
-        """Undo `to_json`."""
         table = pa.ipc.open_stream(base64.b64decode(stored["scores"])).read_all()
         measures, records = ({name: _array(a) for name, a in stored[part].items()} for part in ("measures", "records"))
         return cls(table, stored["rejected"], measures, **records)

@@ -1,4 +1,4 @@
-"""The table of scores."""
+"""The table of scores, and its flagged rows as events."""
 
 import io
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tu_transforms.detectors.arrays import Arrays
+from tu_transforms.alarms import events
+from tu_transforms.detectors.features import Arrays
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION
 from tu_transforms.storage.versions import OUTPUT_VERSION
@@ -18,7 +19,6 @@ _FLOAT32, _FLOAT64 = (pa.float32(), np.float32), (pa.float64(), np.float64)
 
 
 def schema(layers: Sequence[str]) -> pa.Schema:
-    """Return the columns of `scores`."""
     columns = {
         "id": pa.string(),
         "timestamp": pa.timestamp("us", "UTC"),
@@ -86,3 +86,22 @@ def to_parquet(scores: pa.Table) -> bytes:
     buffer = io.BytesIO()
     pq.write_table(scores, buffer, row_group_size=50_000, use_dictionary=["segment", "source", "predicted_class"])
     return buffer.getvalue()
+
+
+def read_flagged(content: bytes) -> pa.Table:
+    parquet = pq.ParquetFile(pa.BufferReader(content))
+    batches = (batch.filter(batch["ood"]) for batch in parquet.iter_batches(use_threads=False))
+    return pa.Table.from_batches(batches, parquet.schema_arrow)
+
+
+def flag_events(scores: pa.Table, name: str) -> list[events.Event]:
+    flagged = []
+    for row in scores.filter(scores["ood"]).to_pylist():
+        time = row["timestamp"] and row["timestamp"].isoformat().replace("+00:00", "Z")
+        # A record of a PCollection has no position, so its time stands in.
+        place = [row["source"], time if row["position"] is None else row["position"]]
+        data = row | {"timestamp": time}
+        flagged.append(
+            events.event(source=name, subject=row["id"], type=events.FLAGGED, place=place, time=time, data=data)
+        )
+    return flagged

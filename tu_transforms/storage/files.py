@@ -23,7 +23,6 @@ class Entry(NamedTuple):
 
 
 def is_local(path: str) -> bool:
-    """Say whether a path is on this machine."""
     return not re.match(r"[a-zA-Z][-a-zA-Z0-9+.]*://", path)
 
 
@@ -44,7 +43,6 @@ def join(folder: str, *names: str) -> str:
 
 
 def exists(path: str) -> bool:
-    """Say whether a file exists."""
     return os.path.isfile(path) if is_local(path) else bool(_beam().exists(path))
 
 
@@ -54,7 +52,6 @@ def open_file(path: str) -> IO[bytes]:
 
 
 def read(path: str) -> bytes:
-    """Return a whole file."""
     with open_file(path) as file:
         return file.read()
 

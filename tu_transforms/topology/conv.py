@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tu_transforms.errors import InputError
-from tu_transforms.topology.checks import as_float32, as_integers, as_records
+from tu_transforms.topology.checks import as_integers, as_magnitudes, as_records
 from tu_transforms.topology.conv_rounds import span_convolution
 from tu_transforms.topology.conv_tables import Axis, build_conv_tables, new_conv_scratch
 
@@ -63,17 +63,7 @@ class ConvGraph:
         self._tables = build_conv_tables(magnitudes, rows, columns, groups)
 
     def diagrams(self, x: ArrayLike) -> np.ndarray:
-        """Return the weights of each record's maximum spanning tree, descending, zeros included.
-
-        Args:
-            x: The layer's inputs, of shape (records, height, width, channels).
-
-        Returns:
-            A float32 array of shape (records, size). A product too large for float32 appears as infinity.
-
-        Raises:
-            InputError: If `x` has another shape, or a value that is not a finite float32.
-        """
+        """As `DenseGraph.diagrams`, for inputs of shape (records, height, width, channels)."""
         x = as_records(x, self.input_shape)
         # The kernel writes each weight's bits negated, so that NumPy's ascending integer sort puts the largest first.
         trees = np.empty((len(x), self.size), np.int32)
@@ -86,19 +76,12 @@ class ConvGraph:
 
 
 def _magnitudes(kernel: ArrayLike, channels: int, groups: int) -> np.ndarray:
-    magnitudes = np.abs(as_float32(kernel, "The weights"))
-    if magnitudes.ndim != 4 or magnitudes.size == 0:
-        raise InputError(
-            f"The weights have shape {magnitudes.shape}. "
-            "Pass a kernel of shape (height, width, input channels // groups, output channels), each at least 1."
-        )
+    magnitudes = as_magnitudes(kernel, ("height", "width", "input channels // groups", "output channels"))
     if magnitudes.shape[2] * groups != channels or magnitudes.shape[3] % groups:
         raise InputError(
             f"A kernel of shape {magnitudes.shape} does not fit {channels} input channels with groups={groups}. "
             "Pass one whose third axis is input channels / groups, and whose last is a multiple of groups."
         )
-    if not np.isfinite(magnitudes).all():
-        raise InputError("The weights hold NaN or a value too large for float32. Check that training converged.")
     return magnitudes
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tu_transforms.errors import InputError
-from tu_transforms.topology.checks import as_float32
+from tu_transforms.topology.checks import as_magnitudes, not_finite, with_shape
 from tu_transforms.topology.dense_boruvka import join_stragglers
 from tu_transforms.topology.heavy_edges import choose_threshold, collect_edges, heaviest_edge, span_edges
 from tu_transforms.topology.jit import jit, step
@@ -35,18 +34,12 @@ class DenseGraph:
     """
 
     def __init__(self, weights: ArrayLike) -> None:
-        magnitudes = np.abs(as_float32(weights, "The weights"))
-        if magnitudes.ndim != 2 or magnitudes.size == 0:
-            raise InputError(
-                f"The weights have shape {magnitudes.shape}. Pass a kernel of shape (inputs, outputs), each at least 1."
-            )
-        if not np.isfinite(magnitudes).all():
-            raise InputError("The weights hold NaN or a value too large for float32. Check that training converged.")
+        magnitudes = as_magnitudes(weights, ("inputs", "outputs"))
         m, n = magnitudes.shape
         self.shape = (m, n)
         self.size = m + n - 1
         # A column of zeros adds a zero to every diagram, so the search can do without it.
-        alive = magnitudes.any(axis=0)
+        alive = magnitudes.max(axis=0) > 0
         alive[alive.argmax()] = True
         self._tables = build_tables(magnitudes if alive.all() else magnitudes[:, alive])
         self._max_edges = 3 * self._tables.n + m // 16
@@ -68,11 +61,7 @@ class DenseGraph:
         Raises:
             InputError: If `x` has another shape, or a value that is not a finite float32.
         """
-        x = as_float32(x, "The layer's inputs")
-        if x.ndim != 2 or x.shape[1] != self.shape[0]:
-            raise InputError(
-                f"The layer's inputs have shape {x.shape}. Pass one row a record, of shape (records, {self.shape[0]})."
-            )
+        x = with_shape(x, self.shape[:1])
         # The kernel writes each weight's bits negated, so that NumPy's ascending integer sort puts the largest first.
         trees = np.empty((len(x), self.size), np.int32)
         if (scratch := getattr(self._threads, "scratch", None)) is None:
@@ -82,10 +71,7 @@ class DenseGraph:
             part = trees[start : start + records]
             done = _span_records(self._tables, scratch, x[start : start + records], part)
             if done < len(part):
-                raise InputError(
-                    f"Record {start + done} gives the layer NaN or a value too large for float32. "
-                    "Remove the record or repair its values."
-                )
+                raise not_finite(start + done)
             part.sort(axis=1)
             np.negative(part, out=part)
         return trees.view(np.float32)

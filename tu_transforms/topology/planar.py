@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,20 +32,10 @@ class PlanarGraph:
     [[6.0, 0.0]]
     """
 
-    def __init__(
-        self,
-        kernel: np.ndarray,
-        input_shape: Sequence[int],
-        *,
-        strides: Sequence[int] = (1, 1),
-        padding: Sequence[Sequence[int]] = ((0, 0), (0, 0)),
-        dilations: Sequence[int] = (1, 1),
-        groups: int = 1,
-    ) -> None:
+    def __init__(self, kernel: np.ndarray, input_shape: Sequence[int], *, groups: int = 1, **sliding: Any) -> None:
         self.input_shape = tuple(input_shape)
-        height, width, channels = input_shape
-        rows = _seen(height, kernel.shape[0], strides[0], dilations[0], padding[0])
-        columns = _seen(width, kernel.shape[1], strides[1], dilations[1], padding[1])
+        _, width, channels = input_shape
+        rows, columns = (_seen(axis, input_shape[axis], kernel.shape[axis], **sliding) for axis in (0, 1))
         positions, outputs = rows.shape[1] * columns.shape[1], kernel.shape[3]
         tap_row, tap_column, source, target = np.nonzero(kernel)
         if len(source) * positions > _MAX_EDGES:
@@ -75,8 +66,11 @@ class PlanarGraph:
         return found
 
 
-def _seen(inputs: int, taps: int, stride: int, dilation: int, padding: Sequence[int]) -> np.ndarray:
+def _seen(
+    axis: int, inputs: int, taps: int, strides: Any = (1, 1), dilations: Any = (1, 1), padding: Any = None
+) -> Any:
     """Return the input that each tap sees at each output along an axis, (taps, outputs), or a negative for padding."""
+    stride, dilation, padding = strides[axis], dilations[axis], padding[axis] if padding else (0, 0)
     starts = np.arange(0, inputs + sum(padding) - (taps - 1) * dilation, stride) - padding[0]
     seen = starts + dilation * np.arange(taps)[:, None]
     return np.where(seen < inputs, seen, _ABSENT)

@@ -32,17 +32,7 @@ class PositionsGraph:
         self.size = positions * (m + n) - 1
 
     def diagrams(self, x: ArrayLike) -> np.ndarray:
-        """Return the weights of each record's maximum spanning tree, descending, zeros included.
-
-        Args:
-            x: The layer's inputs, of shape (records, positions, m).
-
-        Returns:
-            A float32 array of shape (records, size). A product too large for float32 appears as infinity.
-
-        Raises:
-            InputError: If `x` has another shape, or a value that is not a finite float32.
-        """
+        """As `DenseGraph.diagrams`, for inputs of shape (records, positions, m)."""
         x = as_records(x, self.input_shape)
         positions, m = self.input_shape
         # Blocks share no vertex, so the tree is their trees and the positions - 1 zeros that join them.

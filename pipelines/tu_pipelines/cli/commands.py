@@ -5,17 +5,9 @@ from typing import Any
 
 import click
 
+from tu_pipelines import settings as declared
 from tu_pipelines.cli import options
 from tu_pipelines.process import import_runtime, prepare_process
-from tu_pipelines.settings import (
-    EvaluateSettings,
-    InspectSettings,
-    KafkaSettings,
-    MonitorSettings,
-    ReferenceSettings,
-    ReportSettings,
-    SelectSettings,
-)
 from tu_transforms.errors import TuDriftError
 from tu_transforms.settings import as_flags
 from tu_transforms.storage import files
@@ -39,7 +31,7 @@ def demo(output: str) -> None:
     demo.run(output, lambda arguments: tu.main(arguments, standalone_mode=False))
 
 
-@options.of(InspectSettings)
+@options.of(declared.InspectSettings)
 @tu.command()
 @click.argument("path", metavar="MODEL_OR_REFERENCE")
 def inspect(path: str, **flags: Any) -> None:
@@ -47,7 +39,7 @@ def inspect(path: str, **flags: Any) -> None:
     from tu_pipelines.commands import inspect_model, inspect_reference
     from tu_transforms.reference import reference_file
 
-    settings = InspectSettings(**flags)
+    settings = declared.InspectSettings(**flags)
     if files.exists(reference_file.location(path)):
         inspect_reference.run(path, settings)
     else:
@@ -55,7 +47,7 @@ def inspect(path: str, **flags: Any) -> None:
         inspect_model.run(path, settings)
 
 
-@options.of(ReferenceSettings)
+@options.of(declared.ReferenceSettings)
 @tu.command(context_settings=options.PASS_THROUGH)
 @options.beam_arguments
 def reference(beam_args: tuple[str, ...], **flags: Any) -> None:
@@ -63,12 +55,12 @@ def reference(beam_args: tuple[str, ...], **flags: Any) -> None:
     from tu_pipelines import reference
     from tu_pipelines.launch.launcher import Launcher
 
-    settings, launcher = ReferenceSettings(**flags), Launcher(beam_args)
+    settings, launcher = declared.ReferenceSettings(**flags), Launcher(beam_args)
     import_runtime(settings.model)
     reference.run(settings, launcher)
 
 
-@options.of(MonitorSettings)
+@options.of(declared.MonitorSettings)
 @tu.command(context_settings=options.PASS_THROUGH)
 @options.beam_arguments
 def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
@@ -81,12 +73,13 @@ def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
     if config.fail_on_alarm and (launcher.is_dataflow or (config.follow and not launcher.in_process)):
         raise click.UsageError("--fail-on-alarm needs a run that this command sees end. Use --alerts instead.")
     import_runtime(config.model)
-    way = batch if not config.follow else local if launcher.in_process else cluster
-    if way.run(config, launcher) and config.fail_on_alarm:
+    if config.follow and not launcher.in_process:
+        cluster.run(config, launcher)
+    elif (local.run(config) if config.follow else batch.run(config, launcher)) and config.fail_on_alarm:
         sys.exit(ALARM_STATUS)
 
 
-@options.of(KafkaSettings)
+@options.of(declared.KafkaSettings)
 @tu.command()
 @click.argument("source")
 @click.option("--follow", is_flag=True, help="Wait for new alerts.")
@@ -98,7 +91,7 @@ def alerts(**flags: Any) -> None:
     alerts.run(**flags)
 
 
-@options.of(ReportSettings)
+@options.of(declared.ReportSettings)
 @tu.command()
 @click.argument("folder", metavar="DIR")
 @click.option("--output", metavar="FILE", help="The page to write.  [default: DIR/report.html]")
@@ -106,20 +99,20 @@ def report(folder: str, output: str | None, **flags: Any) -> None:
     """Write one web page about a monitor's output, finished or live."""
     from tu_pipelines.report import page
 
-    page.run(folder, output, ReportSettings(**flags))
+    page.run(folder, output, declared.ReportSettings(**flags))
 
 
-@options.of(EvaluateSettings)
+@options.of(declared.EvaluateSettings)
 @tu.command()
 def evaluate(**flags: Any) -> None:
     """Measure how well each detector tells foreign records from clean ones."""
     from tu_pipelines.commands import evaluate
 
     import_runtime(flags["model"])
-    evaluate.run(EvaluateSettings(**flags))
+    evaluate.run(declared.EvaluateSettings(**flags))
 
 
-@options.of(SelectSettings)
+@options.of(declared.SelectSettings)
 @tu.command(context_settings=options.PASS_THROUGH)
 @options.beam_arguments
 def select(beam_args: tuple[str, ...], **flags: Any) -> None:
@@ -127,7 +120,7 @@ def select(beam_args: tuple[str, ...], **flags: Any) -> None:
     from tu_pipelines.commands import select
     from tu_pipelines.launch.launcher import Launcher
 
-    select.run(SelectSettings(**flags), Launcher(beam_args))
+    select.run(declared.SelectSettings(**flags), Launcher(beam_args))
 
 
 def main(arguments: list[str] | None = None) -> None:

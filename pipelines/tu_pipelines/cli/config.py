@@ -12,7 +12,7 @@ import click
 
 from tu_pipelines.settings import EvaluateSettings, MonitorSettings, ReferenceSettings, SelectSettings
 from tu_transforms.errors import SettingsError
-from tu_transforms.settings import Settings, flag_of
+from tu_transforms.settings import Settings, flag_of, has_several
 from tu_transforms.storage import files
 
 _TABLES: dict[str, type[Settings]] = {"reference": ReferenceSettings, "monitor": MonitorSettings}
@@ -67,15 +67,15 @@ def _require_known(table: dict[str, Any], groups: Sequence[type[Settings]], wher
 
 
 def _value(declared: dataclasses.Field[Any], value: Any, path: str) -> Any:
-    many = declared.metadata["many"]
-    if many == "pairs" and isinstance(value, dict):
+    many, metavar = has_several(declared), declared.metadata["metavar"]
+    if "=" in metavar and isinstance(value, dict):
         value = [f"{name}={where}" for name, where in value.items()]
     items = value if many and isinstance(value, list) else [value]
     if any(isinstance(item, list | dict) or isinstance(item, bool) != (declared.type is bool) for item in items):
         wanted = "true or false" if declared.type is bool else "a list of texts" if many else "one text or number"
         raise SettingsError(f"In {path}, {flag_of(declared)[2:]} is {value!r}. Give {wanted}.")
     texts = [_located(str(item), declared, path) if declared.metadata["is_path"] else str(item) for item in items]
-    return ",".join(texts) if many == "commas" else texts if many else value if declared.type is bool else texts[0]
+    return ",".join(texts) if "," in metavar else texts if many else value if declared.type is bool else texts[0]
 
 
 def _located(text: str, declared: dataclasses.Field[Any], path: str) -> str:

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from tu_pipelines.cli import config
 from tu_transforms.errors import SettingsError
-from tu_transforms.settings import FileSettings, Settings, flag_of
+from tu_transforms.settings import REQUIRED, FileSettings, Settings, flag_of, has_several
 
 PASS_THROUGH = {"ignore_unknown_options": True}
 beam_arguments = click.argument("beam_args", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM OPTIONS]")
@@ -28,19 +28,18 @@ def of(settings: type[Settings]) -> Callable[[click.Command], click.Command]:
 
 
 def _option(declared: dataclasses.Field[Any]) -> click.Option:
-    many, required = declared.metadata["many"], declared.default is dataclasses.MISSING
-    default: dict[str, Any] = {} if required or many or declared.default is None else {"default": declared.default}
+    metavar, default, several = declared.metadata["metavar"], declared.default, has_several(declared)
+    is_plain = not (several or default in (REQUIRED, None))
     return click.Option(
         [flag_of(declared), declared.name],
         help=declared.metadata["help"],
-        metavar=declared.metadata["metavar"],
+        metavar=metavar or None,
         type=_NUMBERS.get(declared.type),
         is_flag=declared.type is bool or None,
-        required=required,
-        multiple=many in ("repeated", "pairs"),
-        callback={"commas": _comma_list, "pairs": _pairs}.get(many),
-        show_default=True,
-        **default,
+        required=default is REQUIRED,
+        multiple=several and "," not in metavar,
+        callback=_pairs if "Mapping" in str(declared.type) else _comma_list if "," in metavar else None,
+        **cast(Any, {"default": default, "show_default": True} if is_plain else {}),
     )
 
 

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -13,7 +12,7 @@ from tu_pipelines.launch import preflight
 from tu_pipelines.settings import EvaluateSettings
 from tu_transforms import Reference
 from tu_transforms.connectors.files.parts import Part
-from tu_transforms.detectors.arrays import Arrays, concatenate
+from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.detectors.flagger import ANY_QUANTILE, DETECTORS, Detector
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.records.batch import decode
@@ -24,8 +23,7 @@ from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.settings import DetectorSettings
 
 
-@dataclass(frozen=True)
-class ScoredSet:
+class ScoredSet(NamedTuple):
     """The scores of a set's valid records by detector, and how many records were valid and invalid."""
 
     scores: Arrays

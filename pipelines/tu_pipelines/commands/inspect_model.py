@@ -13,7 +13,6 @@ from tu_transforms.records.spec import InputSpec
 
 
 def run(path: str, settings: InspectSettings) -> None:
-    """Print the facts about a model."""
     facts = describe(Model.load(path, signature=settings.signature, model_output=settings.model_output))
     click.echo(json.dumps(facts, indent=2) if settings.as_json else render(facts))
 

@@ -14,13 +14,11 @@ _LISTED = 20
 
 
 def run(path: PathLike, settings: JsonSettings) -> None:
-    """Print the facts about a reference."""
     facts = describe(Reference.read(path))
     click.echo(json.dumps(facts, indent=2) if settings.as_json else render(facts))
 
 
 def describe(reference: Reference) -> dict[str, Any]:
-    """Return the facts as plain values."""
     counts = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
     return reference.manifest | {
         "tu_quantiles": reference.tu_quantiles,
@@ -29,7 +27,6 @@ def describe(reference: Reference) -> dict[str, Any]:
 
 
 def render(facts: dict[str, Any]) -> str:
-    """Return the facts for a terminal."""
     fitted, calibrated, classes = facts["fit_records"], facts["calibration_records"], facts["classes"]
     rejected = sum(fitted["rejected"].values()) + sum(calibrated["rejected"].values())
     quantiles = ", ".join(f"{facts['tu_quantiles'][level]:.4g} at {level}" for level in ("0.5", "0.9", "0.99"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
@@ -10,7 +11,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOpt
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tu_pipelines.launch import beam_options
-from tu_pipelines.launch.progress import progress
+from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import Parts
 from tu_transforms.connectors.files.parts import Part
 from tu_transforms.errors import SettingsError, TuDriftError
@@ -35,7 +36,6 @@ class Launcher:
 
     @property
     def in_process(self) -> bool:
-        """Whether the pipeline runs in this process."""
         return self._runner in _IN_PROCESS
 
     @property
@@ -101,3 +101,28 @@ class Launcher:
         if self._streaming:
             click.echo("The job is with the cluster. Stop it there: ending this command may leave it running.")
         result.wait_until_finish()
+
+
+@contextlib.contextmanager
+def progress(activity: str, *, shown: bool = True) -> Iterator[None]:
+    """Show how many records this process has read."""
+    if not (shown and sys.stderr.isatty()):
+        yield
+        return
+    from rich import console, live, progress
+
+    bar = progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn(activity),
+        progress.BarColumn(),
+        progress.TextColumn("{task.completed:,} records"),
+        progress.TimeElapsedColumn(),
+    )
+    task, before = bar.add_task("", total=None), counting.counted("read")
+
+    def render() -> console.RenderableType:
+        bar.update(task, completed=counting.counted("read") - before)
+        return bar.get_renderable()
+
+    with live.Live(console=console.Console(stderr=True), get_renderable=render, transient=True):
+        yield

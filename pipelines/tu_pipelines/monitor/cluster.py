@@ -1,12 +1,14 @@
 """`tu monitor --follow` on a cluster: Kafka or Pub/Sub in, Beam's own windows, files and sinks out."""
 
+from typing import Any
+
 import click
 
 from tu_pipelines.launch.launcher import Launcher
 from tu_pipelines.monitor import resume
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_transforms.beam.streaming.kafka import ScoreKafka
-from tu_transforms.beam.streaming.monitor import MonitorStream
+from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.beam.streaming.pubsub import ScoreMessages, read_pubsub
 from tu_transforms.connectors.addresses import KafkaAddress, PubSubAddress
@@ -16,28 +18,21 @@ from tu_transforms.output.state import Run, RunState
 from tu_transforms.scoring.job import MonitorJob
 
 
-def run(config: MonitorConfig, launcher: Launcher) -> bool:
-    """Start the job. Its alarms are for its sinks to tell, so this returns False."""
+def run(config: MonitorConfig, launcher: Launcher) -> None:
     source = _source(config, launcher)
     launcher.make_streaming()
     job, state = (config.job(), RunState(run=Run())) if launcher.dry_run else _prepare(config, launcher)
 
     with launcher.pipeline("Monitoring") as pipeline:
         if isinstance(source, KafkaAddress):
-            planner = Planner(
-                job=job,
-                folder=config.folder,
-                start=config.start,
-                idle_after=config.idle_seconds,
-                workers=launcher.workers,
-            )
+            pace: dict[str, Any] = {"idle_after": config.idle_seconds, "workers": launcher.workers}
+            planner = Planner(job=job, folder=config.folder, start=config.start, **pace)
             offsets = state.sources.get(source.key, {}).get("offsets", {})
-            elements = pipeline | "Kafka" >> ScoreKafka(source, planner, offsets)
+            elements = pipeline | "Kafka" >> ScoreKafka(address=source, planner=planner, offsets=offsets)
         else:
             messages = pipeline | "PubSub" >> read_pubsub(source, config.id_attribute, config.time_attribute)
-            elements = messages | "Score" >> ScoreMessages(str(source), job, shards=4 * launcher.workers)
+            elements = messages | "Score" >> ScoreMessages(source=str(source), job=job, shards=4 * launcher.workers)
         _ = elements | "Monitor" >> MonitorStream(job, config.folder, config.routes)
-    return False
 
 
 def _source(config: MonitorConfig, launcher: Launcher) -> KafkaAddress | PubSubAddress:

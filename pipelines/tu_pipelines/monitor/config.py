@@ -55,22 +55,16 @@ class MonitorConfig(MonitorSettings):
             "times": [self.time_column, self.timezone, self.time_format],
             "path_pattern": layout.path_pattern,
         }
+        as_given = ("name", "follow", "detector", "quantile", "false_alarm_rate", "min_effect", "segment_by")
         return Run(
-            name=self.name,
             model=str(job.scoring.model),
             reference=str(job.scoring.reference),
             reference_id=reference.id,
-            follow=self.follow,
             inputs=[str(source) for source in self.sources],
             state_in=self.earlier_folder.path if self.earlier_folder else None,
             window=str(self.policy.windowing),
             allowed_lateness=self.policy.lateness / SECOND,
-            detector=self.detector,
-            quantile=self.quantile,
-            false_alarm_rate=self.false_alarm_rate,
-            min_effect=self.min_effect,
-            segment_by=self.segment_by,
             usual_tu_quantiles=reference.tu_quantiles,
             reading=reading | ({"encoding": self.encoding} if self.encoding else {}),
-            **others,
+            **{name: getattr(self, name) for name in as_given} | others,
         )

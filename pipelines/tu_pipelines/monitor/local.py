@@ -8,11 +8,9 @@ from typing import Any
 
 import click
 
-from tu_pipelines.launch.launcher import Launcher
 from tu_pipelines.monitor import resume, summary
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_transforms.alarms.events import Event
-from tu_transforms.beam.endless import Endless
 from tu_transforms.connectors import addresses
 from tu_transforms.connectors.opening import open_source
 from tu_transforms.connectors.outbox import Outbox
@@ -25,15 +23,14 @@ from tu_transforms.storage import files
 _DRAIN_SECONDS = 10
 
 
-def run(config: MonitorConfig, launcher: Launcher) -> bool:
+def run(config: MonitorConfig) -> bool:
     """Follow the sources until a signal, and say whether an alarm fired or is still firing."""
     if config.id_attribute or config.time_attribute:
         raise SettingsError("--id-attribute and --time-attribute are for Dataflow. Drop them here.")
     with _stop_signal() as stop, resume.claim(config) as check_lock, _following(config, check_lock) as follower:
         inputs = ", ".join(map(str, config.sources))
         click.echo(f"{config.policy.promise()}\nFollowing {inputs}. Stop with Ctrl-C or SIGTERM.")
-        with Endless.of(lambda: follower.run(stop)) as loop, launcher.pipeline("Following") as pipeline:
-            _ = pipeline | "Follow" >> loop
+        follower.run(stop)
     return summary.show(config.folder)
 
 

@@ -17,17 +17,13 @@ from tu_transforms.storage.lock import locked
 _COMMIT_SECONDS = 1  # A monitor that is still running is between two steps of a commit only for a moment.
 
 
-class _Unfinished(StorageError):
-    pass
-
-
 def inherited(config: MonitorConfig, run: Run) -> RunState:
     """Return the state in which a new run starts."""
     if (folder := config.earlier_folder) is None:
         return RunState(run=run, monitor=MonitorState())
     if folder == config.folder:
         raise StorageError("--state-in is never changed, so it cannot be the --output. Give this run a new folder.")
-    return retry.attempts(_Unfinished, _COMMIT_SECONDS)(_settled_state, folder).handed_to(run)
+    return retry.attempts(StorageError, _COMMIT_SECONDS)(_settled_state, folder).handed_to(run)
 
 
 def own(config: MonitorConfig, run: Run, *, job_resumes: bool = False) -> RunState | None:
@@ -48,12 +44,8 @@ def own(config: MonitorConfig, run: Run, *, job_resumes: bool = False) -> RunSta
             )
         return dataclasses.replace(state, run=run) if state else RunState(run=run)
     # A finished run is repeated only where a scheduler's retry is to be expected.
-    if (
-        state
-        and state.run == run
-        and not run.cluster
-        and (not folder.is_finished() or config.state_in or config.routes)
-    ):
+    may_repeat = not folder.is_finished() or config.state_in or config.routes
+    if state and state.run == run and may_repeat and not run.cluster:
         return state
     raise _not_empty(config, run.cluster)
 
@@ -73,7 +65,6 @@ def clear(config: MonitorConfig, inputs: Iterable[str]) -> None:
 
 
 def starting(job: MonitorJob, state: RunState) -> MonitorJob:
-    """Return a job that starts in a state."""
     return dataclasses.replace(job, start=state.monitor or MonitorState())
 
 
@@ -83,7 +74,7 @@ def _settled_state(folder: OutputFolder) -> RunState:
     if state.run.cluster:
         raise StorageError(f"The state of {folder.path} is with its runner. Use a savepoint, or --update.")
     if state.monitor is None or folder.is_committing(state):
-        raise _Unfinished(f"The run in {folder.path} did not finish. Run its command again, and then this one.")
+        raise StorageError(f"The run in {folder.path} did not finish. Run its command again, and then this one.")
     return state
 
 

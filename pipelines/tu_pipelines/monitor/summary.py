@@ -35,5 +35,4 @@ def show(folder: OutputFolder) -> bool:
 
 
 def alert_line(alert: dict[str, Any]) -> str:
-    """Return an alert on one line."""
     return printable(f"{alert['type'].rpartition('.')[2]:<8} {alert['data']['message']}")

@@ -35,12 +35,10 @@ class Alarm:
 
     @property
     def firing(self) -> bool:
-        """Whether it has not ended."""
         return self.ending is None
 
     @property
     def title(self) -> str:
-        """Its kind, in words."""
         return self.kind.replace("_", " ")
 
     @property
@@ -52,7 +50,6 @@ class Alarm:
 
 
 def span(window: Row) -> tuple[float, float]:
-    """Return where a window starts and ends."""
     if window["start"] is None:
         return window["first"], window["last"] + 1
     return _seconds(window["start"]), _seconds(window["end"])

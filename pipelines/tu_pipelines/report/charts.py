@@ -55,7 +55,6 @@ class Chart:
     marks: list[Mark] = field(default_factory=list)
 
     def line(self, style: str, x: ArrayLike, y: ArrayLike) -> None:
-        """Draw a line through points."""
         self.paths.append((style, self._through(x, y)))
 
     def area(self, style: str, x: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
@@ -64,7 +63,6 @@ class Chart:
         self.paths.append((style, self._through([*x, *x[::-1]], [*high, *low[::-1]]) + "Z"))
 
     def mark(self, start: float, end: float, text: str, link: str = "") -> None:
-        """Add a mark."""
         left, right = 100 * self.x.share([start, end])
         self.marks.append(Mark(round(left, 2), round(right - left, 2), text, link))
 

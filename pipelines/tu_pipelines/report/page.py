@@ -35,7 +35,6 @@ def run(folder: str, output: str | None, given: ReportSettings) -> None:
 
 
 def render(folder: OutputFolder, state: RunState, given: ReportSettings) -> str:
-    """Return the page."""
     settings, inputs, windows = state.run, given.inputs, reading.windows(folder)
     found = alarms.gather(reading.alerts(folder), state.monitor.firing() if state.monitor else [])
     strangest = [[(row["id"], row["score"]) for row in a.facts.get("strangest", ())] for a in found[:_DETAILED_ALARMS]]

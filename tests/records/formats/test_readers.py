@@ -15,7 +15,7 @@ from tu_transforms.connectors.files.parts import Part, plan
 from tu_transforms.errors import InputError
 from tu_transforms.records.chunk import cell
 from tu_transforms.records.examples import _example_class
-from tu_transforms.records.formats import arrays, json_files, lines, tfrecord
+from tu_transforms.records.formats import arrays, json_text, lines, tfrecord
 
 IDS, VALUES = ["007", "é8", "9"], [1.5, -1234.25, 3.0]
 TABLE = pa.table({"id": IDS, "x": VALUES})
@@ -142,7 +142,7 @@ def test_a_cut_off_last_record_is_a_fault(tmp_path, name):
 def test_an_array_of_objects_is_read_across_blocks(tmp_path, monkeypatch):
     rows = [{"id": '}\\"{' * count + "\\", "x": {"y": count}} for count in range(9)]
     for size in range(1, 12):
-        monkeypatch.setattr(json_files, "_BLOCK", size)
+        monkeypatch.setattr(json_text, "_BLOCK", size)
         assert values(read(tmp_path / "a.json", json.dumps(rows)), "id") == [row["id"] for row in rows]
 
 

@@ -6,7 +6,7 @@ hands records from Java to Python one at a time. This source goes by the records
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.io import iobase
@@ -17,11 +17,7 @@ from apache_beam.utils.timestamp import Timestamp
 from tu_transforms.beam.coders import Shuffled
 from tu_transforms.beam.elements import FileEnd, FilePiece, Tick, Work
 from tu_transforms.beam.streaming.planner import Planner, Progress
-from tu_transforms.connectors import addresses
-from tu_transforms.scoring.job import MonitorJob
-
-if TYPE_CHECKING:
-    from tu_transforms.connectors.kafka.topic import Topic
+from tu_transforms.connectors.addresses import KafkaAddress
 
 _PLAN_SECONDS = 1.0
 _READ_PATIENCE = 300
@@ -29,27 +25,14 @@ _BEFORE_ALL = Timestamp(-40_000_000_000)  # Earlier than any time that a record 
 _DONE = ""
 
 
-class ScoreKafka(beam.PTransform):
+@beam.ptransform_fn
+def ScoreKafka(begin: Any, *, address: KafkaAddress, planner: Planner, offsets: dict[str, int]) -> beam.PCollection:
     """Reads and scores a topic, as FilePiece, FileEnd and Tick."""
-
-    def __init__(self, address: addresses.KafkaAddress, planner: Planner, offsets: dict[str, int]) -> None:
-        super().__init__()
-        self._address, self._planner = address, planner
-        self._first = Progress(offsets=offsets, closed=planner.job.start.closed)
-
-    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        planned = (
-            begin
-            | "Start" >> beam.Impulse()
-            | "Progress" >> beam.Map(lambda _, first: first, self._first.dumps())
-            | "Plan" >> beam.ParDo(_PlanFn(self._address, self._planner)).with_output_types(Shuffled)
-        )
-        planned.is_bounded = False
-        return (
-            planned
-            | "Spread" >> beam.Reshuffle()
-            | "Score" >> beam.ParDo(_ScoreRangeFn(self._address, self._planner.job))
-        )
+    first = Progress(offsets=offsets, closed=planner.job.start.closed).dumps()
+    started = begin | "Start" >> beam.Impulse() | "Progress" >> beam.Map(lambda _, first: first, first)
+    planned = started | "Plan" >> beam.ParDo(_PlanFn(address, planner)).with_output_types(Shuffled)
+    planned.is_bounded = False
+    return planned | "Spread" >> beam.Reshuffle() | "Score" >> beam.ParDo(_ScoreRangeFn(address, planner))
 
 
 class _Tracker(iobase.RestrictionTracker):
@@ -100,12 +83,11 @@ class _Provider(beam.RestrictionProvider):
 
 
 class _KafkaFn(beam.DoFn):
-    def __init__(self, address: addresses.KafkaAddress, job: MonitorJob) -> None:
-        self._address, self._job = address, job
-        self._topic: Topic
+    def __init__(self, address: KafkaAddress, planner: Planner) -> None:
+        self._address, self._planner, self._job = address, planner, planner.job
 
     def setup(self) -> None:
-        from tu_transforms.connectors.kafka.topic import Topic
+        from tu_transforms.connectors.kafka.topic import Topic  # It comes with an extra.
 
         self._topic = Topic(self._address, self._job.policy.name)
 
@@ -118,10 +100,6 @@ _WATERMARK = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_
 
 
 class _PlanFn(_KafkaFn):
-    def __init__(self, address: addresses.KafkaAddress, planner: Planner) -> None:
-        super().__init__(address, planner.job)
-        self._planner = planner
-
     @beam.DoFn.unbounded_per_element()
     def process(self, _first: str, tracker: Any = _PROGRESS, watermark: Any = _WATERMARK) -> Iterator[Any]:
         if (stored := tracker.current_restriction()) == _DONE:
@@ -157,6 +135,5 @@ class _ScoreRangeFn(_KafkaFn):
             return
         chunks = self._topic.read({element.partition: range(element.start, element.stop)}, _READ_PATIENCE)
         batches = self._job.scoring.score(self._scorer, (chunk for _, chunk in chunks))
-        yield FilePiece(
-            element.file, [batch.late_after(element.closed, self._job.policy.windowing) for batch in batches]
-        )
+        windowing = self._job.policy.windowing
+        yield FilePiece(element.file, [batch.late_after(element.closed, windowing) for batch in batches])

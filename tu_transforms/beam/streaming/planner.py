@@ -58,7 +58,6 @@ class Progress:
 
     @classmethod
     def loads(cls, text: str) -> "Progress":
-        """Undo `dumps`, or raise StorageError."""
         return cls(**versions.loads(text, "The job's saved progress", FORMAT_VERSION))
 
 

@@ -30,16 +30,11 @@ def read_pubsub(address: addresses.PubSubAddress, id_attribute: str | None, time
     return beam.io.ReadFromPubSub(**place, id_label=id_attribute, timestamp_attribute=time_attribute)
 
 
-class ScoreMessages(beam.PTransform):
+@beam.ptransform_fn
+def ScoreMessages(messages: beam.PCollection, *, source: str, job: MonitorJob, shards: int) -> beam.PCollection:
     """Scores an unbounded PCollection of bytes, as FilePiece, FileEnd and Tick."""
-
-    def __init__(self, source: str, job: MonitorJob, shards: int) -> None:
-        super().__init__()
-        self._source, self._job, self._shards = source, job, shards
-
-    def expand(self, messages: beam.PCollection) -> beam.PCollection:
-        batches = messages | "Batch" >> beam.ParDo(_BatchFn(self._source)) | "Score" >> ScoreBatches(self._job.scoring)
-        return sharded(batches, self._job.policy, self._shards) | "Gate" >> beam.ParDo(_FilingGateFn(self._job))
+    batches = messages | "Batch" >> beam.ParDo(_BatchFn(source)) | "Score" >> ScoreBatches(job=job.scoring)
+    return sharded(batches, job.policy, shards) | "Gate" >> beam.ParDo(_FilingGateFn(job))
 
 
 class _BatchFn(beam.DoFn):

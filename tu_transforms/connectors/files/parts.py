@@ -1,10 +1,11 @@
-"""Splitting input files into parts, and reading a part."""
+"""Splitting input files into parts, and reading a part or what is new in a growing file."""
 
 import dataclasses
 import itertools
 import posixpath
 import urllib.parse
-from collections.abc import Collection, Iterator, Sequence
+import zlib
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow as pa
 from tu_transforms.connectors.files.finding import FoundImage
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats import image_files, parquet
+from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.formats.readers import (
     INDEXED,
     PARQUET,
@@ -24,6 +26,7 @@ from tu_transforms.records.formats.readers import (
 from tu_transforms.storage import files
 
 _PART_IMAGES = 512
+_HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -120,3 +123,45 @@ def _partitions(path: str) -> dict[str, str | None]:
     folders = itertools.takewhile(lambda name: "=" in name[1:], reversed(path.split("/")[:-1]))
     pairs = [map(urllib.parse.unquote, folder.split("=", 1)) for folder in folders]
     return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in reversed(pairs)}
+
+
+def head_checksum(path: str, size: int) -> int:
+    """Return a checksum of how a file began when it had `size` bytes, which appending does not change."""
+    with files.open_file(path) as file:
+        return zlib.crc32(file.read(min(size, _HEAD_BYTES)))
+
+
+def read_after(
+    entry: files.Entry, records: int, *, whole: bool, root: str, encoding: str | None
+) -> Generator[Chunk, None, None]:
+    """Yield what follows a file's first `records`. An unfinished last record counts only if the file is `whole`.
+
+    Skipped chunks come out empty, so that the caller keeps control during a long skip. Images are named from `root`.
+    """
+    whole = whole and _size(entry.path) == entry.size
+    for chunk in Part(entry.path, root=root, encoding=encoding).chunks(whole=whole):
+        if is_image(entry.path):
+            if not whole and (chunk.faults or not _is_complete(chunk.columns["image"][0].as_py())):
+                raise Unfinished(f"{entry.path} is not a whole image")
+            # Arrivals have no stable place in their folder.
+            chunk = dataclasses.replace(chunk, source=files.as_unicode(entry.path))
+        skip = min(records, len(chunk))
+        records -= skip
+        yield dataclasses.replace(chunk.between(skip, len(chunk)), has_schema=False)
+
+
+def _size(path: str) -> int:
+    return sum(entry.size for entry in files.match(path) if entry.path == path)
+
+
+def _is_complete(image: bytes) -> bool:
+    """Say whether an image has its end, without decoding it."""
+    if image.startswith(b"\x89PNG"):
+        return b"IEND" in image[-64:]
+    if image.startswith(b"\xff\xd8"):
+        return image.rfind(b"\xff\xd9") > image.rfind(b"\xff\xda") >= 0 or image.endswith(b"\xff\xd9")
+    if image.startswith(b"RIFF"):
+        return len(image) >= 8 + int.from_bytes(image[4:8], "little")
+    if image.startswith(b"BM"):
+        return len(image) >= int.from_bytes(image[2:6], "little")
+    return not image.startswith(b"GIF") or image.endswith(b";")

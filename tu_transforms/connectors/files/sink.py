@@ -1,5 +1,6 @@
 """Events to JSON Lines files."""
 
+import importlib
 import json
 import os
 import sys
@@ -9,16 +10,17 @@ from collections.abc import Sequence
 from typing import IO
 
 from tu_transforms.alarms.events import Event
-from tu_transforms.connectors.sink import SinkError
+from tu_transforms.connectors.sink import Sink, SinkError
 from tu_transforms.errors import SettingsError
 from tu_transforms.storage import files
 from tu_transforms.storage.versions import json_lines
 
 _BYTES_A_FILE = 4 << 20
 _BLOCK = 1 << 16
+fcntl = None if sys.platform == "win32" else importlib.import_module("fcntl")
 
 
-class FileSink:
+class FileSink(Sink):
     """Appends to one local file. It is opened anew each time, so it may be rotated or shared."""
 
     def __init__(self, path: str) -> None:
@@ -32,7 +34,8 @@ class FileSink:
         try:
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
             with open(self._path, "a+b") as file:
-                _lock(file)
+                if fcntl:  # Another writer must not take a line that is under way for a torn one.
+                    fcntl.flock(file, fcntl.LOCK_EX)
                 _mend(file)
                 file.write(json_lines(events))
                 file.flush()
@@ -40,14 +43,8 @@ class FileSink:
         except OSError as error:
             raise SinkError(f"cannot write {self._path}: {error.strerror}") from None
 
-    def remind(self, firing: Sequence[Event]) -> None:
-        pass
 
-    def close(self) -> None:
-        pass
-
-
-class FolderSink:
+class FolderSink(Sink):
     """Replaces a file of its own with a longer one, atomically, and starts another when that is large."""
 
     def __init__(self, path: str) -> None:
@@ -71,20 +68,6 @@ class FolderSink:
         except Exception as error:  # Each of Beam's file systems has errors of its own.
             raise SinkError(str(error)) from None
         self._content = content
-
-    def remind(self, firing: Sequence[Event]) -> None:
-        pass
-
-    def close(self) -> None:
-        self._name, self._content = "", b""
-
-
-def _lock(file: IO[bytes]) -> None:
-    """Keep other writers out until the file is closed, lest they take a line under way for a torn one."""
-    if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def _mend(file: IO[bytes]) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.files.finding import fixed_part, is_readable, mixture
-from tu_transforms.connectors.files.growing import fingerprint, read_after
-from tu_transforms.connectors.outages import OutageLog
-from tu_transforms.connectors.source import Poll, own_positions, parse_start
+from tu_transforms.connectors.files.parts import head_checksum, read_after
+from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
 from tu_transforms.records.limits import CHUNK_ROWS
+from tu_transforms.retry import OutageLog
 from tu_transforms.storage import files
 
 SETTLE_SECONDS = 1.0
@@ -39,7 +39,7 @@ class _Progress(NamedTuple):
     done: bool
 
 
-class FolderSource:
+class FolderSource(Source):
     """One partition. Files last changed before `start` are left out."""
 
     def __init__(
@@ -66,7 +66,7 @@ class FolderSource:
         self._first_listed = math.inf
         self._next_listing = -math.inf
         self._reachable = False
-        self._outages = OutageLog(_LOG)
+        self._outages = OutageLog()
 
     def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
         """Return the next records of the files that have settled, in order of their paths."""
@@ -96,11 +96,7 @@ class FolderSource:
         progress = {name: list(values) for name, values in self._progress.items()}
         return {"source": self._pattern, "since": self._since, "files": progress}
 
-    def committed(self) -> None:
-        """Do nothing: files are left as they are."""
-
     def close(self) -> None:
-        """Close the file that is being read."""
         if self._reading:
             self._reading.close()
 
@@ -178,7 +174,7 @@ class FolderSource:
     def _resume(self, entry: files.Entry) -> _Progress:
         known = self._progress.get(self._name(entry))
         records = known.records if known else 0
-        if known and records and (entry.size < known.size or fingerprint(entry.path, known.size) != known.head):
+        if known and records and (entry.size < known.size or head_checksum(entry.path, known.size) != known.head):
             _LOG.warning("%s was replaced by another file, which is read from its start.", entry.path)
             records = 0
-        return _Progress(entry.size, entry.modified, fingerprint(entry.path, entry.size), records, False)
+        return _Progress(entry.size, entry.modified, head_checksum(entry.path, entry.size), records, False)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tu_transforms.alarms.events import FIRING, RESOLVED, Event
 from tu_transforms.connectors.addresses import WebhookAddress
-from tu_transforms.connectors.http.endpoint import Endpoint
+from tu_transforms.connectors.http.webhook import WebhookSink
 
 _PATH = "/api/v2/alerts"
 _URL = re.compile(r"(https?://[^/?#]*)([^?#]*)(.*)", re.DOTALL)
@@ -18,32 +18,28 @@ _CLOCK_SKEW = timedelta(minutes=5)
 
 
 def is_alertmanager(address: WebhookAddress) -> bool:
-    """Say whether a URL wants Alertmanager's format."""
     return address.alertmanager or _split(address.url)[1].rstrip("/").endswith(_PATH)
 
 
-class AlertmanagerSink:
+class AlertmanagerSink(WebhookSink):
     """Holds an alert active from its firing to its resolution, whatever their event times are."""
 
     def __init__(self, address: WebhookAddress) -> None:
         host, path, query = _split(address.url)
-        self._endpoint = Endpoint(host + (path.rstrip("/") or _PATH) + query)
+        super().__init__(host + (path.rstrip("/") or _PATH) + query)
 
     def send(self, events: Sequence[Event]) -> None:
         for event in events:  # Within one request, Alertmanager promises no order.
             if event["type"] in (FIRING, RESOLVED):
-                self._post([event])
+                self._post_alerts([event])
 
     def remind(self, firing: Sequence[Event]) -> None:
         if firing:  # Alertmanager keeps alerts in memory only.
-            self._post(firing)
+            self._post_alerts(firing)
 
-    def close(self) -> None:
-        self._endpoint.close()
-
-    def _post(self, events: Sequence[Event]) -> None:
+    def _post_alerts(self, events: Sequence[Event]) -> None:
         now = datetime.now(UTC)
-        self._endpoint.post(json.dumps([_alert(event, now) for event in events]).encode(), "application/json")
+        self._post(json.dumps([_alert(event, now) for event in events]).encode(), "application/json")
 
 
 def _split(url: str) -> tuple[str, ...]:

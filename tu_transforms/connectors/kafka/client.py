@@ -8,8 +8,8 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 from tu_transforms.connectors.addresses import KafkaAddress
-from tu_transforms.connectors.outages import OutageLog
 from tu_transforms.errors import SettingsError
+from tu_transforms.retry import OutageLog
 from tu_transforms.storage import files
 
 _SECRET = re.compile(r"password|passphrase|secret|token|pem|jaas|oauthbearer\.config", re.IGNORECASE)
@@ -20,7 +20,7 @@ class KafkaClient:
     """Makes the consumers and producers of one address, and takes in their errors."""
 
     def __init__(self, address: KafkaAddress) -> None:
-        self.address, self.outages = address, OutageLog(logging.getLogger(__name__))
+        self.address, self.outages = address, OutageLog()
         self.refusal: str | None = None
         """What a broker said when it last refused a login or a topic."""
         self._given = (_properties(address.config) if address.config else {}) | {"bootstrap.servers": address.brokers}
@@ -30,7 +30,6 @@ class KafkaClient:
         return self._make(Consumer, defaults | self._given | fixed)
 
     def producer(self, fixed: dict[str, Any]) -> Any:
-        """Return a producer."""
         return self._make(Producer, self._given | fixed)
 
     def explain(self, error: Any) -> str:

@@ -6,10 +6,9 @@ from typing import Any
 from confluent_kafka import KafkaException
 
 from tu_transforms.alarms.events import Event
-from tu_transforms.connectors import envelope
 from tu_transforms.connectors.addresses import KafkaAddress
 from tu_transforms.connectors.kafka.client import KafkaClient
-from tu_transforms.connectors.sink import SinkError
+from tu_transforms.connectors.sink import CONTENT_TYPE, Sink, SinkError, body, clipped
 from tu_transforms.errors import SettingsError
 
 _SECONDS = 8
@@ -17,7 +16,7 @@ _EVENTS_A_FLUSH = 2000
 _SETTINGS = {"enable.idempotence": True, "acks": "all", "delivery.report.only.error": False}
 
 
-class KafkaSink:
+class KafkaSink(Sink):
     """Keys events by source and subject, so that the alerts of an alarm share a partition and stay in order."""
 
     def __init__(self, address: KafkaAddress) -> None:
@@ -49,9 +48,9 @@ class KafkaSink:
         for event in events:
             self._producer.produce(
                 self._client.address.topic,
-                value=envelope.body(event),
-                key=envelope.clipped(f"{event['source']}/{event['subject']}"),
-                headers={"content-type": envelope.CONTENT_TYPE},
+                value=body(event),
+                key=clipped(f"{event['source']}/{event['subject']}"),
+                headers={"content-type": CONTENT_TYPE},
                 on_delivery=lambda error, _: reports.append(error),
             )
         self._producer.flush(_SECONDS)

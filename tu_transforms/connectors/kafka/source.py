@@ -1,11 +1,11 @@
-"""A Kafka topic as a live source, read by offsets that the monitor stores itself."""
+"""A Kafka topic as a source, read by offsets that the reader keeps itself."""
 
 import contextlib
 import logging
 import math
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Generator
 from typing import Any, NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING
@@ -13,10 +13,12 @@ from confluent_kafka import OFFSET_BEGINNING
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.addresses import KafkaAddress
 from tu_transforms.connectors.kafka.topic import Topic
-from tu_transforms.connectors.source import Poll, own_positions, parse_start
+from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
+from tu_transforms.errors import InputError
 
 _ASK_SECONDS, _FRESH_SECONDS = 0.25, 2
 _LOG = logging.getLogger(__name__)
+_GROUP, _PATIENCE_SECONDS = "tu-alerts", 10
 
 
 class _Bounds(NamedTuple):
@@ -27,7 +29,7 @@ class _Bounds(NamedTuple):
     ends: dict[int, int]
 
 
-class KafkaSource:
+class KafkaSource(Source):
     """All the partitions of a topic.
 
     A thread with a connection of its own asks where the partitions end, so that an outage never holds up `poll`.
@@ -43,15 +45,12 @@ class KafkaSource:
         self._bounds = _Bounds(-math.inf, dict(self._next), {})
         self._closing = threading.Event()
         with contextlib.ExitStack() as stack:
-            self._asker, self._reader = (
-                stack.enter_context(contextlib.closing(Topic(address, group))) for _ in range(2)
-            )
+            self._asker = stack.enter_context(contextlib.closing(Topic(address, group)))
+            self._reader = stack.enter_context(contextlib.closing(Topic(address, group)))
             if (extents := self._asker.first_contact()) is not None:
                 if start == "latest" and not stored:  # Without an answer, `latest` stands for the time of opening.
-                    self._since, self._bounds = (
-                        None,
-                        self._bounds._replace(starts={n: e for n, (_, e) in extents.items()}),
-                    )
+                    self._since = None
+                    self._bounds.starts.update({number: end for number, (_, end) in extents.items()})
                 self._ask()
             self._connections = stack.pop_all()
         self._next = self._bounds.starts | self._next
@@ -92,11 +91,7 @@ class KafkaSource:
         offsets = {str(number): offset for number, offset in self._next.items()}
         return {"source": self._name, "since": self._since, "offsets": offsets}
 
-    def committed(self) -> None:
-        """Do nothing: Kafka needs no acknowledgement."""
-
     def close(self) -> None:
-        """Stop the thread, and close both connections."""
         self._closing.set()
         self._thread.join()
         self._connections.close()
@@ -115,3 +110,20 @@ class KafkaSource:
         while not self._closing.wait(_ASK_SECONDS):
             self._ask()
             self._asker.gather(0)  # The client's log piles up unless it is polled.
+
+
+def messages(address: KafkaAddress, follow: bool) -> Generator[bytes, None, None]:
+    """Yield a topic from its beginning. No offset is committed, so readers do not disturb each other."""
+    if follow:
+        with contextlib.closing(KafkaSource(address, positions=None, group=_GROUP)) as source:
+            while True:
+                yield from (raw for _, chunk in source.poll(0.2).chunks for raw in chunk.raw or ())
+    try:
+        with contextlib.closing(Topic(address, _GROUP)) as topic:
+            if not (extents := topic.first_contact()):
+                raise ConnectionError("no broker answers" if extents is None else "there is no such topic")
+            ranges = {number: range(*extent) for number, extent in extents.items()}
+            with contextlib.closing(topic.read(ranges, _PATIENCE_SECONDS)) as read:
+                yield from (raw for _, chunk in read for raw in chunk.raw or ())
+    except ConnectionError as error:
+        raise InputError(f"Cannot read {address}: {str(error).rstrip('.')}. Check it and `kafka_config`.") from None

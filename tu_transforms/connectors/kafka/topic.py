@@ -129,7 +129,6 @@ class Topic:
             self.assign({})
 
     def close(self) -> None:
-        """Close the connection."""
         self._consumer.close()
 
     def _after_lost(self, stops: Mapping[int, int]) -> dict[int, int]:

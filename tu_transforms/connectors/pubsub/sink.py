@@ -8,24 +8,21 @@ import grpc
 from google.pubsub_v1 import PublisherClient
 
 from tu_transforms.alarms.events import Event
-from tu_transforms.connectors import envelope
 from tu_transforms.connectors.addresses import PubSubAddress
 from tu_transforms.connectors.pubsub.subscription import FAILURES
-from tu_transforms.connectors.sink import SinkError
+from tu_transforms.connectors.sink import CONTENT_TYPE, Sink, SinkError, body, clipped
 from tu_transforms.errors import SettingsError
 
 _SECONDS = 8
 _MESSAGES_A_REQUEST, _BYTES_A_REQUEST = 500, 1 << 20
 
 
-class PubSubSink:
+class PubSubSink(Sink):
     """Publishes one request at a time, with the event's source as the ordering key."""
 
     def __init__(self, address: PubSubAddress) -> None:
         if address.collection != "topics":
-            raise SettingsError(
-                f"Events cannot be sent to a subscription. Write pubsub://{address.project}/topics/NAME."
-            )
+            raise SettingsError("Events cannot be sent to a subscription. Write pubsub://PROJECT/topics/NAME.")
         self._topic = address.path
         self._client: Any = None
 
@@ -37,9 +34,6 @@ class PubSubSink:
         except FAILURES as error:
             self.close()  # A channel that has failed waits up to two minutes before it tries again.
             raise SinkError(str(error)) from None
-
-    def remind(self, firing: Sequence[Event]) -> None:
-        pass
 
     def close(self) -> None:
         if self._client is not None:
@@ -70,9 +64,9 @@ def _requests(events: Sequence[Event]) -> Iterator[list[dict[str, Any]]]:
 
 
 def _message(event: Event) -> dict[str, Any]:
-    attributes = {name: envelope.clipped(event[name]) for name in ("id", "type", "subject", "time") if event.get(name)}
+    attributes = {name: clipped(event[name]) for name in ("id", "type", "subject", "time") if event.get(name)}
     return {
-        "data": envelope.body(event),
-        "attributes": attributes | {"content-type": envelope.CONTENT_TYPE},
-        "ordering_key": envelope.clipped(event["source"]),
+        "data": body(event),
+        "attributes": attributes | {"content-type": CONTENT_TYPE},
+        "ordering_key": clipped(event["source"]),
     }

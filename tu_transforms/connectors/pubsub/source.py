@@ -1,6 +1,5 @@
 """A Pub/Sub subscription as a live source. A message is acknowledged only once the monitor has stored its position."""
 
-import logging
 import math
 import time
 from collections.abc import Collection
@@ -8,19 +7,19 @@ from typing import Any
 
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.addresses import PubSubAddress
-from tu_transforms.connectors.outages import OutageLog
 from tu_transforms.connectors.pubsub.message_ids import MessageIds
 from tu_transforms.connectors.pubsub.subscription import FAILURES, LEASE_SECONDS, Subscription
-from tu_transforms.connectors.source import Poll, own_positions, parse_start
+from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS
+from tu_transforms.retry import OutageLog
 from tu_transforms.timestamps import SECOND
 
 _MOST_HELD = 50_000
 _RECENT_SECONDS, _QUIET_SECONDS, _CHECK_SECONDS = 2, 1, 2
 
 
-class PubSubSource:
+class PubSubSource(Source):
     """One partition. Messages published before `start` are acknowledged unread."""
 
     def __init__(self, address: PubSubAddress, *, positions: dict[str, Any] | None, start: str = "earliest") -> None:
@@ -31,7 +30,7 @@ class PubSubSource:
         self._ids = MessageIds(stored.get("ids", {}))
         self._taken: list[Any] = []
         self._in_positions = 0
-        self._outages = OutageLog(logging.getLogger(__name__))
+        self._outages = OutageLog()
         self._subscription = Subscription(address, _MOST_HELD)
         self._heard_at, self._behind_until = time.monotonic(), 0.0
         self._fall_behind(LEASE_SECONDS if stored else 0)  # What a killed monitor held comes again when its leases end.

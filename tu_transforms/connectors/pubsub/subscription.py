@@ -2,17 +2,20 @@
 
 import concurrent.futures
 import contextlib
+import math
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
-from google.api_core.exceptions import ClientError, GoogleAPIError, NotFound
+from google.api_core.exceptions import ClientError, GoogleAPIError, NotFound, ServerError, TooManyRequests
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import pubsub_v1
 
+from tu_transforms import retry
 from tu_transforms.connectors.addresses import PubSubAddress
-from tu_transforms.errors import SettingsError
+from tu_transforms.errors import InputError, SettingsError
+from tu_transforms.retry import OutageLog
 
 LEASE_SECONDS = 10
 FAILURES = (GoogleAPIError, GoogleAuthError)
@@ -20,6 +23,7 @@ FAILURES = (GoogleAPIError, GoogleAuthError)
 _MOST_BYTES = 128 << 20
 _REQUEST_SIZE = 1000
 _CALL = {"timeout": 5, "retry": None}
+_QUIET_SECONDS, _MOST_HELD = 3.0, 50
 
 
 class Subscription:
@@ -27,9 +31,7 @@ class Subscription:
 
     def __init__(self, address: PubSubAddress, most: int) -> None:
         if address.collection != "subscriptions":
-            raise SettingsError(
-                f"{address} is a topic. Subscribe to it, and give pubsub://{address.project}/subscriptions/NAME."
-            )
+            raise SettingsError(f"{address} is a topic. Subscribe to it, and give pubsub://PROJECT/subscriptions/NAME.")
         self._path, self._most = address.path, most
         self._arrived: queue.Queue[Any] = queue.Queue(_REQUEST_SIZE)
         self._held: dict[str, Any] = {}
@@ -46,9 +48,7 @@ class Subscription:
             self.check()
         except NotFound as error:
             self._client.close()
-            raise SettingsError(
-                f"There is no subscription {address} ({error}). Create it, or check its name."
-            ) from None
+            raise SettingsError(f"There is no subscription {address} ({error.code:d}). Check its name.") from None
         except FAILURES:
             pass  # An outage is waited out.
 
@@ -110,3 +110,17 @@ class Subscription:
                 break
         if message.ordering_key:  # The client would hold back the key's next message until this one is acknowledged.
             message.drop()
+
+
+def messages(address: PubSubAddress, follow: bool) -> Generator[bytes, None, None]:
+    """Yield messages, and acknowledge each when the next is asked for. A few quiet seconds count as the end."""
+    patiently = retry.attempts((ServerError, TooManyRequests), math.inf if follow else 0, on_failure=OutageLog().failed)
+    try:
+        with contextlib.closing(Subscription(address, _MOST_HELD)) as subscription:
+            while (message := patiently(subscription.take, _QUIET_SECONDS)) or follow:
+                if message:
+                    yield message.data
+                    patiently(subscription.acknowledge, [message])
+            subscription.check()
+    except FAILURES as error:
+        raise InputError(f"Cannot read {address}: {error}") from None

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
-from tu_transforms.detectors.features import Features
-from tu_transforms.detectors.sample import Sample
+from tu_transforms.detectors.features import Arrays, Features
+from tu_transforms.detectors.sample import Sample, Sampling
 from tu_transforms.topology.simd import PANEL
 from tu_transforms.topology.sliced_wasserstein import SlicedWasserstein
 
@@ -13,19 +12,14 @@ _NU = 0.1
 _POINTS = 2000
 
 
-class EdgeFitting:
+class EdgeFitting(Sampling):
     """Samples clean diagrams, and fits the SVM to them."""
 
     def __init__(self) -> None:
         self._sample = Sample(_DIAGRAMS)
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
-        """Offer a batch to the sample."""
         self._sample.add({"key": keys, "planar": _planar(extracted)})
-
-    def merge(self, other: "EdgeFitting") -> None:
-        """Take in another part of the training records."""
-        self._sample.merge(other._sample)
 
     def finish(self) -> Arrays:
         """Return the arrays that `EdgeMeasures` needs.

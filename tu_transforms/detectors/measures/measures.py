@@ -5,59 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays
-from tu_transforms.detectors.features import Features
+from tu_transforms.detectors.features import Arrays, Features
 from tu_transforms.detectors.frechet import FrechetMeans
-from tu_transforms.detectors.measures.edges import EdgeFitting, EdgeMeasures
-from tu_transforms.detectors.measures.nearest import Nearest, NearestFitting
-from tu_transforms.detectors.measures.neighbours import NeighbourFitting, Neighbours
-from tu_transforms.detectors.whitening import Moments, Whitening
+from tu_transforms.detectors.measures.edges import EdgeMeasures
+from tu_transforms.detectors.measures.nearest import Nearest
+from tu_transforms.detectors.measures.neighbours import Neighbours
+from tu_transforms.detectors.whitening import Whitening
 from tu_transforms.topology.distance import root_profiles
 from tu_transforms.topology.jit import jit
 
 ROUNDING = 1e-6
 """The share by which a model's results move with the size of the batch."""
 
-_BINS = 32
-_SHRINKAGE = 1e-3
+BINS = 32
 _PRIOR_RECORDS = 5
 _LEAST_SPREAD = 1e-4
 _LARGEST_LOGIT = 1e30
-
-
-class MeasureFitting:
-    """What the measures of some detectors learn from training records. It is bounded, and merges in any order."""
-
-    def __init__(self, first: Features, detectors: Collection[str]) -> None:
-        self._moments = Moments(first, _BINS)
-        self._neighbours = NeighbourFitting(first)
-        self._nearest = NearestFitting(first) if "nearest" in detectors else None
-        self._edges = EdgeFitting() if "adversarial" in detectors else None
-
-    def add(self, extracted: Features, keys: np.ndarray) -> None:
-        """Count a batch, whose records have those content hashes."""
-        self._moments.add(extracted)
-        self._neighbours.add(extracted, keys)
-        if self._nearest:
-            self._nearest.add(extracted, keys)
-        if self._edges:
-            self._edges.add(extracted, keys)
-
-    def merge(self, other: "MeasureFitting") -> None:
-        """Take in another part of the training records."""
-        self._moments.merge(other._moments)
-        self._neighbours.merge(other._neighbours)
-        if self._nearest and other._nearest:
-            self._nearest.merge(other._nearest)
-        if self._edges and other._edges:
-            self._edges.merge(other._edges)
-
-    def finish(self, means: FrechetMeans, scatter: np.ndarray) -> Arrays:
-        """Return the arrays that `Measures` needs."""
-        whitening = self._moments.whitening(means.counts, means.weights, shrinkage=_SHRINKAGE)
-        arrays = {"spreads": _spreads(means, scatter)} | whitening.arrays("whitened") | self._neighbours.finish()
-        arrays |= self._nearest.finish() if self._nearest else {}
-        return arrays | self._edges.finish() if self._edges else arrays
 
 
 class Measures:
@@ -77,7 +40,7 @@ class Measures:
             measures["doubt"] = doubt(extracted.logits)
         if "combined" in detectors:
             classes = extracted.classes
-            white = self._whitening(root_profiles(extracted.diagrams.values(), _BINS), classes)
+            white = self._whitening(root_profiles(extracted.diagrams.values(), BINS), classes)
             measures["scaled"] = (layers * self._layer_factors[classes]).sum(axis=1)
             measures["whitened"] = np.sqrt(np.vecdot(white, white)) / self._inflation[classes]
             measures["neighbour"] = self._neighbours(extracted)
@@ -140,9 +103,9 @@ def distance_to_empty(extracted: Features) -> np.ndarray:
     return np.sqrt(squares).mean(axis=0)
 
 
-def _spreads(means: FrechetMeans, scatter: np.ndarray) -> np.ndarray:
+def spreads(means: FrechetMeans, scatter: np.ndarray) -> np.ndarray:
     """Return the root mean square distance to the mean, (classes, layers), drawn towards that of all classes."""
     freedom = np.maximum(means.counts - 1, 0)[:, None]
     pooled = scatter.sum(axis=0) / max(freedom.sum(), 1)
-    spreads = np.sqrt((scatter + _PRIOR_RECORDS * pooled) / (freedom + _PRIOR_RECORDS))
-    return np.maximum(spreads, _LEAST_SPREAD * means.weights)
+    shrunk = np.sqrt((scatter + _PRIOR_RECORDS * pooled) / (freedom + _PRIOR_RECORDS))
+    return np.maximum(shrunk, _LEAST_SPREAD * means.weights)

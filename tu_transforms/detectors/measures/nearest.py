@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays, groups
-from tu_transforms.detectors.features import Features
-from tu_transforms.detectors.sample import Sample
+from tu_transforms.detectors.features import Arrays, Features, groups
+from tu_transforms.detectors.sample import Sample, Sampling
 from tu_transforms.topology.distance import distances
 
 _VALUES = 8_000_000
 _PER_CLASS = 1000
 
 
-class NearestFitting:
+class NearestFitting(Sampling):
     """Samples training diagrams: as many of each class as the budget of values allows, and at least one."""
 
     def __init__(self, first: Features) -> None:
@@ -19,16 +18,10 @@ class NearestFitting:
         self._sample = Sample(max(1, min(_PER_CLASS, _VALUES // values)), per_class=True)
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
-        """Offer a batch to the sample."""
         diagrams = {f"nearest_{index}": found for index, found in enumerate(extracted.diagrams.values())}
         self._sample.add({"key": keys, "predicted_class": extracted.classes} | diagrams)
 
-    def merge(self, other: "NearestFitting") -> None:
-        """Take in another part of the training records."""
-        self._sample.merge(other._sample)
-
     def finish(self) -> Arrays:
-        """Return the arrays that `Nearest` needs."""
         rows = dict(self._sample.rows())
         del rows["key"]
         return {"nearest_classes": rows.pop("predicted_class")} | rows

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from tu_transforms.detectors.arrays import Arrays, groups
-from tu_transforms.detectors.features import Features
-from tu_transforms.detectors.sample import Sample
+from tu_transforms.detectors.features import Arrays, Features, groups
+from tu_transforms.detectors.sample import Sample, Sampling
 from tu_transforms.topology.jit import step, summing_jit
 from tu_transforms.topology.simd import aligned
 
@@ -17,7 +16,7 @@ _AT_ONCE = 4
 _PADDING = 32
 
 
-class NeighbourFitting:
+class NeighbourFitting(Sampling):
     """Samples the directions of the training records' embeddings."""
 
     def __init__(self, first: Features) -> None:
@@ -25,16 +24,10 @@ class NeighbourFitting:
         self._sample = Sample(max(1, min(_PER_CLASS, _IN_ALL // first.logits.shape[1])), per_class=True)
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
-        """Offer a batch to the sample."""
         points = _directions(extracted.embedding, self._projection)
         self._sample.add({"key": keys, "predicted_class": extracted.classes, "points": points})
 
-    def merge(self, other: "NeighbourFitting") -> None:
-        """Take in another part of the training records."""
-        self._sample.merge(other._sample)
-
     def finish(self) -> Arrays:
-        """Return the arrays that `Neighbours` needs."""
         rows = self._sample.rows()
         arrays = {"neighbour_points": rows["points"], "neighbour_classes": rows["predicted_class"]}
         return arrays if self._projection is None else arrays | {"neighbour_projection": self._projection}

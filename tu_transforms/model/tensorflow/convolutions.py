@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.model.geometry import Geometry, Pair
-from tu_transforms.model.tensorflow.graph import FlatGraph, Node
-from tu_transforms.model.tensorflow.names import scope
+from tu_transforms.model.tensorflow.graph import FlatGraph, Node, scope
 
 PLANAR_OPS = {"Conv2D", "DepthwiseConv2dNative"}
 _RANK_OPS = {"ExpandDims", "Squeeze", "Identity"}
@@ -31,16 +30,13 @@ class GraphConvolution:
         return self.pad + self.dilation
 
     def images(self, value: np.ndarray) -> np.ndarray:
-        """An input or output as (records, h, w, c)."""
         value = np.moveaxis(value, 1, -1) if self._channels_first else value
         return value[:, None] if value.ndim == 3 else value
 
     def kernel(self, value: np.ndarray) -> np.ndarray:
-        """The kernel as (kh, kw, inputs of a group, outputs)."""
         return value if self.node.op == "Conv2D" else value.reshape(*value.shape[:2], 1, -1)
 
     def geometry(self, image: tuple[int, ...], kernel: tuple[int, ...], values: Mapping[str, np.ndarray]) -> Geometry:
-        """The settings for an input of shape `image`, given the values of the tensors `settings`."""
         attributes = self.node.attr
         strides = _pair(self._spatial(attributes["strides"].list.i))
         dilations = _pair(self._spatial(attributes["dilations"].list.i) if "dilations" in attributes else [])

@@ -1,4 +1,4 @@
-"""Signatures that take serialized tf.Example: which features they parse, and how to write them."""
+"""Signatures that take serialized tf.Example: which features they parse."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -35,15 +35,6 @@ def find_features(graph: FlatGraph, source: str) -> list[Feature]:
                     for spec, _ in _parsed(inner, nodes):
                         features.setdefault(spec.name, Feature(spec, source))
     return [features[name] for name in sorted(features)]
-
-
-def serialize(values: Mapping[str, np.ndarray]) -> bytes:
-    """One tf.Example, from arrays of floats, integers or bytes."""
-    example = tf.train.Example()
-    for name, array in values.items():
-        field = {"f": "float_list", "i": "int64_list"}.get(array.dtype.kind, "bytes_list")
-        getattr(example.features.feature[name], field).value.extend(array.ravel().tolist())
-    return example.SerializeToString(deterministic=True)
 
 
 def _parsed(node: Node, nodes: Mapping[str, Node]) -> Iterator[tuple[InputSpec, int]]:

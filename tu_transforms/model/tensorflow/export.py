@@ -8,8 +8,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tu_transforms.errors import SettingsError
-
 
 def export_mlp(
     path: str | os.PathLike[str],
@@ -25,10 +23,6 @@ def export_mlp(
     Each of `weights` is (inputs, outputs). The network multiplies its input by `scale` before the first layer.
     """
     endings = {"softmax": tf.nn.softmax, "logits": tf.identity, "sigmoid": tf.sigmoid}
-    if output not in endings:
-        raise SettingsError(f"Unknown output {output!r}. Choose from: {', '.join(endings)}.")
-    if not len(weights) or len(weights) != len(biases):
-        raise SettingsError(f"Got {len(weights)} kernels and {len(biases)} biases. Give one of each for every layer.")
     module = tf.Module()
     module.kernels = [tf.Variable(np.asarray(kernel, np.float32)) for kernel in weights]
     module.biases = [tf.Variable(np.asarray(bias, np.float32)) for bias in biases]

@@ -4,6 +4,7 @@ Function calls are inlined and nothing is frozen, so variables and lookup tables
 Tensors are named "node:index" throughout.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,9 @@ CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 _SCHEDULED_OPS = {"Switch", "RefSwitch", "Enter", "RefEnter"}  # Branches and loops, as TensorFlow 1 wrote them.
 SHAPE_SUFFIX = ":shape"
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
+_PLUMBING_SCOPE = re.compile(
+    r"((Stateful)?PartitionedCall|Tensordot|einsum|MatMul|matmul|convolution|separable_conv2d)(_\d+)?"
+)
 
 
 def node_name(tensor: str) -> str:
@@ -187,3 +191,22 @@ class FlatGraph:
         while tensor in self._aliases:
             tensor = self._aliases[tensor]
         return tensor
+
+
+def scope(path: str) -> str:
+    """The innermost scope that the model's author named, or "" if there is none."""
+    scopes = [part for part in path.split("/")[:-1] if not _PLUMBING_SCOPE.fullmatch(part)]
+    return scopes[-1] if scopes else ""
+
+
+def unique_names(scopes: Sequence[str], kinds: Sequence[str]) -> list[str]:
+    """Name the nameless by their position, and number the repeats of a name."""
+    names: list[str] = []
+    for position, (own, kind) in enumerate(zip(scopes, kinds, strict=True)):
+        name = stem = own or f"{kind}_{position}"
+        repeat = 0
+        while name in names or (name != own and name in scopes):
+            repeat += 1
+            name = f"{stem}_{repeat}"
+        names.append(name)
+    return names

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
-from tu_transforms.model.tensorflow.examples import Feature, serialize
+from tu_transforms.model.tensorflow.examples import Feature
 from tu_transforms.model.tensorflow.graph import FlatGraph
+from tu_transforms.records.examples import serialize
 from tu_transforms.records.spec import InputSpec
 
 _OPEN_AXIS_LENGTHS = (32, 224, 28, 1)
@@ -36,7 +37,6 @@ class Probes:
         self._vocabularies = _vocabularies(graph)
 
     def recipes(self) -> Iterator[Recipe]:
-        """What to try, the most telling first."""
         for length in _OPEN_AXIS_LENGTHS:
             for channels in (3, 1) if self._images else (3,):
                 for constant in (None, 1, 0):
@@ -44,14 +44,12 @@ class Probes:
                         yield Recipe(length, constant, known_words, channels=channels)
 
     def resized(self, recipe: Recipe) -> list[Recipe]:
-        """Recipes for records of other sizes, if the signature leaves their size open."""
         if not any(spec.dtype == "string" or None in spec.shape for spec in self._inputs):
             return []
         lengths = (recipe.length + 64, recipe.length + 1, recipe.length // 2 + 1)
         return [replace(recipe, length=length, words=words) for length, words in zip(lengths, (9, 2, 1), strict=True)]
 
     def make(self, recipe: Recipe, count: int) -> list[np.ndarray]:
-        """One array of `count` records for each input."""
         generator = np.random.default_rng(0)
         arrays = []
         for spec, tensor in zip(self._inputs, self._graph.inputs, strict=True):

@@ -6,22 +6,34 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.runtime import OutputSpec, Runtime, Tap, first_line
 from tu_transforms.model.tensorflow.examples import Feature, find_features
-from tu_transforms.model.tensorflow.find_head import find_head
 from tu_transforms.model.tensorflow.graph import SHAPE_SUFFIX, FlatGraph
 from tu_transforms.model.tensorflow.keras_files import open_keras
 from tu_transforms.model.tensorflow.probes import Probes
-from tu_transforms.model.tensorflow.saved_model import find_export, lint
-from tu_transforms.model.tensorflow.sites import find_sites
+from tu_transforms.model.tensorflow.sites import find_head, find_sites
 from tu_transforms.records.spec import InputSpec
 
 _DATA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.UnimplementedError)
 
 
 tf.config.list_physical_devices()  # The search for a GPU logs, so it belongs with the import, which `tu` silences.
+_GRAPH_FILE = "saved_model.pb"
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_WRITING_OPS = {
+    "WriteFile",
+    "CreateSummaryFileWriter",
+    "CreateSummaryDbWriter",
+    "DatasetToTFRecord",
+    "ExperimentalDatasetToTFRecord",
+    "SaveDataset",
+    "SaveDatasetV2",
+}
 
 
 def open_model(path: Path, shown_as: str, signature: str | None, output: str | None) -> Runtime:
@@ -63,20 +75,16 @@ class Signature:
         self.sites = find_sites(self.graph, self.head.tensor)
 
     def probes(self) -> Probes:
-        """A maker of records that this signature accepts."""
         return Probes(self.graph, self.inputs, self.features)
 
     def shape_of(self, tensor: str) -> str:
-        """A name under which `tap` fetches just the shape of a tensor."""
         return tensor + SHAPE_SUFFIX
 
     def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
-        """One output of the signature as it was exported."""
         tensors = dict(zip((spec.name for spec in self.inputs), self._tensors(arrays), strict=True))
         return self._function(**tensors)[output].numpy()
 
     def tap(self, fetches: Sequence[str]) -> Tap:
-        """A function from input arrays to the values of the tensors `fetches`, in one pass."""
         function = self.graph.trace(fetches)
 
         def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -131,3 +139,42 @@ def _input_spec(name: str, spec: Any, features: Sequence[Feature]) -> InputSpec:
 
 def _per_record(spec: Any) -> tuple[str, tuple[int | None, ...]]:
     return spec.dtype.name, tuple(spec.shape.as_list()[1:]) if spec.shape.rank else ()
+
+
+def find_export(folder: Path, shown_as: str) -> Path:
+    """A Keras file, or the folder that holds the graph: this one, or the newest of its numbered versions."""
+    if (folder / _GRAPH_FILE).is_file() or (folder.is_file() and folder.suffix in _KERAS_SUFFIXES):
+        return folder
+    if folder.is_file() and folder.name == _GRAPH_FILE:
+        return folder.parent
+    if not folder.exists():
+        raise ModelError(f"There is no model at {shown_as}. Give a Keras file or the folder that holds {_GRAPH_FILE}.")
+    versions = [file.parent for file in folder.glob(f"*/{_GRAPH_FILE}") if file.parent.name.isdecimal()]
+    if not versions:
+        raise ModelError(
+            f"{shown_as} is not a SavedModel. Give a .keras or .h5 file, or the folder that holds {_GRAPH_FILE}; "
+            "Keras writes one with model.export(folder)."
+        )
+    return max(versions, key=lambda version: int(version.name))
+
+
+def lint(export: Path) -> None:
+    """Refuse a graph that writes files or calls Python. This catches accidents, and is no sandbox."""
+    try:
+        saved = SavedModel.FromString((export / _GRAPH_FILE).read_bytes())
+    except (OSError, DecodeError) as error:
+        raise ModelError(f"Cannot read {_GRAPH_FILE}: {first_line(error)}. Copy or export the model again.") from error
+    found = set()
+    for meta_graph in saved.meta_graphs:
+        graph = meta_graph.graph_def
+        for nodes in [graph.node, *(function.node_def for function in graph.library.function)]:
+            found |= {node.op for node in nodes if node.op in _PYTHON_OPS | _WRITING_OPS or _prints_to_file(node)}
+    if found:
+        raise ModelError(
+            f"The model writes files or calls Python ({', '.join(sorted(found))}), so it was not loaded. "
+            "Export it without these operations."
+        )
+
+
+def _prints_to_file(node: Any) -> bool:
+    return node.op == "PrintV2" and node.attr["output_stream"].s.startswith(b"file://")

@@ -1,4 +1,4 @@
-"""Finding the places in a graph where a kernel meets the records."""
+"""Finding the prediction in a graph, and the places where a kernel meets the records."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,12 +6,12 @@ from dataclasses import replace
 import tensorflow as tf
 
 from tu_transforms.errors import ModelError
+from tu_transforms.model.head import Head
 from tu_transforms.model.layers import UnusableLayer
 from tu_transforms.model.products import Product
 from tu_transforms.model.sites import Site
 from tu_transforms.model.tensorflow.convolutions import PLANAR_OPS, read_convolution
-from tu_transforms.model.tensorflow.graph import FlatGraph, Node, node_name, operands
-from tu_transforms.model.tensorflow.names import scope, unique_names
+from tu_transforms.model.tensorflow.graph import FlatGraph, Node, node_name, operands, scope, unique_names
 
 _PRODUCT_OPS = {"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
 _OTHER_CONVOLUTIONS = {
@@ -22,6 +22,17 @@ _OTHER_CONVOLUTIONS = {
 }
 LAYER_OPS = _PRODUCT_OPS | PLANAR_OPS | set(_OTHER_CONVOLUTIONS)
 _REARRANGING_OPS = {"Identity", "Cast", "Reshape", "Transpose", "StopGradient", "ExpandDims"}
+_TRANSPARENT_OPS = {
+    "Identity",
+    "Cast",
+    "Reshape",
+    "Squeeze",
+    "ExpandDims",
+    "EnsureShape",
+    "CheckNumerics",
+    "StopGradient",
+}
+_NORMALISING_OPS = {"Softmax", "Sigmoid", "Exp", "If", "StatelessIf", "Case", "StatelessCase", "XlaCallModule"}
 
 
 def find_sites(graph: FlatGraph, output: str) -> list[Site | UnusableLayer]:
@@ -92,3 +103,33 @@ def _enclosed_sites(graph: FlatGraph, node: Node) -> Iterator[UnusableLayer]:
             if inner.op in LAYER_OPS:
                 kind = "dense" if inner.op in _PRODUCT_OPS else "conv"
                 yield UnusableLayer(scope(inner.name), kind, "it is inside a loop or a branch")
+
+
+def find_head(graph: FlatGraph, wanted: str | None = None) -> Head:
+    """The output called `wanted`, or the only floating-point output, or else the only one that is normalised."""
+    heads = [_head(graph, name) for name, spec in graph.output_specs.items() if spec.dtype.is_floating]
+    if not heads:
+        raise ModelError("The model has no floating-point output. Export it with its probabilities or logits.")
+    fix = f"Choose one with `model_output`: {', '.join(head.name for head in heads)}."
+    if wanted is not None:
+        if wanted not in (head.name for head in heads):
+            raise ModelError(f"The model has no floating-point output named {wanted!r}. {fix}")
+        return _head(graph, wanted)
+    chosen = [head for head in heads if head.kind in ("softmax", "sigmoid")] or heads
+    if len({head.scores for head in chosen}) > 1:
+        raise ModelError(f"Several outputs could be the prediction. {fix}")
+    return chosen[0]
+
+
+def _head(graph: FlatGraph, name: str) -> Head:
+    tensor = graph.outputs[name]
+    node = graph.producer(tensor)
+    while node.op in _TRANSPARENT_OPS:
+        node = graph.producer(node.input[0])
+    if node.op == "Softmax":
+        return Head(name, "softmax", tensor, node.input[0])
+    if node.op == "Sigmoid":
+        return Head(name, "sigmoid", tensor, node.input[0])
+    tail = graph.ancestors(tensor, stop=lambda node: node.op in LAYER_OPS or node.op in ("Log", "LogSoftmax"))
+    normalised = any(node.op in _NORMALISING_OPS for node in tail)
+    return Head(name, "probabilities" if normalised else "logits", tensor, tensor)

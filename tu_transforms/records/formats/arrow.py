@@ -1,14 +1,16 @@
-"""Arrow's own files and streams, which Feather files are too."""
+"""Arrow's own files and streams, which Feather files are too, and chunks from any Arrow batches."""
 
+import collections
 import os
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
-from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.formats import tables
-from tu_transforms.records.limits import MAX_RECORD_BYTES, oversized, rows_per_chunk
+from tu_transforms.records.chunk import Chunk, Column, arrow_columns
+from tu_transforms.records.layout import listing
+from tu_transforms.records.limits import MAX_COLUMNS, MAX_DEPTH, MAX_RECORD_BYTES, oversized, rows_per_chunk
 from tu_transforms.storage import files
 
 _MAPPED_FROM_BYTES = 64 << 20
@@ -30,7 +32,7 @@ def read(file: IO[bytes], source: str) -> Iterator[Chunk]:
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:
         batches = reader = pa.ipc.open_stream(data)
-    return tables.chunks(_slices(batches), reader.schema, source)
+    return chunks(_slices(batches), reader.schema, source)
 
 
 def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -45,3 +47,33 @@ def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for start in range(0, len(batch), step):  # Copied, since a pickled slice would carry its whole batch.
             columns = [pa.concat_arrays([column.slice(start, step)]) for column in batch.columns]
             yield pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+
+
+def chunks(batches: Iterable[pa.RecordBatch], schema: pa.Schema, source: str, position: int = 0) -> Iterator[Chunk]:
+    """Yield a chunk per batch, or raise ValueError."""
+    _check(schema)
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    for batch in batches:
+        batch.validate(full=True)  # Arrow trusts a file's offsets, and would crash on damaged ones.
+        positions = position + np.arange(len(batch))
+        if len(batch):
+            yield Chunk(source, _range_index(indexes, positions) | arrow_columns(batch), positions, has_schema=True)
+        position += len(batch)
+
+
+def _check(schema: pa.Schema) -> None:
+    if len(schema) > MAX_COLUMNS:
+        raise ValueError(f"it has more than {MAX_COLUMNS:,} columns")
+    if twice := [name for name, count in collections.Counter(schema.names).items() if count > 1]:
+        raise ValueError(f"it has more than one column named {listing(twice)}")
+    kinds = schema.types
+    for _ in range(MAX_DEPTH):
+        kinds = [kind.field(child).type for kind in kinds for child in range(kind.num_fields)]
+    if kinds:
+        raise ValueError(f"its columns are nested deeper than {MAX_DEPTH} levels")
+
+
+def _range_index(indexes: list[Any], positions: np.ndarray) -> dict[str, Column]:
+    """Return a named index of evenly spaced integers, such as ids, which pandas stores as a rule and not a column."""
+    named = [index for index in indexes if isinstance(index, dict) and index.get("name")]
+    return {str(index["name"]): pa.array(index["start"] + index["step"] * positions) for index in named}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, row_columns
+from tu_transforms.records.chunk import Chunk, Column, Faults
 from tu_transforms.records.examples import parse_example
-from tu_transforms.records.formats.json_rows import check_limits, parse_json
+from tu_transforms.records.formats.json_text import check_limits, one_by_one, parse_json
 from tu_transforms.records.limits import KEPT_BYTES
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -24,7 +24,7 @@ def messages_chunk(
     max_bytes: int = MAX_MESSAGE_BYTES,
 ) -> Chunk:
     """Return one row per message, with a fault for each that holds no record. Times are microseconds, or NO_TIME."""
-    columns, faults = _all_json(values, max_bytes) or _one_by_one(values, max_bytes)
+    columns, faults = _all_json(values, max_bytes) or one_by_one(values, lambda value: _record(value, max_bytes))
     raw = [value[:KEPT_BYTES] if value and len(value) > max_bytes else value or b"" for value in values]
     times = None if message_times is None else np.asarray(message_times, np.int64)
     return Chunk(source, columns, np.asarray(positions, np.int64), faults, raw, times)
@@ -34,17 +34,6 @@ def _all_json(values: Sequence[bytes | None], max_bytes: int) -> tuple[dict[str,
     # An Example starts with a newline's byte, and its length, which comes next, may well be that of a brace.
     lines = [value.strip() for value in values if value and len(value) <= max_bytes and value.startswith(b"{")]
     return parse_json(lines) if len(lines) == len(values) else None
-
-
-def _one_by_one(values: Sequence[bytes | None], max_bytes: int) -> tuple[dict[str, Column], Faults]:
-    rows, faults = [], {}
-    for row, value in enumerate(values):
-        try:
-            rows.append(_record(value, max_bytes))
-        except ValueError as error:
-            rows.append({})
-            faults[row] = Fault("malformed", str(error))
-    return row_columns(rows), faults
 
 
 def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import IO
 import pyarrow.parquet as pq
 
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.formats import tables
+from tu_transforms.records.formats import arrow
 from tu_transforms.records.limits import MAX_RECORD_BYTES, oversized, rows_per_chunk
 
 _PIECE_ROWS = 50_000
@@ -49,7 +49,7 @@ def read(file: IO[bytes], source: str, groups: range | None = None) -> Iterator[
     rows = rows_per_chunk(max(_row_bytes(metadata.row_group(group)) for group in groups))
     batches = parquet.iter_batches(rows, row_groups=list(groups), use_threads=False)
     expected = sum(metadata.row_group(group).num_rows for group in groups)
-    for chunk in tables.chunks(batches, parquet.schema_arrow, source, position):
+    for chunk in arrow.chunks(batches, parquet.schema_arrow, source, position):
         expected -= len(chunk)
         yield chunk
     if expected:

@@ -9,14 +9,14 @@ from typing import IO, cast
 
 from tu_transforms.errors import InputError, TuDriftError
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.formats import arrays, arrow, image_files, json_files, parquet, tfrecord
+from tu_transforms.records.formats import arrays, arrow, image_files, json_text, parquet, tfrecord
 from tu_transforms.records.formats.csv import reader
 from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.layout import listing
 from tu_transforms.storage import files
 
 SEQUENTIAL: dict[str, Callable[..., Iterator[Chunk]]] = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_files.read),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_text.read),
     **dict.fromkeys((".csv", ".tsv", ".txt"), reader.read),
     **dict.fromkeys((".tfrecord", ".tfrecords", ".tfrec"), tfrecord.read),
 }
@@ -32,7 +32,6 @@ _SUFFIX = re.compile(r"(\.[a-z]+)(?:-\d+-of-\d+)?(\.gz)?(?:-\d+-of-\d+)?$")
 
 
 def is_image(path: str) -> bool:
-    """Say whether a file's name is that of an image."""
     return path.lower().endswith(image_files.SUFFIXES)
 
 

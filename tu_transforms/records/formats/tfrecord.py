@@ -2,14 +2,15 @@
 
 import struct
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import google_crc32c
 import numpy as np
 
-from tu_transforms.records.chunk import Chunk, Fault, row_columns
+from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.examples import parse_example
 from tu_transforms.records.formats import lines
+from tu_transforms.records.formats.json_text import one_by_one
 from tu_transforms.records.formats.lines import Record, Unfinished
 from tu_transforms.records.limits import KEPT_BYTES, MAX_RECORD_BYTES, oversized
 
@@ -20,14 +21,10 @@ def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | No
     """Read one record per Example. A damaged Example is a fault, but a damaged length hides all that follows."""
     position = 0
     for run in lines.runs(_records(file, whole)):
-        rows: list[dict[str, Any]] = [{} for _ in run]
-        faults = lines.problems(run)
-        for row, record in enumerate(run):
-            try:
-                rows[row] = {} if record.problem else parse_example(record.data)
-            except ValueError as error:
-                faults[row] = Fault("malformed", f"not a tf.Example: {error}")
-        yield Chunk(source, row_columns(rows), position + np.arange(len(run)), faults, [item.data for item in run])
+        columns, faults = one_by_one(lines.usable(run), parse_example, "not a tf.Example: ")
+        yield Chunk(
+            source, columns, position + np.arange(len(run)), faults | lines.problems(run), [item.data for item in run]
+        )
         position += len(run)
 
 

@@ -3,7 +3,6 @@
 import collections
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tu_transforms.errors import InputError
 from tu_transforms.records.formats.csv.rows import UNNAMED, split_fields
@@ -16,15 +15,8 @@ SEPARATORS = "\t;,|"
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*+([eE][+-]?\d+)?")
 
 
-class Header(NamedTuple):
-    """Which of the first lines names the columns, and what separates them."""
-
-    place: int
-    separator: str
-
-
-def find_header(lines: Sequence[bytes], source: str, separators: str = SEPARATORS) -> Header:
-    """Choose the separator under which most lines fit a header. What is above that header is a title."""
+def find_header(lines: Sequence[bytes], source: str, separators: str = SEPARATORS) -> tuple[int, str]:
+    """Return the header's place and the separator under which most lines fit it. What is above it is a title."""
     best, found = (0, 0), None
     for separator in separators:
         rows = [_fields(line, separator) for line in lines]
@@ -32,7 +24,7 @@ def find_header(lines: Sequence[bytes], source: str, separators: str = SEPARATOR
         if widths and (place := _header_place(rows)) is not None and (width := _extent(rows[place])) > 1:
             fitting = sum(_extent(row) <= len(rows[place]) and width <= len(row) for row in rows[place:])
             if (fitting, -place) > best:
-                best, found = (fitting, -place), Header(place, separator)
+                best, found = (fitting, -place), (place, separator)
     if found:
         return found
     if len(separators) > 1 and not any(mark in lines[0] for mark in b"\t;,|") and b" " in lines[-1]:
@@ -40,7 +32,7 @@ def find_header(lines: Sequence[bytes], source: str, separators: str = SEPARATOR
     separator = max(separators, key=lambda separator: len(_fields(lines[0], separator)))
     if _is_data(first := _fields(lines[0], separator)):
         raise InputError(f"{source} has no header: it begins with {listing(first, 4)}. Add a line of column names.")
-    return Header(0, separator)  # For a single column that is a tab, which leaves decimal commas alone.
+    return 0, separator  # For a single column that is a tab, which leaves decimal commas alone.
 
 
 def _refuse_spaces(lines: Sequence[bytes], source: str) -> None:

@@ -7,33 +7,26 @@ import apache_beam as beam
 from apache_beam.transforms import userstate
 
 from tu_transforms.alarms.events import Event
+from tu_transforms.beam.detect_shift import judge_stream
 from tu_transforms.beam.elements import FileEnd, FilePiece
 from tu_transforms.beam.judging import Closing
 from tu_transforms.connectors.addresses import Address
-from tu_transforms.connectors.delivery import Delivery
-from tu_transforms.output.flags import flag_events
+from tu_transforms.connectors.delivery import Delivery, Route
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import OutputFile
 from tu_transforms.scoring.job import MonitorJob, ScoringJob
+from tu_transforms.scoring.scores import flag_events
 from tu_transforms.storage import files
 
 _Sending = tuple[list[Event], list[Event]]
 """New events, and the alerts of the alarms that are firing."""
 
 
-class WriteRecords(beam.PTransform):
+@beam.ptransform_fn
+def WriteRecords(elements: beam.PCollection, *, folder: OutputFolder, job: MonitorJob) -> beam.PCollection:
     """Gathers each file's pieces under its name, and writes `scores` and `rejected` once all have come."""
-
-    def __init__(self, folder: OutputFolder, job: MonitorJob) -> None:
-        super().__init__()
-        self._folder, self._job = folder, job.scoring
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        return (
-            elements
-            | "Encode" >> beam.FlatMap(_encode).with_output_types(tuple[str, tuple[int, bytes, bytes]])
-            | "Gather" >> beam.ParDo(_WriteFileFn(self._folder, self._job))
-        )
+    encoded = elements | "Encode" >> beam.FlatMap(_encode).with_output_types(tuple[str, tuple[int, bytes, bytes]])
+    return encoded | "Gather" >> beam.ParDo(_WriteFileFn(folder, job.scoring))
 
 
 def _encode(element: Any) -> Iterator[Any]:
@@ -117,3 +110,16 @@ class SendFn(beam.DoFn):
     def teardown(self) -> None:
         for delivery in self._deliveries:
             delivery.close()
+
+
+@beam.ptransform_fn
+def MonitorStream(elements: beam.PCollection, job: MonitorJob, folder: OutputFolder, routes: Sequence[Route]) -> Any:
+    """Its steps are the same whatever the flags, so that a running job can be updated to other ones."""
+    for_alerts, for_flags = (
+        [route.address for route in routes if route.stream == name] for name in ("alerts", "scores")
+    )
+    _ = elements | WriteRecords(folder=folder, job=job)
+    flagged = elements | "Flags" >> beam.FlatMap(flags, job.policy.name if for_flags else None)
+    _ = flagged | "SendFlags" >> beam.ParDo(SendFn(for_flags))
+    written = judge_stream(elements, job, "Windows") | "WriteWindows" >> beam.Map(write_window, folder)
+    return written | "SendAlerts" >> beam.ParDo(SendFn(for_alerts))
