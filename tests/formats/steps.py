@@ -1,13 +1,12 @@
 """Drives the code that stores state, without a runner or a server."""
 
 import contextlib
-import datetime
-import itertools
 import time
 from unittest import mock
 
 import numpy as np
 from apache_beam.utils.timestamp import Timestamp
+from google.pubsub_v1 import PubsubMessage
 
 from tests.connectors.broker import topic_of
 from tests.local.log import judging_job
@@ -114,9 +113,8 @@ def read_kafka(messages, positions, count):
 
 def pubsub_source(ids, positions):
     """Return a subscription that delivers the messages of those ids at every pull."""
-    published = datetime.datetime.fromtimestamp(0, datetime.UTC)
-    messages = [mock.Mock(message_id=id, data=MESSAGES[0], publish_time=published) for id in ids]
-    subscription = mock.Mock(**{"take.side_effect": itertools.cycle([*messages, None])})
+    messages = [PubsubMessage.pb(PubsubMessage(message_id=id, data=MESSAGES[0])) for id in ids]
+    subscription = mock.Mock(**{"pull.return_value": messages})
     with mock.patch("tu_transforms.connectors.pubsub.source.Subscription", return_value=subscription):
         return PubSubSource(PubSubAddress("project", "subscriptions", "records"), positions=positions)
 

@@ -42,7 +42,7 @@ class MergeFn(beam.CombineFn):
         return self.add_input(one, other)
 
     def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
-        return functools.reduce(self.merge, accumulators)
+        return functools.reduce(self.merge, accumulators, self.create_accumulator())
 
     def extract_output(self, accumulator: Any) -> Any:
         return accumulator

@@ -34,13 +34,15 @@ def SummariseWindows(batches: beam.PCollection, *, job: MonitorJob) -> beam.PCol
     size = policy.windowing.size * _tick(policy)
     windows = FixedWindows(Duration(micros=size), Timestamp(micros=policy.lateness % size))
     keyed = tuple[str, coders.Shuffled]
-    return (
+    merged = (
         batches
         | "Summarise" >> beam.ParDo(_SummariseFn(job, batches.is_bounded)).with_output_types(keyed)
         | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
-        | "Merge" >> beam.CombinePerKey(_MergeWindowsFn(job)).with_output_types(keyed)
-        | "Unwindow" >> beam.WindowInto(GlobalWindows()).with_output_types(keyed)
+        | "Merge" >> beam.CombinePerKey(_MergeWindowsFn(job))
+        | "Unwindow" >> beam.WindowInto(GlobalWindows())
     )
+    merged.element_type = keyed
+    return merged
 
 
 def last_instant(policy: AlarmPolicy, index: int) -> Timestamp:

@@ -8,15 +8,14 @@ from typing import Any
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.addresses import PubSubAddress
 from tu_transforms.connectors.pubsub.message_ids import MessageIds
-from tu_transforms.connectors.pubsub.subscription import FAILURES, LEASE_SECONDS, Subscription
+from tu_transforms.connectors.pubsub.subscription import FAILURES, LEASE_SECONDS, REQUEST_SIZE, Subscription
 from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.formats.messages import messages_chunk
-from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS
+from tu_transforms.records.limits import CHUNK_BYTES
 from tu_transforms.retry import OutageLog
 from tu_transforms.timestamps import SECOND
 
-_MOST_HELD = 50_000
-_RECENT_SECONDS, _QUIET_SECONDS, _CHECK_SECONDS = 2, 1, 2
+_RECENT_SECONDS, _QUIET_SECONDS = 2, 1
 
 
 class PubSubSource(Source):
@@ -28,34 +27,35 @@ class PubSubSource(Source):
         self._since: int | None = stored["since"] if stored else parse_start(start)
         self._count: int = stored.get("count", 0)
         self._ids = MessageIds(stored.get("ids", {}))
-        self._taken: list[Any] = []
+        self._taken: list[str] = []
         self._in_positions = 0
         self._outages = OutageLog()
-        self._subscription = Subscription(address, _MOST_HELD)
-        self._heard_at, self._behind_until = time.monotonic(), 0.0
-        self._fall_behind(LEASE_SECONDS if stored else 0)  # What a killed monitor held comes again when its leases end.
+        self._subscription = Subscription(address)
+        # What a killed monitor had pulled comes again only when its leases have run out.
+        self._behind_until = time.monotonic() + (LEASE_SECONDS + _QUIET_SECONDS if stored else 0)
 
     def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
         """Take messages until the timeout, or until a chunk is full."""
         if self._name in paused:
             time.sleep(timeout)
             return Poll([], {self._name: Backlog.UNORDERED})
-        values: list[bytes] = []
-        times: list[int] = []
-        deadline, size, reachable = time.monotonic() + timeout, 0, True
+        values, times = list[bytes](), list[int]()
+        deadline, reachable = time.monotonic() + timeout, True
         try:
-            while len(values) < CHUNK_ROWS and size < CHUNK_BYTES and (message := self._next(deadline)):
-                published = round(message.publish_time.timestamp() * SECOND)
-                if published < (time.time() - _RECENT_SECONDS) * SECOND:
-                    self._fall_behind(0)
-                if self._ids.add(message.message_id) and published >= (self._since or -math.inf):
-                    values.append(message.data)
-                    times.append(published)
-                    size += len(message.data)
+            while len(values) < REQUEST_SIZE and sum(map(len, values)) < CHUNK_BYTES:
+                for message in self._subscription.pull(REQUEST_SIZE - len(values), deadline - time.monotonic()):
+                    self._taken.append(message.message_id)
+                    if (published := message.publish_time.ToMicroseconds()) < (time.time() - _RECENT_SECONDS) * SECOND:
+                        self._fall_behind()
+                    if self._ids.add(message.message_id) and published >= (self._since or -math.inf):
+                        values.append(message.data)
+                        times.append(published)
+                if time.monotonic() >= deadline:
+                    break
         except FAILURES as error:
             self._outages.warn("pull", f"Cannot read {self._name}: {error}. Trying again.")
             time.sleep(max(deadline - time.monotonic(), 0))
-            self._fall_behind(LEASE_SECONDS)
+            self._fall_behind()
             reachable = False
         first, self._count = self._count, self._count + len(values)
         chunks = [(self._name, messages_chunk(self._name, values, range(first, self._count), times))] if values else []
@@ -75,23 +75,13 @@ class PubSubSource(Source):
         except FAILURES as error:
             self._outages.warn("acknowledge", f"Cannot acknowledge to {self._name}: {error}. Trying again.")
         else:
-            self._ids.confirm(message.message_id for message in covered)
+            self._ids.confirm(covered)
             self._taken, self._in_positions = self._taken[len(covered) :], 0
 
     def close(self) -> None:
         """Hand back the messages that were not acknowledged."""
         self._subscription.close()
 
-    def _next(self, deadline: float) -> Any:
-        if message := self._subscription.take(deadline - time.monotonic()):
-            self._taken.append(message)
-        elif time.monotonic() - self._heard_at < _CHECK_SECONDS:
-            return None
-        else:
-            self._subscription.check()
-        self._heard_at = time.monotonic()
-        return message
-
-    def _fall_behind(self, seconds: float) -> None:
+    def _fall_behind(self) -> None:
         """Pub/Sub may pause in the middle of a backlog, so the backlog ends only after a quiet second."""
-        self._behind_until = max(self._behind_until, time.monotonic() + seconds + _QUIET_SECONDS)
+        self._behind_until = max(self._behind_until, time.monotonic() + _QUIET_SECONDS)
