@@ -33,7 +33,7 @@ def SummariseWindows(batches: beam.PCollection, *, job: MonitorJob) -> beam.PCol
     policy = job.policy
     size = policy.windowing.size * _tick(policy)
     windows = FixedWindows(Duration(micros=size), Timestamp(micros=policy.lateness % size))
-    keyed = tuple[str, coders.Shuffled]
+    keyed = beam.typehints.KV[str, coders.Shuffled]
     merged = (
         batches
         | "Summarise" >> beam.ParDo(_SummariseFn(job, batches.is_bounded)).with_output_types(keyed)
