@@ -23,17 +23,22 @@ def attempts(
 ) -> tenacity.Retrying:
     """Return a caller that repeats a function while it raises those errors.
 
-    It raises the last error after `patience` seconds, or once `cancel` is set.
+    It waits for at least an error's `retry_after`. It raises the last error when `patience` seconds would be over
+    before the next attempt, or once `cancel` is set.
     """
-    cancel = cancel or threading.Event()
+    cancel, backoff = cancel or threading.Event(), tenacity.wait_exponential(_FIRST_PAUSE, _LONGEST_PAUSE)
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(errors),
-        wait=tenacity.wait_exponential(multiplier=_FIRST_PAUSE, max=_LONGEST_PAUSE),
-        stop=tenacity.stop_after_delay(patience) | tenacity.stop_when_event_set(cancel),
+        wait=lambda state: max(backoff(state), getattr(_error(state), "retry_after", 0)),
+        stop=tenacity.stop_before_delay(patience) | tenacity.stop_when_event_set(cancel),
         sleep=tenacity.sleep_using_event(cancel),
-        after=lambda state: on_failure(state.outcome.exception() if state.outcome else None),
+        after=lambda state: on_failure(_error(state)),
         reraise=True,
     )
+
+
+def _error(state: tenacity.RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
 
 
 class OutageLog:

@@ -14,6 +14,9 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 from tu_transforms.errors import SettingsError
 
+NO_SEGMENT = "(none)"
+"""The segment of a record whose segment column is empty."""
+
 PathLike = str | os.PathLike[str]
 
 REQUIRED: Any = dataclasses.MISSING

@@ -15,6 +15,15 @@ groups:
         annotations:
           summary: "A monitor cannot be scraped, so nobody is watching its model."
 
+      # Count windows have no period, and get an hour.
+      - alert: TuDriftNoVerdict
+        expr: >-
+          tu_last_verdict_age_seconds > 3 * tu_verdict_period_seconds + 300
+          or (tu_last_verdict_age_seconds > 3600 unless tu_verdict_period_seconds)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.monitor }} runs, but has judged no window for too long."
+
       - alert: TuDriftSourceUnreachable
         expr: tu_source_up == 0
         for: 2m

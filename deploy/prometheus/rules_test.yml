@@ -26,6 +26,29 @@ tests:
           - exp_labels: {severity: critical, job: tu-drift}
             exp_annotations: {summary: "A monitor cannot be scraped, so nobody is watching its model."}
 
+  - name: No window is judged for three periods and five minutes, or for an hour if windows are counted
+    interval: 1m
+    input_series:
+      - {series: 'tu_last_verdict_age_seconds{monitor="stuck"}', values: 0+60x70}
+      - {series: 'tu_verdict_period_seconds{monitor="stuck"}', values: 60x70}
+      - {series: 'tu_last_verdict_age_seconds{monitor="daily"}', values: 0+60x70}
+      - {series: 'tu_verdict_period_seconds{monitor="daily"}', values: 86400x70}
+      - {series: 'tu_last_verdict_age_seconds{monitor="counted"}', values: 0+60x70}
+    alert_rule_test:
+      - {alertname: TuDriftNoVerdict, eval_time: 8m, exp_alerts: []}
+      - alertname: TuDriftNoVerdict
+        eval_time: 9m
+        exp_alerts:
+          - &stuck
+            exp_labels: {severity: critical, monitor: stuck}
+            exp_annotations: {summary: "stuck runs, but has judged no window for too long."}
+      - alertname: TuDriftNoVerdict
+        eval_time: 65m
+        exp_alerts:
+          - *stuck
+          - exp_labels: {severity: critical, monitor: counted}
+            exp_annotations: {summary: "counted runs, but has judged no window for too long."}
+
   - name: The source is unreachable
     interval: 1m
     input_series:

@@ -56,7 +56,15 @@ def test_one_record_far_ahead_moves_nothing(ahead, place):
 def test_a_stream_that_leaps_is_followed():
     step = Marks()
     step(0, {"a": Backlog.NONE}, a=range(20))
-    assert step(1, {"a": Backlog.NONE}, a=range(YEAR, YEAR + 10)) == YEAR + 9
+    assert step(1, {"a": Backlog.NONE}, a=range(YEAR, YEAR + 10)) == 19
+    assert step(2, {"a": Backlog.NONE}, a=range(YEAR + 10, YEAR + 30)) == YEAR + 29
+
+
+def test_a_source_that_never_catches_up_still_closes_windows():
+    step, behind = Marks(), {"a": Backlog.UNORDERED}
+    marks = [step(second, behind, a=[second + 2, second, second + 1]) for second in range(50)]
+    assert marks[14] is None and marks[-1] == 31
+    assert all(mark <= second for second, mark in enumerate(marks) if mark is not None)
 
 
 def test_a_partition_far_ahead_in_a_backlog_waits():

@@ -23,7 +23,7 @@ def test_a_plan_begins_at_the_first_record_that_is_left(world, topic, tmp_path, 
     planner = Planner(job=judging_job(world), folder=folder, start="earliest", idle_after=5, workers=1)
     (work,) = planner.next(topic, Progress(offsets={"0": 1})).work
     assert (work.start, work.stop) == topic.extents()[0]
-    assert f"lost: range(1, {work.start})" in caplog.text
+    assert f"is gone. Reading goes on at {work.start}." in caplog.text
 
 
 @pytest.mark.parametrize("offsets", [range(38), range(1), range(50, 60)])

@@ -75,7 +75,6 @@ def test_alertmanager_is_recognised_and_reminded(hook, url):
     with sink(url.format(hook.host)) as manager:
         manager.send([alert(), flag()])
         manager.remind([alert()])
-        manager.remind([])
     assert [path for path, _, _ in hook.posts] == ["/api/v2/alerts"] * 2
     assert json.loads(hook.posts[1][2])[0]["labels"]["monitor"] == "shop"
 

@@ -14,7 +14,8 @@ def test_a_savepoint_of_the_release_restores_with_its_open_window_and_its_alarm(
     with Kafka(tmp_path / "kafka") as kafka:
         kafka.produce(topic := kafka.topic(), lines[:250])
         job = [world.flags, kafka.address(topic), tmp_path / "out", *options]
-        with Flink(tmp_path / "old", JAVA_TIER="1", PYTHONPATH=command[1].partition("=")[2]) as flink:
+        old_code = {"PYTHONPATH": command[1].partition("=")[2], "PYTHONSAFEPATH": "1"}
+        with Flink(tmp_path / "old", JAVA_TIER="1", **old_code) as flink:
             monitor = Monitor(*job, *flink.flags, program=command).start(wait=False)
             try:
                 monitor.until(lambda: len(monitor.output.windows) == 2, 240)
@@ -32,5 +33,6 @@ def test_a_savepoint_of_the_release_restores_with_its_open_window_and_its_alarm(
             finally:
                 monitor.kill()
     assert_close(live.windows, replay.windows[:5])
-    assert_close(live.alerts, replay.alerts)
+    assert live.story == replay.story
+    assert live.alerts[1]["data"]["firing_id"] == live.alerts[0]["id"]
     assert live.scores["id"] == replay.scores["id"]

@@ -79,7 +79,13 @@ class Job:
         step.setup()
         (keyed,) = _encode(element)
         bags = (Bag(self.states, spec) for spec in (step.SCORES, step.REJECTED))
-        step.process(keyed, Cell(self.states, step.BALANCE), *bags)
+        step.process(keyed, Cell(self.states, step.BALANCE), *bags, mock.Mock())
+
+    def drain(self, name):
+        step = _WriteFileFn(self.folder, self.job.scoring)
+        step.setup()
+        bags = (Bag(self.states, spec) for spec in (step.SCORES, step.REJECTED))
+        step.write(name, Cell(self.states, step.BALANCE), *bags)
 
     def judge(self, messages, minute):
         """Add messages to the waiting windows, and judge those up to a minute of the stream."""
@@ -119,14 +125,15 @@ def pubsub_source(ids, positions):
         return PubSubSource(PubSubAddress("project", "subscriptions", "records"), positions=positions)
 
 
-def follow_folder(world, folder, output, total, *flags):
+def follow_folder(world, folder, output, total, *flags, seconds=30, last_step=True):
     """Run `tu monitor --follow` until the output has read so many records in all."""
 
     def run(follower, stop):
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + seconds
         while follower.status({}).totals.get("read", 0) < total and time.monotonic() < deadline:
             follower.step()
-        follower.step()
+        if last_step:
+            follower.step()
         follower.commit()
 
     with mock.patch.object(Follower, "run", run):

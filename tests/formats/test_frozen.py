@@ -59,7 +59,9 @@ def test_an_output_opens(frozen):
     assert output.story == [("shift", "firing", 1)]
     jsonschema.validate(output.alerts[0], json.loads((frozen.parents[2] / "docs/alert.schema.json").read_text()))
     assert OutputFolder(str(output.path)).read_state().monitor.totals["read"] == 121
-    cursors = {route.split("-")[0]: at for route, at in OutputFolder(str(output.path)).read_cursors().items()}
+    cursors = {
+        route.split("-")[0]: at for route, at in OutputFolder(str(output.path)).read_deliveries().cursors.items()
+    }
     assert cursors == {"alerts": {".": [0, 1]}, "scores": {".": [0, sum(output.scores["ood"])]}}
 
 

@@ -105,8 +105,8 @@ class Kafka(_Server):
     def admin(self):
         return confluent_kafka.admin.AdminClient(self.settings)
 
-    def topic(self, partitions=1):
-        name, admin = f"t-{uuid.uuid4().hex[:12]}", self.admin()
+    def topic(self, partitions=1, name=None):
+        name, admin = name or f"t-{uuid.uuid4().hex[:12]}", self.admin()
         # Tests stamp messages with dates long past, which retention would otherwise delete.
         new = confluent_kafka.admin.NewTopic(name, partitions, 1, config={"retention.ms": "-1"})
         admin.create_topics([new])[name].result(30)

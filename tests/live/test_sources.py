@@ -6,9 +6,14 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.connectors.events import alert
+from tests.formats.steps import MESSAGES, Job
+from tests.formats.steps import read as places_of
 from tests.live.servers import Kafka, wait_for
 from tu_transforms.alarms.watermark import Backlog
+from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.connectors import addresses
+from tu_transforms.connectors.kafka.source import KafkaSource
+from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.connectors.opening import open_sink, open_source
 from tu_transforms.errors import SettingsError
 
@@ -84,6 +89,33 @@ def test_kafka_gets_past_lost_offsets_and_transaction_markers(kafka, caplog):
     with opened(kafka.address(topic), positions) as source:
         assert read(source, 1) == values(2)
     assert "Records may be lost" in caplog.text
+
+
+@pytest.mark.parametrize("count", [2, 9], ids=["shorter", "longer"])
+def test_a_recreated_topic_is_read_from_its_start_on_one_machine_and_on_a_cluster(world, kafka, tmp_path, count):
+    kafka.produce(name := kafka.topic(), MESSAGES[:5])
+    address, planner = addresses.parse(kafka.address(name)), Job(world, tmp_path, {}).planner
+    places, positions = places_of(KafkaSource(address, positions=None, group="g"), 5)
+    with contextlib.closing(Topic(address, "g")) as topic:
+        progress = planner.next(topic, Progress()).after
+    assert places == list(range(5)) and positions["topic_id"] == progress.topic_id is not None
+    admin = kafka.admin()
+    admin.delete_topics([name])[name].result(30)
+    wait_for(lambda: name not in admin.list_topics(timeout=10).topics)
+    kafka.produce(kafka.topic(name=name), MESSAGES[:count])
+    assert places_of(KafkaSource(address, positions=positions, group="g"), count)[0] == list(range(count))
+    with contextlib.closing(Topic(address, "g")) as topic:
+        assert [(work.start, work.stop) for work in planner.next(topic, progress).work] == [(0, count)]
+
+
+def test_an_offset_past_the_end_of_the_same_topic_rereads_nothing(kafka):
+    kafka.produce(name := kafka.topic(), MESSAGES[:5])
+    address = addresses.parse(kafka.address(name))
+    positions = places_of(KafkaSource(address, positions=None, group="g"), 5)[1] | {"offsets": {"0": 50}}
+    source = KafkaSource(address, positions=positions, group="g")
+    assert not source.poll(0.2).chunks
+    kafka.produce(name, MESSAGES[:2])
+    assert places_of(source, 2)[0] == [5, 6]
 
 
 def test_kafka_with_a_password_and_a_restart(tmp_path, caplog):

@@ -36,16 +36,16 @@ class Log:
         pass
 
 
-def judging_job(world):
+def judging_job(world, **settings):
     paths = {name: str(path) for name, path in world.paths.items()}
-    scoring = ScoringJob(**paths, detector="combined", quantile=0.99, needs_time=True)
+    scoring = ScoringJob(**paths, detector="combined", quantile=0.99, needs_time=True, **settings)
     return MonitorJob(scoring, AlarmPolicy(window="1m"))
 
 
-def follow(world, path, messages, finish=True):
+def follow(world, path, messages, finish=True, **settings):
     folder = OutputFolder(str(path))
     stored = folder.read_state() or RunState(run=Run(), monitor=MonitorState())
-    job = dataclasses.replace(judging_job(world), start=stored.monitor)
+    job = dataclasses.replace(judging_job(world, **settings), start=stored.monitor)
     source = Log(messages, stored.sources.get("log"))
     follower, clock = Follower(job, {"log": source}, folder, stored, 5, Hooks()), itertools.count(1.8e9, 10)
     while source.next < len(messages):

@@ -95,7 +95,7 @@ def test_what_a_sink_missed_comes_with_the_next_run(tmp_path, monkeypatch, next_
         box.start()
         assert box.close(1 if down else 30) == ["/sink"] * down
     assert received == list("abc")
-    assert "/sink" not in json.dumps(folder.read_cursors())
+    assert "/sink" not in json.dumps(folder.read_deliveries().cursors)
 
 
 def test_a_file_whose_name_is_not_utf8_is_scored(world, tmp_path):

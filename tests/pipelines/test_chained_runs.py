@@ -56,7 +56,8 @@ def test_an_empty_day_raises_silence_and_old_records_are_late(world, tmp_path):
     back = world.run(
         save(stream([None, 0, None, 0]), tmp_path / "2.parquet"), tmp_path / "day2", "--state-in", empty.path
     )
-    assert back.story == [("silence", "resolved", 3)]
+    assert back.story == [("silence", "resolved", 3), ("invalid", "firing", 4)]
+    assert "50.0% of records are late" in back.alerts[1]["data"]["message"]
     assert (sum(back.scores["late"]), len(back.windows)) == (100, 1)
 
 

@@ -70,7 +70,7 @@ def test_invalid_records_are_rejected_and_their_neighbours_scored(world, tmp_pat
     assert causes == {3: "shape", 10: "value", 20: "time", 30: "model", 99: "malformed"}
     assert all(row["raw"] == lines[row["position"]] for row in rejected)
     assert sorted([*output.scores["position"], *causes]) == list(range(100))
-    assert (output.windows[0]["count"], output.windows[0]["invalid"]) == (95, 3)
+    assert (output.windows[0]["count"], output.windows[0]["invalid"]) == (95, 5)
     assert "100 read, 95 scored" in said
 
 

@@ -5,51 +5,77 @@ from typing import Any
 
 from tu_transforms.alarms import events
 from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.windowing import NO_WINDOW
 
 _ENDINGS = {
-    "recovered": "is over",
-    "superseded": "is closed, since the monitor now has another reference or other settings",
-    "expired": "is closed, since the segment has not been seen for long",
+    "recovered": ("recovered", "is over"),
+    "superseded": ("superseded", "is closed, since the monitor now has another reference or other settings"),
+    "misdated": ("superseded", "is closed, since wrong dates had taken the monitor into the future"),
+    "backfilled": ("superseded", "is closed, since the past windows that it was raised on have ended"),
+    "expired": ("expired", "is closed, since the segment has not been seen for long"),
 }
+"""By cause: the `reason` of a resolution, and its words."""
 
 
 def remembered(alert: events.Event) -> dict[str, Any]:
     """Return what an alarm keeps of the alert that started it."""
-    return {"id": alert["id"], "time": alert.get("time"), "message": alert["data"]["message"]}
+    data = alert["data"]
+    return {"id": alert["id"], "time": alert.get("time"), "message": data["message"], "window": data["window"]}
 
 
 def reminder(name: str, reference_id: str, kind: str, segment: str | None, firing: dict[str, Any]) -> events.Event:
     """Return the alert that started an alarm, without its evidence, for a sink that has to be told again."""
     message = firing.get("message") or f"{name}: the {kind.replace('_', ' ')} alarm is firing."
-    data = {"kind": kind, "segment": segment, "message": message, "reference_id": reference_id}
-    subject = events.subject(kind, segment)
+    data = {"kind": kind, "segment": segment, "message": message, "window": firing.get("window", NO_WINDOW)}
+    subject, data = events.subject(kind, segment), data | {"reference_id": reference_id}
     alert = events.event(source=name, subject=subject, type=events.FIRING, place=None, time=firing["time"], data=data)
     return alert | {"id": firing["id"]}
 
 
+def without_evidence(firing: events.Event) -> events.Event:
+    data = firing["data"]
+    return reminder(firing["source"], data["reference_id"], data["kind"], data["segment"], remembered(firing))
+
+
+def withdrawal(firing: events.Event) -> events.Event:
+    """Return a resolution for an alert whose own resolution was deleted, or whose run was replaced."""
+    source, subject, time = firing["source"], firing["subject"], firing.get("time")
+    data = firing["data"] | {"message": f"{source}: the alarm {subject!r} is no longer firing."}
+    data |= {"reason": "superseded", "firing_id": firing["id"], "since": time}
+    return events.event(source=source, subject=subject, type=events.RESOLVED, place=firing["id"], time=time, data=data)
+
+
 @dataclass(frozen=True)
 class AlertWriter:
-    """Words the alerts of one monitor."""
+    """Words the alerts of one monitor. `mark` stands for the records behind them, and makes their ids their own."""
 
     policy: AlarmPolicy
     reference_id: str
+    mark: str = ""
 
-    def firing(self, kind: str, segment: str | None, index: int, finding: str, facts: dict[str, Any]) -> events.Event:
-        """Return the alert that starts an alarm in a window."""
-        return self._alert(events.FIRING, kind, segment, index, f"alarm: {finding}", facts)
+    def firing(
+        self, kind: str, segment: str | None, index: int | None, finding: str, facts: dict[str, Any]
+    ) -> events.Event:
+        """Return the alert that starts an alarm in a window, or in none if no record has had a time."""
+        origin = [self.reference_id, self.mark]
+        return self._alert(events.FIRING, kind, segment, index, f"alarm: {finding}", facts, origin)
 
     def resolved(
-        self, kind: str, segment: str | None, index: int, firing: dict[str, Any], reason: str, facts: dict[str, Any]
+        self, kind: str, segment: str | None, index: int | None, firing: dict[str, Any], cause: str, **facts: Any
     ) -> events.Event:
         """Return the alert that ends the alarm which `firing` started."""
+        reason, words = _ENDINGS[cause]
         facts = {"reason": reason, "firing_id": firing["id"], "since": firing["time"], **facts}
-        return self._alert(events.RESOLVED, kind, segment, index, f"alarm {_ENDINGS[reason]}", facts)
+        # An alarm from a state of version 1 ends under the id that it would have had then, which may have been sent.
+        origin = [firing["id"]] if "window" in firing else []
+        return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, origin)
 
     def _alert(
-        self, type: str, kind: str, segment: str | None, index: int, text: str, facts: dict[str, Any]
+        self, type: str, kind: str, segment: str | None, index: int | None, text: str, facts: Any, origin: list[str]
     ) -> events.Event:
-        window = self.policy.windowing.borders(index)
-        when = f"window from {window['start']}" if window["start"] else f"records from {window['first']:,}"
+        window, when = self.policy.windowing.borders(index), "before any window"
+        if index is not None:
+            when = f"window from {window['start']}" if window["start"] else f"records from {window['first']:,}"
         where = "" if segment is None else f"segment {segment!r}, "
         message = f"{self.policy.name} ({where}{when}): {kind.replace('_', ' ')} {text}."
         data = {"kind": kind, "segment": segment, "message": message, "window": window}
@@ -57,7 +83,7 @@ class AlertWriter:
             source=self.policy.name,
             subject=events.subject(kind, segment),
             type=type,
-            place=[str(self.policy.windowing), index],
+            place=[str(self.policy.windowing), index, *origin],
             time=window["end"],
             data=data | {"reference_id": self.reference_id} | facts,
         )

@@ -1,9 +1,17 @@
 """One alarm's state, with hysteresis."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-_CALM_WINDOWS = 2
+_WINDOWS_RUNNING = 2
+
+
+class Signs(NamedTuple):
+    """What one window means to an alarm."""
+
+    overwhelming: bool
+    bad: bool
+    calm: bool
 
 
 @dataclass
@@ -11,16 +19,12 @@ class Alarm:
     """Starts on one overwhelming window or two bad ones running, and ends after two calm ones running."""
 
     firing: dict[str, Any] | None = None
-    """While it fires: the `id`, `time` and `message` of the alert that started it."""
+    """While it fires: the `id`, `time`, `message` and `window` of the alert that started it."""
     streak: int = 0
 
-    def step(self, *, overwhelming: bool, bad: bool, calm: bool) -> Literal["start", "end"] | None:
-        """Take in a judged window, and say what changes. The caller then sets `firing`."""
-        self.streak = self.streak + 1 if (calm if self.firing else bad) else 0
-        if self.firing and self.streak >= _CALM_WINDOWS:
+    def step(self, signs: Signs) -> bool:
+        """Take in a judged window, and say whether the alarm starts or ends. The caller then sets `firing`."""
+        self.streak = self.streak + 1 if (signs.calm if self.firing else signs.bad) else 0
+        if changes := self.streak >= _WINDOWS_RUNNING or (signs.overwhelming and not self.firing):
             self.streak = 0
-            return "end"
-        if not self.firing and (overwhelming or self.streak >= 2):
-            self.streak = 0
-            return "start"
-        return None
+        return changes

@@ -4,23 +4,17 @@ import copy
 import dataclasses
 from collections.abc import Iterable, Iterator
 
-from tu_transforms.alarms import misdated
-from tu_transforms.alarms.alerts import AlertWriter
-from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.rows import Judged, Row, window_rows
-from tu_transforms.alarms.segment import SegmentAlarms
+from tu_transforms.alarms import events, misdated
+from tu_transforms.alarms.handover import superseded
+from tu_transforms.alarms.judge import Judge
+from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.state import MonitorState
-from tu_transforms.alarms.verdict import Verdict
-from tu_transforms.drift import explanation
-from tu_transforms.drift.summary import MAX_SEGMENTS, MIN_RECORDS, WindowSummary
+from tu_transforms.drift.summary import UNPLACED, WindowSummary
 from tu_transforms.drift.tester import WindowTester
-
-_MAX_REMEMBERED = 2 * MAX_SEGMENTS
-_FORGET_AFTER = 1000  # Windows without a segment.
 
 
 class WindowedMonitor:
-    """Holds the open windows of one stream, judges each once, and keeps the alarms.
+    """Holds the open windows of one stream, and has each judged once.
 
     A live stream calls `add` and `advance`, and a bounded input calls `finish`. `state` is all that it remembers.
     """
@@ -28,22 +22,22 @@ class WindowedMonitor:
     def __init__(self, tester: WindowTester, state: MonitorState | None = None) -> None:
         self.state = copy.deepcopy(state) or MonitorState()
         self._tester, self._policy, self._windowing = tester, tester.policy, tester.policy.windowing
-        self._writer = AlertWriter(tester.policy, tester.calibration.reference_id)
+        self._judge, self._is_bounded = Judge(tester, self.state), False
 
     def add(self, window: WindowSummary) -> int:
         """Take in a part of a window. Return how many records are late, since their window has closed."""
-        state = self.state
-        late = sum(map(self.add, window.ahead))
-        if state.closed is not None and window.index <= state.closed:
-            return late + window.overall.records
-        if window.overall.records:
-            earlier = state.open.get(window.index, WindowSummary(window.index))
-            part = dataclasses.replace(window, ahead=[])
-            state.open[window.index] = earlier.merged(part, self._tester.calibration.summariser.segments)
+        state, known = self.state, self._tester.calibration.summariser.segments
+        late, part = sum(map(self.add, window.ahead)), dataclasses.replace(window, ahead=[])
+        if part.index != UNPLACED and state.closed is not None and part.index <= state.closed:
+            late, part = late + part.overall.records, part.as_late()
+        if part.index == UNPLACED:
+            state.unplaced = state.unplaced.merged(part, known)
+        elif part.overall.records:
+            state.open[part.index] = state.open.get(part.index, WindowSummary(part.index)).merged(part, known)
         return late
 
-    def advance(self, watermark: int | None) -> Judged:
-        """Judge the windows that a watermark closes, and raise the alarm if the stream has gone silent."""
+    def advance(self, watermark: int | None, *, is_idle: bool = False) -> Judged:
+        """Judge the windows that a watermark closes, and raise an alarm if records no longer reach any."""
         judged = self._take_owed()
         if watermark is not None:
             index, before = self._policy.last_closed(watermark), self.state.closed
@@ -51,41 +45,62 @@ class WindowedMonitor:
                 judged.extend(self._close_through(index))
             if before is None or index > before:
                 judged.extend(self._set_aside(misdated.not_worth_waiting_for(self._windowing, self.state)))
+        judged.alerts.extend(self._judge.unplaced(is_all=is_idle))
         return self._counted(judged)
+
+    def stall(self, finding: str) -> Judged:
+        """Raise the silence alarm, since no window can close for that reason. The next window ends it."""
+        return self._counted(Judged([], self.state.silence.start(self._judge.writer, finding)))
+
+    def reopen(self, time: int) -> bool:
+        """Open the windows from that time on again, and say so, if wrong clocks or idle time closed them unused."""
+        state, index = self.state, time // self._windowing.size
+        if state.closed is None or index > state.closed or not state.silence.go_back(index):
+            return False
+        state.closed = state.silence.last
+        return True
 
     def finish(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
         """Judge all of a bounded input, whose windows come whole and in order, and any that were open before it."""
-        state, last = self.state, self.state.silence.last
+        state, last, placed, self._is_bounded = self.state, self.state.silence.last, 0, True
         yield self._counted(self._take_owed())
         for window in windows:
             self.add(window)
-            if window.index in state.open and not misdated.is_suspect(self._windowing, window.index, state):
-                yield self._counted(self._close_through(window.index))
+            if window.index in state.open:
+                placed += window.overall.records
+                if not misdated.is_suspect(self._windowing, window.index, state):
+                    yield self._counted(self._close_through(window.index))
         for index in sorted(state.open):
             if not misdated.is_suspect(self._windowing, index, state):
                 yield self._counted(self._close_through(index))
-        yield self._counted(self._set_aside(sorted(state.open)))
+        ending = self._set_aside(sorted(state.open))
         if state.silence.last == last and state.silence.due is not None:  # The whole input has no record in time.
-            yield self._counted(Judged([], state.silence.empty_through(state.silence.due, self._writer)))
+            ending.alerts.extend(self._judge.empty_through(state.silence.due))
+        ending.alerts.extend(self._judge.unplaced(is_all=True, placed=placed))
+        self._take_unplaced()
+        yield self._counted(ending)
+
+    def backfill(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
+        """Judge a bounded input from the stream's past by itself. The present's state and alarms stay as they are."""
+        past = WindowedMonitor(self._tester)
+        present = {events.subject(kind, segment) for kind, segment, _ in self.state.firing()}
+
+        def results() -> Iterator[Judged]:
+            yield from past.finish(windows)
+            yield superseded(past.state, self._judge.writer, same_stream=False, cause="backfilled").owed
+
+        self.state.totals["backfill"] = 1
+        yield self._counted(self._take_owed())
+        for rows, alerts in results():
+            yield self._counted(Judged(rows, [alert for alert in alerts if alert["subject"] not in present]))
 
     def judge(self, window: WindowSummary) -> Judged:
         """Test the next window that has records, and move the alarms on."""
-        alerts = self.state.silence.heard(window.index, window.overall.records, self._writer)
-        # The whole stream has half of the false-alarm rate, and the segments that are tested share the rest.
-        tested = sum(summary.records >= MIN_RECORDS for summary in window.segments.values())
-        budgets = [0.5 if tested else 1, *[0.5 / max(tested, 1)] * len(window.segments)]
-        verdicts = [
-            Verdict(window.index, segment, summary, self._tester.baseline(segment).outcomes(summary), budget)
-            for (segment, summary), budget in zip(window.parts(), budgets, strict=True)
-        ]
-        rows = window_rows(window, self._windowing, self._writer.reference_id)
-        for verdict, row in zip(verdicts, rows, strict=True):
-            moved = self._most_moved(verdicts[1:]) if verdict.segment is None else []
-            if verdict.segment not in self.state.segments:
-                self.state.segments[verdict.segment] = SegmentAlarms()
-            alerts += self.state.segments[verdict.segment].step(self._tester, verdict, moved)
-            row |= {"tests": verdict.tests(), "shifted": verdict.shifted(self._policy)}
-        return Judged(rows, alerts + self._forget(window.index))
+        gap = self._judge.empty_through(window.index - 1)
+        # Nothing says when the unplaced records of a bounded input came. They wait for a gap to explain, or the end.
+        is_theirs = not self._is_bounded or any(alert["subject"] == "invalid" for alert in gap)
+        rows, alerts = self._judge.window(window, self._take_unplaced() if is_theirs else WindowSummary(UNPLACED))
+        return Judged(rows, gap + alerts)
 
     def _close_through(self, index: int) -> Judged:
         state, judged = self.state, Judged([], [])
@@ -93,13 +108,17 @@ class WindowedMonitor:
             state.closed = index
             for closing in sorted(earlier for earlier in state.open if earlier <= index):
                 judged.extend(self.judge(state.open.pop(closing)))
-            judged.alerts.extend(state.silence.empty_through(index, self._writer))
+            judged.alerts.extend(self._judge.empty_through(index))
         return judged
 
     def _set_aside(self, indices: list[int]) -> Judged:
         """Write misdated windows without a verdict. They do not move the stream on."""
-        windows, reference_id = map(self.state.open.pop, indices), self._writer.reference_id
+        windows, reference_id = map(self.state.open.pop, indices), self._judge.writer.reference_id
         return Judged([row for window in windows for row in window_rows(window, self._windowing, reference_id)], [])
+
+    def _take_unplaced(self) -> WindowSummary:
+        unplaced, self.state.unplaced = self.state.unplaced, WindowSummary(UNPLACED)
+        return unplaced
 
     def _take_owed(self) -> Judged:
         owed, self.state.owed = self.state.owed, Judged([], [])
@@ -108,22 +127,3 @@ class WindowedMonitor:
     def _counted(self, judged: Judged) -> Judged:
         self.state.totals.update(judged.totals())
         return judged
-
-    def _most_moved(self, verdicts: list[Verdict]) -> list[Row]:
-        rows: list[Row] = [
-            {"segment": verdict.segment, "effect": outcome.effect, "shifted": verdict.shifted(self._policy)}
-            for verdict in verdicts
-            if (outcome := verdict.outcomes.get("mean_diagram"))
-        ]
-        return sorted(rows, key=lambda row: (not row["shifted"], -row["effect"]))[: explanation.MOST]
-
-    def _forget(self, index: int) -> list[Event]:
-        """Keep the state bounded when segments come and go."""
-        segments, alerts = self.state.segments, []
-        names = sorted((name for name in segments if name is not None), key=lambda name: -segments[name].seen)
-        for rank, name in enumerate(names):
-            if rank >= _MAX_REMEMBERED or index - segments[name].seen > _FORGET_AFTER:
-                for kind, alarm in segments.pop(name).alarms.items():
-                    if alarm.firing:
-                        alerts.append(self._writer.resolved(kind, name, index, alarm.firing, "expired", {}))
-        return alerts

@@ -1,77 +1,129 @@
 """The alarms of the whole stream, or of one segment."""
 
+import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tu_transforms.alarms.alerts import AlertWriter, remembered
 from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.hysteresis import Alarm
+from tu_transforms.alarms.hysteresis import Alarm, Signs
+from tu_transforms.alarms.silence import Absence
 from tu_transforms.alarms.verdict import KINDS, Verdict
 from tu_transforms.drift import explanation
 from tu_transforms.drift.slow_drift import RecentWindows
+from tu_transforms.drift.summary import MIN_RECORDS, Summary
 from tu_transforms.drift.tester import WindowTester
 
-# A window is calm if its effect is under 0.8 times, or its p-value over 10 times, what would count against it.
-_CALM_EFFECT = 0.8
-_CALM_LEVEL = {"slow_drift": 100}
+ALARM_KINDS = (*KINDS, "silence")
+
+
+class Context(NamedTuple):
+    """What all the alarms of one window share."""
+
+    tester: WindowTester
+    writer: AlertWriter
+    moved: list[dict[str, Any]]
+    """The segments that moved most, which the whole stream's alerts name."""
+
+    def verdict(self, index: int | None, segment: str | None, summary: Summary, budget: float, kind: str) -> Verdict:
+        """Run the tests of one kind of alarm."""
+        return Verdict(index, segment, summary, self.tester.baseline(segment).outcomes(summary, KINDS[kind]), budget)
 
 
 @dataclass
 class SegmentAlarms:
-    """An alarm of each kind, and the memory of the slow-drift test."""
+    """An alarm of each kind, and what their tests remember of earlier windows."""
 
     seen: int = 0
-    alarms: dict[str, Alarm] = field(default_factory=lambda: {kind: Alarm() for kind in KINDS})
+    alarms: dict[str, Alarm] = field(default_factory=lambda: {kind: Alarm() for kind in ALARM_KINDS})
     drift: RecentWindows = field(default_factory=RecentWindows)
+    absence: Absence = field(default_factory=Absence)
+    gathered: Summary = field(default_factory=Summary)
+    """The windows that were too small to judge, which are judged together once they have enough records."""
 
-    def step(self, tester: WindowTester, verdict: Verdict, segments: list[dict[str, Any]]) -> list[Event]:
-        """Take in the next window, and return the alerts that it causes. `segments` are those that moved most."""
-        self.seen = verdict.index
-        alerts = self._step("shift", tester, verdict, segments) + self._step("invalid", tester, verdict, segments)
+    def gather(self, summary: Summary) -> Summary | None:
+        """Return what to judge now: a window, or several small ones together, or nothing yet."""
+        together = summary if summary.records >= MIN_RECORDS else self.gathered + summary
+        is_enough = together.records >= MIN_RECORDS
+        self.gathered = Summary() if is_enough else together
+        return together if is_enough else None
+
+    def step(self, context: Context, verdict: Verdict, unplaced: Summary) -> list[Event]:
+        """Take in the next verdict, with the records that missed every window meanwhile, and return the alerts."""
+        alerts = self._step("shift", context, verdict)
+        index, segment, budget = verdict.index, verdict.segment, verdict.budget
+        with_unplaced = verdict
+        if unplaced.reasons:
+            with_unplaced = context.verdict(index, segment, verdict.summary + unplaced, budget, "invalid")
+        alerts += self._step("invalid", context, with_unplaced)
         # A shift moves the class mix too, and would linger in the slow test's memory. One alarm is enough.
         if self.alarms["shift"].firing:
             self.drift = RecentWindows()
-        elif not verdict.shifted(tester.policy):
+        elif verdict.summary.records and not verdict.shifted(context.tester.policy):
             self.drift.add(verdict.summary)
-            recent = self.drift.effective()
-            outcomes = tester.baseline(verdict.segment).outcomes(recent, KINDS["slow_drift"])
-            recent.tu_buckets, recent.strangest = verdict.summary.tu_buckets, verdict.summary.strangest
-            slow = Verdict(verdict.index, verdict.segment, recent, outcomes, verdict.budget)
-            alerts += self._step("slow_drift", tester, slow, segments)
-            alerts += self._step("class_mix", tester, verdict, segments)
+            newest = {"tu_buckets": verdict.summary.tu_buckets, "strangest": verdict.summary.strangest}
+            recent = dataclasses.replace(self.drift.effective(), **newest)  # type: ignore[arg-type]
+            alerts += self._step("slow_drift", context, context.verdict(index, segment, recent, budget, "slow_drift"))
+            alerts += self._step("class_mix", context, verdict)
         return alerts
 
-    def _step(self, kind: str, tester: WindowTester, verdict: Verdict, segments: list[dict[str, Any]]) -> list[Event]:
-        level, lone_level, min_effect = tester.policy.thresholds(kind)
-        p_value, lenient = verdict.p_value(kind, min_effect), verdict.p_value(kind, _CALM_EFFECT * min_effect)
-        if p_value is None or lenient is None:
+    def start_invalid(self, context: Context, verdict: Verdict) -> list[Event]:
+        """Start the `invalid` alarm between two windows, unless it fires already."""
+        self.alarms["invalid"].streak = 0
+        return [] if self.alarms["invalid"].firing else [self._fire("invalid", context, verdict)]
+
+    def heard(self, writer: AlertWriter, segment: str, index: int, records: int, others: int) -> list[Event]:
+        """Take in a window that has records of the segment, of which `records` are valid."""
+        alarm = self.alarms["silence"]
+        firing, alarm.firing = alarm.firing, None
+        gap = self.absence.heard(records, others if records else 0, was_silent=bool(firing))
+        return [writer.resolved("silence", segment, index, firing, "recovered", empty_windows=gap)] if firing else []
+
+    def missing(self, writer: AlertWriter, segment: str, index: int, others: int) -> list[Event]:
+        """Take in a window with no record of the segment at all, and so with no invalid one either."""
+        alerts, invalid, silence = [], self.alarms["invalid"], self.alarms["silence"]
+        if (firing := invalid.firing) and invalid.step(Signs(overwhelming=False, bad=False, calm=True)):
+            alerts.append(writer.resolved("invalid", segment, index, firing, "recovered"))
+            invalid.firing = None
+        if (found := self.absence.missing(index, others)) and not silence.firing:
+            alerts.append(writer.firing("silence", segment, self.absence.since, *found))
+            silence.firing = remembered(alerts[-1])
+        return alerts
+
+    def _step(self, kind: str, context: Context, verdict: Verdict) -> list[Event]:
+        alarm, signs = self.alarms[kind], verdict.signs(kind, context.tester.policy)
+        if signs is None or not alarm.step(signs):
             return []
-        alarm, calm_level = self.alarms[kind], max(level, min(level * _CALM_LEVEL.get(kind, 10), 0.1))
-        change = alarm.step(overwhelming=p_value <= lone_level, bad=p_value <= level, calm=lenient > calm_level)
-        if change is None:
-            return []
-        writer, facts = AlertWriter(tester.policy, tester.calibration.reference_id), {"tests": verdict.tests()}
-        if alarm.firing:
-            alert = writer.resolved(kind, verdict.segment, verdict.index, alarm.firing, "recovered", facts)
-            alarm.firing = None
-            return [alert]
-        found = verdict.evidence(kind, min_effect)
-        moved = [name for name in sorted(found, key=found.__getitem__) if found[name] <= level]
-        details = explanation.explain(
-            verdict.summary, tester.baseline(verdict.segment).baseline, tester.calibration.layers
-        )
-        finding = explanation.finding(kind, {name: facts["tests"][name] for name in moved}, details)
-        details |= {"moved": sorted(moved), "segments": segments}
-        alert = writer.firing(kind, verdict.segment, verdict.index, finding, facts | details)
-        alarm.firing = remembered(alert)
-        return [alert]
+        if not (firing := alarm.firing):
+            return [self._fire(kind, context, verdict)]
+        alarm.firing, index = None, verdict.index
+        return [context.writer.resolved(kind, verdict.segment, index, firing, "recovered", tests=verdict.tests())]
+
+    def _fire(self, kind: str, context: Context, verdict: Verdict) -> Event:
+        tester, tests = context.tester, verdict.tests()
+        moved, baseline = verdict.moved(kind, tester.policy), tester.baseline(verdict.segment).baseline
+        facts = explanation.explain(verdict.summary, baseline, tester.calibration.layers)
+        if kind == "invalid":
+            finding, own = explanation.unjudged(verdict.summary, baseline)
+        else:
+            finding, own = explanation.finding(kind, {name: tests[name] for name in moved}, facts), {}
+        facts = {"tests": tests} | facts | own | {"moved": sorted(moved), "segments": context.moved}
+        alert = context.writer.firing(kind, verdict.segment, verdict.index, finding, facts)
+        self.alarms[kind].firing = remembered(alert)
+        return alert
 
     def to_json(self) -> dict[str, Any]:
         alarms = {kind: dict(vars(alarm)) for kind, alarm in self.alarms.items()}
-        return {"seen": self.seen, "alarms": alarms, "drift": self.drift.to_json()}
+        memory = {"drift": self.drift.to_json(), "absence": dict(vars(self.absence))}
+        return {"seen": self.seen, "alarms": alarms, "gathered": self.gathered.to_json()} | memory
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "SegmentAlarms":
-        """Undo `to_json`. A kind of alarm that the stored state does not know starts calm."""
-        alarms = {kind: Alarm(**stored["alarms"].get(kind, {})) for kind in KINDS}
-        return cls(stored["seen"], alarms, RecentWindows.from_json(stored["drift"]))
+        """Undo `to_json`. What the stored state does not know starts afresh."""
+        return cls(
+            stored["seen"],
+            {kind: Alarm(**stored["alarms"].get(kind, {})) for kind in ALARM_KINDS},
+            RecentWindows.from_json(stored["drift"]),
+            Absence(**stored.get("absence", {})),
+            Summary.from_json(stored["gathered"]) if "gathered" in stored else Summary(),
+        )

@@ -1,4 +1,4 @@
-"""The silence alarm: windows close without a record, where many were to be expected."""
+"""The silence alarm: windows close without a record of the stream, or of a segment, where many were to be expected."""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +7,15 @@ from typing import Any
 from tu_transforms.alarms.alerts import AlertWriter, remembered
 from tu_transforms.alarms.events import Event
 
+SILENT_RECORDS = 14  # The chance that none comes where 14 are expected is one in a million.
+FEW = 25
+"""Fewer records than this may all have wrong clocks, and so say nothing about where the stream is."""
 _RATE_MEMORY = 0.9
-_SILENT_RECORDS = 14  # The chance that none comes where 14 are expected is one in a million.
+_REGULAR_WINDOWS = 3
+
+
+def _finding(rate: float) -> tuple[str, dict[str, Any]]:
+    return f"no record has come, against about {round(rate, 1):,g} a window", {"usual_count": rate}
 
 
 @dataclass
@@ -20,33 +27,88 @@ class Silence:
     rate: float = 0.0
     seen: int = 0
     firing: dict[str, Any] | None = None
+    outage: list[int] | None = None
+    """The windows on either side of the last outage."""
 
     @property
     def due(self) -> int | None:
         """The window by whose end the alarm starts unless a record comes. None if it fires, or too few ever came."""
-        if self.last is None or self.firing or self.seen < _SILENT_RECORDS:
+        if self.last is None or self.firing or self.seen < FEW:
             return None
-        return self.last + max(1, math.ceil(_SILENT_RECORDS / self.rate - 1e-9))
+        return self.last + max(1, math.ceil(SILENT_RECORDS / self.rate - 1e-9))
 
-    def empty_through(self, index: int, writer: AlertWriter) -> list[Event]:
-        """Take note that the windows after `last`, up to that one, have closed without a record."""
-        if self.last is None or self.due is None or index < self.due:
+    def go_back(self, index: int) -> bool:
+        """Return to before a window, and say so, if it was empty and hardly anything has been judged since."""
+        if self.last is None or index > self.last:
+            return True
+        if self.seen < FEW:
+            self.last, self.rate, self.seen = None, 0, 0
+        elif self.outage and self.outage[0] < index < self.outage[1] > self.last - _REGULAR_WINDOWS:
+            self.last, self.outage = self.outage[0], None
+        else:
+            return False
+        return True
+
+    def start(self, writer: AlertWriter, finding: str | None = None) -> list[Event]:
+        """Start the alarm, unless it fires already. A `finding` says what else than empty windows is the cause."""
+        if self.firing:
             return []
-        finding = f"no record has come, against about {round(self.rate, 1):,g} a window"
-        alert = writer.firing("silence", None, self.last + 1, finding, {"usual_count": self.rate})
+        usual, facts = _finding(self.rate)
+        alert = writer.firing("silence", None, None if self.last is None else self.last + 1, finding or usual, facts)
         self.firing = remembered(alert)
         return [alert]
 
     def heard(self, index: int, records: int, writer: AlertWriter) -> list[Event]:
-        """Take in the next window that has records. A gap before it starts the alarm, and the window ends it."""
-        alerts, empty = self.empty_through(index - 1, writer), 0 if self.last is None else index - self.last - 1
-        if self.firing:
-            alerts.append(writer.resolved("silence", None, index, self.firing, "recovered", {"empty_windows": empty}))
-            self.firing = None
+        """Take in the next window that has records, which ends the alarm."""
+        alerts, empty = [], 0 if self.last is None else max(index - self.last - 1, 0)
         # An outage counts as at most three empty windows, so that a long one does not wipe out the usual rate.
-        elapsed, memory = 1 + (min(empty, 3) if alerts else empty), _RATE_MEMORY
-        if self.seen < _SILENT_RECORDS <= records or not self.seen:  # The first full window sets the rate by itself.
+        is_outage = self.firing or (self.due is not None and index > self.due)
+        elapsed, memory = 1 + (min(empty, 3) if is_outage else empty), _RATE_MEMORY
+        if is_outage and self.last is not None:
+            self.outage = [self.last, index]
+        if self.firing:
+            alerts.append(writer.resolved("silence", None, index, self.firing, "recovered", empty_windows=empty))
+            self.firing = None
+        if (self.seen < FEW and records >= SILENT_RECORDS) or not self.seen:  # The first full window sets the rate.
             memory, elapsed = 0, 1
         self.rate = self.rate * memory**elapsed + (1 - memory**elapsed) * records / elapsed
         self.last, self.seen = index, self.seen + records
         return alerts
+
+
+@dataclass
+class Absence:
+    """How many records a segment usually has beside the others, and for how long it has had none.
+
+    It counts only windows that have records, so a silence of the whole stream is not also one of each segment.
+    """
+
+    rate: float = 0.0
+    others: float = 0.0
+    shared: int = 0
+    """The windows in which the segment had valid records, and others had some too."""
+    since: int = 0
+    gap: int = 0
+    missed: float = 0.0
+    usual_gap: int = 0
+    """The longest gap that raised no alarm. A segment that comes in bursts has such gaps from the start."""
+
+    def heard(self, records: int, others: int, *, was_silent: bool) -> int:
+        """Take in a window with valid records of the segment, and return how many before it had none."""
+        gap, self.gap, self.missed = self.gap, 0, 0.0
+        if not was_silent:
+            self.usual_gap = max(self.usual_gap, gap)
+        if others:
+            weight = max(1 - _RATE_MEMORY, 1 / (self.shared + 1))
+            self.rate += weight * (records / (1 if was_silent else 1 + gap) - self.rate)
+            self.others += weight * (others - self.others)
+            self.shared += 1
+        return gap
+
+    def missing(self, index: int, others: int) -> tuple[str, dict[str, Any]] | None:
+        """Take in a window without the segment. Return the finding and its facts, if that makes it silent."""
+        self.since, self.gap = self.since if self.gap else index, self.gap + 1
+        if self.shared < _REGULAR_WINDOWS:
+            return None
+        self.missed += self.rate * min(others / self.others, 1)  # Little is expected of a window that is cut short.
+        return _finding(self.rate) if self.missed >= SILENT_RECORDS and self.gap > 2 * self.usual_gap else None

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tu_transforms.alarms import events
-from tu_transforms.alarms.alerts import AlertWriter
-from tu_transforms.alarms.rows import Judged, window_rows
+from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.segment import SegmentAlarms
 from tu_transforms.alarms.silence import Silence
-from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.drift.summary import UNPLACED, WindowSummary
 from tu_transforms.drift.windowing import Windowing
 
 Firing = tuple[str, str | None, dict[str, Any]]
@@ -26,6 +25,10 @@ class MonitorState:
     silence: Silence = field(default_factory=Silence)
     segments: dict[str | None, SegmentAlarms] = field(default_factory=dict)
     """None stands for the whole stream."""
+    unplaced: WindowSummary = field(default_factory=lambda: WindowSummary(UNPLACED))
+    """What has missed every window since the last one was judged."""
+    mark: str = ""
+    """That of the last window that was judged."""
     totals: collections.Counter[str] = field(default_factory=collections.Counter)
     owed: Judged = field(default_factory=lambda: Judged([], []))
     """What a hand-over from another run left to be written. It comes out with the first result, and is not stored."""
@@ -42,7 +45,7 @@ class MonitorState:
         return waiting + (0 if self.closed is None else windowing.end(self.closed))
 
     def to_json(self) -> dict[str, Any]:
-        alarms = {
+        alarms: dict[str, Any] = {
             "last": self.silence.last,
             "rate": self.silence.rate,
             "seen": self.silence.seen,
@@ -51,6 +54,7 @@ class MonitorState:
             "firing": [events.subject(kind, segment) for kind, segment, _ in self.firing()],
         }
         windows = [window.to_json() for window in self.open.values()]
+        alarms |= {"unplaced": self.unplaced.to_json(), "mark": self.mark, "outage": self.silence.outage}
         return {"totals": dict(self.totals), "watch": alarms, "closed": self.closed, "open": windows}
 
     @classmethod
@@ -60,26 +64,9 @@ class MonitorState:
         return cls(
             closed=stored["closed"],
             open={window["index"]: WindowSummary.from_json(window) for window in stored["open"]},
-            silence=Silence(alarms["last"], alarms["rate"], alarms["seen"], alarms["silence"]),
+            silence=Silence(alarms["last"], alarms["rate"], alarms["seen"], alarms["silence"], alarms.get("outage")),
             segments={segment: SegmentAlarms.from_json(found) for segment, found in alarms["tracks"]},
+            unplaced=WindowSummary.from_json(alarms["unplaced"]) if "unplaced" in alarms else WindowSummary(UNPLACED),
+            mark=alarms.get("mark", ""),
             totals=collections.Counter(stored.get("totals", alarms.get("totals"))),
         )
-
-
-def superseded(state: MonitorState, writer: AlertWriter, *, same_stream: bool) -> MonitorState:
-    """End the alarms that no longer mean anything, and write the open windows without a verdict.
-
-    `writer` is the earlier run's. With the `same_stream`, which means the same name and window length, the silence
-    alarm and the place in time carry over.
-    """
-    last = state.silence.last or 0
-    alerts = [
-        writer.resolved(kind, segment, last + (kind == "silence"), firing, "superseded", {})
-        for kind, segment, firing in state.firing()
-        if not (kind == "silence" and same_stream)
-    ]
-    windowing = writer.policy.windowing
-    rows = [row for window in state.open.values() for row in window_rows(window, windowing, writer.reference_id)]
-    kept = MonitorState(closed=state.closed, silence=state.silence) if same_stream else MonitorState()
-    kept.owed = Judged(rows, alerts)
-    return kept

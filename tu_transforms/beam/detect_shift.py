@@ -73,7 +73,10 @@ def _JudgeWindows(batches: beam.PCollection, *, job: MonitorJob) -> Any:
     if batches.is_bounded:
         marked = batches | "MarkLate" >> beam.Map(ScoredBatch.late_after, job.start.closed, job.policy.windowing)
         results["counts"] = marked | "Count" >> beam.Map(_counted)
-        packed = marked | SummariseWindows(job=job) | "Pack" >> beam.Map(lambda keyed: judging.pack(keyed[1]))
+        if job.scratch:
+            packed = batches | "Store" >> beam.FlatMap(judging.store_windows, job)
+        else:
+            packed = batches | SummariseWindows(job=job) | "Pack" >> beam.Map(lambda keyed: judging.pack(keyed[1]))
         # A side input, since the step must also run when there is no window at all.
         once = batches.pipeline | "Once" >> beam.Create([None])
         judged = once | "Judge" >> beam.ParDo(judging.JudgeAllFn(job), beam.pvalue.AsIter(packed))

@@ -64,6 +64,8 @@ class GateFn(beam.DoFn):
         if state["closed"] is None and self.STAMPS_ARE_IN_ORDER:
             state["closed"] = self._policy.last_closed(stamp.micros)
             self._set_timer(state, close)
+        if self.STAMPS_ARE_IN_ORDER:  # The publishers' clocks may run ahead of this worker's.
+            state["lead"] = min(max(stamp.micros - int(time.time() * SECOND), 0), DAY)
         if not isinstance(element, Tick):
             yield from self.passed(element.late_after(state["closed"], self._policy.windowing), state, shard, stamp)
         elif state["closed"] is None or element.index > state["closed"]:
@@ -82,7 +84,7 @@ class GateFn(beam.DoFn):
         state["closed"] = closed = self._policy.last_closed(now.micros + MILLISECOND)
         state["pending"] = [index for index in state["pending"] if index > closed]
         # Only the end of the stream takes the watermark past the present. That is no silence, and ends the timers.
-        state["draining"] = self._policy.closes_at(closed) > (time.time() + 1) * SECOND
+        state["draining"] = self._policy.closes_at(closed) > (time.time() + 1) * SECOND + state.get("lead", 0)
         if not state["draining"]:
             yield Tick(closed)
         yield from self.closed(state, is_last=not self._set_timer(state, close))

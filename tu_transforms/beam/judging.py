@@ -1,5 +1,7 @@
 """The steps that drive a `WindowedMonitor`. It needs windows in order, which no runner promises to deliver them in."""
 
+import functools
+import itertools
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,12 +12,13 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
+from tu_transforms.alarms import misdated
 from tu_transforms.alarms.alerts import reminder
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.monitor import WindowedMonitor
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.state import MonitorState
-from tu_transforms.beam import coders, counting
+from tu_transforms.beam import coders, counting, scratch
 from tu_transforms.beam.windows import last_instant
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.storage import versions
@@ -34,9 +37,15 @@ class Closing:
     """The alert of each alarm that is firing afterwards."""
 
 
-def pack(window: Any) -> tuple[int, bytes]:
-    """Return a window's index and its summary, compressed while it waits for all the other windows."""
-    return window.index, zlib.compress(coders.dumps(window).encode(), 1)
+def pack(window: Any) -> scratch.Packed:
+    """Return a summary, compressed while it waits for all the other windows."""
+    return int(window.index), window.overall.records, zlib.compress(coders.dumps(window).encode(), 1)
+
+
+def store_windows(batch: Any, job: MonitorJob) -> list[Any]:
+    """Put a batch's summaries in the job's scratch folder, in place of a shuffle."""
+    scratch.store(str(job.scratch), map(pack, batch.windows(job.summariser(), job.policy.windowing)))
+    return []
 
 
 class JudgeAllFn(beam.DoFn):
@@ -46,8 +55,19 @@ class JudgeAllFn(beam.DoFn):
         self._job = job
 
     def process(self, _: None, packed: Iterable[Any]) -> Iterator[Any]:
-        monitor = WindowedMonitor(self._job.tester(), self._job.start)
-        for judged in monitor.finish(coders.loads(zlib.decompress(content)) for _, content in sorted(packed)):
+        job, shuffled = self._job, sorted(packed)
+        monitor, known = WindowedMonitor(job.tester(), job.start), job.summariser().segments
+
+        def parts() -> Iterable[scratch.Packed]:
+            return scratch.in_order(job.scratch) if job.scratch else shuffled
+
+        def merged(group: Iterable[scratch.Packed]) -> Any:
+            summaries = (coders.loads(zlib.decompress(part[2])) for part in group)
+            return functools.reduce(lambda one, other: one.merged(other, known), summaries)
+
+        is_backfill = misdated.is_backfill(job.start.closed, (part[:2] for part in parts()))
+        windows = (merged(group) for _, group in itertools.groupby(parts(), lambda part: part[0]))
+        for judged in (monitor.backfill if is_backfill else monitor.finish)(windows):
             counting.count(judged.totals())
             yield judged
         yield monitor.state.to_json()
@@ -101,9 +121,10 @@ class JudgeStreamFn(beam.DoFn):
             self.process(("", window), waiting, earliest, due)
         if not ready:
             return
-        late, judged = sum(map(monitor.add, ready)), Judged([], [])
-        for window in ready:
-            judged.extend(monitor.advance(policy.closes_at(window.index)))
+        late, judged = 0, Judged([], [])
+        for index, parts in itertools.groupby(ready, lambda window: window.index):
+            late += sum(map(monitor.add, parts))
+            judged.extend(monitor.advance(policy.closes_at(index)))
         counting.count(judged.totals() | {"late": late})
         reference_id = self._tester.calibration.reference_id
         reminders = [reminder(policy.name, reference_id, *alarm) for alarm in monitor.state.firing()]

@@ -12,7 +12,7 @@ from tu_transforms.alarms import misdated
 from tu_transforms.beam import coders
 from tu_transforms.beam.transform import MergeFn
 from tu_transforms.drift.policy import AlarmPolicy
-from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.drift.summary import UNPLACED, WindowSummary
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.timestamps import NO_TIME, SECOND
 
@@ -74,7 +74,9 @@ class _SummariseFn(beam.DoFn):
             logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
         present = None if self._bounded or stamp.micros < _EARLIEST_STAMP else policy.last_closed(stamp.micros) + 1
         for window in batch.windows(self._summariser, policy.windowing):
-            is_ahead = present is not None and misdated.is_unreachable(policy.windowing, window.index, present)
+            is_ahead = window.index == UNPLACED or (
+                present is not None and misdated.is_unreachable(policy.windowing, window.index, present)
+            )
             yield self._keyed(WindowSummary(present or 0, ahead=[window]) if is_ahead else window)
 
     def _keyed(self, window: WindowSummary) -> TimestampedValue:

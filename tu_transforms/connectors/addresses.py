@@ -50,6 +50,8 @@ class WebhookAddress:
 
     url: str = field(repr=False)
     alertmanager: bool = False
+    lifetime: float = 600
+    """The seconds for which Alertmanager keeps an alarm that is not repeated."""
 
     def __str__(self) -> str:
         parts = urlsplit(self.url)

@@ -2,19 +2,23 @@
 
 import hashlib
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tu_transforms import retry
 from tu_transforms.alarms.events import Event
 from tu_transforms.connectors.addresses import Address, WebhookAddress
+from tu_transforms.connectors.http.alertmanager import AlertmanagerSink
 from tu_transforms.connectors.opening import open_sink
-from tu_transforms.connectors.sink import SinkError
+from tu_transforms.connectors.sink import Refused, SinkError
 from tu_transforms.errors import SettingsError
 
 _REMIND_SECONDS = 60
+_REFUSED_SECONDS = 5  # An event that is refused for this long is given up, so that it holds up no later one.
 _LOG = logging.getLogger(__name__)
 
 
@@ -37,33 +41,55 @@ class Route:
 
 
 class Delivery:
-    """Sends to one sink, and reminds it once a minute of the alarms that are firing. One thread uses it."""
+    """Sends to one sink, and raises SinkError when `patience` runs out. One thread uses it."""
 
     def __init__(
         self, address: Address, patience: float = retry.PATIENCE_SECONDS, cancel: threading.Event | None = None
     ) -> None:
         self.address, self.up = address, True
-        self._sink, self._reminded_at = open_sink(address), time.monotonic()
+        self._sink, self._reminded_at, self._has_refused = open_sink(address), -math.inf, False
         # Reading the events may fail too, in any way that a file system can.
         self._attempts = retry.attempts(Exception, patience, cancel=cancel, on_failure=self._failed)
+        self._cancel = cancel
 
-    def run(self, batches: Callable[[], Iterable[list[Event]]], firing: Callable[[], list[Event]]) -> None:
-        """Send all that `batches` gives, asking it again after a failure. Raise SinkError when patience runs out."""
+    @property
+    def is_reminder_due(self) -> bool:
+        return time.monotonic() - self._reminded_at >= _REMIND_SECONDS
+
+    def send(self, events: list[Event]) -> bool:
+        """Send events, and say whether the sink took them all. One that it keeps refusing is logged and left out."""
+        groups = [[event] for event in events] if isinstance(self.address, WebhookAddress) else [events] * bool(events)
+        return all([self.patiently(self._offer, self._sink.send, group) for group in groups])  # noqa: C419
+
+    def remind(self, firing: list[Event]) -> None:
+        """Repeat the alarms that are firing, if the sink is one that forgets them."""
+        if firing and isinstance(self._sink, AlertmanagerSink):
+            self.patiently(self._offer, self._sink.remind, firing)
+        self._reminded_at = time.monotonic()
+
+    def patiently(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Repeat some work until it succeeds. Meanwhile the sink counts as down."""
         try:
-            self._attempts(self._attempt, batches, firing)
+            result = self._attempts.copy()(work, *arguments)
         except Exception as error:
             raise SinkError(f"Cannot deliver to {self.address}: {error}") from None
-        self.up = True
+        self.up = not self._has_refused
+        return result
 
     def close(self) -> None:
         self._sink.close()
 
-    def _attempt(self, batches: Callable[[], Iterable[list[Event]]], firing: Callable[[], list[Event]]) -> None:
-        for events in batches():
-            self._sink.send(events)
-        if time.monotonic() - self._reminded_at >= _REMIND_SECONDS:
-            self._sink.remind(firing())
-            self._reminded_at = time.monotonic()
+    def _offer(self, send: Callable[[list[Event]], None], events: list[Event]) -> bool:
+        if self._cancel and self._cancel.is_set():
+            raise SinkError("the monitor is stopping")
+        try:
+            retry.attempts(Refused, 0 if self._has_refused else _REFUSED_SECONDS)(send, events)
+        except Refused as error:
+            _LOG.error("%s refuses the alert %s (%s). It stays in the output.", self.address, events[0]["id"], error)
+            self._has_refused = True
+        else:
+            self._has_refused = False
+        return not self._has_refused
 
     def _failed(self, error: BaseException | None) -> None:
         if self.up:

@@ -32,7 +32,7 @@ def require_extra(address: Address) -> None:
 
 
 def open_source(
-    address: Address, *, positions: dict[str, Any] | None, start: str, group: str, encoding: str | None = None
+    address: Address, *, positions: dict[str, Any] | None, start: str, group: str, **for_files: Any
 ) -> "Source":
     """Open a live source at its stored `positions`, or at `start` if there are none."""
     require_extra(address)
@@ -48,7 +48,7 @@ def open_source(
         return PubSubSource(address, positions=positions, start=start)
     from tu_transforms.connectors.files.source import FolderSource
 
-    return FolderSource(address, positions=positions, start=start, encoding=encoding)
+    return FolderSource(address, positions=positions, start=start, **for_files)
 
 
 def open_sink(address: Address) -> Sink:

@@ -13,6 +13,13 @@ CONTENT_TYPE = "application/cloudevents+json; charset=utf-8"
 class SinkError(TuDriftError):
     """Events may not have arrived. The message holds no secret."""
 
+    retry_after: float = 0
+    """The seconds for which the receiver has asked to be left alone."""
+
+
+class Refused(SinkError):
+    """The receiver is up, and objects to the event itself."""
+
 
 class Sink(abc.ABC):
     """A receiver of events. One thread uses it."""
@@ -20,9 +27,6 @@ class Sink(abc.ABC):
     @abc.abstractmethod
     def send(self, events: Sequence[Event]) -> None:
         """Return once all the events have arrived, in order, or raise SinkError within about ten seconds."""
-
-    def remind(self, firing: Sequence[Event]) -> None:  # noqa: B027
-        """Repeat the alerts that are still firing, if this is a receiver that forgets them. May raise SinkError."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of the connection, if there is one."""

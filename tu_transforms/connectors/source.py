@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -24,6 +24,10 @@ class Poll:
     lag: Mapping[str, int] = field(default_factory=dict)
     """How many records or files wait in each partition, where that is known."""
     reachable: bool = True
+    earliest: Mapping[str, float] = field(default_factory=dict)
+    """The earliest time among the records that wait in each partition, where that is known."""
+    unread: Sequence[str] = ()
+    """For each file that has just been given up on, the reason."""
 
 
 class Source(Protocol):

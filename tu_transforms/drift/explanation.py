@@ -24,17 +24,14 @@ def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> 
         "usual_invalid_share": baseline.invalid_share,
         "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
         "usual_tu_quantiles": dict(zip(map(str, quantile_sketch.LEVELS), usual_tu, strict=True)),
-        "layers": _layers(summary, baseline, layers) if summary.count else [],
-        "classes": _classes(summary, baseline) if summary.count else [],
+        "layers": _layers(summary, baseline, layers) if summary.sums else [],
+        "classes": _classes(summary, baseline) if summary.sums else [],
         "strangest": [{"id": name, "score": score} for score, name in summary.strangest],
     }
 
 
 def finding(kind: str, tests: Mapping[str, Mapping[str, float]], facts: Mapping[str, Any]) -> str:
     """Say in a clause what a firing alarm has found. `tests` are those that found it, the surest first."""
-    if kind == "invalid":
-        share = facts["invalid"] / (facts["invalid"] + facts["count"])
-        return f"{share:.1%} of records are invalid, against {facts['usual_invalid_share']:.1%} usually"
     if kind == "class_mix":
         top = max(facts["classes"], key=lambda row: abs(row["share"] - row["usual_share"]))
         return f"class {top['class']} is {top['share']:.0%} of predictions, against {top['usual_share']:.0%} usually"
@@ -45,6 +42,21 @@ def finding(kind: str, tests: Mapping[str, Mapping[str, float]], facts: Mapping[
         f"deviations, most in layer {facts['layers'][0]['name']}, and {facts['ood_count'] / facts['count']:.1%} of "
         f"records are flagged, against {facts['usual_ood_share']:.1%} usually"
     )
+
+
+def unjudged(summary: Summary, baseline: Baseline) -> tuple[str, dict[str, Any]]:
+    """Return the finding of an `invalid` alarm, and the facts that only it has."""
+    total, clauses = summary.records + summary.late, []
+    if summary.unread:
+        clauses.append(f"{summary.unread:,} {'file was' if summary.unread == 1 else 'files were'} not read")
+    if summary.invalid > summary.unread:
+        usual = baseline.invalid_share
+        clauses.append(f"{summary.invalid / total:.1%} of records are invalid, against {usual:.1%} usually")
+    if summary.late:
+        clauses.append(f"{summary.late / total:.1%} of records are late")
+    found = [{"reason": reason, "count": count} for count, reason, _ in summary.reasons.values()][:MOST]
+    commonest = f"; the commonest reason is: {found[0]['reason']}" if found else ""
+    return ", and ".join(clauses) + commonest, {"late": summary.late, "unread": summary.unread, "reasons": found}
 
 
 def _layers(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> list[dict[str, Any]]:

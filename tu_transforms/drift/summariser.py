@@ -1,12 +1,13 @@
 """From the measures of records to the summaries of their windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
-from tu_transforms.drift import quantile_sketch
+from tu_transforms.drift import quantile_sketch, reasons
 from tu_transforms.drift.summary import STRANGEST, Summary, WindowSummary
 
 TU_BINS = 32
@@ -49,15 +50,26 @@ class Summariser:
         return summary
 
     def windows(
-        self, measures: Arrays, rows: np.ndarray, indices: np.ndarray, segments: Sequence[str] | None
+        self,
+        measures: Arrays,
+        rows: np.ndarray,
+        indices: np.ndarray,
+        segments: Sequence[str] | None,
+        rejected: Sequence[Mapping[str, Any]],
     ) -> Iterator[WindowSummary]:
-        """Summarise records by window. Each has a window index, a segment, and its row of `measures` or else -1."""
+        """Summarise records by window. Each has a window index, a segment, and a row.
+
+        That is its row of `measures`, or else the bitwise inverse of its row of `rejected`.
+        """
+
+        def summarise(chosen: np.ndarray) -> Summary:
+            summary = self.summary(measures, chosen[chosen >= 0], int((chosen < 0).sum()))
+            if summary.invalid:
+                summary.reasons = reasons.of_rejected(rejected[row] for row in ~chosen[chosen < 0])
+            return summary
+
         names, codes = np.unique(np.array(() if segments is None else segments, object), return_inverse=True)
         for index, members in groups(indices):
             parts = () if segments is None else groups(codes[members])
-            by_segment = {names[code]: self._with_invalid(measures, rows[members[part]]) for code, part in parts}
-            window = WindowSummary(index, self._with_invalid(measures, rows[members]), by_segment)
-            yield WindowSummary(index).merged(window, self.segments)
-
-    def _with_invalid(self, measures: Arrays, rows: np.ndarray) -> Summary:
-        return self.summary(measures, rows[rows >= 0], int((rows < 0).sum()))
+            by_segment = {names[code]: summarise(rows[members[part]]) for code, part in parts}
+            yield WindowSummary(index).merged(WindowSummary(index, summarise(rows[members]), by_segment), self.segments)

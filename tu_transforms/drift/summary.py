@@ -3,6 +3,7 @@
 import base64
 import collections
 import hashlib
+import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
+from tu_transforms.drift import reasons
+from tu_transforms.drift.reasons import Reasons
 
 MIN_RECORDS = 10
 STRANGEST = 10
 MAX_SEGMENTS = 100
 OTHER_SEGMENTS = "(other)"
+UNPLACED = -(1 << 62)
+"""The index that stands for no window: that of records which are late, have no time, or are in an unread file."""
 
 
 @dataclass
@@ -28,6 +33,14 @@ class Summary:
     tu_buckets: collections.Counter[int] = field(default_factory=collections.Counter)
     strangest: list[tuple[float, str]] = field(default_factory=list)
     """The highest scores, with their records' ids."""
+    late: int = 0
+    """Records that missed their window. They are not among the `records`."""
+    unread: int = 0
+    """Files whose records could not be read."""
+    reasons: Reasons = field(default_factory=dict)
+
+    def as_late(self) -> "Summary":
+        return Summary(late=self.records, reasons=reasons.one(reasons.LATE, self.records))
 
     @property
     def records(self) -> int:
@@ -49,6 +62,9 @@ class Summary:
             sums,
             self.tu_buckets + other.tu_buckets,
             sorted(self.strangest + other.strangest, reverse=True)[:STRANGEST],
+            self.late + other.late,
+            self.unread + other.unread,
+            reasons.merged(self.reasons, other.reasons),
         )
 
     def scaled(self, factor: float) -> "Summary":
@@ -70,6 +86,9 @@ class Summary:
             {name: _doubles(values) for name, values in stored["sums"].items()},
             collections.Counter(dict(stored["tu_buckets"])),
             [(score, name) for score, name in stored["strangest"]],
+            stored.get("late", 0),
+            stored.get("unread", 0),
+            {key: tuple(found) for key, found in stored.get("reasons", {}).items()},
         )
 
 
@@ -81,7 +100,7 @@ class WindowSummary:
     overall: Summary = field(default_factory=Summary)
     segments: dict[str, Summary] = field(default_factory=dict)
     ahead: list["WindowSummary"] = field(default_factory=list)
-    """Windows in the future, which travel with this one since Beam's watermark may never reach them."""
+    """What travels with this window since Beam's watermark may never reach it: future ones, and unplaced records."""
 
     def parts(self) -> list[tuple[str | None, Summary]]:
         """Return the summary of all records under None, and then those of the segments in order."""
@@ -91,6 +110,17 @@ class WindowSummary:
     def is_tiny(self) -> bool:
         """Whether there are too few records for any test."""
         return self.overall.records < MIN_RECORDS
+
+    def as_late(self) -> "WindowSummary":
+        segments = {name: summary.as_late() for name, summary in self.segments.items()}
+        return WindowSummary(UNPLACED, self.overall.as_late(), segments)
+
+    def mark(self) -> str:
+        """Return a hash that tells these records from others. It rests on no sum of floats, so a retry repeats it."""
+        found = self.overall
+        ids = sorted([name for _, name in found.strangest] + [reason[2] for reason in found.reasons.values()])
+        facts = [found.records, found.late, found.sums["classes"].tolist() if found.count else [], ids]
+        return name_hash(json.dumps(facts)).hex()[:16]
 
     def merged(self, other: "WindowSummary", known: Collection[str] = ()) -> "WindowSummary":
         """Return both parts of a window together. Segments past the cap are pooled, the `known` ones last.
@@ -105,7 +135,10 @@ class WindowSummary:
             names = sorted(segments.keys() - {OTHER_SEGMENTS}, key=lambda name: (name not in known, name_hash(name)))
             for name in names[MAX_SEGMENTS:]:
                 segments[OTHER_SEGMENTS] = segments.get(OTHER_SEGMENTS, Summary()) + segments.pop(name)
-        return WindowSummary(other.index, self.overall + other.overall, segments, self.ahead + other.ahead)
+        ahead: dict[int, WindowSummary] = {}
+        for window in self.ahead + other.ahead:
+            ahead[window.index] = ahead[window.index].merged(window, known) if window.index in ahead else window
+        return WindowSummary(other.index, self.overall + other.overall, segments, list(ahead.values()))
 
     def to_json(self) -> dict[str, Any]:
         segments = {name: summary.to_json() for name, summary in self.segments.items()}

@@ -7,6 +7,8 @@ from typing import Any
 from tu_transforms.errors import SettingsError
 from tu_transforms.timestamps import LONGEST, duration, duration_text, iso
 
+NO_WINDOW = dict.fromkeys(("start", "end", "first", "last"))
+
 
 @dataclass(frozen=True)
 class Windowing:
@@ -31,8 +33,10 @@ class Windowing:
         """Return the first time or place after a window."""
         return (index + 1) * self.size
 
-    def borders(self, index: int, records: int | None = None) -> dict[str, Any]:
-        """Return the fields that place a window in the outputs. `records` shortens a last count window."""
+    def borders(self, index: int | None, records: int | None = None) -> dict[str, Any]:
+        """Return the fields that place a window, or none, in the outputs. `records` shortens a last count window."""
+        if index is None:
+            return dict(NO_WINDOW)
         start = index * self.size
         if self.by_count:
             return {"start": None, "end": None, "first": start, "last": start + (records or self.size) - 1}

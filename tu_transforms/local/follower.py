@@ -15,9 +15,12 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.monitor import WindowedMonitor
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.watermark import Backlog, Watermark
-from tu_transforms.connectors.source import Source
+from tu_transforms.connectors.source import Poll, Source
+from tu_transforms.drift import reasons
+from tu_transforms.drift.summary import UNPLACED, Summary, WindowSummary
 from tu_transforms.errors import StorageError
 from tu_transforms.local.metrics import Status
+from tu_transforms.local.stalls import Stalls
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import Journal
@@ -29,7 +32,6 @@ from tu_transforms.timestamps import NO_TIME, SECOND
 _POLL_SECONDS = 0.2
 _COMMIT_SECONDS = 5.0
 _WARN_SECONDS = 600
-_ONLY_GARBAGE = 100  # After so many records and no valid one, windows go by the messages' times.
 Sources = Mapping[str, Source]
 _LOG = logging.getLogger(__name__)
 
@@ -52,12 +54,13 @@ class Follower:
         self._monitor = WindowedMonitor(job.tester(), job.start)
         self._totals = self._monitor.state.totals
         self._watermark = Watermark(job.policy, idle_after, state.watermark)
+        self._stalls, self._judged_at = Stalls(job.policy, idle_after), state.judged_at or time.time()
         self._journal = Journal(folder, self._scorer.reference.layers, state)
         self._backlog: dict[str, Backlog] = {}
         self._alerts: list[Event] = []
         self._shown: dict[str, Any] = {"reference_tu_quantiles": self._scorer.reference.tu_quantiles}
         self._warned_at = self._committed_at = -math.inf
-        self._commit_cost = 0.0
+        self._commit_cost, self._has_placed = 0.0, False
         self._record(self._monitor.advance(None))
         self.commit()
 
@@ -79,10 +82,7 @@ class Follower:
         for partition, chunk in chunks:
             for batch in self._job.scoring.score(self._scorer, [chunk]):
                 self._take(partition, batch, now)
-        if (windowing := self._job.policy.windowing).by_count:
-            self._record(self._monitor.advance(self._monitor.state.next_ordinal(windowing)))
-        else:
-            self._record(self._monitor.advance(self._watermark.advance(self._backlog, now)))
+        self._advance(polls, now)
         # An alert is committed at once, and so is the end of a burst. Commits never take over a tenth of the time.
         wait = 0 if self._alerts else max(_COMMIT_SECONDS if chunks else 1, 10 * self._commit_cost)
         if self._journal.changed and time.monotonic() - self._committed_at >= wait:
@@ -100,6 +100,7 @@ class Follower:
             monitor=self._monitor.state,
             sources=self._state.sources | positions,
             watermark=self._watermark.to_json(),
+            judged_at=self._judged_at,
         )
         retry.attempts((StorageError, OSError), on_failure=OutageLog().failed)(self._journal.commit, state)
         alerts, self._alerts = self._alerts, []
@@ -112,7 +113,10 @@ class Follower:
 
     def status(self, sinks_up: Mapping[str, bool]) -> Status:
         """Return a snapshot. Any thread may ask."""
+        policy = self._job.policy
         return Status(
+            verdict_age=time.time() - self._judged_at,
+            verdict_period=None if policy.windowing.by_count else (policy.windowing.size + policy.lateness) / SECOND,
             name=self._job.policy.name,
             reference_id=self._scorer.reference.id,
             totals=dict(self._totals),
@@ -121,22 +125,41 @@ class Follower:
             **self._shown,
         )
 
+    def _advance(self, polls: list[Poll], now: float) -> None:
+        monitor, windowing = self._monitor, self._job.policy.windowing
+        for reason in (reason for poll in polls for reason in poll.unread):
+            monitor.add(WindowSummary(UNPLACED, Summary(unread=1, reasons=reasons.one(reason, 1, reason))))
+        if windowing.by_count:
+            watermark: int | None = monitor.state.next_ordinal(windowing)
+        else:
+            earliest = {name: time for poll in polls for name, time in poll.earliest.items()}
+            watermark = self._watermark.advance(self._backlog, now, earliest)
+        self._record(monitor.advance(watermark, is_idle=set(self._backlog.values()) == {Backlog.NONE}))
+        down = [name for name, poll in zip(self._sources, polls, strict=True) if not poll.reachable]
+        if finding := self._stalls.finding(
+            now, unreachable=down, has_read=self._has_placed, closed=monitor.state.closed
+        ):
+            self._record(monitor.stall(finding))
+        self._has_placed = False
+
     def _take(self, partition: str, batch: ScoredBatch, now: float) -> None:
         windowing, state = self._job.policy.windowing, self._monitor.state
         if windowing.by_count:
             batch = dataclasses.replace(batch, ordinals=state.next_ordinal(windowing) + np.arange(len(batch.rows)))
+        else:
+            timed = batch.times != NO_TIME
+            telling = timed & ((batch.rows >= 0) | ~batch.by_message_time)
+            self._watermark.observe(partition, batch.times[telling], now)
+            if (garbage := timed & ~telling).any():
+                self._watermark.observe_garbage(partition, batch.times[garbage], now)
+            self._watermark.fall_back(partition, self._monitor.reopen)
         batch = batch.late_after(state.closed, windowing)
         for window in batch.windows(self._scorer.reference.summariser, windowing):
             self._monitor.add(window)
+            self._has_placed |= window.index != UNPLACED
         self._journal.add("scores", batch.scores)
         self._journal.add("rejected", batch.rejected)
         self._totals.update(totals := batch.totals())
-        timed = telling = batch.times != NO_TIME
-        if self._totals["scored"] or self._totals["read"] < _ONLY_GARBAGE:
-            telling = timed & ((batch.rows >= 0) | ~batch.by_message_time)
-        self._watermark.observe(partition, batch.times[telling], now)
-        if (garbage := timed & ~telling).any():
-            self._watermark.observe_garbage(partition, batch.times[garbage], now)
         if totals["late"] and now - self._warned_at > _WARN_SECONDS:
             self._warned_at = now
             behind = ((self._watermark.time or 0) - int(batch.times[batch.late].min())) / SECOND
@@ -148,4 +171,4 @@ class Follower:
         self._alerts += judged.alerts
         for row in judged.rows:
             if row["segment"] is None and row["tu_quantiles"]:
-                self._shown["tu_quantiles"] = row["tu_quantiles"]
+                self._shown["tu_quantiles"], self._judged_at = row["tu_quantiles"], time.time()

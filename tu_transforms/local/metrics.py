@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tu_transforms.alarms.verdict import KINDS
+from tu_transforms.alarms.segment import ALARM_KINDS
 from tu_transforms.errors import SettingsError
 
 _COUNTERS = {
@@ -41,6 +41,8 @@ class Status:
     source_reachable: bool = True
     watermark: float | None = None
     checkpointed_at: float | None = None
+    verdict_age: float | None = None
+    verdict_period: float | None = None
     tu_quantiles: Mapping[str, float] = field(default_factory=dict)
     """Of the last window, by level."""
     reference_tu_quantiles: Mapping[str, float] = field(default_factory=dict)
@@ -91,7 +93,7 @@ class _StatusCollector(Collector):
 
 
 def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
-    alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in (*KINDS, "silence")}
+    alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in ALARM_KINDS}
     # To Prometheus an empty label is no label, which stands for the whole stream.
     alarms |= {(kind, "" if segment is None else segment or '""'): 1 for kind, segment in status.firing}
     return [
@@ -100,6 +102,8 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
         ("source_lag", "What the source holds that has not been read.", ["partition"], _by(status.lag)),
         ("watermark_timestamp_seconds", "The event time that the stream has reached.", [], {(): status.watermark}),
         ("checkpoint_timestamp_seconds", "When the state was last saved.", [], {(): status.checkpointed_at}),
+        ("last_verdict_age_seconds", "How long ago a window was last judged.", [], {(): status.verdict_age}),
+        ("verdict_period_seconds", "The window's length plus the allowed lateness.", [], {(): status.verdict_period}),
         ("window_tu", "Quantiles of TU in the last window.", ["level"], _by(status.tu_quantiles)),
         ("reference_tu", "Quantiles of TU in the reference.", ["level"], _by(status.reference_tu_quantiles)),
         ("alarm_firing", "Whether an alarm is firing.", ["kind", "segment"], alarms),

@@ -1,12 +1,16 @@
 """The output folder of a monitor."""
 
+import contextlib
 import json
+import posixpath
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms.errors import StorageError
+from tu_transforms.output.deliveries import Deliveries
 from tu_transforms.output.state import RunState
 from tu_transforms.storage import files, versions
 from tu_transforms.storage.lock import LOCK
@@ -15,7 +19,7 @@ STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejec
 STATE_VERSION = 2
 
 _SUCCESS, _STATE, _CURSORS, _STAGING = "_SUCCESS", "_state.json", "_delivered.json", "_staging"
-_PLANS, _REPORT = "_plans", "report.html"
+_PLANS, _REPORT, _REFERENCE = "_plans", "report.html", "_reference.parquet"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,18 @@ class OutputFolder:
     def report(self) -> str:
         """Where `tu report` writes by default."""
         return files.join(self.path, _REPORT)
+
+    @property
+    def reference(self) -> str:
+        """Where a streaming job keeps its copy of the reference."""
+        return files.join(self.path, _REFERENCE)
+
+    def numbers(self, stream: str) -> list[int]:
+        """Return the numbers of a stream's files, of which some may have been deleted."""
+        names = (posixpath.basename(entry.path) for entry in files.walk(files.join(self.path, stream)))
+        return sorted(
+            int(found[1]) for name in names if (found := re.fullmatch(rf"part-(\d+)\{STREAMS[stream]}", name))
+        )
 
     def file(self, stream: str, number: int) -> str:
         return self.named(stream, f"{number:06d}")
@@ -50,12 +66,19 @@ class OutputFolder:
 
     def holds(self, path: str) -> bool:
         """Say whether `clear` would delete a path."""
-        return any(files.join(path, "").startswith(files.join(self.path, name, "")) for name in self._names())
+        return any(files.join(path, "").startswith(files.join(own, "")) for own in self.paths())
 
     def clear(self) -> None:
         """Delete an earlier run. The success mark goes first, so that a half-cleared folder does not have it."""
-        for name in self._names():
-            files.remove(files.join(self.path, name))
+        firing: dict[str, Any] = {}
+        with contextlib.suppress(StorageError):  # Replacing a run is how one gets rid of a damaged file.
+            firing = self.read_deliveries().firing
+        if firing:  # Sinks still await the end of the alarms that they were told of.
+            files.remove(files.join(self.path, _SUCCESS))
+            self.write_deliveries(Deliveries(firing=firing))
+        for path in self.paths():
+            if not (firing and path.endswith(_CURSORS)):
+                files.remove(path)
 
     def commit(self, state: RunState) -> None:
         """Replace the state, and then move the staged files that it names into place.
@@ -77,7 +100,11 @@ class OutputFolder:
         return any(files.exists(self.staged(move[0])) for move in state.moves)
 
     def finish(self, state: RunState) -> None:
-        """Commit a bounded run, and mark it as done."""
+        """Commit a bounded run, and mark it as done. A retry finds its moves in the state, and some of them made."""
+        if (stored := self.read_state()) is None or stored.moves != state.moves:
+            staged = {entry.path for entry in files.walk(files.join(self.path, _STAGING))}
+            if any(self.staged(move[0]) not in staged for move in state.moves):
+                raise StorageError(f"Another run has replaced this one's files in {self.path}. Run only one at a time.")
         self.commit(state)
         self.recover(state)
         files.write(files.join(self.path, _SUCCESS), b"")
@@ -96,12 +123,12 @@ class OutputFolder:
     def read_state(self) -> RunState | None:
         return RunState.from_json(stored) if (stored := self._read(_STATE)) else None
 
-    def write_cursors(self, cursors: dict[str, Any]) -> None:
-        """Save how far each sink has come: by route and output folder, a file's number and the events sent of it."""
-        self._write(_CURSORS, {"cursors": cursors})
+    def write_deliveries(self, deliveries: Deliveries) -> None:
+        self._write(_CURSORS, vars(deliveries))
 
-    def read_cursors(self) -> dict[str, Any]:
-        return dict((self._read(_CURSORS) or {}).get("cursors", {}))
+    def read_deliveries(self) -> Deliveries:
+        stored = self._read(_CURSORS) or {}
+        return Deliveries(stored.get("cursors", {}), stored.get("firing", {}), stored.get("in_use"))
 
     def _move(self, state: RunState) -> None:
         for staged, stream, number in state.moves:
@@ -131,8 +158,10 @@ class OutputFolder:
         for entry in files.match(files.join(self.path, stream)):
             yield from map(json.loads, files.read(entry.path).splitlines())
 
-    def _names(self) -> list[str]:
-        return [_SUCCESS, _REPORT, *STREAMS, _CURSORS, _STAGING, _PLANS, _STATE]
+    def paths(self) -> list[str]:
+        """Return the files and folders that a monitor writes."""
+        names = (_SUCCESS, _REPORT, *STREAMS, _CURSORS, _STAGING, _PLANS, _REFERENCE, _STATE)
+        return [files.join(self.path, name) for name in names]
 
 
 def _checksum(content: dict[str, Any]) -> int:

@@ -7,7 +7,9 @@ from typing import Any, Self
 
 from tu_transforms.alarms.alerts import AlertWriter, reminder
 from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.state import MonitorState, superseded
+from tu_transforms.alarms.handover import superseded
+from tu_transforms.alarms.misdated import is_future
+from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.settings import AlarmSettings
 
@@ -43,6 +45,11 @@ class Run:
     reading: dict[str, Any] = field(default_factory=dict)
     """How records were read. With this and the quantiles, a report needs no reference."""
 
+    def repeats(self, earlier: "Run") -> bool:
+        """Say whether this is a retry. A state of version 1 has only the first part of `files`, which is its sizes."""
+        sizes = self.files and self.files.partition("-")[0]
+        return earlier in (self, dataclasses.replace(self, files=sizes))
+
     def conflicts(self, other: "Run") -> list[str]:
         """Return the settings whose change keeps another run from going on with this one's windows and alarms."""
         return [name for name in (*_STREAM, *_SCORES) if getattr(self, name) != getattr(other, name)]
@@ -62,14 +69,27 @@ class RunState:
     """The staged files of the last commit, each with the stream and the number that it is moved to."""
     next_files: dict[str, int] = field(default_factory=dict)
     """The number of each stream's next file. It is empty until a following run has first committed."""
+    judged_at: float | None = None
+    """When a following run last judged a window or, failing that, first started."""
 
     def handed_to(self, run: Run) -> "RunState":
         """Return the state in which another run starts from this one."""
         monitor = dataclasses.replace(self.monitor or MonitorState(), totals=collections.Counter())
         if changed := self.run.conflicts(run):
-            writer = AlertWriter(AlarmPolicy(name=self.run.name, window=self.run.window), self.run.reference_id)
-            monitor = superseded(monitor, writer, same_stream=not set(changed) & set(_STREAM))
+            same_stream = not set(changed) & set(_STREAM)
+            monitor = superseded(monitor, self._writer(), same_stream=same_stream, cause="superseded")
         return RunState(run=run, monitor=monitor, sources=self.sources, watermark=self.watermark if run.follow else {})
+
+    def in_the_present(self) -> "RunState":
+        """Return the state, begun afresh if wrong dates have taken it so far ahead that every record would be late."""
+        writer, monitor = self._writer(), self.monitor
+        if monitor is None or monitor.closed is None or not is_future(writer.policy.windowing, monitor.closed):
+            return self
+        afresh = superseded(monitor, writer, same_stream=False, cause="misdated")
+        return dataclasses.replace(self, monitor=afresh, watermark={})
+
+    def _writer(self) -> AlertWriter:
+        return AlertWriter(AlarmPolicy(name=self.run.name, window=self.run.window), self.run.reference_id)
 
     def reminders(self) -> list[Event]:
         """Return the alert of each alarm that is firing."""
@@ -82,6 +102,7 @@ class RunState:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        plain = {name: stored[name] for name in ("sources", "watermark", "moves", "next_files") if name in stored}
+        names = ("sources", "watermark", "moves", "next_files", "judged_at")
+        plain = {name: stored[name] for name in names if name in stored}
         monitor = MonitorState.from_json(stored) if "watch" in stored else None
         return cls(run=Run(**stored["run"]), monitor=monitor, **plain)

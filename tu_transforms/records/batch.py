@@ -1,7 +1,8 @@
 """A chunk with its model inputs, ids, times and segments decoded."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.times import to_times
 from tu_transforms.records.view import View
-from tu_transforms.settings import ColumnSettings
+from tu_transforms.settings import NO_SEGMENT, ColumnSettings
 from tu_transforms.storage import files
 from tu_transforms.storage.versions import OUTPUT_VERSION
 from tu_transforms.timestamps import NO_TIME, iso
@@ -116,7 +117,20 @@ def _segments(view: View, name: str | None) -> pa.Array:
     column = view.find(name)
     if column is None and chunk.has_schema:
         raise InputError(f"{chunk.source} has no column {name!r}. Check `segment_by`.")
-    return pc.utf8_slice_codeunits(_texts(column, len(chunk)), 0, 200).fill_null("(none)")
+    return pc.utf8_slice_codeunits(_texts(column, len(chunk)), 0, 200).fill_null(NO_SEGMENT)
+
+
+def respelled(segments: pa.Array, known: Collection[str]) -> pa.Array:
+    """Return segments as the reference spells them. CSV has `True` and `1.0` where Parquet has `true` and `1`."""
+    if not known or segments.null_count or all(name in known for name in segments.unique().to_pylist()):
+        return segments
+    own, coded = {_spelling(name): name for name in sorted(known)}, segments.dictionary_encode()
+    names = [name if name in known else own.get(_spelling(name), name) for name in coded.dictionary.to_pylist()]
+    return pa.array(names, pa.string()).take(coded.indices)
+
+
+def _spelling(name: str) -> str:
+    return name.lower() if name.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", name)
 
 
 def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:

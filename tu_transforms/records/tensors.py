@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.records.chunk import Column, Fault, Faults, cell
+from tu_transforms.records.limits import check_values
 from tu_transforms.records.spec import InputSpec
 
 _ROW_BY_ROW = 8  # A stretch of rows that do not agree is halved until it is this short.
@@ -81,6 +82,7 @@ def numbers(value: Any) -> np.ndarray | None:
     try:
         if isinstance(value, str):
             text = value.strip()
+            check_values(text.encode(errors="replace"))
             value = json.loads(text) if text.startswith("[") else _number(text)
         array = np.asarray(value)
         if array.dtype.kind in "OU" and value is not None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.errors import RecordError
 from tu_transforms.model.model import Model
-from tu_transforms.records.batch import Batch, decode
+from tu_transforms.records.batch import Batch, decode, respelled
 from tu_transforms.records.chunk import Chunk, Fault, Faults
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
@@ -78,6 +78,7 @@ class ChunkScorer:
 
     def _batch(self, layout: Layout, reads_time: bool, needs_time: bool, chunk: Chunk) -> ScoredBatch:
         batch = decode(chunk, self.model.inputs, layout, reads_time=reads_time, needs_time=needs_time)
+        batch = dataclasses.replace(batch, segments=respelled(batch.segments, self.reference.summariser.segments))
         measures, faults = self._measure(batch, windows=True)
         measures["id"] = batch.ids.to_numpy(zero_copy_only=False)[measures["row"]]
         rows = np.full(len(chunk), -1)

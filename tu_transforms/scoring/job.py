@@ -7,10 +7,13 @@ from typing import Self, cast
 
 from apache_beam.utils.shared import Shared
 
+from tu_transforms.alarms import watermark
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import WindowTester
+from tu_transforms.errors import StorageError
+from tu_transforms.records.batch import event_times
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Binding, Layout
@@ -20,6 +23,7 @@ from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import ScoreSettings
 from tu_transforms.storage import files
+from tu_transforms.timestamps import NO_TIME
 
 
 class ScoringJob(ScoreSettings):
@@ -68,6 +72,11 @@ class Loaded:
 
     def __init__(self, job: ScoringJob) -> None:
         self.reference = Reference.read(job.reference)
+        if job.reference_id not in (None, self.reference.id):
+            raise StorageError(
+                f"The reference {job.reference} was replaced while a job was using it. Put the old one back, or "
+                "start a new job. Give each reference a path of its own."
+            )
         self._job, self._lock = job, threading.Lock()
         self._scorer: ChunkScorer | None = None
 
@@ -87,6 +96,14 @@ class MonitorJob:
     scoring: ScoringJob
     policy: AlarmPolicy
     start: MonitorState = field(default_factory=MonitorState)
+    scratch: str | None = None
+    """A local folder in which a bounded run on one machine keeps its windows, which would else fill its memory."""
+
+    def earliest(self, chunk: Chunk) -> float:
+        """Return the earliest time that a chunk's records can be trusted to have."""
+        layout = self.scoring.layout
+        times = event_times(layout.view(chunk), layout)[0]
+        return watermark.earliest(times[times != NO_TIME], self.policy.windowing.size)
 
     def summariser(self) -> Summariser:
         return self.scoring.loaded().reference.summariser

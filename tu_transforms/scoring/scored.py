@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tu_transforms.detectors.features import Arrays
+from tu_transforms.drift import reasons
 from tu_transforms.drift.summariser import Summariser
-from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.drift.summary import UNPLACED, WindowSummary
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
 from tu_transforms.records.chunk import NO_POSITION
@@ -47,13 +49,38 @@ class ScoredBatch:
         return dataclasses.replace(self, scores=scores, late=late)
 
     def windows(self, summariser: Summariser, windowing: Windowing) -> list[WindowSummary]:
-        """Summarise the batch by window. A late record is in none, nor is one without a time."""
+        """Summarise the batch by window. Late records, and those that cannot be given a time, are UNPLACED."""
         if windowing.by_count and (self.ordinals == NO_POSITION).any():
             raise InputError("Windows of a number of records need files, whose records have an order. Give a duration.")
-        places = self.ordinals if windowing.by_count else self.times
-        counted = (places != NO_TIME) & ~self.late
-        segments = None if self.segments is None else self.segments[counted]
-        return list(summariser.windows(self.measures, self.rows[counted], places[counted] // windowing.size, segments))
+        places = self.ordinals if windowing.by_count else self._completed_times(windowing)
+        indices, untimed, rows = places // windowing.size, places == NO_TIME, self.rows.copy()
+        indices[untimed | self.late] = UNPLACED
+        rows[self.rows < 0] = ~np.arange(len(self.rejected))
+        rows[untimed & (self.rows >= 0)] = ~len(self.rejected)
+        rejected = [*self.rejected, {"reason": reasons.NO_TIME_GIVEN, "source": "\0", "id": ""}]
+
+        def summarised(chosen: np.ndarray) -> Iterator[WindowSummary]:
+            segments: Any = None if self.segments is None else self.segments[chosen]
+            return summariser.windows(self.measures, rows[chosen], indices[chosen], segments, rejected)
+
+        late = [window.as_late() for window in summarised(self.late)] if self.late.any() else []
+        return [*summarised(~self.late), *late]
+
+    def _completed_times(self, windowing: Windowing) -> np.ndarray:
+        """Return the times, in which a rejected record that has none takes that of its neighbours.
+
+        A run of such records is spread between the two around it, if it is long enough to fill the windows between.
+        """
+        lacking = np.flatnonzero((self.times == NO_TIME) & (self.rows < 0))
+        if not len(lacking) or not len(timed := np.flatnonzero((self.times != NO_TIME) & ~self.late)):
+            return self.times
+        place = np.searchsorted(timed, lacking)
+        before, after = timed[np.maximum(place - 1, 0)], timed[np.minimum(place, len(timed) - 1)]
+        step = (self.times[after] - self.times[before]) // np.maximum(after - before, 1)
+        step[(step < 0) | (step > windowing.size)] = 0
+        times = self.times.copy()
+        times[lacking] = self.times[before] + step * (lacking - before)
+        return times
 
     def to_rows(self) -> list[dict[str, Any]]:
         """Return each record's row of `scores`, or of `rejected`."""

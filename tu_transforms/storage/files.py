@@ -1,17 +1,23 @@
 """Files on any of Beam's file systems. A path is text, never a pattern, except in `match`."""
 
 import contextlib
+import errno
+import functools
 import glob
+import io
 import os
 import posixpath
 import re
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from tu_transforms.errors import StorageError
 from tu_transforms.settings import PathLike
+
+_BLOCK, _FETCHED_WHOLE = 1 << 20, 32 << 20
 
 
 class Entry(NamedTuple):
@@ -47,13 +53,40 @@ def exists(path: str) -> bool:
 
 
 def open_file(path: str) -> IO[bytes]:
-    """Open a file for reading, as it is stored."""
-    return open(path, "rb") if is_local(path) else _beam().open(path, compression_type="uncompressed")
+    """Open a file for reading, as it is stored. A small one on a bucket is fetched once, however it is then read."""
+    if is_local(path):
+        return open(path, "rb")
+    file = _beam().open(path, compression_type="uncompressed")
+    file.seek(0, os.SEEK_END)
+    size, _ = file.tell(), file.seek(0)
+    if size > _FETCHED_WHOLE:
+        return io.BufferedReader(file, _BLOCK)
+    with file:
+        return io.BytesIO(file.read())
+
+
+def access_fault(path: str, error: BaseException) -> BaseException | None:
+    """Return the file system's fault, if that and not a file's content is why reading it raised an error."""
+    cause = error.__cause__ or error
+    if isinstance(cause, ConnectionError | TimeoutError) or getattr(cause, "errno", None) not in (None, errno.EINVAL):
+        return cause
+    try:
+        with open_file(path) as file:
+            while file.read(_BLOCK):
+                pass
+    except Exception as fault:  # Each file system has errors of its own.
+        return fault
+    return None
 
 
 def read(path: str) -> bytes:
     with open_file(path) as file:
         return file.read()
+
+
+def checksum(path: str) -> int:
+    with open_file(path) as file:
+        return functools.reduce(lambda total, block: zlib.crc32(block, total), iter(lambda: file.read(_BLOCK), b""), 0)
 
 
 def create(path: str) -> IO[bytes]:

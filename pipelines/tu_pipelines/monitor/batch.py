@@ -1,6 +1,7 @@
 """`tu monitor` on files."""
 
 import dataclasses
+import tempfile
 
 import apache_beam as beam
 import click
@@ -21,7 +22,8 @@ from tu_transforms.storage import files
 
 
 def _flow(config: MonitorConfig, launcher: Launcher, job: MonitorJob, parts: list[Part], state: RunState) -> None:
-    with launcher.pipeline("Monitoring") as pipeline:
+    with tempfile.TemporaryDirectory(prefix="tu-drift-") as scratch, launcher.pipeline("Monitoring") as pipeline:
+        job = dataclasses.replace(job, scratch=scratch if launcher.in_process else None)
         scored = pipeline | "Files" >> launcher.create(parts) | Score.for_job(job.scoring)
         shifts = scored | DetectShift.for_job(job)
         done = write_outputs(scored, shifts, config.folder, job.scoring, state)
@@ -65,7 +67,7 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
         click.echo(f"No file matches {', '.join(patterns)}, so this run counts as an empty one.", err=True)
         patterns = ()
     before = job.start.next_ordinal(windowing) if windowing.by_count else 0
-    parts = preflight.find_parts(patterns, config.encoding, numbered=windowing.by_count, before=before)
+    parts = preflight.find_parts(patterns, config.encoding, config.is_own, numbered=windowing.by_count, before=before)
     scorer, scoring = job.scoring.scorer(), job.scoring
     layout = preflight.settle_layout(
         parts, scorer.model.inputs, scorer.completed(scoring.layout), needs_time=scoring.needs_time

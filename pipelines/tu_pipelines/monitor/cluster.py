@@ -1,5 +1,6 @@
 """`tu monitor --follow` on a cluster: Kafka or Pub/Sub in, Beam's own windows, files and sinks out."""
 
+import dataclasses
 from typing import Any
 
 import click
@@ -15,7 +16,9 @@ from tu_transforms.connectors.addresses import KafkaAddress, PubSubAddress
 from tu_transforms.connectors.opening import require_extra
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import Run, RunState
+from tu_transforms.reference import reference_file
 from tu_transforms.scoring.job import MonitorJob
+from tu_transforms.storage import files
 
 
 def run(config: MonitorConfig, launcher: Launcher) -> None:
@@ -27,8 +30,8 @@ def run(config: MonitorConfig, launcher: Launcher) -> None:
         if isinstance(source, KafkaAddress):
             pace: dict[str, Any] = {"idle_after": config.idle_seconds, "workers": launcher.workers}
             planner = Planner(job=job, folder=config.folder, start=config.start, **pace)
-            offsets = state.sources.get(source.key, {}).get("offsets", {})
-            elements = pipeline | "Kafka" >> ScoreKafka(address=source, planner=planner, offsets=offsets)
+            positions = state.sources.get(source.key, {})
+            elements = pipeline | "Kafka" >> ScoreKafka(address=source, planner=planner, positions=positions)
         else:
             messages = pipeline | "PubSub" >> read_pubsub(source, config.id_attribute, config.time_attribute)
             elements = messages | "Score" >> ScoreMessages(source=str(source), job=job, shards=4 * launcher.workers)
@@ -58,5 +61,8 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     if not resume.own(config, state.run, job_resumes=launcher.resumes):
         resume.clear(config, ())
     config.folder.write_state(RunState(run=state.run))
+    # Workers start and restart for months, and the user's file may be rebuilt meanwhile.
+    files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))
+    job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, reference=config.folder.reference))
     click.echo(job.policy.promise())
     return resume.starting(job, state), state

@@ -1,5 +1,8 @@
 """What the flags of `tu monitor` stand for."""
 
+import dataclasses
+import os
+import posixpath
 from typing import Any
 
 from tu_pipelines.settings import MonitorSettings
@@ -8,11 +11,19 @@ from tu_transforms.connectors.delivery import Route
 from tu_transforms.connectors.opening import open_sink
 from tu_transforms.connectors.source import parse_start
 from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.errors import SettingsError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run
 from tu_transforms.scoring.job import MonitorJob, ScoringJob
 from tu_transforms.storage import files
-from tu_transforms.timestamps import SECOND, duration
+from tu_transforms.timestamps import DAY, SECOND, duration
+
+# Alertmanager drops an alarm that is not repeated for this long. Each bounded run repeats it, and so does a daily one.
+_FOLLOWED_LIFETIME, _BOUNDED_LIFETIME = 600 * SECOND, 2 * DAY
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path) if files.is_local(path) else path
 
 
 class MonitorConfig(MonitorSettings):
@@ -25,9 +36,35 @@ class MonitorConfig(MonitorSettings):
         self.earlier_folder = OutputFolder(files.absolute(self.state_in)) if self.state_in else None
         self.sources = [addresses.parse(text, self.kafka_config) for text in dict.fromkeys(self.inputs)]
         sinks = [("alerts", text) for text in self.alerts] + [("scores", text) for text in self.flags]
-        self.routes = [Route(stream, addresses.parse(text, self.kafka_config)) for stream, text in sinks]
+        self.routes = [Route(stream, self._sink(text)) for stream, text in sinks]
+        self._check_topics()
+        written = [route.address for route in self.routes if isinstance(route.address, str)]
+        written += [path for folder in (self.folder, self.earlier_folder) if folder for path in folder.paths()]
+        self._written = tuple(files.join(_real(path), "") for path in written)
+        self._real_folders: dict[str, str] = {}
         self.idle_seconds = duration(self.idle_timeout, "idle_timeout") / SECOND
         parse_start(self.start)
+
+    def is_own(self, path: str) -> bool:
+        """Say whether a path is among this run's outputs and file sinks, or the outputs of the run before it."""
+        folder, name = posixpath.split(path)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = _real(folder)
+        return files.join(self._real_folders[folder], name, "").startswith(self._written)
+
+    def _sink(self, text: str) -> addresses.Address:
+        address, windowing = addresses.parse(text, self.kafka_config), self.policy.windowing
+        if not isinstance(address, addresses.WebhookAddress):
+            return address
+        lifetime = max(
+            _FOLLOWED_LIFETIME if self.follow else _BOUNDED_LIFETIME, 0 if windowing.by_count else 3 * windowing.size
+        )
+        return dataclasses.replace(address, lifetime=lifetime / SECOND)
+
+    def _check_topics(self) -> None:
+        read = {str(source) for source in self.sources if isinstance(source, addresses.KafkaAddress)}
+        if both := read & {str(route.address) for route in self.routes}:
+            raise SettingsError(f"The monitor would read its own events from {min(both)}. Send them to another topic.")
 
     def job(self) -> MonitorJob:
         """Return the work, without opening any path."""

@@ -18,6 +18,7 @@ from tu_transforms.connectors.source import Source
 from tu_transforms.errors import SettingsError
 from tu_transforms.local import metrics
 from tu_transforms.local.follower import Follower, Hooks
+from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.storage import files
 
 _DRAIN_SECONDS = 10
@@ -41,10 +42,10 @@ def _following(config: MonitorConfig, check_lock: Callable[[], None]) -> Iterato
     own = resume.own(config, config.run(job))  # It comes first, so that a restart can use the same command line.
     state = own if own and own.monitor else resume.inherited(config, config.run(job))
     with contextlib.ExitStack() as stack:
-        sources = _open(config, state.sources, stack)
+        sources = _open(config, job, state.sources, stack)
         if state is not own:
             resume.clear(config, (source for source in config.sources if isinstance(source, str)))
-        outbox = Outbox(config.folder, config.name, config.routes, config.earlier_folder)
+        outbox = Outbox(config.folder, config.name, config.routes, config.earlier_folder, from_now=state is own)
 
         def announce(alerts: list[Event]) -> None:
             outbox.wake()
@@ -60,17 +61,22 @@ def _following(config: MonitorConfig, check_lock: Callable[[], None]) -> Iterato
         outbox.start()
         yield follower
         if owed := outbox.close(_DRAIN_SECONDS):
-            click.echo(f"{', '.join(owed)} is down. The next start delivers what it is owed.", err=True)
+            click.echo(f"{', '.join(owed)} has not taken all its events. The next start goes on with them.", err=True)
 
 
-def _open(config: MonitorConfig, positions: dict[str, Any], stack: contextlib.ExitStack) -> dict[str, Source]:
-    sources = {}
+def _open(
+    config: MonitorConfig, job: MonitorJob, positions: dict[str, Any], stack: contextlib.ExitStack
+) -> dict[str, Source]:
+    sources, earliest = {}, None if job.policy.windowing.by_count else job.earliest
+    for_files = {"encoding": config.encoding, "is_own": config.is_own, "earliest": earliest}
     for address in config.sources:
         if isinstance(address, str) and files.join(config.folder.path, "").startswith(files.join(address, "")):
             raise SettingsError("The monitor would read its own outputs. Put --output outside the --input folder.")
+        if isinstance(address, str) and config.is_own(address):
+            raise SettingsError(f"The monitor would read its own outputs, as {address} is among them. Move --input.")
         name = addresses.source_key(address)
         sources[name] = open_source(
-            address, positions=positions.get(name), start=config.start, group=config.name, encoding=config.encoding
+            address, positions=positions.get(name), start=config.start, group=config.name, **for_files
         )
         stack.callback(sources[name].close)
     return sources

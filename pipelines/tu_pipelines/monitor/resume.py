@@ -23,7 +23,7 @@ def inherited(config: MonitorConfig, run: Run) -> RunState:
         return RunState(run=run, monitor=MonitorState())
     if folder == config.folder:
         raise StorageError("--state-in is never changed, so it cannot be the --output. Give this run a new folder.")
-    return retry.attempts(StorageError, _COMMIT_SECONDS)(_settled_state, folder).handed_to(run)
+    return retry.attempts(StorageError, _COMMIT_SECONDS)(_settled_state, folder).in_the_present().handed_to(run)
 
 
 def own(config: MonitorConfig, run: Run, *, job_resumes: bool = False) -> RunState | None:
@@ -42,11 +42,16 @@ def own(config: MonitorConfig, run: Run, *, job_resumes: bool = False) -> RunSta
                 f"{config.output} was written with another {' and '.join(changed).replace('_', ' ')}. "
                 f"Choose a new --output{advice}. To replace it, add --overwrite."
             )
-        return dataclasses.replace(state, run=run) if state else RunState(run=run)
+        return dataclasses.replace(state.in_the_present(), run=run) if state else RunState(run=run)
     # A finished run is repeated only where a scheduler's retry is to be expected.
     may_repeat = not folder.is_finished() or config.state_in or config.routes
-    if state and state.run == run and may_repeat and not run.cluster:
+    if state and run.repeats(state.run) and may_repeat and not run.cluster:
         return state
+    if state and run.files and dataclasses.replace(state.run, files=run.files) == run and not run.repeats(state.run):
+        raise StorageError(
+            f"{config.output} is not empty, and the input has changed since it was written. "
+            "Choose another --output, or judge the input again with --overwrite."
+        )
     raise _not_empty(config, run.cluster)
 
 

@@ -28,8 +28,10 @@ def show(folder: OutputFolder) -> bool:
     lines += [f"  {alert_line(alert)}" for alert in itertools.islice(folder.rows("alerts"), _SHOWN_ALERTS)]
     if total["alerts"] > _SHOWN_ALERTS:
         lines.append(f"  and {total['alerts'] - _SHOWN_ALERTS:,} more alerts")
+    if total["backfill"]:
+        lines.append("These records are older than --state-in, so they were judged by themselves. Its alarms stand.")
     if 2 * total["too_small"] > total["windows"]:
-        lines.append("Most windows have too few records to judge. Choose a longer --window.")
+        lines.append("Most windows have too few records to judge alone. Choose a longer --window.")
     click.echo("\n".join([*lines, f"Output:  {folder.path}, which `tu report` turns into a web page"]))
     return bool(total["alarms"] or firing)
 

@@ -14,7 +14,8 @@ ADVICE = {
     ),
     "slow_drift": "It is not urgent. Label a recent sample, and measure the accuracy.",
     "class_mix": "The model may be fine. Ask whether the traffic should have changed.",
-    "invalid": "Read the reasons under Rejected records, fix the producer, and replay them.",
+    "invalid": "Read the reasons under Rejected records, fix the producer, and replay them. If records are late, "
+    "check their clocks, or raise --allowed-lateness.",
     "silence": "Check the producer and the source.",
 }
 
@@ -62,12 +63,17 @@ def gather(alerts: list[Row], firing: list[Firing]) -> list[Alarm]:
     for alert in sorted(alerts, key=lambda alert: alert["type"] != events.FIRING):
         data = alert["data"]
         if alert["type"] == events.FIRING:
-            alarms[alert["id"]] = Alarm(data["kind"], data["segment"], span(data["window"])[0], data)
+            alarms[alert["id"]] = Alarm(data["kind"], data["segment"], _border(data["window"], 0), data)
         else:
             earlier = Alarm(data["kind"], data["segment"], data["since"] and _seconds(data["since"]))
             alarm = alarms.setdefault(data["firing_id"], earlier)
-            alarm.end, alarm.ending = span(data["window"])[1], data["reason"]
+            alarm.end, alarm.ending = _border(data["window"], 1), data["reason"]
     return sorted(alarms.values(), key=lambda alarm: (not alarm.firing, -(alarm.start or 0), alarm.segment or ""))
+
+
+def _border(window: Row, side: int) -> float | None:
+    """An alarm that began before any record had a time has no window."""
+    return span(window)[side] if window["start"] or window["first"] is not None else None
 
 
 def _seconds(time: str) -> float:

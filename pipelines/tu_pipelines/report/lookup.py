@@ -44,7 +44,7 @@ def add_contents(records: Iterable[Row], patterns: Sequence[str], reading: Row, 
     return found
 
 
-def _find(records: Iterable[Row], paths: list[str], encoding: str | None) -> Iterator[tuple[Row, Chunk]]:
+def _find(records: Iterable[Row], paths: Sequence[str], encoding: str | None) -> Iterator[tuple[Row, Chunk]]:
     """Yield records, each with a chunk of its one row. A file that has been moved is known by its name."""
     by_name, wanted = collections.defaultdict(list), collections.defaultdict(list)
     for path in paths:

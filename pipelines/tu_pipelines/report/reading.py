@@ -3,15 +3,18 @@
 import collections
 import contextlib
 import json
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tu_pipelines.report.alarms import span
 from tu_transforms.alarms.rows import Row
+from tu_transforms.drift import reasons
 from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.storage import files
@@ -19,7 +22,13 @@ from tu_transforms.storage.versions import OUTPUT_VERSION, require_known
 
 _GROUPS = 1000
 _CONTENT = dict.fromkeys(("raw", "raw_base64", "record"))
-_PARTICULARS = re.compile(r"(?<=: )(['\"]).*\1|(?<![\w.])[-+]?\d[\d.,]*(e[-+]?\d+)?")
+LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
+_WINDOW = np.dtype(
+    [(name, float) for name in ("start", "end")]
+    + [(name, int) for name in ("count", "flagged")]
+    + [(name, bool) for name in ("by_count", "judged", "shifted")]
+    + [("quantiles", float, len(LEVELS))]
+)
 _SHOWN = ["id", "score", "p_value", "predicted_class", "confidence", "source", "position", "timestamp"]
 
 
@@ -38,16 +47,22 @@ def alerts(folder: OutputFolder) -> list[Row]:
     return list({alert["id"]: alert for alert in _rows(folder, "alerts")}.values())
 
 
-def windows(folder: OutputFolder) -> list[Row]:
-    """Return the windows of the whole stream, without the segments' and without their tests."""
-    return [row | {"tests": None} for row in _rows(folder, "windows") if row["segment"] is None]
+def windows(folder: OutputFolder) -> np.ndarray:
+    """Return what the charts need of the whole stream's windows. A year has half a million, so it is an array."""
+    return np.fromiter((_window(row) for row in _rows(folder, "windows") if row["segment"] is None), _WINDOW)
+
+
+def _window(row: Row) -> tuple[Any, ...]:
+    verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True
+    quantiles = [row["tu_quantiles"][level] if row["count"] else 0 for level in LEVELS]
+    return *span(row), row["count"], row["ood_count"], *verdict, quantiles
 
 
 def rejections(folder: OutputFolder) -> list[Row]:
     """Return the first record of each reason with a `count`, the commonest first. Values do not make a new reason."""
     groups: dict[tuple[str, str], Row] = {}
     for row in _rows(folder, "rejected"):
-        key = row["cause"], _PARTICULARS.sub("", row["reason"])
+        key = row["cause"], reasons.pattern(row["reason"])
         if key not in groups and len(groups) >= _GROUPS:
             key, row = (row["cause"], ""), row | {"reason": "Other reasons"}
         groups.setdefault(key, row | _CONTENT | {"count": 0})["count"] += 1

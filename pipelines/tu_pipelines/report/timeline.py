@@ -1,7 +1,6 @@
 """The two charts of a whole run: TU, and the flag rate."""
 
 import datetime
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +9,10 @@ import numpy as np
 
 from tu_pipelines.report.alarms import Alarm, span
 from tu_pipelines.report.charts import Axis, Chart, axis, stairs, tu_axis
-from tu_transforms.alarms.rows import Row
+from tu_pipelines.report.reading import LEVELS
 from tu_transforms.timestamps import EPOCH
 
 _COLUMNS = 500
-_LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _STEPS = [1, 5, 15, *(_MINUTE * k for k in (1, 2, 5, 10, 30)), *(_HOUR * k for k in (1, 2, 6, 12))]
 _STEPS += [_DAY * k for k in (1, 2, 7, 14, 30, 91, 365, 3650, 36_500, 730_000)]
@@ -35,20 +33,20 @@ class _Column:
 class Timeline:
     """The windows that have scored records, in columns. `left_out` counts those dated far from all the others."""
 
-    def __init__(self, windows: Sequence[Row], alarms: Sequence[Alarm], usual: Mapping[str, float]) -> None:
-        filled = sorted((row for row in windows if row["count"]), key=span)
-        shown = _without_strays(filled)
+    def __init__(self, windows: np.ndarray, alarms: Sequence[Alarm], usual: Mapping[str, float]) -> None:
+        filled = windows[windows["count"] > 0]
+        shown = _without_strays(filled[np.argsort(filled["start"], kind="stable")])
         self.left_out = len(filled) - len(shown)
-        self.by_count = any(row["start"] is None for row in windows)
+        self.by_count = bool(windows["by_count"].any())
         self._alarms, self._usual = alarms, usual
         self.columns: list[_Column] = []
-        if shown:
+        if len(shown):
             # A silence goes on past the last window.
-            silences = [span(alarm.facts["window"])[1] for alarm in alarms if alarm.kind == "silence" and alarm.facts]
-            low, high = span(shown[0])[0], max([span(shown[-1])[1], *silences])
+            silences = [span(a.facts["window"])[1] for a in alarms if a.kind == "silence" and a.facts and a.start]
+            low, high = float(shown["start"][0]), max([float(shown["end"][-1]), *silences])
             self._x = _count_axis(low, high) if self.by_count else _time_axis(low, high)
-            places = itertools.groupby(shown, lambda row: int((span(row)[0] - low) / (high - low) * _COLUMNS + 1e-6))
-            self.columns = [self._column(list(rows)) for _, rows in places]
+            places = ((shown["start"] - low) / (high - low) * _COLUMNS + 1e-6).astype(int)
+            self.columns = [self._column(rows) for rows in np.split(shown, np.flatnonzero(np.diff(places)) + 1)]
         self.merged = len(self.columns) < len(shown)
 
     def place(self, value: float, after: float | None = None) -> str:
@@ -61,7 +59,7 @@ class Timeline:
 
     def tu(self) -> Chart:
         """Return the quantiles of TU over the band of the reference's."""
-        usual = [self._usual[level] for level in _LEVELS] if self._usual else []
+        usual = [self._usual[level] for level in LEVELS] if self._usual else []
         highest = max([column.quantiles[-1] for column in self.columns] + usual)
         y = tu_axis(0, highest, self._usual.get("0.5", 0))
         chart, ends = self._chart("TU quantiles over time", y), [self._x.low, self._x.high]
@@ -112,13 +110,13 @@ class Timeline:
             found[-1] = first, max(last, end), numbers
         return found
 
-    def _column(self, rows: list[Row]) -> _Column:
+    def _column(self, rows: np.ndarray) -> _Column:
         """Of several windows, keep the extremes, so that one bad window among thousands still shows."""
-        found = np.array([[row["tu_quantiles"][level] for level in _LEVELS] for row in rows])
+        found = rows["quantiles"]
         median = found[np.abs(found[:, 2] - self._usual.get("0.5", 0)).argmax(), 2]
         quantiles = np.array([*found[:, :2].min(axis=0), median, *found[:, 3:].max(axis=0)])
-        count, flagged = (sum(row[name] for row in rows) for name in ("count", "ood_count"))
-        return _Column(span(rows[0])[0], span(rows[-1])[1], count, flagged, quantiles)
+        count, flagged = int(rows["count"].sum()), int(rows["flagged"].sum())
+        return _Column(float(rows["start"][0]), float(rows["end"][-1]), count, flagged, quantiles)
 
     def _stretches(self) -> Iterator[tuple[list[float], list[_Column]]]:
         """Yield the runs of columns between the gaps that are wide enough to see, each with its edges."""
@@ -129,13 +127,13 @@ class Timeline:
                 yield [*(member.start for member in run), max(column.end, run[0].start + narrow)], run
 
 
-def _without_strays(windows: list[Row]) -> list[Row]:
+def _without_strays(windows: np.ndarray) -> np.ndarray:
     """One record dated 1970 would squeeze all the others into a pixel."""
-    if not (judged := [span(row) for row in windows if row["shifted"] is not None]):
+    if not len(judged := np.flatnonzero(windows["judged"])):
         return windows
-    low, high = judged[0][0], judged[-1][1]
-    reach = max(high - low, 100 * (judged[0][1] - low))
-    return [row for row in windows if low - reach <= span(row)[0] <= high + reach]
+    low, high = windows["start"][judged[0]], windows["end"][judged[-1]]
+    reach = max(high - low, 100 * (windows["end"][judged[0]] - low))
+    return windows[(windows["start"] >= low - reach) & (windows["start"] <= high + reach)]
 
 
 def _time(seconds: float) -> datetime.datetime:

@@ -26,9 +26,10 @@ _DONE = ""
 
 
 @beam.ptransform_fn
-def ScoreKafka(begin: Any, *, address: KafkaAddress, planner: Planner, offsets: dict[str, int]) -> beam.PCollection:
+def ScoreKafka(begin: Any, *, address: KafkaAddress, planner: Planner, positions: dict[str, Any]) -> beam.PCollection:
     """Reads and scores a topic, as FilePiece, FileEnd and Tick."""
-    first = Progress(offsets=offsets, closed=planner.job.start.closed).dumps()
+    offsets, topic_id = positions.get("offsets", {}), positions.get("topic_id")
+    first = Progress(offsets=offsets, topic_id=topic_id, closed=planner.job.start.closed).dumps()
     started = begin | "Start" >> beam.Impulse() | "Progress" >> beam.Map(lambda _, first: first, first)
     planned = started | "Plan" >> beam.ParDo(_PlanFn(address, planner)).with_output_types(Shuffled)
     planned.is_bounded = False

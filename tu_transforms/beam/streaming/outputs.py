@@ -5,6 +5,8 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms import userstate
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.transforms.window import GlobalWindow
 
 from tu_transforms.alarms.events import Event
 from tu_transforms.beam.detect_shift import judge_stream
@@ -46,6 +48,7 @@ class _WriteFileFn(beam.DoFn):
     BALANCE = userstate.ReadModifyWriteStateSpec("balance_v1", beam.coders.VarIntCoder())
     SCORES = userstate.BagStateSpec("scores_v1", beam.coders.BytesCoder())
     REJECTED = userstate.BagStateSpec("rejected_v1", beam.coders.BytesCoder())
+    DRAINED = userstate.TimerSpec("drained", TimeDomain.WATERMARK)
 
     def __init__(self, folder: OutputFolder, job: ScoringJob) -> None:
         self._folder, self._job = folder, job
@@ -59,12 +62,28 @@ class _WriteFileFn(beam.DoFn):
         balance: Any = beam.DoFn.StateParam(BALANCE),
         tables: Any = beam.DoFn.StateParam(SCORES),
         rejected: Any = beam.DoFn.StateParam(REJECTED),
+        drained: Any = beam.DoFn.TimerParam(DRAINED),
     ) -> None:
         name, (number, table, lines) = keyed
         tables.add(table)
         rejected.add(lines)
         if total := (balance.read() or 0) + number:
             balance.write(total)
+            drained.set(GlobalWindow().max_timestamp())
+        else:
+            drained.clear()
+            self.write(name, balance, tables, rejected)
+
+    @userstate.on_timer(DRAINED)
+    def write(
+        self,
+        name: Any = beam.DoFn.KeyParam,
+        balance: Any = beam.DoFn.StateParam(BALANCE),
+        tables: Any = beam.DoFn.StateParam(SCORES),
+        rejected: Any = beam.DoFn.StateParam(REJECTED),
+    ) -> None:
+        """Write a file that is complete, or whose end will never be announced since the job is being drained."""
+        if not any(True for _ in tables.read()):
             return
         for stream, pieces in (("rejected", rejected), ("scores", tables)):
             _write(self._folder, OutputFile(stream, self._layers), name, pieces.read())
@@ -105,7 +124,9 @@ class SendFn(beam.DoFn):
     def process(self, sending: Any) -> None:
         events, firing = sending
         for delivery in self._deliveries:
-            delivery.run(lambda: [events] if events else [], lambda: firing)
+            delivery.send(events)
+            if delivery.is_reminder_due:
+                delivery.remind(firing)
 
     def teardown(self) -> None:
         for delivery in self._deliveries:

@@ -8,10 +8,11 @@ same records are late, the same windows close, and the same files are written ag
 """
 
 import copy
-import logging
 import time
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tu_transforms.alarms.watermark import RECENT, Backlog, Watermark
 from tu_transforms.beam.elements import Work
@@ -26,13 +27,12 @@ from tu_transforms.timestamps import NO_TIME
 if TYPE_CHECKING:
     from tu_transforms.connectors.kafka.topic import Topic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _RANGE = 2000
 _FILE_SECONDS, _QUIET_FILE_SECONDS = 60, 10
 _KEPT_PLANS = 3600
 _PAUSE_SECONDS = 30
-_LOG = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
@@ -41,6 +41,7 @@ class Progress:
 
     plan: int = 0
     offsets: dict[str, int] = field(default_factory=dict)
+    topic_id: str | None = None
     watermark: dict[str, Any] = field(default_factory=dict)
     closed: int | None = None
     planned_at: float = 0
@@ -110,8 +111,10 @@ class Planner:
         }
         for number, chunk in topic.read({number: offsets[-RECENT:] for number, offsets in taken.items()}, 5):
             times = event_times(layout.view(chunk), layout)[0]
-            times[list(chunk.faults)] = NO_TIME
-            watermark.observe(str(number), times[times != NO_TIME], now)
+            garbage, timed = np.isin(np.arange(len(chunk)), list(chunk.faults)), times != NO_TIME
+            watermark.observe(str(number), times[timed & ~garbage], now)
+            if (timed & garbage).any():
+                watermark.observe_garbage(str(number), times[timed & garbage], now)
 
         plan = Plan([], {}, state)
         for number, offsets in taken.items():
@@ -134,18 +137,16 @@ class Planner:
 
     def _partition_ends(self, topic: "Topic", state: Progress) -> dict[str, int]:
         """Return where each partition ends, and settle where the new ones begin."""
-        extents = topic.extents()
+        extents, topic_id = topic.extents(), topic.identity()
+        known = {int(number): offset for number, offset in state.offsets.items()}
+        state.offsets = {str(n): at for n, at in topic.mended(known, extents, state.topic_id, topic_id).items()}
+        state.topic_id = topic_id or state.topic_id
         if new := [number for number in extents if str(number) not in state.offsets]:
             since = None if state.offsets else parse_start(self.start)
             starts = topic.starts({number: extents[number] for number in new}, since)
             if not state.offsets and self.start == "latest":
                 starts = {number: extents[number][1] for number in new}
             state.offsets |= {str(number): offset for number, offset in starts.items()}
-        for number, (first, _) in extents.items():
-            offset = state.offsets[str(number)]
-            if 0 <= offset < first:  # A negative one, which a local monitor may leave, stands for "the beginning".
-                _LOG.error("Records are lost: %s of partition %d is gone.", range(offset, first), number)
-            state.offsets[str(number)] = max(offset, first)
         return {str(number): end for number, (_, end) in extents.items()}
 
     def _room(self, state: Progress) -> int:

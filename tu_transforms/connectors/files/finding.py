@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tu_transforms.errors import InputError
 from tu_transforms.records.formats.readers import is_image, suffix_of, unknown_format
@@ -11,9 +11,10 @@ from tu_transforms.records.layout import listing
 from tu_transforms.storage import files
 
 
-class FoundImage(str):
-    """An image's path, with the folder that it was found from. Its id is relative to that."""
+class Found(str):
+    """A file's path, with its entry in the listing and the folder that it was found from, which names an image."""
 
+    entry: files.Entry
     root: str
 
 
@@ -46,20 +47,26 @@ def mixture(paths: Sequence[str], pattern: str) -> str | None:
     )
 
 
-def find_files(patterns: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the record files that paths, folders and globs stand for, sorted, and the files of no known format."""
-    found: dict[str, FoundImage] = {}
+def find_files(
+    patterns: Sequence[str], is_own: Callable[[str], bool] = lambda path: False
+) -> tuple[list[Found], list[str]]:
+    """Return the record files that paths, folders and globs stand for, sorted, and the files of no known format.
+
+    A file that `is_own` to the monitor is left out, unless its pattern points at nothing else.
+    """
+    found: dict[str, Found] = {}
     matched: set[str] = set()
     for pattern in patterns:
-        paths = [entry.path for entry in files.match(files.absolute(pattern))]
-        if not paths:
+        root = fixed_part(whole := files.absolute(pattern))
+        entries = [entry for entry in files.match(whole) if not is_own(entry.path) or is_own(whole)]
+        if not (paths := [entry.path for entry in entries]):
             raise InputError(f"No file matches {pattern}. Check the path.")
-        if not (readable := [path for path in paths if is_readable(path, pattern)]):
+        if not (readable := [entry for entry in entries if is_readable(entry.path, pattern)]):
             raise unknown_format(paths)
-        if mixed := mixture(readable, pattern):
+        if mixed := mixture([entry.path for entry in readable], pattern):
             raise InputError(mixed)
-        root = fixed_part(files.absolute(pattern))
-        for path in readable:
-            found.setdefault(path, FoundImage(path)).root = root
+        for entry in readable:
+            path = found.setdefault(entry.path, Found(entry.path))
+            path.entry, path.root = entry, root
         matched.update(paths)
-    return [found[path] if is_image(path) else path for path in sorted(found)], sorted(matched - found.keys())
+    return sorted(found.values()), sorted(matched - found.keys())

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import posixpath
+import re
 import urllib.parse
 import zlib
 from collections.abc import Collection, Generator, Iterator, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tu_transforms.connectors.files.finding import FoundImage
+from tu_transforms.connectors.files.finding import Found
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats import image_files, parquet
 from tu_transforms.records.formats.lines import Unfinished
@@ -23,10 +24,12 @@ from tu_transforms.records.formats.readers import (
     suffix_of,
     unknown_format,
 )
+from tu_transforms.records.limits import CHUNK_BYTES
 from tu_transforms.storage import files
 
 _PART_IMAGES = 512
 _HEAD_BYTES = 4096
+_ROTATED = re.compile(r"(.+\.(?:jsonl|ndjson|csv|tsv))[.-]\d[\d-]*")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Part:
     """How many images of that folder come before these."""
     encoding: str | None = None
     """That of a text file, if the user has named it."""
+    listed: tuple[files.Entry, ...] = ()
+    """Its files as they were found. Of a file in several parts, only the first part has it."""
 
     def chunks(self, *, whole: bool = True) -> Iterator[Chunk]:
         """Read the part. A damaged file raises InputError, and one not yet `whole` may raise Unfinished."""
@@ -57,7 +62,7 @@ class Part:
 
     def _table_chunks(self, whole: bool) -> Iterator[Chunk]:
         source = files.as_unicode(self.path)
-        suffix, partitions = suffix_of(source), _partitions(source)
+        suffix, partitions = suffix_of(unrotated(source)), _partitions(source)
         if not suffix:
             raise unknown_format([self.path])
         with opened(self.path) as file:
@@ -76,27 +81,32 @@ class Part:
                 yield dataclasses.replace(chunk, columns={**chunk.columns, **added})
 
 
-def plan(paths: Sequence[str], *, numbered: bool = False, before: int = 0, encoding: str | None = None) -> list[Part]:
+def plan(paths: Sequence[Found], *, numbered: bool = False, before: int = 0, encoding: str | None = None) -> list[Part]:
     """Split files into parts. `numbered` counts their records first, which count windows need, from `before`."""
     parts: list[Part] = []
     images_seen: dict[str, int] = {}
     for root, group in itertools.groupby(paths, _image_root):
         if root is not None:
-            names, seen = [str(path) for path in group], images_seen.get(root, 0)
-            for start in range(0, len(names), _PART_IMAGES):
-                some = tuple(names[start : start + _PART_IMAGES])
-                parts.append(Part(some[0], None, before - seen if numbered else before, some, root, seen + start))
-            images_seen[root] = seen + len(names)
-            before += len(names) if numbered else 0
+            entries, seen = [path.entry for path in group], images_seen.get(root, 0)
+            for start in range(0, len(entries), _PART_IMAGES):
+                some = tuple(entries[start : start + _PART_IMAGES])
+                names, first = tuple(entry.path for entry in some), before - seen if numbered else before
+                parts.append(Part(names[0], None, first, names, root, seen + start, listed=some))
+            images_seen[root] = seen + len(entries)
+            before += len(entries) if numbered else 0
             continue
-        for path in group:
-            if suffix_of(path) in PARQUET:
-                with opened(path) as file:
-                    parts += [Part(path, groups, before) for groups in parquet.pieces(file)]
+        for entry in (path.entry for path in group):
+            # A small file on a bucket is not worth a request before the job starts.
+            if suffix_of(entry.path) in PARQUET and (
+                numbered or files.is_local(entry.path) or entry.size > CHUNK_BYTES
+            ):
+                with opened(entry.path) as file:
+                    pieces = enumerate(parquet.pieces(file))
+                    parts += [Part(entry.path, groups, before, listed=() if n else (entry,)) for n, groups in pieces]
                     before += parquet.count(file) if numbered else 0
             else:
-                parts.append(Part(path, None, before, encoding=encoding))
-                before += sum(map(len, parts[-1].chunks())) if numbered and path != paths[-1] else 0
+                parts.append(Part(entry.path, None, before, encoding=encoding, listed=(entry,)))
+                before += sum(map(len, parts[-1].chunks())) if numbered and entry.path != paths[-1] else 0
     return parts
 
 
@@ -112,10 +122,8 @@ def chunks_at(path: str, positions: Collection[int], encoding: str | None = None
             return
 
 
-def _image_root(path: str) -> str | None:
-    if not is_image(path):
-        return None
-    return path.root if isinstance(path, FoundImage) else posixpath.dirname(path)
+def _image_root(path: Found) -> str | None:
+    return path.root if is_image(path) else None
 
 
 def _partitions(path: str) -> dict[str, str | None]:
@@ -123,6 +131,11 @@ def _partitions(path: str) -> dict[str, str | None]:
     folders = itertools.takewhile(lambda name: "=" in name[1:], reversed(path.split("/")[:-1]))
     pairs = [map(urllib.parse.unquote, folder.split("=", 1)) for folder in folders]
     return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in reversed(pairs)}
+
+
+def unrotated(path: str) -> str:
+    """Return the name that a log had before it was rotated to one like `a.jsonl.1`. Any other name stays."""
+    return found[1] if (found := _ROTATED.fullmatch(path)) else path
 
 
 def head_checksum(path: str, size: int) -> int:

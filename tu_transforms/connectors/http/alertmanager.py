@@ -12,7 +12,6 @@ from tu_transforms.connectors.http.webhook import WebhookSink
 
 _PATH = "/api/v2/alerts"
 _URL = re.compile(r"(https?://[^/?#]*)([^?#]*)(.*)", re.DOTALL)
-_NEVER = timedelta(days=3650)
 # Alertmanager ignores an end that its own clock has not reached, when it holds a later one.
 _CLOCK_SKEW = timedelta(minutes=5)
 
@@ -22,11 +21,15 @@ def is_alertmanager(address: WebhookAddress) -> bool:
 
 
 class AlertmanagerSink(WebhookSink):
-    """Holds an alert active from its firing to its resolution, whatever their event times are."""
+    """Holds an alert active from its firing to its resolution, whatever their event times are.
+
+    An alert that is no longer repeated expires, so a replica that has missed the resolution ends it too.
+    """
 
     def __init__(self, address: WebhookAddress) -> None:
         host, path, query = _split(address.url)
         super().__init__(host + (path.rstrip("/") or _PATH) + query)
+        self._lifetime = timedelta(seconds=address.lifetime)
 
     def send(self, events: Sequence[Event]) -> None:
         for event in events:  # Within one request, Alertmanager promises no order.
@@ -34,12 +37,12 @@ class AlertmanagerSink(WebhookSink):
                 self._post_alerts([event])
 
     def remind(self, firing: Sequence[Event]) -> None:
-        if firing:  # Alertmanager keeps alerts in memory only.
-            self._post_alerts(firing)
+        """Repeat the alerts that are still firing. Alertmanager keeps them in memory only."""
+        self._post_alerts(firing)
 
     def _post_alerts(self, events: Sequence[Event]) -> None:
         now = datetime.now(UTC)
-        self._post(json.dumps([_alert(event, now) for event in events]).encode(), "application/json")
+        self._post(json.dumps([_alert(event, now, self._lifetime) for event in events]).encode(), "application/json")
 
 
 def _split(url: str) -> tuple[str, ...]:
@@ -47,10 +50,10 @@ def _split(url: str) -> tuple[str, ...]:
     return found.groups() if found else (url, "", "")
 
 
-def _alert(event: Event, now: datetime) -> dict[str, Any]:
+def _alert(event: Event, now: datetime, lifetime: timedelta) -> dict[str, Any]:
     data = event["data"]
     if event["type"] == FIRING:
-        start, end = _no_later(event.get("time"), now), now + _NEVER
+        start, end = _no_later(event.get("time"), now), now + lifetime
     else:
         end = _no_later(event.get("time"), now - _CLOCK_SKEW)
         start = _no_later(data.get("since"), end)

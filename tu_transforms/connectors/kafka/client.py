@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
 
 from tu_transforms.connectors.addresses import KafkaAddress
 from tu_transforms.errors import SettingsError
@@ -31,6 +32,9 @@ class KafkaClient:
 
     def producer(self, fixed: dict[str, Any]) -> Any:
         return self._make(Producer, self._given | fixed)
+
+    def admin(self) -> Any:
+        return self._make(AdminClient, self._given)
 
     def explain(self, error: Any) -> str:
         """Return the text of a KafkaException, a KafkaError or a log line, without secrets."""

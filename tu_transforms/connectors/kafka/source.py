@@ -1,14 +1,11 @@
 """A Kafka topic as a source, read by offsets that the reader keeps itself."""
 
 import contextlib
-import logging
 import math
 import threading
 import time
 from collections.abc import Collection, Generator
 from typing import Any, NamedTuple
-
-from confluent_kafka import OFFSET_BEGINNING
 
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.addresses import KafkaAddress
@@ -17,16 +14,16 @@ from tu_transforms.connectors.source import Poll, Source, own_positions, parse_s
 from tu_transforms.errors import InputError
 
 _ASK_SECONDS, _FRESH_SECONDS = 0.25, 2
-_LOG = logging.getLogger(__name__)
 _GROUP, _PATIENCE_SECONDS = "tu-alerts", 10
 
 
 class _Bounds(NamedTuple):
-    """What the brokers last said: where to begin each partition that has no stored offset, and where each ends."""
+    """What the brokers last said: where to begin each partition that has no stored offset, and what each holds."""
 
     asked_at: float
     starts: dict[int, int]
-    ends: dict[int, int]
+    extents: dict[int, tuple[int, int]]
+    topic_id: str | None = None
 
 
 class KafkaSource(Source):
@@ -43,6 +40,9 @@ class KafkaSource(Source):
         self._since: int | None = stored["since"] if stored else parse_start(start)
         self._next = {int(number): offset for number, offset in stored.get("offsets", {}).items()}
         self._bounds = _Bounds(-math.inf, dict(self._next), {})
+        self._topic_id: str | None = stored.get("topic_id")
+        self._lost_at: float | None = -math.inf
+        """Since when the offsets are in doubt. Reading waits for a later answer from the brokers."""
         self._closing = threading.Event()
         with contextlib.ExitStack() as stack:
             self._asker = stack.enter_context(contextlib.closing(Topic(address, group)))
@@ -59,23 +59,23 @@ class KafkaSource(Source):
 
     def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
         """Gather messages until the timeout, or until a chunk is full."""
-        self._next, reader = self._bounds.starts | self._next, self._reader
+        bounds, reader = self._bounds, self._reader
+        self._next = bounds.starts | self._next
+        is_another = bounds.topic_id not in (None, self._topic_id)
+        if is_another or (self._lost_at is not None and bounds.asked_at > self._lost_at):
+            reader.assign({})
+            self._next = reader.mended(self._next, bounds.extents, self._topic_id, bounds.topic_id)
+            self._topic_id, self._lost_at = bounds.topic_id or self._topic_id, None
         # Pausing unassigns, which drops what was prefetched and has the end announced afresh on resuming.
-        reader.assign({number: at for number, at in self._next.items() if self._partition(number) not in paused})
+        wanted = self._next if self._lost_at is None else {}
+        reader.assign({number: at for number, at in wanted.items() if self._partition(number) not in paused})
         chunks = reader.gather(timeout).values()
-        self._next |= reader.next
-        while reader.lost:
-            number, offset = reader.lost.popitem()
-            _LOG.error(
-                "Records may be lost: offset %d of %s is gone, to retention or with its topic. "
-                "Reading goes on from the earliest that is left.",
-                offset,
-                self._partition(number),
-            )
-            self._next[number] = OFFSET_BEGINNING
+        self._next |= reader.next | reader.lost
+        if reader.lost:
+            self._lost_at, reader.lost = time.monotonic(), {}
         bounds = self._bounds
         reachable = time.monotonic() - bounds.asked_at < _FRESH_SECONDS
-        ends = bounds.ends if reachable else {}
+        ends = {number: end for number, (_, end) in bounds.extents.items()} if reachable else {}
         lag = {number: max(end - max(self._next.get(number, 0), 0), 0) for number, end in ends.items()}
         drained = {number for number in reader.at_end if lag.get(number) == 0}
         numbers = {*self._next, *ends} or [0]
@@ -89,7 +89,7 @@ class KafkaSource(Source):
     def positions(self) -> dict[str, Any]:
         """Return each partition's next offset, and the time from which to read one that is not known yet."""
         offsets = {str(number): offset for number, offset in self._next.items()}
-        return {"source": self._name, "since": self._since, "offsets": offsets}
+        return {"source": self._name, "since": self._since, "offsets": offsets, "topic_id": self._topic_id}
 
     def close(self) -> None:
         self._closing.set()
@@ -101,10 +101,11 @@ class KafkaSource(Source):
 
     def _ask(self) -> None:
         with contextlib.suppress(ConnectionError):  # It was logged, and the bounds grow stale.
-            asked_at, known, extents = time.monotonic(), self._bounds.starts, self._asker.extents()
+            asked_at, before, extents = time.monotonic(), self._bounds, self._asker.extents()
+            topic_id = self._asker.identity() if extents else None
+            known = {number: at for number, at in before.starts.items() if number in extents or not extents}
             starts = self._asker.starts({n: extent for n, extent in extents.items() if n not in known}, self._since)
-            ends = {number: end for number, (_, end) in extents.items()}
-            self._bounds = _Bounds(asked_at if extents else -math.inf, starts | known, ends)
+            self._bounds = _Bounds(asked_at if extents else -math.inf, starts | known, extents, topic_id)
 
     def _keep_asking(self) -> None:
         while not self._closing.wait(_ASK_SECONDS):

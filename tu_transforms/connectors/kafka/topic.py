@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Generator, Iterator, Mapping
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, TopicCollection, TopicPartition
 
 from tu_transforms import retry
 from tu_transforms.connectors.addresses import KafkaAddress
@@ -44,6 +44,7 @@ class Topic:
     def __init__(self, address: KafkaAddress, group: str) -> None:
         self.address, self._client = address, KafkaClient(address)
         self._consumer = self._client.consumer(_DEFAULTS | {"group.id": group}, _FIXED)
+        self._admin: Any = None
         self.next: dict[int, int] = {}
         """The next offset of each assigned partition."""
         self.at_end: set[int] = set()
@@ -75,6 +76,38 @@ class Topic:
             self._client.outages.warn("topic", f"There is no topic {self.address} yet.")
         firsts, ends = (self._offsets(topic.partitions, when) for when in (OFFSET_BEGINNING, OFFSET_END))
         return {number: (firsts[number], ends[number]) for number in sorted(topic.partitions)}
+
+    def identity(self) -> str | None:
+        """Return the id that tells the topic from an earlier one of its name. Brokers before 2.8 have none."""
+        self._admin = self._admin or self._client.admin()
+        asked = self._admin.describe_topics(TopicCollection([self.address.topic]), request_timeout=_REQUEST_SECONDS)
+        try:
+            found = asked[self.address.topic].result().topic_id
+        except KafkaException:
+            return None
+        finally:
+            self._admin.poll(0)  # The client's log piles up unless it is polled.
+        return str(found) if found.get_most_significant_bits() else None
+
+    def mended(
+        self, offsets: Mapping[int, int], extents: Mapping[int, tuple[int, int]], old_id: str | None, id: str | None
+    ) -> dict[int, int]:
+        """Return stored offsets, moved to where reading must go on if they are another topic's or no longer there."""
+        if old_id and id and old_id != id:
+            _LOG.error(
+                "%s is another topic than the one that was being read, so it is read from its start.", self.address
+            )
+            return {number: first for number, (first, _) in extents.items()}
+        mended = dict(offsets)
+        for number in offsets.keys() & extents.keys():
+            (first, end), offset = extents[number], offsets[number]
+            if not first <= offset <= end:
+                # What is left of a truncated partition was read. Without ids, it may as well be a new topic's.
+                mended[number] = end if offset > end and old_id and id else first
+                if offset >= 0:  # A negative one, in positions of version 1, stands for the beginning.
+                    text = "Records may be lost: offset %d of %s/%d is gone. Reading goes on at %d."
+                    _LOG.error(text, offset, self.address, number, mended[number])
+        return mended
 
     def starts(self, extents: Mapping[int, tuple[int, int]], since: int | None) -> dict[int, int]:
         """Return where each partition begins for a reader that wants all from a time on, or all for None."""
@@ -130,6 +163,7 @@ class Topic:
 
     def close(self) -> None:
         self._consumer.close()
+        self._admin = None
 
     def _after_lost(self, stops: Mapping[int, int]) -> dict[int, int]:
         """Go on with what retention has left of a range. One that lies past its partition's end is given up."""

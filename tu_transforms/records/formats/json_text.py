@@ -13,7 +13,15 @@ import pyarrow.json
 from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, arrow_columns, row_columns
 from tu_transforms.records.formats import lines
 from tu_transforms.records.formats.lines import Record, Unfinished
-from tu_transforms.records.limits import KEPT_BYTES, MAX_COLUMNS, MAX_DEPTH, MAX_RECORD_BYTES, oversized
+from tu_transforms.records.limits import (
+    KEPT_BYTES,
+    MAX_COLUMNS,
+    MAX_DEPTH,
+    MAX_RECORD_BYTES,
+    check_values,
+    has_too_many_values,
+    oversized,
+)
 
 _NOT_BY_LINE = re.compile(r'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*")')
 _TOKEN = re.compile(r'"[^"\\]*+"|\\.|[{}"]', re.DOTALL)
@@ -123,6 +131,7 @@ def one_by_one(
 
 
 def _object(line: bytes) -> dict[str, Any]:
+    check_values(line)
     try:
         value = json.loads(line.decode("utf-8-sig"))
     except RecursionError:
@@ -150,6 +159,8 @@ def check_limits(record: dict[str, Any], text: bytes) -> None:
 def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
     # Arrow would read two objects from one line, or one from two, and the rows would lose their places.
     if not all(line.startswith(b"{") and line.endswith(b"}") and b"\n" not in line for line in lines):
+        return None
+    if any(map(has_too_many_values, lines)):
         return None
     text = b"\n".join(lines)
     # The types are stated, since Arrow's guesses would depend on a record's neighbours: an id could become a date.

@@ -10,7 +10,7 @@ import numpy as np
 from tu_transforms.records.chunk import Chunk, Column, Faults
 from tu_transforms.records.examples import parse_example
 from tu_transforms.records.formats.json_text import check_limits, one_by_one, parse_json
-from tu_transforms.records.limits import KEPT_BYTES
+from tu_transforms.records.limits import KEPT_BYTES, check_values
 
 MAX_MESSAGE_BYTES = 16 << 20
 
@@ -43,6 +43,7 @@ def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:
         raise ValueError(f"an oversized message: {len(value):,} bytes, where the limit is {max_bytes:,}")
     if not value.strip():
         raise ValueError("an empty message")
+    check_values(value)
     try:
         record = json.loads(value.removeprefix(codecs.BOM_UTF8).decode())
     except (ValueError, RecursionError) as not_json:

@@ -5,11 +5,13 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats import arrow
-from tu_transforms.records.limits import MAX_RECORD_BYTES, oversized, rows_per_chunk
+from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_RECORD_BYTES, oversized, rows_per_chunk
 
 _PIECE_ROWS = 50_000
 
@@ -46,7 +48,7 @@ def read(file: IO[bytes], source: str, groups: range | None = None) -> Iterator[
     if not groups:
         return
     position = sum(metadata.row_group(group).num_rows for group in range(groups.start))
-    rows = rows_per_chunk(max(_row_bytes(metadata.row_group(group)) for group in groups))
+    rows = rows_per_chunk(max(_row_bytes(file, metadata, group) for group in groups))
     batches = parquet.iter_batches(rows, row_groups=list(groups), use_threads=False)
     expected = sum(metadata.row_group(group).num_rows for group in groups)
     for chunk in arrow.chunks(batches, parquet.schema_arrow, source, position):
@@ -56,9 +58,32 @@ def read(file: IO[bytes], source: str, groups: range | None = None) -> Iterator[
         raise ValueError("it does not hold as many rows as its footer says")
 
 
-def _row_bytes(group: pq.RowGroupMetaData) -> float:
-    values = sum(group.column(column).num_values for column in range(group.num_columns))
-    size = max(4 * values, group.total_byte_size) // max(group.num_rows, 1)
+def _row_bytes(file: IO[bytes], metadata: pq.FileMetaData, number: int) -> float:
+    """Return about the most that a row of a group takes once it is decoded."""
+    group = metadata.row_group(number)
+    columns, rows = [group.column(column) for column in range(group.num_columns)], max(group.num_rows, 1)
+    size = max(4 * sum(column.num_values for column in columns), group.total_byte_size) // rows
+    for column in columns:  # A dictionary stores a text once, however many rows have it.
+        is_text = column.physical_type in ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY") and column.has_dictionary_page
+        if is_text and column.total_uncompressed_size * column.num_values / rows > CHUNK_BYTES / CHUNK_ROWS:
+            size += _longest_text(file, metadata, number, column.path_in_schema) * column.num_values // rows
     if size > MAX_RECORD_BYTES:
         raise ValueError(f"it holds {oversized(size)}")
     return size
+
+
+def _longest_text(file: IO[bytes], metadata: pq.FileMetaData, group: int, path: str) -> int:
+    """Read one row of a column as it is stored, which brings the whole dictionary along."""
+    parquet = pq.ParquetFile(file, metadata=metadata, read_dictionary=[path], buffer_size=1 << 20, pre_buffer=False)
+    longest = 0
+    for batch in itertools.islice(parquet.iter_batches(1, [group], [path], use_threads=False), 1):
+        arrays = list(batch.columns)
+        while arrays:
+            array = arrays.pop()
+            if isinstance(array, pa.DictionaryArray):
+                longest = max(longest, pc.max(pc.binary_length(array.dictionary)).as_py() or 0)
+            elif isinstance(array, pa.FixedSizeBinaryArray):
+                longest = max(longest, array.type.byte_width)
+            elif array.type.num_fields:
+                arrays += array.flatten() if isinstance(array, pa.StructArray) else [array.values]
+    return longest

@@ -1,0 +1,58 @@
+"""A small file takes little memory, and a bucket gets few requests."""
+
+import collections
+import gzip
+import io
+import tracemalloc
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tu_pipelines.launch import preflight
+from tu_transforms.connectors.files.parts import Part
+from tu_transforms.records.limits import CHUNK_BYTES
+from tu_transforms.storage import files
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_text_that_is_stored_once_for_many_rows_comes_in_small_chunks(tmp_path, nested):
+    note = pa.DictionaryArray.from_arrays(pa.array([0] * 300, pa.int32()), ["x" * 500_000])
+    note = pa.ListArray.from_arrays(range(301), note) if nested else note
+    pq.write_table(pa.table({"note": note}), tmp_path / "a.parquet", store_schema=False)
+    sizes = [(len(chunk), chunk.columns["note"].nbytes) for chunk in Part(str(tmp_path / "a.parquet")).chunks()]
+    assert sum(rows for rows, _ in sizes) == 300 and max(size for _, size in sizes) <= CHUNK_BYTES
+
+
+def test_a_record_of_millions_of_objects_is_refused_unparsed(tmp_path):
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b'{"n":1}\n{"n":[' + b"{}," * 3_000_000 + b"{}]}\n", 1))
+    tracemalloc.start()
+    (chunk,) = Part(str(tmp_path / "a.jsonl.gz")).chunks()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert list(chunk.faults) == [1] and "8,000,000 values" in chunk.faults[1].reason
+    assert peak < 100e6
+
+
+def test_a_bucket_is_listed_once_and_each_small_file_is_fetched_once(monkeypatch):
+    requests, content = collections.Counter(), io.BytesIO()
+    pq.write_table(pa.table({"n": range(1000)}), content)
+    paths = [f"gs://bucket/in/{number}.parquet" for number in range(100)]
+
+    class Download(io.BytesIO):
+        def read(self, *size):
+            requests["read"] += 1
+            return super().read(*size)
+
+    def match(patterns):
+        requests["list"] += 1
+        found = [SimpleNamespace(path=path, size_in_bytes=content.tell(), last_updated_in_seconds=1) for path in paths]
+        return [SimpleNamespace(metadata_list=found * patterns[0].endswith("**"))]
+
+    bucket = SimpleNamespace(match=match, open=lambda path, **_: Download(content.getvalue()))
+    monkeypatch.setattr(files, "_beam", lambda: bucket)
+    parts = preflight.find_parts(["gs://bucket/in"], None)
+    assert preflight.fingerprint(parts) and requests == {"list": 2}
+    assert sum(len(chunk) for part in parts for chunk in part.chunks()) == 100_000
+    assert requests["read"] == 100
