@@ -42,7 +42,7 @@ def has_read(output, count):
 def compare(what, unit, sizes, measure):
     small, large = map(measure, sizes)
     print(
-        f"{what}: {small:.3g} {unit} at {sizes[0]:,}, {large:.3g} at {sizes[1]:,}; ratio {large / small:.2f}",
+        f"{what}: {small:.4g} {unit} at {sizes[0]:,}, {large:.4g} at {sizes[1]:,}; ratio {large / small:.2f}",
         flush=True,
     )
 

@@ -26,6 +26,8 @@ STATUS = Status(
     lag={"0": 3},
     watermark=1.0,
     checkpointed_at=2.0,
+    verdict_age=3.0,
+    verdict_period=60.0,
     tu_quantiles={"0.5": 0.2},
     reference_tu_quantiles={"0.5": 0.1},
     firing=(("shift", ODD), ("shift", ""), ("silence", None)),
@@ -91,6 +93,8 @@ def test_the_dashboard_rules_and_manual_name_what_is_served(metrics, tmp_path):
     manual = (ROOT / "docs/alerts.md").read_text()
     assert not [name for name in served if name.startswith("tu_") and name not in manual]
     queries = [target["expr"] for panel in json.loads(dashboard)["panels"] for target in panel["targets"]]
+    stats = [panel for panel in json.loads(dashboard)["panels"] if panel["type"] == "stat"]
+    assert {target.get("instant") for panel in stats for target in panel["targets"]} == {True}
     rules = [{"record": f"q{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(queries)]
     (tmp_path / "queries.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
     promtool("check", "rules", tmp_path / "queries.yml")

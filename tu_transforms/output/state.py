@@ -82,10 +82,10 @@ class RunState:
 
     def in_the_present(self) -> "RunState":
         """Return the state, begun afresh if wrong dates have taken it so far ahead that every record would be late."""
-        writer, monitor = self._writer(), self.monitor
-        if monitor is None or monitor.closed is None or not is_future(writer.policy.windowing, monitor.closed):
+        monitor = self.monitor
+        if monitor is None or monitor.closed is None or not is_future(self._writer().policy.windowing, monitor.closed):
             return self
-        afresh = superseded(monitor, writer, same_stream=False, cause="misdated")
+        afresh = superseded(monitor, self._writer(), same_stream=False, cause="misdated")
         return dataclasses.replace(self, monitor=afresh, watermark={})
 
     def _writer(self) -> AlertWriter:
