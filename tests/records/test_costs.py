@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from tu_pipelines.launch import preflight
 from tu_transforms.connectors.files.parts import Part
@@ -23,6 +24,12 @@ def test_a_text_that_is_stored_once_for_many_rows_comes_in_small_chunks(tmp_path
     pq.write_table(pa.table({"note": note}), tmp_path / "a.parquet", store_schema=False)
     sizes = [(len(chunk), chunk.columns["note"].nbytes) for chunk in Part(str(tmp_path / "a.parquet")).chunks()]
     assert sum(rows for rows, _ in sizes) == 300 and max(size for _, size in sizes) <= CHUNK_BYTES
+
+
+def test_so_does_one_in_an_arrow_file(tmp_path):
+    note = pa.DictionaryArray.from_arrays(pa.array([0] * 300, pa.int32()), ["x" * 500_000])
+    feather.write_feather(pa.table({"note": note}), tmp_path / "a.arrow")
+    assert max(chunk.columns["note"].nbytes for chunk in Part(str(tmp_path / "a.arrow")).chunks()) <= CHUNK_BYTES
 
 
 def test_a_record_of_millions_of_objects_is_refused_unparsed(tmp_path):

@@ -83,9 +83,9 @@ class Follower:
             for batch in self._job.scoring.score(self._scorer, [chunk]):
                 self._take(partition, batch, now)
         self._advance(polls, now)
-        # An alert is committed at once, and so is the end of a burst. Commits never take over a tenth of the time.
+        # An alert is committed at once, and so is the end of a burst. Others take at most a tenth of the time.
         wait = 0 if self._alerts else max(_COMMIT_SECONDS if chunks else 1, 10 * self._commit_cost)
-        if self._journal.changed and time.monotonic() - self._committed_at >= wait:
+        if self._journal.is_full or (self._journal.changed and time.monotonic() - self._committed_at >= wait):
             self.commit()
         elif not chunks and time.monotonic() - self._committed_at >= 6 * _COMMIT_SECONDS:
             self.commit()  # Shows that the monitor lives, and acknowledges messages that were all repeats.

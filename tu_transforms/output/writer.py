@@ -82,6 +82,11 @@ class Journal:
             self._opened_at.setdefault(stream, time.monotonic())
             self.changed.add(stream)
 
+    @property
+    def is_full(self) -> bool:
+        """Whether a file has outgrown its size, and so should not wait in memory for the next commit."""
+        return any(is_full(size=file.size) for file in self._files.values())
+
     def commit(self, state: RunState) -> None:
         """Make the outputs so far, and the state that accounts for them, durable as one."""
         moves = [[self._files[name].stage(self._folder), name, self._numbers[name]] for name in sorted(self.changed)]

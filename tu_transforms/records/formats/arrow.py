@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tu_transforms.records.chunk import Chunk, Column, arrow_columns
 from tu_transforms.records.layout import listing
@@ -38,7 +39,7 @@ def read(file: IO[bytes], source: str) -> Iterator[Chunk]:
 def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         batch.validate(full=True)
-        size = batch.nbytes // max(len(batch), 1)
+        size = batch.nbytes // max(len(batch), 1) + sum(map(longest_shared, batch.columns))
         if size > MAX_RECORD_BYTES:
             raise ValueError(f"it holds {oversized(size)}")
         if len(batch) and not batch.nbytes:
@@ -47,6 +48,20 @@ def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for start in range(0, len(batch), step):  # Copied, since a pickled slice would carry its whole batch.
             columns = [pa.concat_arrays([column.slice(start, step)]) for column in batch.columns]
             yield pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+
+
+def longest_shared(array: pa.Array) -> int:
+    """Return the bytes of the longest text that a column may store once for many rows, and that decoding repeats."""
+    if isinstance(array, pa.DictionaryArray):
+        is_text = isinstance(
+            array.dictionary, pa.StringArray | pa.BinaryArray | pa.LargeStringArray | pa.LargeBinaryArray
+        )
+        return (pc.max(pc.binary_length(array.dictionary)).as_py() or 0) if is_text else 0
+    if isinstance(array, pa.FixedSizeBinaryArray):
+        return int(array.type.byte_width)
+    if isinstance(array, pa.StructArray):
+        return sum(map(longest_shared, array.flatten()))
+    return longest_shared(array.values) if hasattr(array, "values") else 0
 
 
 def chunks(batches: Iterable[pa.RecordBatch], schema: pa.Schema, source: str, position: int = 0) -> Iterator[Chunk]:

@@ -5,8 +5,6 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tu_transforms.records.chunk import Chunk
@@ -75,15 +73,5 @@ def _row_bytes(file: IO[bytes], metadata: pq.FileMetaData, number: int) -> float
 def _longest_text(file: IO[bytes], metadata: pq.FileMetaData, group: int, path: str) -> int:
     """Read one row of a column as it is stored, which brings the whole dictionary along."""
     parquet = pq.ParquetFile(file, metadata=metadata, read_dictionary=[path], buffer_size=1 << 20, pre_buffer=False)
-    longest = 0
-    for batch in itertools.islice(parquet.iter_batches(1, [group], [path], use_threads=False), 1):
-        arrays = list(batch.columns)
-        while arrays:
-            array = arrays.pop()
-            if isinstance(array, pa.DictionaryArray):
-                longest = max(longest, pc.max(pc.binary_length(array.dictionary)).as_py() or 0)
-            elif isinstance(array, pa.FixedSizeBinaryArray):
-                longest = max(longest, array.type.byte_width)
-            elif array.type.num_fields:
-                arrays += array.flatten() if isinstance(array, pa.StructArray) else [array.values]
-    return longest
+    batches = itertools.islice(parquet.iter_batches(1, [group], [path], use_threads=False), 1)
+    return max((arrow.longest_shared(batch.column(0)) for batch in batches), default=0)
