@@ -36,9 +36,9 @@ class Judge:
         ready = {name: self._alarms(name, index).gather(own.get(name, Summary())) for name in own | strays}
         # The whole stream has half of the false-alarm rate, and the segments that are tested share the rest.
         tested = sum(summary is not None for name, summary in ready.items() if name is not None)
-        whole = 0.5 if tested else 1
+        whole, each = 0.5 if tested else 1, 0.5 / max(tested, 1)
         verdicts = {
-            name: self._verdict(index, name, summary or Summary(), whole if name is None else 0.5 / max(tested, 1))
+            name: Verdict.of(self._tester, index, name, summary or Summary(), whole if name is None else each)
             for name, summary in ready.items()
         }
         rows = window_rows(window, self._policy.windowing, writer.reference_id)
@@ -76,7 +76,7 @@ class Judge:
             placed = max(round(state.silence.rate), sum(window.overall.records for window in state.open.values()))
         context = Context(self._tester, dataclasses.replace(self.writer, mark=state.mark + state.unplaced.mark()), [])
         summary = state.unplaced.overall + Summary(count=placed)
-        verdict = context.verdict(last if last is None else last + 1, None, summary, 1, "invalid")
+        verdict = Verdict.of(self._tester, last if last is None else last + 1, None, summary, 1, "invalid")
         signs = verdict.signs("invalid", self._policy)
         if (signs and signs.overwhelming) or (is_all and not placed):
             return self._alarms(None, last or 0).start_invalid(context, verdict)
@@ -87,9 +87,6 @@ class Judge:
             self._state.segments[segment] = SegmentAlarms()
         self._state.segments[segment].seen = index
         return self._state.segments[segment]
-
-    def _verdict(self, index: int, segment: str | None, summary: Summary, budget: float) -> Verdict:
-        return Verdict(index, segment, summary, self._tester.baseline(segment).outcomes(summary), budget)
 
     def _silent_segments(self, window: WindowSummary, unplaced: WindowSummary) -> list[Event]:
         alerts, total, writer = [], window.overall.records, self.writer

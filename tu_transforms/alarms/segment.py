@@ -1,6 +1,5 @@
 """The alarms of the whole stream, or of one segment."""
 
-import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,10 +24,6 @@ class Context(NamedTuple):
     moved: list[dict[str, Any]]
     """The segments that moved most, which the whole stream's alerts name."""
 
-    def verdict(self, index: int | None, segment: str | None, summary: Summary, budget: float, kind: str) -> Verdict:
-        """Run the tests of one kind of alarm."""
-        return Verdict(index, segment, summary, self.tester.baseline(segment).outcomes(summary, KINDS[kind]), budget)
-
 
 @dataclass
 class SegmentAlarms:
@@ -51,19 +46,20 @@ class SegmentAlarms:
     def step(self, context: Context, verdict: Verdict, unplaced: Summary) -> list[Event]:
         """Take in the next verdict, with the records that missed every window meanwhile, and return the alerts."""
         alerts = self._step("shift", context, verdict)
-        index, segment, budget = verdict.index, verdict.segment, verdict.budget
+        tester, index, segment, budget = context.tester, verdict.index, verdict.segment, verdict.budget
         with_unplaced = verdict
         if unplaced.reasons:
-            with_unplaced = context.verdict(index, segment, verdict.summary + unplaced, budget, "invalid")
+            with_unplaced = Verdict.of(tester, index, segment, verdict.summary + unplaced, budget, "invalid")
         alerts += self._step("invalid", context, with_unplaced)
         # A shift moves the class mix too, and would linger in the slow test's memory. One alarm is enough.
         if self.alarms["shift"].firing:
             self.drift = RecentWindows()
-        elif verdict.summary.records and not verdict.shifted(context.tester.policy):
+        elif verdict.summary.records and not verdict.shifted(tester.policy):
             self.drift.add(verdict.summary)
-            newest = {"tu_buckets": verdict.summary.tu_buckets, "strangest": verdict.summary.strangest}
-            recent = dataclasses.replace(self.drift.effective(), **newest)  # type: ignore[arg-type]
-            alerts += self._step("slow_drift", context, context.verdict(index, segment, recent, budget, "slow_drift"))
+            recent = self.drift.effective()
+            recent.tu_buckets, recent.strangest = verdict.summary.tu_buckets, verdict.summary.strangest
+            slow = Verdict.of(tester, index, segment, recent, budget, "slow_drift")
+            alerts += self._step("slow_drift", context, slow)
             alerts += self._step("class_mix", context, verdict)
         return alerts
 

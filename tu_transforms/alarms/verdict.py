@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tu_transforms.alarms.hysteresis import Signs
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import Summary
-from tu_transforms.drift.window_tests import Outcome
+from tu_transforms.drift.tester import WindowTester
+from tu_transforms.drift.window_tests import TESTS, Outcome
 
 _SHIFT = {"mean_diagram": 0.8, "tu": 0.1, "flagged": 0.1}
 KINDS = {"shift": _SHIFT, "slow_drift": _SHIFT, "class_mix": {"class_mix": 0.1}, "invalid": {"invalid": 0.1}}
@@ -30,6 +31,21 @@ class Verdict:
     summary: Summary
     outcomes: dict[str, Outcome]
     budget: float
+
+    @classmethod
+    def of(
+        cls,
+        tester: WindowTester,
+        index: int | None,
+        segment: str | None,
+        summary: Summary,
+        budget: float,
+        kind: str = "",
+    ) -> "Verdict":
+        """Run the tests of one kind of alarm, or all."""
+        return cls(
+            index, segment, summary, tester.baseline(segment).outcomes(summary, KINDS[kind] if kind else TESTS), budget
+        )
 
     def tests(self) -> dict[str, dict[str, float]]:
         return {name: outcome._asdict() for name, outcome in self.outcomes.items()}

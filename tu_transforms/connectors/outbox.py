@@ -13,7 +13,7 @@ from tu_transforms import retry
 from tu_transforms.connectors.delivery import Route
 from tu_transforms.connectors.sink_worker import SinkWorker, events_in
 from tu_transforms.errors import StorageError
-from tu_transforms.output.deliveries import Deliveries
+from tu_transforms.output.deliveries import OWN
 from tu_transforms.output.folder import OutputFolder
 
 
@@ -36,7 +36,8 @@ class Outbox:
         if earlier and not sent.cursors:
             self._sent = earlier.read_deliveries().inherited(earlier.path, folder.path)
             self._sent.firing |= sent.firing
-        self._sent.use({route.key: _end(folder, route.stream, name) if from_now else [0, 0] for route in routes})
+        new = [route for route in routes if from_now and OWN not in self._sent.cursors.get(route.key, {})]
+        self._sent.use({route.key: _end(folder, route.stream, name) if route in new else [0, 0] for route in routes})
         self._workers = [
             SinkWorker(route, folder, name, self._sent, self._saving, self._stop) for route in dict.fromkeys(routes)
         ]
@@ -70,9 +71,9 @@ class Outbox:
         return failed
 
     @contextlib.contextmanager
-    def _saving(self) -> Iterator[Deliveries]:
+    def _saving(self) -> Iterator[None]:
         with self._lock:
-            yield self._sent
+            yield
             if not self._stop.is_set():  # Else the folder may be another monitor's by now.
                 self._folder.write_deliveries(self._sent)
 

@@ -45,10 +45,16 @@ class Arrivals:
     """Lists a folder. `settle` and `patience` are those of `FolderSource`."""
 
     def __init__(
-        self, pattern: str, progress: Progress, since: int | None, is_own: Callable[[str], bool], *times: float
+        self,
+        pattern: str,
+        progress: Progress,
+        since: int | None,
+        is_own: Callable[[str], bool],
+        settle: float,
+        patience: float,
     ) -> None:
         self._pattern, self._progress, self._since, self._is_own = pattern, progress, since, is_own
-        self._settle, self._patience = times
+        self._settle, self._patience = settle, patience
         self.waiting: dict[str, Waiting] = {}
         self.unread: list[str] = []
         self.outages = OutageLog()

@@ -92,7 +92,7 @@ class Progress:
     def _before_rotation(self, entry: Entry) -> int:
         if (first := unrotated(name := self._name(entry))) == name:
             return 0
-        family = re.compile(re.escape(first) + r"([.-][\d-]+)?( \(replaced\))?")
+        family = re.compile(rf"{re.escape(first)}([.-][\d-]+)?({re.escape(_REPLACED)})?")
         places = (place for other, place in self._places.items() if place.records and family.fullmatch(other))
         return max((place.records for place in places if place.is_continued_by(entry)), default=0)
 
