@@ -84,15 +84,18 @@ def power(options, random):
 
 
 def false_alarms(population, random, draws):
-    """Each draw takes 2,000 new calibration records and one new window."""
+    """Each draw takes 2,000 new calibration records, or 10,000 with a season, and one new window."""
     tied = Population({name: column[:60] for name, column in population.measures.items()}, 10)
+    seasonal = Population.synthetic(0, size=100_000).seasonal(random)
     cases = {"plain": {}, "ties": {}, "one class": {"only_class": 1}, "20 segments": {"segments": 20}}
+    cases |= {"30 columns and a season": {}, "the same, one class": {"only_class": 1}}
+    sources = {"ties": tied, "30 columns and a season": seasonal, "the same, one class": seasonal}
     sizes, rates = [1, 10, 30, 200, 2000, 20_000, 1_000_000], {}
     for case, options in cases.items():
-        source, alarms = tied if case == "ties" else population, np.zeros(len(sizes))
-        repeats = draws // 4 if case == "20 segments" else draws
+        source, alarms = sources.get(case, population), np.zeros(len(sizes))
+        repeats = draws // 4 if case == "20 segments" or source is seasonal else draws
         for _ in range(repeats):
-            judge = source.judge(random, false_alarm_rate=RATE, min_effect=0)
+            judge = source.judge(random, 10_000 if source is seasonal else 2000, false_alarm_rate=RATE, min_effect=0)
             for index, size in enumerate(sizes):
                 rows, _ = WindowedMonitor(judge).judge(next(source.windows(judge, random, size, **options)))
                 alarms[index] += any(row["shifted"] for row in rows)

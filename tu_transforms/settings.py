@@ -17,6 +17,8 @@ from tu_transforms.errors import SettingsError
 NO_SEGMENT = "(none)"
 """The segment of a record whose segment column is empty."""
 
+WARNING, CRITICAL = "warning", "critical"
+
 PathLike = str | os.PathLike[str]
 
 REQUIRED: Any = dataclasses.MISSING
@@ -132,7 +134,7 @@ class ColumnSettings(PreprocessSettings):
     columns: Mapping[str, str] | None = setting(None, "NAME=PATH", "Where an input or a feature is, such as a=b.c.")
     id_column: str = setting("id", "COLUMN", "The column with a record's id.")
     time_column: str = setting("timestamp", "COLUMN", "The column with a record's event time.")
-    timezone: str = setting("UTC", "ZONE", "The zone of times that have none.")
+    timezone: str = setting("UTC", "ZONE", "The zone of times that have none, and of a season's hours.")
     time_format: str | None = setting(None, "FORMAT", "How times are written, such as '%d/%m/%Y %H:%M'.")
     path_pattern: str | None = setting(None, "PATTERN", "Columns from paths: '{camera}/{timestamp}.jpg'.")
 
@@ -141,6 +143,12 @@ class SegmentSettings(Settings):
     """How the records divide."""
 
     segment_by: str | None = setting(None, "COLUMN", "Also treat each value of this column by itself.")
+
+
+class LabelSettings(Settings):
+    """Where a record's true class is."""
+
+    label_column: str = setting("label", "COLUMN", "The column with the true class.")
 
 
 class DetectorSettings(PreprocessSettings, ReferencePath, ModelPath):
@@ -164,13 +172,14 @@ class AlarmSettings(Settings):
     min_effect: float = setting(0.25, "SIZE", "The smallest shift that counts, in standard deviations.")
 
 
-class BuildSettings(PredictionSettings, SegmentSettings, ColumnSettings, ModelPath):
+class BuildSettings(LabelSettings, PredictionSettings, SegmentSettings, ColumnSettings, ModelPath):
     """The arguments of `BuildReference`."""
 
     output: PathLike = path(REQUIRED, "REF", "The folder to write the reference in.")
     layers: Sequence[str] | None = setting(None, "A,B", "The layers to monitor.")
     detectors: Sequence[str] = setting((), "NAME", "Also serve nearest, empty or adversarial.")
     window: str | None = setting(None, "DURATION", "Learn how much the calibration's windows of this length vary.")
+    season: str | None = setting(None, "day|week", "Compare a window with the same hours of the calibration.")
     sample: float = setting(1.0, "SHARE", "Fit on this share of the training records.")
     initial_model: PathLike | None = path(None, "PATH", "The model before training, for the adversarial detector.")
     edge_criterion: str | None = setting(None, "NAME", "The edges that it keeps: growth, change, smallest or random.")

@@ -2,16 +2,18 @@
 
 import datetime
 import re
+import zoneinfo
 
 from tu_transforms.errors import SettingsError
 
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 NO_TIME = -(2**63)
 SECOND = 1_000_000
-DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 LONGEST = 3660 * DAY
 
-_UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
 
 
 def duration(text: str | int | datetime.timedelta, setting: str) -> int:
@@ -35,3 +37,13 @@ def duration_text(micros: int) -> str:
 
 def iso(micros: int) -> str:
     return (EPOCH + datetime.timedelta(microseconds=int(micros))).isoformat().replace("+00:00", "Z")
+
+
+def zone_named(name: str) -> datetime.tzinfo:
+    """Return the zone of a name such as Europe/Paris, or of an offset such as +01:00."""
+    try:
+        if name.startswith(("+", "-")):
+            return datetime.datetime.strptime(name, "%z").tzinfo or datetime.UTC
+        return datetime.UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
+    except (ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
+        raise SettingsError(f"There is no time zone {name!r}. Write one as Europe/Paris or +01:00.") from None

@@ -3,10 +3,9 @@ groups:
   - name: tu-drift
     rules:
       - alert: TuDriftAlarmFiring
-        expr: tu_alarm_firing == 1
-        labels: {severity: warning}
+        expr: tu_alarm_info == 1  # It brings the labels severity and column.
         annotations:
-          summary: "{{ $labels.monitor }}: the {{ $labels.kind }} alarm is firing{{ with $labels.segment }} in segment {{ . }}{{ end }}."
+          summary: "{{ $labels.monitor }}: the {{ $labels.kind }} alarm is firing{{ with $labels.segment }} in segment {{ . }}{{ end }}{{ with $labels.column }}, for the column {{ . }}{{ end }}."
 
       - alert: TuDriftMonitorDown
         expr: up{job="tu-drift"} == 0 or absent(up{job="tu-drift"})

@@ -4,15 +4,14 @@ tests:
   - name: An alarm fires and resolves
     interval: 1m
     input_series:
-      - {series: 'tu_alarm_firing{monitor="m",kind="shift",segment="eu"}', values: 0 1 0}
-      - {series: 'tu_alarm_firing{monitor="m",kind="silence"}', values: 0 0 0}
+      - {series: 'tu_alarm_info{monitor="m",kind="shift",segment="eu",severity="critical",column="c"}', values: _ 1 stale}
     alert_rule_test:
       - {alertname: TuDriftAlarmFiring, eval_time: 2m, exp_alerts: []}
       - alertname: TuDriftAlarmFiring
         eval_time: 1m
         exp_alerts:
-          - exp_labels: {severity: warning, monitor: m, kind: shift, segment: eu}
-            exp_annotations: {summary: "m: the shift alarm is firing in segment eu."}
+          - exp_labels: {severity: critical, monitor: m, kind: shift, segment: eu, column: c}
+            exp_annotations: {summary: "m: the shift alarm is firing in segment eu, for the column c."}
 
   - name: The monitor is down
     interval: 1m

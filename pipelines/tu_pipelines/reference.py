@@ -40,5 +40,7 @@ def _checked(settings: ReferenceSettings, job: BuildJob) -> tuple[BuildJob, list
     specs = job.loaded_model().inputs
     found = preflight.settle_layout(training, specs, job.layout.without_segments(), needs_time=False)
     job = dataclasses.replace(job, binding=found.remembered)
-    preflight.settle_layout(held_out or training, specs, job.layout, needs_time=bool(settings.window))
+    preflight.settle_layout(
+        held_out or training, specs, job.layout, needs_time=bool(settings.window or settings.season)
+    )
     return job, training, held_out

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from tu_transforms.settings import (
     REQUIRED,
+    WARNING,
     AlarmSettings,
     BuildSettings,
     ColumnSettings,
     FileSettings,
+    LabelSettings,
     ModelPath,
     PredictionSettings,
     ReferencePath,
@@ -44,6 +46,7 @@ class MonitorSettings(FileSettings, KafkaSettings, ScoreSettings, AlarmSettings)
     id_attribute: str | None = setting(None, "NAME", "On Dataflow: the Pub/Sub attribute to drop duplicates by.")
     time_attribute: str | None = setting(None, "NAME", "On Dataflow: the Pub/Sub attribute with the event time.")
     alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, Kafka, Pub/Sub or a webhook.")
+    min_severity: str = setting(WARNING, "LEVEL", "What --alerts and --fail-on-alarm heed: warning, or only critical.")
     flags: Sequence[str] = path((), "SINK", "Send flagged records to files, Kafka or Pub/Sub.")
     metrics_port: int | None = setting(None, "PORT", "Serve Prometheus metrics.")
     metrics_host: str = setting("127.0.0.1", "HOST", "The address to serve them on.")
@@ -76,7 +79,20 @@ class SelectSettings(JsonSettings, FileSettings, SegmentSettings, ColumnSettings
     calibrated: bool = setting(False, "", "Rank by TU's place among each model's calibration records.")
 
 
-class ReportSettings(FileSettings):
+class LabelFileSettings(LabelSettings, FileSettings):
+    """Where the true classes of scored records are."""
+
+    labels: Sequence[str] = path((), "PATH", "Records with an id and the true class.")
+    id_column: str = setting("id", "COLUMN", "The column with a record's id.")
+
+
+class AccuracySettings(JsonSettings, LabelFileSettings):
+    """The flags of `tu accuracy`."""
+
+    labels: Sequence[str] = path(REQUIRED, "PATH", "Records with an id and the true class.")
+
+
+class ReportSettings(LabelFileSettings):
     """The flags of `tu report`, apart from its output."""
 
     inputs: Sequence[str] = path((), "PATH", "The monitored files, to show what is in them.")

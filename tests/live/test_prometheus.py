@@ -1,8 +1,11 @@
 import contextlib
+import http.server
 import json
 import re
 import shutil
 import subprocess
+import threading
+import time as clock
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,7 @@ import requests
 
 from tests.connectors.events import alert
 from tests.live.servers import free_port, wait_for
-from tu_transforms.alarms.events import RESOLVED
+from tu_transforms.alarms.events import FIRING, RESOLVED
 from tu_transforms.connectors.addresses import parse
 from tu_transforms.connectors.opening import open_sink
 from tu_transforms.errors import SettingsError
@@ -19,6 +22,7 @@ from tu_transforms.local.metrics import Status, serve
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/rules.yml"
 ODD = 'é"\\\n{x}'
+COLUMN = {"name": ODD, "finding": "missing", "effect": 3.0, "influence": 0.2}
 STATUS = Status(
     name="shop",
     reference_id="r",
@@ -31,6 +35,8 @@ STATUS = Status(
     tu_quantiles={"0.5": 0.2},
     reference_tu_quantiles={"0.5": 0.1},
     firing=(("shift", ODD), ("shift", ""), ("silence", None)),
+    causes=(("shift", ODD, "critical", ODD), ("silence", None, "critical", None)),
+    windows={None: {"estimate": {"accuracy": 0.9, "recall": None}, "columns": [COLUMN]}},
     sinks_up={"alerts": False},
 )
 
@@ -52,8 +58,16 @@ def metrics():
 
 @pytest.fixture(scope="module")
 def alertmanager(tmp_path_factory):
-    folder, host = tmp_path_factory.mktemp("alertmanager"), f"127.0.0.1:{free_port()}"
-    (folder / "config.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
+    with started(
+        tmp_path_factory.mktemp("alertmanager"), "route: {receiver: nobody}\nreceivers: [{name: nobody}]"
+    ) as url:
+        yield url
+
+
+@contextlib.contextmanager
+def started(folder, config):
+    host = f"127.0.0.1:{free_port()}"
+    (folder / "config.yml").write_text(config)
     options = [f"--config.file={folder}/config.yml", f"--storage.path={folder}", f"--web.listen-address={host}"]
     process = subprocess.Popen([program("prometheus-alertmanager"), *options, "--cluster.listen-address="])
 
@@ -114,3 +128,37 @@ def test_alertmanager_shows_an_alarm_from_firing_to_resolution(alertmanager, tim
             assert active() == [ODD]
             sink.send([resolved])
             assert active() == []
+
+
+def test_the_shipped_route_makes_one_incident_one_page(tmp_path):
+    received = []
+
+    class Receiver(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            received.append((self.path, body["status"], body["groupLabels"]["column"]))
+            self.send_response(200)
+            self.end_headers()
+
+    def event(place, segment, severity, column, type=FIRING, **data):
+        found = alert(place, type, segment=segment, time=None)
+        return found | {"data": found["data"] | {"severity": severity, "column": column, **data}}
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Receiver)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    config = RULES.with_name("alertmanager.yml").read_text().replace(":5001", f":{server.server_port}")
+    config = config.replace("group_wait: 30s", "group_wait: 1s\n  group_interval: 1s")
+    warning = {"id": "", "severity": "warning", "column": "pages"}
+    with started(tmp_path, config) as url, contextlib.closing(open_sink(parse(f"alertmanager+{url}"))) as sink:
+        sink.send([event(0, None, "warning", "pages")])
+        wait_for(lambda: received)
+        sink.send([event(1, None, "critical", "trust", replaces=warning), event(2, "ES", "critical", "trust")])
+        wait_for(lambda: len(received) == 3)
+        sink.send([event(3, "FR", "critical", "trust"), event(4, "IT", "warning", "trust")])
+        clock.sleep(3)
+        sink.send([event(5, segment, "critical", "trust", RESOLVED) for segment in ("ES", "FR")])
+        sink.send([event(6, "IT", "warning", "trust", RESOLVED), event(7, None, "critical", "trust", RESOLVED)])
+        wait_for(lambda: len(received) >= 4)
+    server.shutdown()
+    chat = [("/chat", status, "pages") for status in ("firing", "resolved")]
+    assert sorted(received) == [*chat, ("/pager", "firing", "trust"), ("/pager", "resolved", "trust")]

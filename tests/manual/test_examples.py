@@ -38,9 +38,9 @@ def demo(tmp_path_factory):
 
 def test_the_demo_catches_its_shift_and_ends_with_the_report(demo):
     folder, printed = demo
-    assert re.search(r"firing .*12:06:00Z.*\n.*resolved", printed)
+    assert re.search(r"firing .*12:06:00Z.*Critical: `packing_minutes` is above .*\n.*resolved", printed)
     assert printed.splitlines()[-1] == f"Wrote the report to {folder / 'report.html'}"
-    assert (folder / "report.html").read_text().count("<img") == 10
+    assert (folder / "report.html").read_text().count(">packing_minutes <b>") == 10
 
 
 def test_a_keras_model_and_csv_files_lead_to_an_alarm_and_its_report(tmp_path):

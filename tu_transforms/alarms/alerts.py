@@ -6,6 +6,7 @@ from typing import Any
 from tu_transforms.alarms import events
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.windowing import NO_WINDOW
+from tu_transforms.settings import CRITICAL
 
 _ENDINGS = {
     "recovered": ("recovered", "is over"),
@@ -17,16 +18,27 @@ _ENDINGS = {
 """By cause: the `reason` of a resolution, and its words."""
 
 
-def remembered(alert: events.Event) -> dict[str, Any]:
-    """Return what an alarm keeps of the alert that started it."""
-    data = alert["data"]
-    return {"id": alert["id"], "time": alert.get("time"), "message": data["message"], "window": data["window"]}
+LABELS = ("severity", "column")
+"""What all the alerts of an alarm repeat, so that a receiver can route them alike. An alarm from 0.1.0 has neither."""
+
+
+def labels(source: dict[str, Any]) -> dict[str, Any]:
+    return {name: source[name] for name in LABELS if name in source}
+
+
+def remembered(alert: events.Event, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Return what an alarm keeps of its latest alert. `earlier` is what it kept before it got worse."""
+    data, earlier = alert["data"], earlier or {}
+    named = sorted({*earlier.get("named", ()), *(column["name"] for column in data.get("columns", ()))})
+    kept = {"id": alert["id"], "time": data.get("since", alert.get("time")), "named": named}
+    return kept | {"message": data["message"], "window": data["window"]} | labels(data)
 
 
 def reminder(name: str, reference_id: str, kind: str, segment: str | None, firing: dict[str, Any]) -> events.Event:
-    """Return the alert that started an alarm, without its evidence, for a sink that has to be told again."""
+    """Return an alarm's latest alert, without its evidence, for a sink that has to be told again."""
     message = firing.get("message") or f"{name}: the {kind.replace('_', ' ')} alarm is firing."
     data = {"kind": kind, "segment": segment, "message": message, "window": firing.get("window", NO_WINDOW)}
+    data |= labels(firing)
     subject, data = events.subject(kind, segment), data | {"reference_id": reference_id}
     alert = events.event(source=name, subject=subject, type=events.FIRING, place=None, time=firing["time"], data=data)
     return alert | {"id": firing["id"]}
@@ -54,18 +66,32 @@ class AlertWriter:
     mark: str = ""
 
     def firing(
-        self, kind: str, segment: str | None, index: int | None, finding: str, facts: dict[str, Any]
+        self,
+        kind: str,
+        segment: str | None,
+        index: int | None,
+        finding: str,
+        facts: dict[str, Any],
+        earlier: dict[str, Any] | None = None,
     ) -> events.Event:
-        """Return the alert that starts an alarm in a window, or in none if no record has had a time."""
-        origin = [self.reference_id, self.mark]
-        return self._alert(events.FIRING, kind, segment, index, f"alarm: {finding}", facts, origin)
+        """Return the alert that starts an alarm in a window, or says that the `earlier` one has got worse.
+
+        The window is None if no record has had a time.
+        """
+        facts = {"severity": CRITICAL, "columns": [], "estimate": None} | facts
+        facts["column"] = next((column["name"] for column in facts["columns"]), None)
+        if earlier:
+            facts |= {"replaces": {"id": earlier["id"]} | labels(earlier), "since": earlier["time"]}
+        text = f"alarm{' got worse' if earlier else ''}. {facts['severity'].capitalize()}: {finding}"
+        return self._alert(events.FIRING, kind, segment, index, text, facts, [self.reference_id, self.mark])
 
     def resolved(
         self, kind: str, segment: str | None, index: int | None, firing: dict[str, Any], cause: str, **facts: Any
     ) -> events.Event:
-        """Return the alert that ends the alarm which `firing` started."""
+        """Return the alert that ends the alarm whose latest alert is `firing`."""
         reason, words = _ENDINGS[cause]
-        facts = {"reason": reason, "firing_id": firing["id"], "since": firing["time"], **facts}
+        facts = {"reason": reason, "firing_id": firing["id"], "since": firing["time"], **labels(firing), **facts}
+        facts |= {"columns": [], "estimate": None}
         # An alarm from a state of version 1 ends under the id that it would have had then, which may have been sent.
         origin = [firing["id"]] if "window" in firing else []
         return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, origin)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any
 
+from tu_transforms.settings import CRITICAL
 from tu_transforms.storage.versions import OUTPUT_VERSION
 
 FIRING, RESOLVED, FLAGGED = "tu.alarm.firing", "tu.alarm.resolved", "tu.record.flagged"
@@ -28,3 +29,8 @@ def event(*, source: str, subject: str, type: str, place: object, time: str | No
 def subject(kind: str, segment: str | None) -> str:
     """Return the name of an alarm, which pairs its firing with its resolution."""
     return kind if segment is None else f"{kind}/{segment}"
+
+
+def severity(data: dict[str, Any]) -> str:
+    """Return the severity in an alert's data. An alarm that began under 0.1.0 has none, and its harm is unknown."""
+    return str(data.get("severity") or CRITICAL)

@@ -19,7 +19,7 @@ class Alarm:
     """Starts on one overwhelming window or two bad ones running, and ends after two calm ones running."""
 
     firing: dict[str, Any] | None = None
-    """While it fires: the `id`, `time`, `message` and `window` of the alert that started it."""
+    """While it fires: what `alerts.remembered` keeps of its latest alert."""
     streak: int = 0
 
     def step(self, signs: Signs) -> bool:

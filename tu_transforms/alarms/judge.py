@@ -4,12 +4,11 @@ import dataclasses
 
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.rows import Judged, Row, window_rows
+from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.segment import Context, SegmentAlarms
 from tu_transforms.alarms.silence import SILENT_RECORDS
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.alarms.verdict import Verdict
-from tu_transforms.drift import explanation
 from tu_transforms.drift.summary import MAX_SEGMENTS, OTHER_SEGMENTS, Summary, WindowSummary
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.settings import NO_SEGMENT
@@ -23,6 +22,11 @@ class Judge:
 
     def __init__(self, tester: WindowTester, state: MonitorState) -> None:
         self._tester, self._state, self._policy = tester, state, tester.policy
+        self._traffic = tester.norm(None).traffic
+
+    @property
+    def silence_due(self) -> int | None:
+        return self._state.silence.due(self._traffic)
 
     @property
     def writer(self) -> AlertWriter:
@@ -38,16 +42,16 @@ class Judge:
         tested = sum(summary is not None for name, summary in ready.items() if name is not None)
         whole, each = 0.5 if tested else 1, 0.5 / max(tested, 1)
         verdicts = {
-            name: Verdict.of(self._tester, index, name, summary or Summary(), whole if name is None else each)
+            name: Verdict(self._tester, index, name, summary or Summary(), whole if name is None else each)
             for name, summary in ready.items()
         }
         rows = window_rows(window, self._policy.windowing, writer.reference_id)
         for row in rows:
-            if (verdict := verdicts[row["segment"]]).summary is own[row["segment"]]:
-                row |= {"tests": verdict.tests(), "shifted": verdict.shifted(self._policy)}
-        alerts = self._state.silence.heard(index, window.overall.records, writer)
+            verdict, summary = verdicts[row["segment"]], own[row["segment"]]
+            row |= (verdict if verdict.summary is summary else dataclasses.replace(verdict, summary=summary)).row()
+        alerts = self._state.silence.heard(index, window.overall.records, writer, self._traffic)
         for name, verdict in verdicts.items():
-            context = Context(self._tester, writer, self._most_moved(verdicts) if name is None else [])
+            context = Context(writer, verdicts if name is None else {})
             alerts += self._state.segments[name].step(context, verdict, strays.get(name, Summary()))
         return Judged(rows, alerts + self._silent_segments(window, unplaced) + self._forget(index))
 
@@ -57,11 +61,11 @@ class Judge:
         That is no silence if records have come and missed them. The `invalid` alarm then gives their reason.
         """
         silence, unplaced = self._state.silence, self._state.unplaced.overall
-        if silence.due is None or index < silence.due:
+        if silence.last is None or index <= silence.last or (due := self.silence_due) is None or index < due:
             return []
         if unplaced.records + unplaced.late >= max(SILENT_RECORDS, silence.rate / 2):
             return self.unplaced(is_all=True, placed=0)
-        return silence.start(self.writer)
+        return silence.start(self.writer, traffic=self._traffic)
 
     def unplaced(self, *, is_all: bool, placed: int | None = None) -> list[Event]:
         """Start the `invalid` alarm without waiting for a window, if so many records reach none that it is sure.
@@ -74,10 +78,10 @@ class Judge:
             return []
         if placed is None:
             placed = max(round(state.silence.rate), sum(window.overall.records for window in state.open.values()))
-        context = Context(self._tester, dataclasses.replace(self.writer, mark=state.mark + state.unplaced.mark()), [])
+        context = Context(dataclasses.replace(self.writer, mark=state.mark + state.unplaced.mark()), {})
         summary = state.unplaced.overall + Summary(count=placed)
-        verdict = Verdict.of(self._tester, last if last is None else last + 1, None, summary, 1, "invalid")
-        signs = verdict.signs("invalid", self._policy)
+        verdict = Verdict(self._tester, last if last is None else last + 1, None, summary, 1, "invalid")
+        signs = verdict.signs("invalid")
         if (signs and signs.overwhelming) or (is_all and not placed):
             return self._alarms(None, last or 0).start_invalid(context, verdict)
         return []
@@ -93,20 +97,13 @@ class Judge:
         for name, alarms in self._state.segments.items():
             if name is None:
                 continue
+            busy = self._tester.norm(name).traffic.within(window.index, window.index)
             if summary := window.segments.get(name):
                 regular = 0 if name in (NO_SEGMENT, OTHER_SEGMENTS) else int(summary.count)
-                alerts += alarms.heard(writer, name, window.index, regular, total - summary.records)
+                alerts += alarms.heard(writer, name, window.index, regular, total - summary.records, busy)
             elif name not in unplaced.segments and OTHER_SEGMENTS not in window.segments:  # It may have been pooled.
-                alerts += alarms.missing(writer, name, window.index, total)
+                alerts += alarms.missing(writer, name, window.index, total, busy)
         return alerts
-
-    def _most_moved(self, verdicts: dict[str | None, Verdict]) -> list[Row]:
-        rows: list[Row] = [
-            {"segment": name, "effect": outcome.effect, "shifted": verdict.shifted(self._policy)}
-            for name, verdict in verdicts.items()
-            if name is not None and (outcome := verdict.outcomes.get("mean_diagram"))
-        ]
-        return sorted(rows, key=lambda row: (not row["shifted"], -row["effect"]))[: explanation.MOST]
 
     def _forget(self, index: int) -> list[Event]:
         """Keep the state bounded when segments come and go."""

@@ -74,8 +74,8 @@ class WindowedMonitor:
             if not misdated.is_suspect(self._windowing, index, state):
                 yield self._counted(self._close_through(index))
         ending = self._set_aside(sorted(state.open))
-        if state.silence.last == last and state.silence.due is not None:  # The whole input has no record in time.
-            ending.alerts.extend(self._judge.empty_through(state.silence.due))
+        if state.silence.last == last and (due := self._judge.silence_due) is not None:  # No record came in time.
+            ending.alerts.extend(self._judge.empty_through(due))
         ending.alerts.extend(self._judge.unplaced(is_all=True, placed=placed))
         self._take_unplaced()
         yield self._counted(ending)

@@ -7,6 +7,7 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.drift import quantile_sketch
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.drift.windowing import Windowing
+from tu_transforms.settings import CRITICAL
 from tu_transforms.storage.versions import OUTPUT_VERSION
 
 Row = dict[str, Any]
@@ -24,12 +25,14 @@ class Judged(NamedTuple):
 
     def totals(self) -> dict[str, int]:
         overall = [row for row in self.rows if row["segment"] is None]
+        firing = [alert["data"] for alert in self.alerts if alert["type"] == events.FIRING]
         return {
             "windows": len(overall),
             "shifted": sum(row["shifted"] is True for row in overall),
             "too_small": sum(row["shifted"] is None for row in overall),
             "alerts": len(self.alerts),
-            "alarms": sum(alert["type"] == events.FIRING for alert in self.alerts),
+            "alarms": sum("replaces" not in data for data in firing),
+            "critical": sum(events.severity(data) == CRITICAL for data in firing),
         }
 
 
@@ -47,6 +50,9 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
             "tests": {},
             "shifted": None,
+            "severity": None,
+            "columns": [],
+            "estimate": None,
             "reference_id": reference_id,
         }
         for segment, summary in window.parts()

@@ -1,17 +1,19 @@
 """The alarms of the whole stream, or of one segment."""
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tu_transforms.alarms import evidence
 from tu_transforms.alarms.alerts import AlertWriter, remembered
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.hysteresis import Alarm, Signs
 from tu_transforms.alarms.silence import Absence
 from tu_transforms.alarms.verdict import KINDS, Verdict
-from tu_transforms.drift import explanation
 from tu_transforms.drift.slow_drift import RecentWindows
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
-from tu_transforms.drift.tester import WindowTester
+from tu_transforms.settings import CRITICAL
 
 ALARM_KINDS = (*KINDS, "silence")
 
@@ -19,10 +21,9 @@ ALARM_KINDS = (*KINDS, "silence")
 class Context(NamedTuple):
     """What all the alarms of one window share."""
 
-    tester: WindowTester
     writer: AlertWriter
-    moved: list[dict[str, Any]]
-    """The segments that moved most, which the whole stream's alerts name."""
+    verdicts: Mapping[str | None, Verdict]
+    """For the whole stream, those of the segments, which its alerts name."""
 
 
 @dataclass
@@ -46,19 +47,18 @@ class SegmentAlarms:
     def step(self, context: Context, verdict: Verdict, unplaced: Summary) -> list[Event]:
         """Take in the next verdict, with the records that missed every window meanwhile, and return the alerts."""
         alerts = self._step("shift", context, verdict)
-        tester, index, segment, budget = context.tester, verdict.index, verdict.segment, verdict.budget
         with_unplaced = verdict
         if unplaced.reasons:
-            with_unplaced = Verdict.of(tester, index, segment, verdict.summary + unplaced, budget, "invalid")
+            with_unplaced = dataclasses.replace(verdict, summary=verdict.summary + unplaced, only="invalid")
         alerts += self._step("invalid", context, with_unplaced)
         # A shift moves the class mix too, and would linger in the slow test's memory. One alarm is enough.
         if self.alarms["shift"].firing:
             self.drift = RecentWindows()
-        elif verdict.summary.records and not verdict.shifted(tester.policy):
+        elif verdict.summary.records and not verdict.shifted:
             self.drift.add(verdict.summary)
             recent = self.drift.effective()
             recent.tu_buckets, recent.strangest = verdict.summary.tu_buckets, verdict.summary.strangest
-            slow = Verdict.of(tester, index, segment, recent, budget, "slow_drift")
+            slow = dataclasses.replace(verdict, summary=recent, only="slow_drift")
             alerts += self._step("slow_drift", context, slow)
             alerts += self._step("class_mix", context, verdict)
         return alerts
@@ -68,44 +68,45 @@ class SegmentAlarms:
         self.alarms["invalid"].streak = 0
         return [] if self.alarms["invalid"].firing else [self._fire("invalid", context, verdict)]
 
-    def heard(self, writer: AlertWriter, segment: str, index: int, records: int, others: int) -> list[Event]:
+    def heard(
+        self, writer: AlertWriter, segment: str, index: int, records: int, others: int, busy: float
+    ) -> list[Event]:
         """Take in a window that has records of the segment, of which `records` are valid."""
         alarm = self.alarms["silence"]
         firing, alarm.firing = alarm.firing, None
-        gap = self.absence.heard(records, others if records else 0, was_silent=bool(firing))
+        gap = self.absence.heard(records, others if records else 0, busy, was_silent=bool(firing))
         return [writer.resolved("silence", segment, index, firing, "recovered", empty_windows=gap)] if firing else []
 
-    def missing(self, writer: AlertWriter, segment: str, index: int, others: int) -> list[Event]:
+    def missing(self, writer: AlertWriter, segment: str, index: int, others: int, busy: float) -> list[Event]:
         """Take in a window with no record of the segment at all, and so with no invalid one either."""
         alerts, invalid, silence = [], self.alarms["invalid"], self.alarms["silence"]
         if (firing := invalid.firing) and invalid.step(Signs(overwhelming=False, bad=False, calm=True)):
             alerts.append(writer.resolved("invalid", segment, index, firing, "recovered"))
             invalid.firing = None
-        if (found := self.absence.missing(index, others)) and not silence.firing:
+        if (found := self.absence.missing(index, others, busy)) and not silence.firing:
             alerts.append(writer.firing("silence", segment, self.absence.since, *found))
             silence.firing = remembered(alerts[-1])
         return alerts
 
     def _step(self, kind: str, context: Context, verdict: Verdict) -> list[Event]:
-        alarm, signs = self.alarms[kind], verdict.signs(kind, context.tester.policy)
-        if signs is None or not alarm.step(signs):
+        alarm, signs = self.alarms[kind], verdict.signs(kind)
+        if signs is None:
             return []
+        if not alarm.step(signs):
+            is_worse = alarm.firing and signs.bad and _is_worse(kind, verdict, alarm.firing)
+            return [self._fire(kind, context, verdict)] if is_worse else []
         if not (firing := alarm.firing):
             return [self._fire(kind, context, verdict)]
         alarm.firing, index = None, verdict.index
         return [context.writer.resolved(kind, verdict.segment, index, firing, "recovered", tests=verdict.tests())]
 
     def _fire(self, kind: str, context: Context, verdict: Verdict) -> Event:
-        tester, tests = context.tester, verdict.tests()
-        moved, baseline = verdict.moved(kind, tester.policy), tester.baseline(verdict.segment).baseline
-        facts = explanation.explain(verdict.summary, baseline, tester.calibration.layers)
-        if kind == "invalid":
-            finding, own = explanation.unjudged(verdict.summary, baseline)
-        else:
-            finding, own = explanation.finding(kind, {name: tests[name] for name in moved}, facts), {}
-        facts = {"tests": tests} | facts | own | {"moved": sorted(moved), "segments": context.moved}
-        alert = context.writer.firing(kind, verdict.segment, verdict.index, finding, facts)
-        self.alarms[kind].firing = remembered(alert)
+        alarm = self.alarms[kind]
+        finding, facts = evidence.of(
+            kind, verdict, context.verdicts, self.drift.total if kind == "shift" else Summary()
+        )
+        alert = context.writer.firing(kind, verdict.segment, verdict.index, finding, facts, alarm.firing)
+        alarm.firing = remembered(alert, alarm.firing)
         return alert
 
     def to_json(self) -> dict[str, Any]:
@@ -123,3 +124,11 @@ class SegmentAlarms:
             Absence(**stored.get("absence", {})),
             Summary.from_json(stored["gathered"]) if "gathered" in stored else Summary(),
         )
+
+
+def _is_worse(kind: str, verdict: Verdict, firing: dict[str, Any]) -> bool:
+    """An alarm is worse if it has turned critical, or if a column that it has not named is now the cause."""
+    if "severity" not in firing or verdict.impact.severity(kind) != CRITICAL:
+        return False
+    cause = verdict.impact.critical_column
+    return firing["severity"] != CRITICAL or (cause is not None and cause not in firing["named"])

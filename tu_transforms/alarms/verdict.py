@@ -2,17 +2,27 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from tu_transforms.alarms.hysteresis import Signs
-from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.baseline import Baseline
+from tu_transforms.drift.estimate import Estimate, estimate
+from tu_transforms.drift.impact import Impact, moved_columns
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import WindowTester
-from tu_transforms.drift.window_tests import TESTS, Outcome
+from tu_transforms.drift.window_tests import Outcome
 
-_SHIFT = {"mean_diagram": 0.8, "tu": 0.1, "flagged": 0.1}
+_SHIFT = {"mean_diagram": 0.8, "tu": 0.1, "flagged": 0.1, "columns": 0.2}
 KINDS = {"shift": _SHIFT, "slow_drift": _SHIFT, "class_mix": {"class_mix": 0.1}, "invalid": {"invalid": 0.1}}
-"""For each kind of alarm: its window tests, with their shares of the false-alarm rate."""
+"""For each kind of alarm: its window tests, with their shares of the false-alarm rate.
 
+Where the reference watches columns, their share is taken from that of `mean_diagram`.
+"""
+
+_SURE_FAULT = 1e-3
 # A rise in flags from 1% to 2% matters, but its effect is only 0.08. So this test needs less of the least effect.
 _EFFECT_SCALE = {"flagged": 0.3}
 # A window is calm if its effect is under 0.8 times, or its p-value over 10 times, what would count against it.
@@ -26,58 +36,80 @@ _LATE_SHARE, _BAD_LATE, _OVERWHELMING_LATE = 0.1, 5, 50
 class Verdict:
     """What the tests found in one window of one segment. `budget` is its share of the false-alarm rate."""
 
+    tester: WindowTester
     index: int | None
     segment: str | None
     summary: Summary
-    outcomes: dict[str, Outcome]
     budget: float
+    only: str | None = None
+    """The kind of alarm whose tests are run, if not all are needed."""
 
-    @classmethod
-    def of(
-        cls,
-        tester: WindowTester,
-        index: int | None,
-        segment: str | None,
-        summary: Summary,
-        budget: float,
-        kind: str = "",
-    ) -> "Verdict":
-        """Run the tests of one kind of alarm, or all."""
-        return cls(
-            index, segment, summary, tester.baseline(segment).outcomes(summary, KINDS[kind] if kind else TESTS), budget
-        )
+    @cached_property
+    def baseline(self) -> Baseline:
+        return self.tester.norm(self.segment).strata.baseline(self.summary)
+
+    @cached_property
+    def outcomes(self) -> dict[str, Outcome]:
+        names = KINDS[self.only] if self.only else None
+        return self.tester.outcomes(self.summary, self.tester.norm(self.segment), self.baseline, names)
 
     def tests(self) -> dict[str, dict[str, float]]:
-        return {name: outcome._asdict() for name, outcome in self.outcomes.items()}
+        """Return each test's outcome. That of `columns` is its surest finding's."""
+        found = {}
+        for name, (p_value, effect) in self.outcomes.items():
+            if name == "columns":
+                surest = np.lexsort((-effect.ravel(), p_value.ravel()))[0]
+                p_value, effect = min(p_value.flat[surest], 1), effect.flat[surest]
+            found[name] = {"p_value": float(p_value), "effect": float(effect)}
+        return found
 
-    def evidence(self, kind: str, min_effect: float) -> dict[str, float]:
-        """Return the tests of a kind whose effect counts, each with its p-value over its share of the rate."""
+    def evidence(self, kind: str, min_effect: float) -> dict[str, Any]:
+        """Return the p-values of a kind's tests, over their shares of the rate; infinity where the effect is small."""
+        shares = {name: share for name, share in KINDS[kind].items() if name in self.outcomes}
+        if "columns" in shares:
+            shares["mean_diagram"] -= shares["columns"]
         return {
-            name: self.outcomes[name].p_value / share / self.budget
-            for name, share in KINDS[kind].items()
-            if self.outcomes[name].effect >= min_effect * _EFFECT_SCALE.get(name, 1)
+            name: np.where(
+                self.outcomes[name].effect >= min_effect * _EFFECT_SCALE.get(name, 1),
+                self.outcomes[name].p_value / share / self.budget,
+                math.inf,
+            )
+            for name, share in shares.items()
         }
 
     def p_value(self, kind: str, min_effect: float) -> float | None:
         """Return the p-value of a kind's tests together, to hold against the whole rate; None if they were not run."""
-        if not KINDS[kind].keys() <= self.outcomes.keys():
-            return None
-        return min(self.evidence(kind, min_effect).values(), default=math.inf)
+        return min((float(found.min()) for found in self.evidence(kind, min_effect).values()), default=None)
 
-    def shifted(self, policy: AlarmPolicy) -> bool | None:
-        """Say whether the window is shifted, or None if it is too small to judge."""
-        p_value = self.p_value("shift", policy.min_effect)
-        return None if p_value is None else p_value <= policy.false_alarm_rate
+    @cached_property
+    def shifted(self) -> bool | None:
+        """Whether the window is shifted, or None if it is too small to judge."""
+        p_value = self.p_value("shift", self.tester.policy.min_effect)
+        return None if p_value is None else p_value <= self.tester.policy.false_alarm_rate
 
-    def moved(self, kind: str, policy: AlarmPolicy) -> list[str]:
+    def moved(self, kind: str) -> list[str]:
         """Return the tests that count against the window, the surest first."""
-        level, _, min_effect = policy.thresholds(kind)
-        found = self.evidence(kind, min_effect) if KINDS[kind].keys() <= self.outcomes.keys() else {}
+        level, _, min_effect = self.tester.policy.thresholds(kind)
+        found = {name: p_values.min() for name, p_values in self.evidence(kind, min_effect).items()}
         return [name for name in sorted(found, key=found.__getitem__) if found[name] <= level]
 
-    def signs(self, kind: str, policy: AlarmPolicy) -> Signs | None:
+    @cached_property
+    def impact(self) -> Impact:
+        kind, calibration, columns = self.only or "shift", self.tester.calibration, []
+        level, _, min_effect = self.tester.policy.thresholds(kind)
+        if (p_values := self.evidence(kind, min_effect).get("columns")) is not None:
+            outcome = self.outcomes["columns"]
+            columns = moved_columns(self.summary, self.baseline, calibration, outcome, p_values <= level)
+        return Impact(columns, self._estimate(columns))
+
+    def row(self) -> dict[str, Any]:
+        """Return what the verdict adds to the window's row."""
+        severity = self.impact.severity("shift") if self.shifted else None
+        return {"tests": self.tests(), "shifted": self.shifted, "severity": severity} | self.impact.to_json()
+
+    def signs(self, kind: str) -> Signs | None:
         """Say what the window means to an alarm, or None if it has too few records to mean anything."""
-        level, lone_level, min_effect = policy.thresholds(kind)
+        level, lone_level, min_effect = self.tester.policy.thresholds(kind)
         p_value, lenient = self.p_value(kind, min_effect), self.p_value(kind, _CALM_EFFECT * min_effect)
         found = [self._losses()] if kind == "invalid" and (self.summary.late or self.summary.unread) else []
         if p_value is not None and lenient is not None:
@@ -87,6 +119,13 @@ class Verdict:
             return None
         overwhelming, bad, calm = zip(*found, strict=True)
         return Signs(any(overwhelming), any(bad), all(calm))
+
+    def _estimate(self, columns: list[dict[str, Any]]) -> Estimate | None:
+        if (probabilities := self.tester.calibration.probabilities) is None or "classes" not in self.summary.sums:
+            return None
+        p_value, effect = self.outcomes.get("mean_diagram", (1, 0))
+        is_fault = p_value <= _SURE_FAULT and sum(column["influence"] is not None for column in columns) <= 1
+        return estimate(self.summary, self.baseline, probabilities, effect if is_fault else 0)
 
     def _losses(self) -> Signs:
         """Judge the late records and the unread files. One file may hold any number of records."""

@@ -12,7 +12,7 @@ from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import Gather, chunks
 from tu_transforms.beam.transform import JobTransform, MergeFn
 from tu_transforms.detectors.flagger import served
-from tu_transforms.detectors.sample import Sample
+from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import SettingsError
 from tu_transforms.model.model import Model
@@ -21,9 +21,9 @@ from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.slices import slices
 from tu_transforms.reference import reference_file
-from tu_transforms.reference.building import MAX_CALIBRATION, Builder, Fitted, Pass, PassPart
+from tu_transforms.reference.building import Builder, Fitted
 from tu_transforms.reference.edge_choice import EdgeChoice
-from tu_transforms.reference.identity import PROBES
+from tu_transforms.reference.passes import Pass, PassPart
 from tu_transforms.scoring.threads import cores, in_parallel
 from tu_transforms.settings import BuildSettings
 from tu_transforms.storage import files
@@ -46,9 +46,12 @@ class BuildJob(BuildSettings):
             image_scale=self.image_scale,
             preprocess=self.preprocess,
         )
-        self.layout = Layout.of(self, self.segment_by, conversion=conversion, remembered=self.binding)
+        self.layout = Layout.of(
+            self, self.segment_by, conversion=conversion, remembered=self.binding, label_column=self.label_column
+        )
         windowing = Windowing.parse(self.window) if self.window else None
-        self.builder = Builder(self.hold_out, served(self.detectors), windowing, EdgeChoice.asked(self), self.sample)
+        season, edges = Season(self.season, self.timezone) if self.season else None, EdgeChoice.asked(self)
+        self.builder = Builder(self.hold_out, served(self.detectors), windowing, edges, self.sample, season)
 
     def loaded_model(self) -> Model:
         """Return this process's one copy of the model."""
@@ -58,9 +61,12 @@ class BuildJob(BuildSettings):
         model = self.loaded_model()
         return _parts(element, model, functools.partial(self.builder.fit_part, model, self.layout))
 
+    def fitted(self, state: Pass) -> Fitted:
+        return self.builder.fitted(self.loaded_model(), self.layout, state)
+
     def calibration_parts(self, element: Any, fitted: Fitted) -> Iterator[PassPart]:
         model, layout = self.loaded_model(), dataclasses.replace(self.layout, remembered=fitted.tally.binding)
-        return _parts(element, model, functools.partial(self.builder.calibration_part, model, layout, fit=fitted.fit))
+        return _parts(element, model, functools.partial(self.builder.calibration_part, model, layout, fitted=fitted))
 
     def write(self, calibrated: Pass, fitted: Fitted) -> str:
         choice = {"layers": self.layers or None, "signature": self.signature, "output": self.model_output}
@@ -68,7 +74,7 @@ class BuildJob(BuildSettings):
             "model_choice": choice | {"decision_threshold": self.decision_threshold},
             "conversion": self.layout.conversion.to_json(),
         }
-        self.builder.reference(self.loaded_model(), fitted, calibrated, settings).write(self.output)
+        self.builder.reference(self.loaded_model(), self.layout, fitted, calibrated, settings).write(self.output)
         return str(self.output)
 
     def _load(self) -> Model:
@@ -106,13 +112,13 @@ class BuildReference(JobTransform, BuildSettings):
         fitted = beam.pvalue.AsSingleton(
             training
             | "Diagrams" >> beam.FlatMap(job.fit_parts)
-            | "FrechetMeans" >> beam.CombineGlobally(_CombinePass(job.builder, PROBES))
-            | "Fit" >> beam.Map(job.builder.fitted)
+            | "FrechetMeans" >> beam.CombineGlobally(_CombinePass(job.builder))
+            | "Fit" >> beam.Map(job.fitted)
         )
         return (
             calibration
             | "Measure" >> beam.FlatMap(job.calibration_parts, fitted)
-            | "Quantiles" >> beam.CombineGlobally(_CombinePass(job.builder, MAX_CALIBRATION))
+            | "Quantiles" >> beam.CombineGlobally(_CombinePass(job.builder))
             | "Write" >> beam.Map(job.write, fitted)
         )
 
@@ -120,10 +126,9 @@ class BuildReference(JobTransform, BuildSettings):
 @dataclasses.dataclass
 class _CombinePass(MergeFn):
     builder: Builder
-    sample_size: int
 
     def create_accumulator(self) -> Pass:
-        return Pass(Sample(self.sample_size))
+        return Pass()
 
     def add_input(self, state: Pass, part: PassPart) -> Pass:
         return state.add(part, self.builder.detectors)

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms import retry
-from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.events import Event, severity
 from tu_transforms.connectors.addresses import Address, WebhookAddress
 from tu_transforms.connectors.http.alertmanager import AlertmanagerSink
 from tu_transforms.connectors.opening import open_sink
 from tu_transforms.connectors.sink import Refused, SinkError
 from tu_transforms.errors import SettingsError
+from tu_transforms.settings import CRITICAL, WARNING
 
 _REMIND_SECONDS = 60
 _REFUSED_SECONDS = 5  # An event that is refused for this long is given up, so that it holds up no later one.
@@ -28,10 +29,14 @@ class Route:
 
     stream: str
     address: Address
+    min_severity: str = WARNING
 
     def __post_init__(self) -> None:
         if self.stream == "scores" and isinstance(self.address, WebhookAddress):
             raise SettingsError("A webhook takes alerts only. Send `flags` to Kafka, Pub/Sub or files.")
+
+    def takes(self, event: Event) -> bool:
+        return self.min_severity == WARNING or severity(event["data"]) == CRITICAL
 
     @property
     def key(self) -> str:

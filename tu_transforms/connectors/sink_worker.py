@@ -69,7 +69,9 @@ class SinkWorker(threading.Thread):
 
     def _firing(self) -> list[Event] | None:
         state = self._folder.read_state()
-        return state.reminders() if state and state.monitor and not self._folder.is_committing(state) else None
+        if not state or not state.monitor or self._folder.is_committing(state):
+            return None
+        return list(filter(self.route.takes, state.reminders()))
 
     def _send_files(self, path: str) -> None:
         """Send what follows the cursor into one folder. Files that were deleted are passed over."""
@@ -92,7 +94,10 @@ class SinkWorker(threading.Thread):
     def _send(self, events: list[Event]) -> None:
         event, told = events[0], self._sent.firing.get(self.route.key)
         earlier = (told or {}).get(event["subject"])
-        if earlier and event["type"] == FIRING and earlier["id"] != event["id"]:
+        if not self.route.takes(event) and not (earlier and event["type"] == RESOLVED):
+            return
+        continued = event["id"], event["data"].get("replaces", {}).get("id")
+        if earlier and event["type"] == FIRING and earlier["id"] not in continued:
             self._send([withdrawal(earlier)])
         if self.delivery.send(events) and told is not None and event["type"] in (FIRING, RESOLVED):
             with self._saving():

@@ -17,12 +17,16 @@ class Sample:
         self._pieces: list[Arrays] = []
         self._kept = self._waiting = 0
 
-    def add(self, rows: Arrays) -> None:
+    def empty_like(self) -> "Sample":
+        return Sample(self._limit, per_class=self._group == "predicted_class", windows=self._most_groups)
+
+    def add(self, rows: Arrays) -> "Sample":
         """Offer rows, with their `key` and, in a sample per class, their `predicted_class`."""
         self._pieces.append(rows)
         self._waiting += len(rows["key"])
         if self._waiting > max(self._kept // 2, self._limit):
             self.rows()
+        return self
 
     def merge(self, other: "Sample") -> None:
         for piece in other._pieces:

@@ -4,25 +4,92 @@ from functools import cached_property
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays, class_means, groups
-from tu_transforms.drift.summariser import TU_BINS, Summariser
+from tu_transforms.detectors.features import Arrays, groups
+from tu_transforms.drift.seasons import NO_SLOT
+from tu_transforms.drift.summariser import Summariser
+from tu_transforms.drift.summary import Summary
+
+_SLOTS = NO_SLOT + 1
+
+
+class Strata:
+    """Calibration records in groups of one predicted class and one slot of the season, with each group's sums.
+
+    `whole` is the baseline of all these records. `widest` is that of the whole stream, if these are a segment's.
+    """
+
+    def __init__(
+        self, records: Arrays, summariser: Summariser, invalid_share: float, widest: "Baseline | None" = None
+    ) -> None:
+        self.records, self.summariser, self.invalid_share = records, summariser, invalid_share
+        keys = records["predicted_class"].astype(np.int64) * _SLOTS + records.get("slot", 0)
+        found, self.group, self.counts = np.unique(keys, return_inverse=True, return_counts=True)
+        self.labels, self.slots = np.divmod(found, _SLOTS)
+        self._members = [rows for _, rows in groups(keys)]
+        self._slot_counts = np.bincount(self.slots, self.counts, _SLOTS)
+        self._sums: Arrays = {}
+        self._of_slot: dict[int, Baseline] = {}
+        self.whole = Baseline(self, np.ones(len(found)))
+        self.widest = widest or self.whole
+
+    def baseline(self, summary: Summary) -> "Baseline":
+        """Return the records, weighted so that they have a summary's mix of slots. All stand in for an empty slot."""
+        if (wanted := summary.sums.get("slots")) is None:
+            return self.whole
+        if np.count_nonzero(wanted) > 1:
+            return self._mixed(wanted)
+        if (slot := int(wanted.argmax())) not in self._of_slot:
+            self._of_slot[slot] = self._mixed(wanted)
+        return self._of_slot[slot]
+
+    def _mixed(self, wanted: np.ndarray) -> "Baseline":
+        unmatched = wanted[self._slot_counts == 0].sum() / len(self.group)
+        return Baseline(self, wanted[self.slots] / self._slot_counts[self.slots] + unmatched)
+
+    def sums(self, measure: str) -> np.ndarray:
+        """Return each group's sum of a measure, (groups, its width)."""
+        if measure not in self._sums:
+            self._sums[measure] = np.stack([self.summariser.total(self.records, measure, r) for r in self._members])
+        return self._sums[measure]
+
+    def products(self, weights: np.ndarray) -> np.ndarray:
+        """Return the sum of the outer products of the records' vectors, each with its group's weight."""
+        vectors = self._vectors
+        if self._products is None:
+            return (vectors.T * weights[self.group]) @ vectors
+        used = np.flatnonzero(weights)
+        chosen = self._products if len(used) == len(weights) else self._products[used]
+        return (weights[used] @ chosen).reshape(vectors.shape[1], -1)
+
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        return self.records["vector"].astype(np.float64)
+
+    @cached_property
+    def _products(self) -> np.ndarray | None:
+        """One flattened matrix per group, unless there are so many groups that the records take less room."""
+        if len(self._members) * self._vectors.shape[1] > len(self._vectors):
+            return None
+        return np.stack([(self._vectors[rows].T @ self._vectors[rows]).ravel() for rows in self._members])
 
 
 class Baseline:
-    """Statistics of calibration records by predicted class. It is a sample too, and the tests treat it as one.
+    """Statistics by predicted class of strata whose records have `weights`. The tests treat it as a sample too.
 
-    A class without calibration records borrows the means of all records, and counts as having one.
+    `size` and `counts` are the numbers of plain records that would give as little variance. A class without records
+    borrows the means of all records, and counts as having one.
     """
 
-    def __init__(self, calibration: Arrays, summariser: Summariser, invalid_share: float = 0) -> None:
-        self.records = calibration
-        self._summariser = summariser
-        self._labels = calibration["predicted_class"]
-        self._means: Arrays = {}
-        self.size = len(self._labels)
-        self.invalid_share = invalid_share
-        self.counts = np.bincount(self._labels, minlength=summariser.classes).astype(np.float64)
+    def __init__(self, strata: Strata, weights: np.ndarray) -> None:
+        self.strata, self.invalid_share = strata, strata.invalid_share
+        self._used, self._means = np.flatnonzero(weights), Arrays()
+        mass, squares = (
+            np.bincount(strata.labels, strata.counts * weights**power, strata.summariser.classes) for power in (1, 2)
+        )
+        self.size, self.shares = float(mass.sum() ** 2 / squares.sum()), mass / mass.sum()
+        self.counts = mass**2 / np.where(mass > 0, squares, 1)
         self.at_least_one = np.maximum(self.counts, 1)
+        self._within_class = weights / np.where(mass > 0, mass, 1)[strata.labels]
 
     def effective_size(self, shares: np.ndarray) -> float:
         """Return how many calibration records a mix of classes in those shares is worth."""
@@ -31,42 +98,38 @@ class Baseline:
     def means(self, measure: str) -> np.ndarray:
         """Return each class's mean of a measure, (classes, its width)."""
         if measure not in self._means:
-            self._means[measure] = self._by_class(self.records[measure].reshape(self.size, -1))
+            labels, starts = np.unique(self.strata.labels[self._used], return_index=True)
+            weighted = self.strata.sums(measure)[self._used] * self._within_class[self._used, None]
+            own = np.add.reduceat(weighted, starts)
+            means = np.tile(self.shares[labels] @ own, (len(self.shares), 1))
+            means[labels] = own
+            self._means[measure] = means
         return self._means[measure]
+
+    def usual(self, measure: str) -> np.ndarray:
+        """Return the mean of a measure over all classes."""
+        return self.shares @ self.means(measure)
+
+    @property
+    def has_weight(self) -> np.ndarray:
+        """Whether each of the strata's records plays a part."""
+        return self._within_class[self.strata.group] > 0
+
+    def values(self, measure: str) -> np.ndarray:
+        """Return a measure of the records that play a part."""
+        return self.strata.records[measure][self.has_weight]
 
     def residuals(self, measure: str) -> np.ndarray:
         """Return a measure less its class's mean, (records, its width)."""
-        return self.records[measure].reshape(self.size, -1) - self.means(measure)[self._labels]
-
-    @cached_property
-    def tu_shares(self) -> np.ndarray:
-        """The share of each class's records in each TU bin, (classes, bins)."""
-        return self._by_class(np.eye(TU_BINS)[self._summariser.tu_bins(self.records["tu"])])
+        values = self.values(measure)
+        return values.reshape(len(values), -1) - self.means(measure)[self.values("predicted_class")]
 
     @cached_property
     def pooled(self) -> np.ndarray:
         """The covariance of the vectors within classes."""
-        return self._residuals.T @ self._residuals / max(self.size - np.count_nonzero(self.counts), 1)
+        return self.scatter(np.ones(len(self.counts))) / max(self.counts.sum() - np.count_nonzero(self.counts), 1)
 
     def scatter(self, weights: np.ndarray) -> np.ndarray:
         """Return the sum of the classes' scatter matrices of vectors, each with its weight."""
-        if self._scatters is None:
-            return (self._residuals.T * weights[self._labels]) @ self._residuals
-        return (weights[self.counts > 0] @ self._scatters).reshape(self.pooled.shape)
-
-    @cached_property
-    def _residuals(self) -> np.ndarray:
-        return self.residuals("vector")
-
-    @cached_property
-    def _scatters(self) -> np.ndarray | None:
-        """One flattened matrix per class, unless there are so many classes that the records take less room."""
-        if np.count_nonzero(self.counts) * len(self.pooled) > self.size:
-            return None
-        return np.stack([(self._residuals[rows].T @ self._residuals[rows]).ravel() for _, rows in groups(self._labels)])
-
-    def _by_class(self, values: np.ndarray) -> np.ndarray:
-        sums = np.zeros((len(self.counts), values.shape[1]))
-        for label, rows in groups(self._labels):
-            sums[label] = values[rows].sum(axis=0, dtype=np.float64)
-        return class_means(sums, self.counts)
+        weights, means = weights * self.counts, self.means("vector")
+        return self.strata.products(weights[self.strata.labels] * self._within_class) - (means.T * weights) @ means

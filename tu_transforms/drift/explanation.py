@@ -13,14 +13,20 @@ MOST = 5
 _TINY = 1e-12
 
 
+def percent(share: float) -> str:
+    """Return a share with as many digits as tell it from nothing and from all."""
+    digits = 0 if 0.095 <= share < 0.99 or not 0.00005 < share < 0.9995 else 1 if share >= 0.00095 else 2
+    return f"{share:.{digits}%}"
+
+
 def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> dict[str, Any]:
     """Return a window's figures beside the usual ones, with its layers and classes in order of how far they moved."""
-    usual_tu = np.quantile(baseline.records["tu"], quantile_sketch.LEVELS).tolist()
+    usual_tu = np.quantile(baseline.values("tu"), quantile_sketch.LEVELS).tolist()
     return {
         "count": round(summary.count),
         "invalid": round(summary.invalid),
         "ood_count": round(summary.flagged),
-        "usual_ood_share": float(baseline.records["ood"].mean()),
+        "usual_ood_share": float(baseline.usual("ood")[0]),
         "usual_invalid_share": baseline.invalid_share,
         "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
         "usual_tu_quantiles": dict(zip(map(str, quantile_sketch.LEVELS), usual_tu, strict=True)),
@@ -80,7 +86,7 @@ def _layers(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> 
 
 
 def _classes(summary: Summary, baseline: Baseline) -> list[dict[str, Any]]:
-    shares, usual, usual_tu = summary.shares, baseline.counts / baseline.size, baseline.means("tu")[:, 0]
+    shares, usual, usual_tu = summary.shares, baseline.shares, baseline.means("tu")[:, 0]
     tu = summary.sums["class_tu"] / np.maximum(summary.sums["classes"], _TINY)
     # Both terms are in standard deviations of one of the window's records.
     moved = np.hypot(

@@ -1,25 +1,28 @@
 """Normal variation from window to window, learnt from calibration records with times.
 
-Real streams have seasons and runs, so even a good window differs from the whole by more than chance. A test then has
-to find a larger effect than the good windows showed.
+Real streams have runs, so even a good window differs from the whole by more than chance. A test then has to find a
+larger effect than the good windows showed.
 """
 
 import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from scipy import special
 
 from tu_transforms.detectors.features import Arrays, groups
-from tu_transforms.drift.baseline import Baseline
-from tu_transforms.drift.summariser import Summariser
-from tu_transforms.drift.summary import MIN_RECORDS
-from tu_transforms.drift.window_tests import TESTS, Outcome
+from tu_transforms.drift.baseline import Baseline, Strata
+from tu_transforms.drift.summary import MIN_RECORDS, Summary
+from tu_transforms.drift.window_tests import Outcome
+from tu_transforms.timestamps import DAY
 
 MIN_WINDOWS = 8
 MAX_WINDOWS = 100
 RECORDS_PER_WINDOW = 500
 
 _MIN_SPREAD = 0.01
+
+Tests = Mapping[str, Callable[[Summary, Baseline], Outcome]]
 
 
 def usable_windows(records: Arrays) -> list[np.ndarray]:
@@ -30,19 +33,24 @@ def usable_windows(records: Arrays) -> list[np.ndarray]:
 class History:
     """The effects that each test finds in past windows."""
 
-    def __init__(self, records: Arrays, windows: list[np.ndarray], baseline: Baseline, summariser: Summariser) -> None:
-        summaries = [summariser.sums(records, rows) for rows in windows]
-        # A past window is part of the baseline, and so looks closer to it than a new one would.
-        outside = len(windows) / (len(windows) - 1)
-        self._effects = {
-            name: outside * np.array([test(summary, baseline).effect for summary in summaries])
-            for name, test in TESTS.items()
+    def __init__(self, records: Arrays, windows: list[np.ndarray], strata: Strata, tests: Tests) -> None:
+        effects: dict[str, list[np.ndarray]] = {name: [] for name in tests}
+        for rows in windows:
+            summary = strata.summariser.sums(records, rows)
+            baseline = strata.baseline(summary)
+            # A past window is one of so many parts of its baseline, and so looks closer to it than a new one would.
+            parts = len(windows) if baseline is strata.whole else max(len(np.unique(baseline.values("time") // DAY)), 2)
+            for name, test in tests.items():
+                effects[name].append(test(summary, baseline).effect * parts / (parts - 1))
+        self._effects = {name: np.array(found) for name, found in effects.items()}
+        self._moments = {
+            name: (past.mean(axis=0), np.maximum(past.std(axis=0, ddof=1), _MIN_SPREAD) * math.sqrt(1 + 1 / len(past)))
+            for name, past in self._effects.items()
         }
 
     def discount(self, name: str, outcome: Outcome) -> Outcome:
         """Raise a p-value to the chance of so large an effect in one more such window, by Student's prediction."""
-        past = self._effects[name]
-        spread = max(float(past.std(ddof=1)), _MIN_SPREAD) * math.sqrt(1 + 1 / len(past))
-        chance = float(special.stdtr(len(past) - 1, (past.mean() - outcome.effect) / spread))
-        seen = int((past >= outcome.effect).sum())
-        return Outcome(max(outcome.p_value, chance, seen / len(past)), outcome.effect)
+        past, (mean, spread) = self._effects[name], self._moments[name]
+        chance = special.stdtr(len(past) - 1, (mean - outcome.effect) / spread)
+        seen = (past >= outcome.effect).mean(axis=0)
+        return Outcome(np.maximum(outcome.p_value, np.maximum(chance, seen)), outcome.effect)

@@ -7,15 +7,22 @@ import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
-from tu_transforms.drift import quantile_sketch, reasons
+from tu_transforms.drift import logit_sample, quantile_sketch, reasons
+from tu_transforms.drift.columns import cells
+from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summary import STRANGEST, Summary, WindowSummary
 
 TU_BINS = 32
-_SUMMED = ("vector", "profile", "tu_layers")
+UNSEEN = "unseen/"
+"""Before a column's key, this names the measure that holds its unseen values, and empty text for other records."""
+_SUMMED = ("vector", "profile", "tu_layers", "cells", "familiar")
 
 
 class Summariser:
-    """Summarises tables of measures, which also have the columns `score`, `ood` and `id`."""
+    """Summarises tables of measures, which also have the columns `score`, `ood` and `id`.
+
+    The measures for columns, seasons and the estimate are there only if the reference serves those.
+    """
 
     def __init__(self, calibration: Arrays, classes: int, noise: float) -> None:
         self.classes = classes
@@ -27,16 +34,23 @@ class Summariser:
         """Return the bin of each TU, among bins that hold equal shares of the calibration records."""
         return np.searchsorted(self._edges, tu)
 
+    def total(self, measures: Arrays, name: str, rows: np.ndarray) -> np.ndarray:
+        """Return the sum of a measure over some rows, as a vector. Bins and cells are counted."""
+        if name == "tu_bins":
+            return np.bincount(self.tu_bins(measures["tu"][rows]), minlength=TU_BINS).astype(np.float64)
+        values = measures[name][rows].reshape(len(rows), -1)
+        return cells.tally(values) if name == "cells" else values.sum(axis=0, dtype=np.float64)
+
     def sums(self, measures: Arrays, rows: np.ndarray) -> Summary:
         """Return the part of a summary that the tests need."""
-        classes, tu = measures["predicted_class"][rows], measures["tu"][rows]
-        sums = {
-            "classes": np.bincount(classes, minlength=self.classes).astype(np.float64),
-            "class_tu": np.bincount(classes, tu, minlength=self.classes),
-            "tu_bins": np.bincount(self.tu_bins(tu), minlength=TU_BINS).astype(np.float64),
-        }
-        sums |= {name: measures[name][rows].sum(axis=0, dtype=np.float64) for name in _SUMMED}
-        return Summary(len(rows), 0, int(measures["ood"][rows].sum()), sums)
+        classes = measures["predicted_class"][rows]
+        sums: Arrays = {"classes": np.bincount(classes, minlength=self.classes).astype(np.float64)}
+        for name in measures.keys() & ("tu", "right"):
+            sums[f"class_{name}"] = np.bincount(classes, measures[name][rows], minlength=self.classes)
+        if "slot" in measures:
+            sums["slots"] = np.bincount(measures["slot"][rows], minlength=NO_SLOT + 1).astype(np.float64)
+        sums |= {name: self.total(measures, name, rows) for name in ("tu_bins", *measures.keys() & _SUMMED)}
+        return Summary(len(rows), 0, int(measures["ood"][rows].sum()), dict(sorted(sums.items())))
 
     def summary(self, measures: Arrays, rows: np.ndarray, invalid: int = 0) -> Summary:
         """Summarise some rows, beside which `invalid` records were rejected."""
@@ -47,6 +61,12 @@ class Summariser:
         strangest = sorted(zip(scores[high].tolist(), measures["id"][rows[high]].tolist(), strict=True), reverse=True)
         summary.invalid, summary.strangest = invalid, strangest[:STRANGEST]
         summary.tu_buckets = quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]))
+        if "draw" in measures:
+            parts = [measures[name][rows] for name in ("draw", "predicted_class", "logits")]
+            summary.logits = logit_sample.kept(np.column_stack(parts).astype(np.float32))
+        for name in (name for name in measures if name.startswith(UNSEEN)):
+            if value := min(filter(None, measures[name][rows]), default=""):
+                summary.unseen[name.removeprefix(UNSEEN)] = value
         return summary
 
     def windows(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
-from tu_transforms.drift import reasons
+from tu_transforms.drift import logit_sample, reasons
 from tu_transforms.drift.reasons import Reasons
 
 MIN_RECORDS = 10
@@ -38,6 +38,10 @@ class Summary:
     unread: int = 0
     """Files whose records could not be read."""
     reasons: Reasons = field(default_factory=dict)
+    logits: np.ndarray | None = None
+    """A `logit_sample`, if the reference has labels."""
+    unseen: dict[str, str] = field(default_factory=dict)
+    """By the key of a column: the first of its unseen values in alphabetical order."""
 
     def as_late(self) -> "Summary":
         return Summary(late=self.records, reasons=reasons.one(reasons.LATE, self.records))
@@ -65,6 +69,8 @@ class Summary:
             self.late + other.late,
             self.unread + other.unread,
             reasons.merged(self.reasons, other.reasons),
+            logit_sample.merged(self.logits, other.logits),
+            dict(sorted([*self.unseen.items(), *other.unseen.items()], reverse=True)),
         )
 
     def scaled(self, factor: float) -> "Summary":
@@ -74,11 +80,13 @@ class Summary:
 
     def to_json(self) -> dict[str, Any]:
         """Return the summary as plain values. Its sums are little-endian doubles in base64, which is quick to read."""
-        sums = {name: base64.b64encode(values.astype("<f8").tobytes()).decode() for name, values in self.sums.items()}
-        return {**vars(self), "sums": sums, "tu_buckets": sorted(self.tu_buckets.items())}
+        sums = {name: _encoded(values, "<f8") for name, values in self.sums.items()}
+        logits = None if self.logits is None else [self.logits.shape[1], _encoded(self.logits, "<f4")]
+        return {**vars(self), "sums": sums, "tu_buckets": sorted(self.tu_buckets.items()), "logits": logits}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Summary":
+        logits = stored.get("logits")
         return cls(
             stored["count"],
             stored["invalid"],
@@ -89,6 +97,8 @@ class Summary:
             stored.get("late", 0),
             stored.get("unread", 0),
             {key: tuple(found) for key, found in stored.get("reasons", {}).items()},
+            np.frombuffer(base64.b64decode(logits[1]), "<f4").reshape(-1, logits[0]) if logits else None,
+            stored.get("unseen", {}),
         )
 
 
@@ -150,6 +160,10 @@ class WindowSummary:
         segments = {name: Summary.from_json(summary) for name, summary in stored["segments"].items()}
         ahead = [cls.from_json(window) for window in stored.get("ahead", ())]
         return cls(stored["index"], Summary.from_json(stored["overall"]), segments, ahead)
+
+
+def _encoded(values: np.ndarray, dtype: str) -> str:
+    return base64.b64encode(values.astype(dtype).tobytes()).decode()
 
 
 def _doubles(stored: str | list[float]) -> np.ndarray:

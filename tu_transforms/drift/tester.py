@@ -1,37 +1,23 @@
-"""Runs the window tests on a summary, against the baseline of its segment."""
+"""Runs the window tests on a summary, against the calibration records of its segment and its hours."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.drift import history
-from tu_transforms.drift.baseline import Baseline
+from tu_transforms.drift.baseline import Baseline, Strata
+from tu_transforms.drift.columns.cells import Column
+from tu_transforms.drift.columns.column_test import FINDINGS, column_test
 from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.probabilities import Probabilities
+from tu_transforms.drift.seasons import STEADY, Season, SeasonalTraffic, Traffic
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
 from tu_transforms.drift.window_tests import TESTS, Outcome
 
 MIN_SEGMENT_CALIBRATION = 30
-
-
-@dataclass(frozen=True)
-class SegmentBaseline:
-    """What one segment, or the whole stream, is compared with."""
-
-    baseline: Baseline
-    past: history.History | None
-    is_own: bool = True
-
-    def outcomes(self, summary: Summary, names: Iterable[str] = TESTS) -> dict[str, Outcome]:
-        """Run those of the tests that the summary has enough records for."""
-        outcomes = {}
-        for name in names:
-            records = summary.count + (summary.invalid if name == "invalid" else 0)
-            # Another population's class mix says nothing about what is normal in this one.
-            if records >= MIN_RECORDS and (self.is_own or name != "class_mix"):
-                outcome = TESTS[name](summary, self.baseline)
-                outcomes[name] = self.past.discount(name, outcome) if self.past else outcome
-        return outcomes
 
 
 @dataclass(frozen=True)
@@ -45,6 +31,21 @@ class Calibration:
     history: Arrays
     invalid_share: float
     summariser: Summariser
+    columns: tuple[Column, ...] = ()
+    changes: np.ndarray | None = None
+    """For each column, what `findings.influence` takes."""
+    probabilities: Probabilities | None = None
+    season: Season | None = None
+
+
+@dataclass(frozen=True)
+class Norm:
+    """What one segment, or the whole stream, is compared with."""
+
+    strata: Strata
+    past: history.History | None
+    traffic: Traffic = STEADY
+    is_own: bool = True
 
 
 class WindowTester:
@@ -52,11 +53,12 @@ class WindowTester:
 
     def __init__(self, calibration: Calibration, policy: AlarmPolicy) -> None:
         self.calibration, self.policy = calibration, policy
-        self._whole = self._baseline(calibration.records, calibration.history, None)
-        self._borrowed = SegmentBaseline(self._whole.baseline, self._whole.past, is_own=False)
-        self._segments: dict[str, SegmentBaseline] = {}
+        self._tests = TESTS | ({"columns": column_test} if calibration.columns else {})
+        self._whole = self._norm(calibration.records, calibration.history, None)
+        self._borrowed = Norm(self._whole.strata, self._whole.past, self._whole.traffic, is_own=False)
+        self._segments: dict[str, Norm] = {}
 
-    def baseline(self, segment: str | None) -> SegmentBaseline:
+    def norm(self, segment: str | None) -> Norm:
         """Return a segment's own calibration records if there are enough of them, else all."""
         if segment is None:
             return self._whole
@@ -66,12 +68,34 @@ class WindowTester:
             tables = (self.calibration.records, self.calibration.history)
             own, past = (take(table, table["segment"] == segment) if table else {} for table in tables)
             enough = len(own["tu"]) >= MIN_SEGMENT_CALIBRATION
-            self._segments[segment] = self._baseline(own, past, self._whole.past) if enough else self._borrowed
+            self._segments[segment] = self._norm(own, past, self._whole) if enough else self._borrowed
         return self._segments[segment]
 
-    def _baseline(self, records: Arrays, past: Arrays, otherwise: history.History | None) -> SegmentBaseline:
-        baseline = Baseline(records, self.calibration.summariser, self.calibration.invalid_share)
-        windows = history.usable_windows(past)
-        if len(windows) < history.MIN_WINDOWS:
-            return SegmentBaseline(baseline, otherwise)
-        return SegmentBaseline(baseline, history.History(past, windows, baseline, self.calibration.summariser))
+    def outcomes(
+        self, summary: Summary, norm: Norm, baseline: Baseline, names: Iterable[str] | None = None
+    ) -> dict[str, Outcome]:
+        """Run those of the tests that the reference serves and the summary has enough records for."""
+        outcomes = {}
+        for name in (name for name in names or self._tests if name in self._tests):
+            records = summary.count + (summary.invalid if name == "invalid" else 0)
+            # Another population's class mix and distributions say nothing about what is normal in this one.
+            if records >= MIN_RECORDS and (norm.is_own or name != "class_mix"):
+                outcome = self._tests[name](summary, baseline)
+                outcomes[name] = norm.past.discount(name, outcome) if norm.past else outcome
+        if "columns" in outcomes:
+            p_values, effects = outcomes["columns"]
+            counted = norm.is_own | (np.array(FINDINGS) != "distribution")
+            outcomes["columns"] = Outcome(np.where(counted, p_values * len(p_values), np.inf), effects * counted)
+        return outcomes
+
+    def _norm(self, records: Arrays, past: Arrays, whole: Norm | None) -> Norm:
+        calibration, windowing, traffic = self.calibration, self.policy.windowing, STEADY
+        strata = Strata(
+            records, calibration.summariser, calibration.invalid_share, whole.strata.whole if whole else None
+        )
+        if calibration.season and not windowing.by_count:
+            span = int(calibration.records["time"].min()), int(calibration.records["time"].max())
+            traffic = SeasonalTraffic(calibration.season, windowing, records["time"], span)
+        if len(windows := history.usable_windows(past)) >= history.MIN_WINDOWS:
+            return Norm(strata, history.History(past, windows, strata, self._tests), traffic)
+        return Norm(strata, whole.past if whole else None, traffic)

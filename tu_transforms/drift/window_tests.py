@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import special
 
 from tu_transforms.drift.baseline import Baseline
+from tu_transforms.drift.shares import cohens_h, signed_roots
 from tu_transforms.drift.summary import Summary
 
 _MIN_VARIANCE = 1e-3  # Of whitened vectors, which have about 1 unless the records are all alike.
 
 
 class Outcome(NamedTuple):
-    """A test's p-value, and the size of the difference in standard deviations of one record."""
+    """A test's p-value, and the size of the difference in standard deviations of one record. Columns have arrays."""
 
-    p_value: float
-    effect: float
+    p_value: Any
+    effect: Any
 
 
 def mean_diagram(summary: Summary, baseline: Baseline) -> Outcome:
@@ -42,7 +42,7 @@ def mean_diagram(summary: Summary, baseline: Baseline) -> Outcome:
 def tu_distribution(summary: Summary, baseline: Baseline) -> Outcome:
     """Kolmogorov-Smirnov at the reference's TU quantiles, two-sided, since a shift can lower TU."""
     shares = summary.shares
-    gap = float(np.abs(np.cumsum(summary.sums["tu_bins"] / summary.count - shares @ baseline.tu_shares)).max())
+    gap = float(np.abs(np.cumsum(summary.sums["tu_bins"] / summary.count - shares @ baseline.means("tu_bins"))).max())
     size = 1 / (1 / summary.count + 1 / baseline.effective_size(shares))
     # The effect is the move of a normal distribution that would open the same gap.
     effect = 2 * special.ndtri(0.5 + min(gap, 0.999) / 2)
@@ -63,11 +63,11 @@ def invalid_share(summary: Summary, baseline: Baseline) -> Outcome:
 
 def class_mix(summary: Summary, baseline: Baseline) -> Outcome:
     """Has any class's share moved? Each is tested by itself, so that many rare classes need no approximation."""
-    shares, usual = summary.shares, baseline.counts / baseline.size
-    roots = _signed_roots(shares, summary.count, usual, baseline.size)
+    shares, usual = summary.shares, baseline.shares
+    roots = signed_roots(shares, summary.count, usual, baseline.size)
     tests = len(shares) if len(shares) > 2 else 1
     p_value = min(1.0, 2 * tests * float(special.ndtr(-np.abs(roots).max())))
-    return Outcome(p_value, float(np.abs(_cohens_h(shares, usual)).max()))
+    return Outcome(p_value, float(np.abs(cohens_h(shares, usual)).max()))
 
 
 TESTS: dict[str, Callable[[Summary, Baseline], Outcome]] = {
@@ -83,21 +83,4 @@ def _rise(events: float, count: float, usual: float, size: float) -> Outcome:
     share = min(events / count, 1)
     if share <= usual:
         return Outcome(1.0, 0.0)
-    return Outcome(float(special.ndtr(-_signed_roots(share, count, usual, size))), float(_cohens_h(share, usual)))
-
-
-def _signed_roots(shares: ArrayLike, count: float, usual: ArrayLike, size: float) -> np.ndarray:
-    """Return the likelihood-ratio test of two shares as a normal score, after a correction for continuity."""
-    pooled = (np.multiply(shares, count) + np.multiply(usual, size)) / (count + size)
-    excess = (shares - pooled) * count
-    excess = np.sign(excess) * np.maximum(np.abs(excess) - 0.5, 0)
-    deviance = 0
-    for records, share in ((count, pooled + excess / count), (size, pooled - excess / size)):
-        share = np.clip(share, 0, 1)
-        deviance += 2 * records * (special.rel_entr(share, pooled) + special.rel_entr(1 - share, 1 - pooled))
-    return np.sign(excess) * np.sqrt(np.maximum(np.nan_to_num(deviance), 0))
-
-
-def _cohens_h(share: ArrayLike, usual: ArrayLike) -> np.ndarray:
-    """Return the difference of two shares on the scale where one record's standard deviation is 1 throughout."""
-    return 2 * (np.arcsin(np.sqrt(np.minimum(share, 1))) - np.arcsin(np.sqrt(usual)))
+    return Outcome(float(special.ndtr(-signed_roots(share, count, usual, size))), float(cohens_h(share, usual)))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tu_transforms import retry
-from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.events import Event, severity
 from tu_transforms.alarms.monitor import WindowedMonitor
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.watermark import Backlog, Watermark
@@ -51,7 +51,8 @@ class Follower:
     ) -> None:
         self._job, self._sources, self._state, self._hooks = job, sources, state, hooks
         self._scorer = job.scoring.scorer()
-        self._monitor = WindowedMonitor(job.tester(), job.start)
+        self.tester = job.tester()
+        self._monitor = WindowedMonitor(self.tester, job.start)
         self._totals = self._monitor.state.totals
         self._watermark = Watermark(job.policy, idle_after, state.watermark)
         self._stalls, self._judged_at = Stalls(job.policy, idle_after), state.judged_at or time.time()
@@ -106,17 +107,24 @@ class Follower:
         alerts, self._alerts = self._alerts, []
         self._hooks.after_commit(alerts)
         self._committed_at, self._commit_cost = time.monotonic(), time.monotonic() - started
-        firing = tuple((kind, segment) for kind, segment, _ in self._monitor.state.firing())
-        self._shown |= {"checkpointed_at": time.time(), "firing": firing}
+        causes = tuple((*alarm, severity(kept), kept.get("column")) for *alarm, kept in self._monitor.state.firing())
+        self._shown |= {
+            "checkpointed_at": time.time(),
+            "firing": tuple(cause[:2] for cause in causes),
+            "causes": causes,
+        }
         for source in self._sources.values():
             source.committed()
 
     def status(self, sinks_up: Mapping[str, bool]) -> Status:
         """Return a snapshot. Any thread may ask."""
-        policy = self._job.policy
+        policy, last = self._job.policy, self._monitor.state.silence.last
+        # In closed hours, the next verdict is not due until the season brings records again.
+        waiting = 1 if last is None else self.tester.norm(None).traffic.reaches(last + 1, 1e-6) - last
+        period = (waiting * policy.windowing.size + policy.lateness) / SECOND
         return Status(
             verdict_age=time.time() - self._judged_at,
-            verdict_period=None if policy.windowing.by_count else (policy.windowing.size + policy.lateness) / SECOND,
+            verdict_period=None if policy.windowing.by_count else period,
             name=self._job.policy.name,
             reference_id=self._scorer.reference.id,
             totals=dict(self._totals),
@@ -169,6 +177,9 @@ class Follower:
         self._journal.add("windows", judged.rows)
         self._journal.add("alerts", judged.alerts)
         self._alerts += judged.alerts
+        if judged.rows:
+            last = [row for row in judged.rows if all(row[key] == judged.rows[-1][key] for key in ("start", "first"))]
+            self._shown["windows"] = {row["segment"]: row for row in last}
         for row in judged.rows:
             if row["segment"] is None and row["tu_quantiles"]:
                 self._shown["tu_quantiles"], self._judged_at = row["tu_quantiles"], time.time()

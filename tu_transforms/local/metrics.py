@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -48,6 +49,10 @@ class Status:
     reference_tu_quantiles: Mapping[str, float] = field(default_factory=dict)
     firing: tuple[tuple[str, str | None], ...] = ()
     """The kind and segment of each alarm that is firing."""
+    causes: tuple[tuple[str, str | None, str, str | None], ...] = ()
+    """The same, each with its severity and its column."""
+    windows: Mapping[str | None, Mapping[str, Any]] = field(default_factory=dict)
+    """The rows of the last window, by segment."""
     sinks_up: Mapping[str, bool] = field(default_factory=dict)
     """Whether each sink took the last events that it was sent."""
 
@@ -94,8 +99,13 @@ class _StatusCollector(Collector):
 
 def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
     alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in ALARM_KINDS}
-    # To Prometheus an empty label is no label, which stands for the whole stream.
-    alarms |= {(kind, "" if segment is None else segment or '""'): 1 for kind, segment in status.firing}
+    alarms |= {(kind, _segment(segment)): 1 for kind, segment in status.firing}
+    causes: _Samples = {(kind, _segment(at), level, column or ""): 1 for kind, at, level, column in status.causes}
+    rows = [(_segment(segment), row) for segment, row in status.windows.items()]
+    estimates: _Samples = {(at, name): value for at, row in rows for name, value in (row["estimate"] or {}).items()}
+    columns = {(at, column["name"], column["finding"]): column for at, row in rows for column in row["columns"]}
+    effects, influences = ({key: found[name] for key, found in columns.items()} for name in ("effect", "influence"))
+    of_column = ["segment", "column", "finding"]
     return [
         ("monitor_info", "The reference in use.", ["reference_id"], {(status.reference_id,): 1}),
         ("source_up", "Whether the source can be reached.", [], {(): status.source_reachable}),
@@ -107,8 +117,17 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
         ("window_tu", "Quantiles of TU in the last window.", ["level"], _by(status.tu_quantiles)),
         ("reference_tu", "Quantiles of TU in the reference.", ["level"], _by(status.reference_tu_quantiles)),
         ("alarm_firing", "Whether an alarm is firing.", ["kind", "segment"], alarms),
+        ("alarm_info", "The cause of a firing alarm.", ["kind", "segment", "severity", "column"], causes),
+        ("estimate", "The last window's estimated accuracy and related figures.", ["segment", "figure"], estimates),
+        ("column_effect", "How far a column has moved in the last window.", of_column, dict(effects.items())),
+        ("column_influence", "The share of predictions that its move changes.", of_column, dict(influences.items())),
         ("sink_up", "Whether a sink took the last events that it was sent.", ["sink"], _by(status.sinks_up)),
     ]
+
+
+def _segment(name: str | None) -> str:
+    """To Prometheus an empty label is no label, which stands for the whole stream."""
+    return "" if name is None else name or '""'
 
 
 def _by(values: Mapping[str, float]) -> _Samples:

@@ -117,7 +117,7 @@ def _segments(view: View, name: str | None) -> pa.Array:
     column = view.find(name)
     if column is None and chunk.has_schema:
         raise InputError(f"{chunk.source} has no column {name!r}. Check `segment_by`.")
-    return pc.utf8_slice_codeunits(_texts(column, len(chunk)), 0, 200).fill_null(NO_SEGMENT)
+    return pc.utf8_slice_codeunits(texts(column, len(chunk)), 0, 200).fill_null(NO_SEGMENT)
 
 
 def respelled(segments: pa.Array, known: Collection[str]) -> pa.Array:
@@ -140,18 +140,18 @@ def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndar
         raise InputError(f"{chunk.source} has no column {name!r}. Check `id_column`.")
     if column is None and chunk.default_ids is None and 0 < len(chunk) <= _FEW and chunk.positions[0] != NO_POSITION:
         return pa.array([f"{chunk.source}#{position}" for position in chunk.positions.tolist()], pa.string())
-    ids = _texts(column, len(chunk))
+    ids = texts(column, len(chunk))
     if chunk.default_ids is not None:
         ids = pc.coalesce(ids, chunk.default_ids)
     if not ids.null_count:
         return ids
     if chunk.positions[0] != NO_POSITION:
-        return pc.coalesce(ids, pc.binary_join_element_wise(chunk.source, _texts(chunk.positions, len(chunk)), "#"))
+        return pc.coalesce(ids, pc.binary_join_element_wise(chunk.source, texts(chunk.positions, len(chunk)), "#"))
     hashes = content_hashes({**inputs, "": times}, np.arange(len(chunk)))
     return pc.coalesce(ids, pa.array([f"{value:016x}" for value in hashes]))
 
 
-def _texts(column: Column | None, count: int) -> pa.Array:
+def texts(column: Column | None, count: int) -> pa.Array:
     """Return values as the text that a user would know them by; empty ones are null."""
     if column is None:
         return pa.nulls(count, pa.string())

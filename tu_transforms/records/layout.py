@@ -14,7 +14,7 @@ from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import is_gap, numbers, takes
 from tu_transforms.records.times import TimeFormat
 from tu_transforms.records.view import View, compile_pattern
-from tu_transforms.settings import ColumnSettings
+from tu_transforms.settings import ColumnSettings, LabelSettings
 
 Binding = Mapping[str, tuple[str, ...]]
 """For each model input, its one column, or the scalar columns that make it up."""
@@ -31,6 +31,7 @@ class Layout:
     id_column: str = ColumnSettings.id_column
     time_column: str = ColumnSettings.time_column
     segment_column: str | None = None
+    label_column: str = LabelSettings.label_column
     features: tuple[str, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Where an input or a feature is to be found, if not under its own name."""
@@ -147,7 +148,7 @@ class Layout:
         )
 
     def _may_be_feature(self, name: str) -> bool:
-        taken = (self.id_column, self.time_column, self.segment_column or "", "label", *self.ignored)
+        taken = (self.id_column, self.time_column, self.segment_column or "", "label", self.label_column, *self.ignored)
         return loose(name) not in map(loose, taken) and not _INDEX.fullmatch(loose(name))
 
 

@@ -50,13 +50,10 @@ def apply(name: str, chunk: Chunk, specs: Sequence[InputSpec], id_column: str) -
     """Return a column for each input, and the faults of the records that the function failed on."""
     function, faults = load(name), {}
     rows: list[Mapping[str, Any]] = [{}] * len(chunk)
-    columns = {key: (column, chunk.numbers(key)) for key, column in chunk.columns.items()}
+    record_at = reader(chunk, id_column)
     for row in (row for row in range(len(chunk)) if row not in chunk.faults):
         try:
-            record = {
-                key: cell(column, row) if loose(key) == loose(id_column) else _value(column, numeric, row, chunk)
-                for key, (column, numeric) in columns.items()
-            }
+            record = record_at(row)
             with _ONE_AT_A_TIME:
                 result = function(record)
         except Exception as error:  # One record must not stop a stream, whatever the user's code raises.
@@ -64,6 +61,15 @@ def apply(name: str, chunk: Chunk, specs: Sequence[InputSpec], id_column: str) -
         else:
             rows[row] = result if isinstance(result, Mapping) else {specs[0].name: result}
     return {spec.name: [None] * len(chunk) for spec in specs} | row_columns(rows), faults
+
+
+def reader(chunk: Chunk, id_column: str) -> Callable[[int], dict[str, Any]]:
+    """Return the function from a row to its record, as the user's function gets it."""
+    columns = {key: (column, chunk.numbers(key)) for key, column in chunk.columns.items()}
+    return lambda row: {
+        key: cell(column, row) if loose(key) == loose(id_column) else _value(column, numeric, row, chunk)
+        for key, (column, numeric) in columns.items()
+    }
 
 
 def _value(column: Column, numeric: Column | None, row: int, chunk: Chunk) -> Any:

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import decimal
 import re
-import zoneinfo
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Column, Fault, Faults, cell
 from tu_transforms.settings import ColumnSettings
-from tu_transforms.timestamps import EPOCH, NO_TIME
+from tu_transforms.timestamps import EPOCH, NO_TIME, zone_named
 
 _MICROSECOND = datetime.timedelta(microseconds=1)
 # From the year 1000 to the year 9900, so that the borders of a record's window are dates too.
@@ -40,20 +39,15 @@ class TimeFormat:
     format: str | None = None
 
     def __post_init__(self) -> None:
-        try:
-            self.tzinfo()
-        except (ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
-            raise SettingsError(f"There is no time zone {self.zone!r}. Write one as Europe/Paris or +01:00.") from None
+        self.tzinfo()
         try:
             if self.format and datetime.datetime.strptime(EPOCH.strftime(self.format), self.format).year != 1970:
                 raise ValueError
         except (ValueError, re.error):
             raise SettingsError(f"`time_format` is {self.format!r}. Write one such as '%d/%m/%Y %H:%M'.") from None
 
-    def tzinfo(self) -> datetime.tzinfo | None:
-        if self.zone.startswith(("+", "-")):
-            return datetime.datetime.strptime(self.zone, "%z").tzinfo
-        return datetime.UTC if self.zone == "UTC" else zoneinfo.ZoneInfo(self.zone)
+    def tzinfo(self) -> datetime.tzinfo:
+        return zone_named(self.zone)
 
 
 UTC = TimeFormat()

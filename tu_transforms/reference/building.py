@@ -1,102 +1,39 @@
-"""The two passes that build a reference: the fit, then the calibration. Both tallies merge in any order."""
+"""The two passes that build a reference: the fit, then the calibration."""
 
-import collections
 import hashlib
 import json
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays, Features
-from tu_transforms.detectors.fit import Fit, Fitting
+from tu_transforms.detectors.features import Arrays, concatenate
+from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.sample import Sample
-from tu_transforms.drift import history
+from tu_transforms.drift import history, probabilities
+from tu_transforms.drift.columns import cells
+from tu_transforms.drift.columns.cells import Column
+from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summary import MIN_RECORDS
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, content_hashes, decode
-from tu_transforms.records.chunk import Chunk, Faults
-from tu_transforms.records.layout import Binding, Layout
-from tu_transforms.reference import identity
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.layout import Layout
+from tu_transforms.reference import identity, labelled
 from tu_transforms.reference.edge_choice import EdgeChoice
 from tu_transforms.reference.extraction import extract, select
+from tu_transforms.reference.passes import Pass, PassPart, Tally
 from tu_transforms.reference.reference import Reference
+from tu_transforms.reference.watching import columns as watching
+from tu_transforms.reference.watching import influence
+from tu_transforms.timestamps import NO_TIME
 
 HELD_OUT_ONE_IN = 5
 MAX_CALIBRATION = 20_000
-_EXAMPLES = 3
+MAX_SEASONAL_CALIBRATION = 100_000
 _SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
-
-
-@dataclass
-class Tally:
-    """What became of the records of one pass."""
-
-    used: int = 0
-    rejected: collections.Counter[str] = field(default_factory=collections.Counter)
-    examples: list[str] = field(default_factory=list)
-    content: int = 0
-    """The sum of the used records' hashes, which names the set whatever its order."""
-    binding: Binding = field(default_factory=dict)
-
-    def merge(self, other: "Tally") -> None:
-        if self.binding and other.binding and self.binding != other.binding:
-            raise InputError("The records do not agree on their columns or their order. Name them with `features`.")
-        self.binding = self.binding or other.binding
-        self.used += other.used
-        self.rejected += other.rejected
-        self.examples = sorted(self.examples + other.examples)[:_EXAMPLES]
-        self.content = (self.content + other.content) % 2**64
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the counts for the manifest."""
-        return {"used": self.used, "rejected": dict(sorted(self.rejected.items())), "examples": self.examples}
-
-    def require_records(self, purpose: str, advice: str) -> None:
-        if not self.used:
-            why = f" {self.rejected.total()} were invalid, such as {self.examples[0]}." if self.examples else ""
-            raise InputError(f"There is no valid record to {purpose}.{why} {advice}")
-
-
-@dataclass
-class Pass:
-    """A pass in the making: its tally, its sample of records, and in the first pass the fit."""
-
-    sample: Sample
-    tally: Tally = field(default_factory=Tally)
-    fitting: Fitting | None = None
-    past: Sample = field(default_factory=lambda: Sample(history.RECORDS_PER_WINDOW, windows=history.MAX_WINDOWS))
-
-    def add(self, part: "PassPart", detectors: tuple[str, ...]) -> Self:
-        self.tally.merge(part.tally)
-        for rows in part.samples:
-            self.sample.add(rows)
-            if "window" in rows:
-                self.past.add(rows)
-        for extracted, keys in part.extracted:
-            self.fitting = self.fitting or Fitting(extracted, detectors)
-            self.fitting.add(extracted, keys)
-        return self
-
-    def merge(self, other: "Pass") -> Self:
-        self.sample.merge(other.sample)
-        self.past.merge(other.past)
-        self.tally.merge(other.tally)
-        if self.fitting and other.fitting:
-            self.fitting.merge(other.fitting)
-        self.fitting = self.fitting or other.fitting
-        return self
-
-
-@dataclass(frozen=True)
-class PassPart:
-    """What one chunk adds to a pass."""
-
-    tally: Tally
-    samples: list[Arrays]
-    extracted: list[tuple[Features, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -106,6 +43,7 @@ class Fitted:
     fit: Fit
     tally: Tally
     probe_inputs: Arrays
+    columns: tuple[Column, ...]
 
 
 @dataclass(frozen=True)
@@ -118,6 +56,7 @@ class Builder:
     edges: EdgeChoice | None = None
     sample: float = 1.0
     """The share of the training records to fit on."""
+    season: Season | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.sample <= 1:
@@ -135,48 +74,68 @@ class Builder:
             rows = rows[keys[rows] * _SHUFFLE < self.sample * 2.0**64]
         faults = dict(batch.faults)
         runs = list(extract(model, batch.inputs, rows, faults))
-        samples = []
-        for run, _ in runs if all(None not in spec.shape for spec in model.inputs) else ():
-            lowest = run[np.argsort(keys[run])[: identity.PROBES]]
-            samples.append({"key": keys[lowest]} | {f"/{n}": x for n, x in select(batch.inputs, lowest).items()})
-        if runs and not samples:  # Records of different shapes cannot share an array, so each is boxed.
+        samples = {}
+        if runs:
             used = np.concatenate([run for run, _ in runs])
-            lowest = used[np.argsort(keys[used])[:1]]
-            samples.append({"key": keys[lowest], "boxed": np.array([select(batch.inputs, lowest)], object)})
-        tally = _tally(batch, [run for run, _ in runs], keys, faults)
+            lowest = used[np.argsort(keys[used])]
+            probes = _probes(model, batch, lowest[: identity.PROBES])
+            samples["probes"] = Sample(identity.PROBES).add(probes | {"key": keys[lowest[: identity.PROBES]]})
+            values = watching.sample(batch, used, model.inputs, layout)
+            samples["columns"] = Sample(watching.SAMPLE).add(values | {"key": keys[used]})
+        tally = Tally.of(batch, [run for run, _ in runs], keys, faults)
         return PassPart(tally, samples, [(extracted, keys[run]) for run, extracted in runs])
 
-    def calibration_part(self, model: Model, layout: Layout, chunk: Chunk, fit: Fit) -> PassPart:
+    def calibration_part(self, model: Model, layout: Layout, chunk: Chunk, fitted: Fitted) -> PassPart:
         """Measure a chunk of calibration records."""
         batch, rows, keys = self._share(model, layout, chunk, calibrating=True)
         faults = {} if self.hold_out else dict(batch.faults)  # The first pass has counted those.
-        used, samples = [], []
-        for run, extracted in extract(model, batch.inputs, rows, faults):
-            used.append(run)
-            measures = fit.measure(extracted, self.detectors) | {"key": keys[run]}
-            if layout.segment_column:
-                measures["segment"] = batch.segments.to_numpy(zero_copy_only=False)[run]
-            if self.windowing:  # An odd multiplier shuffles the windows, so that a sample of them spans the seasons.
-                measures["window"] = (batch.times[run] // self.windowing.size).astype(np.uint64) * _SHUFFLE
-            samples.append(measures)
-        return PassPart(_tally(batch, used, keys, faults), samples, [])
+        runs = [
+            fitted.fit.measure(extracted, self.detectors) | probabilities.centred(extracted.logits) | {"row": run}
+            for run, extracted in extract(model, batch.inputs, rows, faults)
+        ]
+        tally = Tally.of(batch, [run["row"] for run in runs], keys, faults)
+        if not runs:
+            return PassPart(tally, {}, [])
+        measures = concatenate(runs)
+        used = measures.pop("row")
+        measures |= {"key": keys[used], "time": batch.times[used], "label": labelled.read(batch, layout, model)[used]}
+        if fitted.columns:
+            measures["cells"] = watching.measure(fitted.columns, batch, used, model.inputs, layout)["cells"]
+        if layout.segment_column:
+            measures["segment"] = batch.segments.to_numpy(zero_copy_only=False)[used]
+        samples = {"calibration": Sample(MAX_SEASONAL_CALIBRATION if self.season else MAX_CALIBRATION).add(measures)}
+        if self.windowing:  # An odd multiplier shuffles the windows, so that a sample of them spans the seasons.
+            windows = (measures["time"] // self.windowing.size).astype(np.uint64) * _SHUFFLE
+            past = Sample(history.RECORDS_PER_WINDOW, windows=history.MAX_WINDOWS)
+            samples["past"] = past.add(measures | {"window": windows})
+        if pooled := influence.pool(fitted.columns, batch, used, model, layout):
+            pooled |= {name: measures[name] for name in ("key", "predicted_class", "doubt")}
+            samples["pool"] = Sample(influence.pool_size(model), per_class=True).add(pooled)
+        return PassPart(tally, samples, [])
 
-    def fitted(self, state: Pass) -> Fitted:
+    def fitted(self, model: Model, layout: Layout, state: Pass) -> Fitted:
         """End the first pass."""
         advice = "Check `inputs`, or raise `sample`." if self.sample < 1 else "Check `inputs`."
         state.tally.require_records("fit the reference on", advice)
-        rows = state.sample.rows()
+        rows = state.rows("probes")
         inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
         assert state.fitting is not None
-        return Fitted(state.fitting.finish(), state.tally, inputs)
+        columns = watching.learn(state.rows("columns"), model.inputs, state.tally.binding, layout)
+        return Fitted(state.fitting.finish(), state.tally, inputs, columns)
 
-    def reference(self, model: Model, fitted: Fitted, state: Pass, settings: dict[str, Any]) -> Reference:
+    def reference(
+        self, model: Model, layout: Layout, fitted: Fitted, state: Pass, settings: dict[str, Any]
+    ) -> Reference:
         """End the second pass. `settings` go into the manifest."""
         state.tally.require_records("calibrate on", "Give more distinct records, or others with `calibration`.")
-        calibration = dict(state.sample.rows())
-        distinct = len(np.unique(calibration.pop("key")))
-        calibration.pop("window", None)
-        past = {name: column for name, column in state.past.rows().items() if name != "key"}
+        calibration, past = state.rows("calibration"), state.rows("past")
+        distinct = len(np.unique(keys := calibration.pop("key")))
+        past = {name: column for name, column in past.items() if name not in ("key", "label", "logits")}
+        labels = labelled.described(calibration, layout, model.classes)
+        impact = self._impact(model, layout, fitted.columns, calibration, state.rows("pool"))
+        known = [int((keys * calibration[name].astype(np.uint64)).sum()) for name in ("label", "time")]
+        unused = ["label", "logits"] * ("knots" not in impact) + ["time"] * bool((calibration["time"] == NO_TIME).all())
+        calibration = {name: column for name, column in calibration.items() if name not in unused}
         if self.windowing and (found := len(history.usable_windows(past))) < history.MIN_WINDOWS:
             raise InputError(
                 f"The calibration records fill {found} windows of {self.windowing}, and normal variation takes "
@@ -187,6 +146,7 @@ class Builder:
         made_from: list[object] = [model.fingerprint, [layer["index"] for layer in described["layers"]]]
         made_from += [fitted.tally.content, state.tally.content, self.detectors, window, model.decision_threshold]
         made_from += sorted(set(calibration.get("segment", ())))
+        made_from += [[column.key for column in fitted.columns], known[: 1 + bool(self.season)], repr(self.season)]
         kept = identity.kept_entries(model)
         made_from += [hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in kept.values()]
         manifest = {
@@ -196,6 +156,10 @@ class Builder:
             "columns": {name: list(columns) for name, columns in fitted.tally.binding.items()},
             "detectors": list(self.detectors),
             "window": window,
+            "season": self.season and self.season.length,
+            "timezone": layout.clock.zone,
+            "watched": [column.name for column in fitted.columns],
+            "labels": labels,
             "held_out": self.hold_out,
             "fit_records": fitted.tally.to_json(),
             "calibration_records": state.tally.to_json() | {"distinct_kept": distinct},
@@ -205,13 +169,24 @@ class Builder:
         if self.edges:
             manifest["edges"] = self.edges.to_json() | {"shapes": [list(x.shape) for x in model.available_layers]}
         fit = Fit(fitted.fit.means, fitted.fit.arrays | kept)
-        return Reference(manifest, fit, calibration, past, identity.probes(model, fitted.probe_inputs))
+        return Reference(manifest, fit, calibration, past, identity.probes(model, fitted.probe_inputs), impact)
+
+    def _impact(
+        self, model: Model, layout: Layout, columns: tuple[Column, ...], calibration: Arrays, pooled: Arrays
+    ) -> Arrays:
+        shares = np.bincount(calibration["predicted_class"], minlength=model.classes) / len(calibration["tu"])
+        impact = {
+            "columns": cells.stored(columns),
+            "changes": influence.changes(columns, pooled, shares, model, layout),
+        }
+        fitted = probabilities.Probabilities.fit(calibration, model.classes)
+        return impact | (vars(fitted) if fitted else {})
 
     def _share(
         self, model: Model, layout: Layout, chunk: Chunk, *, calibrating: bool
     ) -> tuple[Batch, np.ndarray, np.ndarray]:
         """Return the decoded chunk, this pass's rows of it, and every row's content hash."""
-        timed = calibrating and self.windowing is not None
+        timed = calibrating and bool(self.windowing or self.season)
         if not calibrating and not self.hold_out:  # Only calibration records need a segment.
             layout = layout.without_segments()
         batch = decode(chunk, model.inputs, layout, reads_time=timed, needs_time=timed)
@@ -220,13 +195,8 @@ class Builder:
         return batch, rows[(keys[rows] % HELD_OUT_ONE_IN == 0) == calibrating] if self.hold_out else rows, keys
 
 
-def _tally(batch: Batch, runs: list[np.ndarray], keys: np.ndarray, faults: Faults) -> Tally:
-    chunk = batch.chunk
-    examples = [f"{chunk.source}#{chunk.positions[row]}: {faults[row].reason}" for row in sorted(faults)[:_EXAMPLES]]
-    return Tally(
-        used=sum(map(len, runs)),
-        rejected=collections.Counter(fault.cause for fault in faults.values()),
-        examples=examples,
-        content=sum(int(keys[run].sum()) for run in runs) % 2**64,
-        binding=batch.binding if runs else {},
-    )
+def _probes(model: Model, batch: Batch, rows: np.ndarray) -> Arrays:
+    """Records of different shapes cannot share an array, so there each is boxed."""
+    if all(None not in spec.shape for spec in model.inputs):
+        return {f"/{name}": array for name, array in select(batch.inputs, rows).items()}
+    return {"boxed": np.array([select(batch.inputs, rows[k : k + 1]) for k in range(len(rows))], object)}

@@ -22,7 +22,7 @@ def extract(
     model: Model, inputs: Mapping[str, np.ndarray], rows: np.ndarray, faults: Faults
 ) -> Iterator[tuple[np.ndarray, Features]]:
     """Yield runs of `rows`, each with what the model shows of it. Rows that it fails on are added to `faults`."""
-    for alike in _by_shape(inputs, rows):
+    for alike in by_shape(inputs, rows):
         input_size = sum(np.size(array[alike[0]]) for array in inputs.values())
         diagram_size = sum(layer.size for layer in (model.available_layers if model.kept_entries else model.layers))
         layer_size = sum(layer.size for layer in model.available_layers)
@@ -81,7 +81,7 @@ def _is_ragged(array: np.ndarray) -> bool:
     return array.dtype == object and array.ndim == 1 and isinstance(array[0], np.ndarray)
 
 
-def _by_shape(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+def by_shape(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
     if not len(rows):
         return []
     ragged = [array for array in inputs.values() if _is_ragged(array)]

@@ -1,8 +1,8 @@
 """The reference: what a model's training data looks like from the inside."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,8 +11,12 @@ from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import Flagger
 from tu_transforms.detectors.frechet import FrechetMeans
 from tu_transforms.detectors.mean_diagram import BINS
+from tu_transforms.drift.columns import cells
+from tu_transforms.drift.columns.cells import Column
 from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.quantile_sketch import LEVELS
+from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import Calibration, WindowTester
 from tu_transforms.errors import SettingsError
@@ -37,13 +41,15 @@ class Reference:
     """Calibration records of whole windows, if the reference was built with a window length."""
     probes: Arrays
     """A few training records (`input/NAME`) and the model's `logits` for them."""
+    impact: Arrays = field(default_factory=dict)
+    """The watched `columns` and their `changes`, and the fields of the `Probabilities`. Version 1 has none."""
 
     @classmethod
     def read(cls, path: PathLike) -> "Reference":
         """Open a reference. A missing, damaged or newer one raises a TuDriftError."""
         manifest, rows = reference_file.read(path)
         means: dict[str, list[Row]] = {}
-        sections: dict[str, Arrays] = {"fit": {}, "calibration": {}, "history": {}, "probes": {}}
+        sections: dict[str, Arrays] = {name: {} for name in ("fit", "calibration", "history", "probes", "impact")}
         for row in rows:
             section, _, name = row.name.partition("/")
             if section in sections:
@@ -66,7 +72,7 @@ class Reference:
         rows.append(Row("tu_quantile_levels", np.array(LEVELS)))
         rows.append(Row("tu_quantiles", np.array(list(self.tu_quantiles.values()))))
         sections = {"fit": self.fit.arrays, "calibration": self.calibration, "history": self.history}
-        for section, arrays in (sections | {"probes": self.probes}).items():
+        for section, arrays in (sections | {"probes": self.probes, "impact": self.impact}).items():
             rows += [Row(f"{section}/{name}", array) for name, array in arrays.items()]
         reference_file.write(path, self.manifest, rows)
 
@@ -103,6 +109,27 @@ class Reference:
         """Summarises windows in the terms of this reference."""
         return Summariser(self.calibration, len(self.fit_counts), self.fit.means.noise)
 
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return cells.restored(self.impact["columns"]) if "columns" in self.impact else ()
+
+    @cached_property
+    def probabilities(self) -> Probabilities | None:
+        stored = {name: self.impact.get(name) for name in ("knots", "levels", "scaling")}
+        return Probabilities(**cast(Arrays, stored)) if "knots" in self.impact else None
+
+    @cached_property
+    def season(self) -> Season | None:
+        length = self.manifest.get("season")
+        return Season(length, self.manifest["timezone"]) if length else None
+
+    def for_windows(self, measures: Arrays) -> Arrays:
+        """Return flagged measures, with those added that the season and the estimate need."""
+        added = {"slot": self.season.slots(measures["time"])} if self.season else {}
+        if self.probabilities:
+            added |= {"right": self.probabilities.right(measures), "familiar": measures["p_value"] > 0.5}
+        return measures | added
+
     def flagger(self, detector: str, quantile: float) -> Flagger:
         """Return a calibrated detector."""
         return Flagger(self.fit, self.calibration, self.manifest["detectors"], detector, quantile)
@@ -115,6 +142,8 @@ class Reference:
                 f"Monitor with `window={learnt}`, or build a reference for the other length."
             )
         flag, passes = self.flagger(detector, quantile), [self.manifest[f"{p}_records"] for p in ("fit", "calibration")]
+        records = self.for_windows(flag(self.calibration))
+        records |= self.probabilities.of_calibration(records) if self.probabilities else {}
         counted = passes if self.manifest["held_out"] else passes[1:]
         invalid = sum(sum(records["rejected"].values()) for records in counted)
         # Every invalid training record was counted, but only a sample of the valid ones.
@@ -122,9 +151,13 @@ class Reference:
         calibration = Calibration(
             reference_id=self.id,
             layers={layer: min(BINS, means.shape[1]) for layer, means in self.fit.means.diagrams.items()},
-            records=flag(self.calibration),
-            history=flag(self.history) if self.history else {},
+            records=records,
+            history=self.for_windows(flag(self.history)) if self.history else {},
             invalid_share=invalid / (invalid + fitted + passes[1]["used"]),
             summariser=self.summariser,
+            columns=self.columns,
+            changes=self.impact.get("changes"),
+            probabilities=self.probabilities,
+            season=self.season,
         )
         return WindowTester(calibration, policy)

@@ -14,7 +14,7 @@ from tu_transforms.errors import StorageError
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import files, versions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _FILE_NAME = "reference.parquet"
 _SCHEMA = pa.schema(

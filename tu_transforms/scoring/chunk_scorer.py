@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tu_transforms.detectors.features import Arrays, concatenate, take
+from tu_transforms.drift import logit_sample, probabilities
 from tu_transforms.errors import RecordError
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, decode, respelled
@@ -18,9 +19,11 @@ from tu_transforms.records.slices import slices
 from tu_transforms.reference import identity
 from tu_transforms.reference.extraction import extract
 from tu_transforms.reference.reference import Reference
+from tu_transforms.reference.watching import columns as watching
 from tu_transforms.scoring import scores
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.scoring.threads import cores, in_parallel
+from tu_transforms.timestamps import NO_TIME
 
 
 class ChunkScorer:
@@ -80,6 +83,8 @@ class ChunkScorer:
         batch = decode(chunk, self.model.inputs, layout, reads_time=reads_time, needs_time=needs_time)
         batch = dataclasses.replace(batch, segments=respelled(batch.segments, self.reference.summariser.segments))
         measures, faults = self._measure(batch, windows=True)
+        if len(measures["row"]):
+            measures = self._for_windows(measures, batch, layout)
         measures["id"] = batch.ids.to_numpy(zero_copy_only=False)[measures["row"]]
         rows = np.full(len(chunk), -1)
         rows[measures["row"]] = np.arange(len(measures["row"]))
@@ -95,11 +100,24 @@ class ChunkScorer:
             late=np.zeros(len(chunk), bool),
         )
 
+    def _for_windows(self, measures: Arrays, batch: Batch, layout: Layout) -> Arrays:
+        """Add the measures that the columns, the season and the estimate need."""
+        rows, times = measures["row"], batch.times[measures["row"]]
+        watched = watching.measure(self.reference.columns, batch, rows, self.model.inputs, layout)
+        fingerprints = watched.pop("fingerprint", np.zeros(len(rows), np.uint64))
+        if "logits" in measures:
+            places = np.where(times == NO_TIME, batch.chunk.positions[rows], times)
+            watched["draw"] = logit_sample.draws(fingerprints, places)
+        return self.reference.for_windows(measures | watched | {"time": times})
+
     def _measure(self, batch: Batch, *, windows: bool) -> tuple[Arrays, Faults]:
         """Return the measures of the valid records, with their `row` in the batch, and the faults of the others."""
-        faults = dict(batch.faults)
+        faults, estimates = dict(batch.faults), windows and self.reference.probabilities is not None
         runs = [
-            self.reference.fit.measure(extracted, [self._flagger.detector], windows=windows)
+            self.reference.fit.measure(
+                extracted, [self._flagger.detector, *["confidence"] * estimates], windows=windows
+            )
+            | (probabilities.centred(extracted.logits) if estimates else {})
             | {"row": rows, "confidence": extracted.confidence}
             for rows, extracted in extract(self.model, batch.inputs, batch.valid, faults)
         ]

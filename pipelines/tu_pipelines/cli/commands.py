@@ -93,13 +93,23 @@ def alerts(**flags: Any) -> None:
 
 @options.of(declared.ReportSettings)
 @tu.command()
-@click.argument("folder", metavar="DIR")
-@click.option("--output", metavar="FILE", help="The page to write.  [default: DIR/report.html]")
-def report(folder: str, output: str | None, **flags: Any) -> None:
-    """Write one web page about a monitor's output, finished or live."""
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@click.option("--output", metavar="FILE", help="The page to write.  [default: report.html in the latest DIR]")
+def report(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
+    """Write one web page about a monitor's output folders, finished or live."""
     from tu_pipelines.report import page
 
-    page.run(folder, output, declared.ReportSettings(**flags))
+    page.run(folders, output, declared.ReportSettings(**flags))
+
+
+@options.of(declared.AccuracySettings)
+@tu.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+def accuracy(folders: tuple[str, ...], **flags: Any) -> None:
+    """Join late labels to the scores, and set the real accuracy beside the estimate."""
+    from tu_pipelines.commands import accuracy
+
+    accuracy.run(folders, declared.AccuracySettings(**flags))
 
 
 @options.of(declared.EvaluateSettings)

@@ -1,16 +1,26 @@
 """What a reference holds, for a person or a program."""
 
 import json
+import textwrap
 from typing import Any
 
 import click
 
 from tu_pipelines.settings import JsonSettings
+from tu_pipelines.terminal import printable
+from tu_transforms.alarms import replay
+from tu_transforms.detectors.flagger import ANY_QUANTILE
+from tu_transforms.detectors.p_values import records_needed
+from tu_transforms.drift.columns.cells import MAX_COLUMNS
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.reference.reference import Reference
-from tu_transforms.settings import PathLike, as_flags
+from tu_transforms.settings import DetectorSettings, PathLike, as_flags
 
 _FEW = 20
 _LISTED = 20
+_NAMED = 100
+_BETTER_THAN_GUESSING = 0.15
 
 
 def run(path: PathLike, settings: JsonSettings) -> None:
@@ -20,10 +30,20 @@ def run(path: PathLike, settings: JsonSettings) -> None:
 
 def describe(reference: Reference) -> dict[str, Any]:
     counts = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
+    window = reference.manifest["window"]
+    tester = reference.tester(AlarmPolicy(window=window or "1h"), "combined", _quantile(reference))
+    flags = replay.suggested_flags(tester.calibration, reference.manifest.get("timezone", "UTC"), window or "1h")
+    is_followed = window and ("--season" not in flags or f"--season {reference.manifest.get('season')}" in flags)
     return reference.manifest | {
+        "suggested_flags": "" if is_followed else flags,
         "tu_quantiles": reference.tu_quantiles,
         "classes": [{"class": label, "fit": fit, "calibration": kept} for label, (fit, kept) in enumerate(counts)],
     }
+
+
+def _quantile(reference: Reference) -> float:
+    is_reached = len(reference.calibration["tu"]) >= records_needed(DetectorSettings.quantile)
+    return DetectorSettings.quantile if is_reached else ANY_QUANTILE
 
 
 def render(facts: dict[str, Any]) -> str:
@@ -36,6 +56,9 @@ def render(facts: dict[str, Any]) -> str:
         f"  records      {fitted['used'] + calibrated['used'] + rejected:,} read: {fitted['used']:,} fitted, "
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
+        *_columns(facts),
+        *_accuracy(facts.get("labels") or {}),
+        *([f"  season       {facts['season']}, in {facts['timezone']}"] if facts.get("season") else []),
         *_edges(facts),
         f"  TU quantiles {quantiles}",
         f"  {'class':<12} {'fitted':>9} {'calibration':>12}",
@@ -43,7 +66,48 @@ def render(facts: dict[str, Any]) -> str:
     ]
     if len(classes) > _LISTED:
         lines.append(f"  and {len(classes) - _LISTED:,} more classes, which `tu inspect REF --json` lists")
-    return "\n".join(lines + [f"Note: {note}" for note in _notes(facts)])
+    return "\n".join(map(printable, lines + [f"Note: {note}" for note in _notes(facts) + _label_notes(facts)]))
+
+
+def _columns(facts: dict[str, Any]) -> list[str]:
+    """Give the columns in the order in which the model gets them, since nothing else shows a wrong one."""
+    bound = [name for names in facts["columns"].values() for name in names]
+    lines, watched = _listed("columns", bound), facts.get("watched")
+    return lines + (_listed("watched", watched) if watched and sorted(watched) != sorted(bound) else [])
+
+
+def _listed(title: str, names: list[str]) -> list[str]:
+    more = [f"and {len(names) - _NAMED:,} more, which `tu inspect REF --json` lists"] if len(names) > _NAMED else []
+    wrapper = textwrap.TextWrapper(120, f"  {title:<13}", " " * 15, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(", ".join(names[:_NAMED] + more))
+
+
+def _accuracy(labels: dict[str, Any]) -> list[str]:
+    if not labels.get("labelled"):
+        return []
+    positives = f"; precision {labels['precision']:.2f}, recall {labels['recall']:.2f}" if "recall" in labels else ""
+    return [
+        f"  accuracy     {labels['accuracy']:.1%} on {labels['labelled']:,} labelled calibration records{positives}"
+    ]
+
+
+def _label_notes(facts: dict[str, Any]) -> list[str]:
+    if "labels" not in facts:
+        return ["this reference is of format 1. Build it again to have columns named and accuracy estimated."]
+    if not (labels := facts["labels"]):
+        return ["the calibration records have no column `label`, so accuracy is not estimated. See --label-column."]
+    if not labels["labelled"]:
+        last = facts["model"]["classes"] - 1
+        return [f"{labels['unknown']:,} labels are no class from 0 to {last}, so accuracy is not estimated."]
+    notes, chance = [], 1 / labels["classes"]
+    if labels["labelled"] < MIN_LABELLED:
+        notes.append(f"it takes {MIN_LABELLED} labelled calibration records to estimate accuracy.")
+    elif labels["mean_recall"] < chance + _BETTER_THAN_GUESSING * (1 - chance):
+        notes.append(
+            "THE MODEL IS HARDLY BETTER THAN GUESSING on these records. Check the order of the columns above, give "
+            "--preprocess if you scale or encode outside the model, and --decision-threshold if a class is rare."
+        )
+    return notes
 
 
 def _edges(facts: dict[str, Any]) -> list[str]:
@@ -66,6 +130,14 @@ def _notes(facts: dict[str, Any]) -> list[str]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")
     if (edges := facts.get("edges")) and edges["criterion"] == "smallest" and not edges["initial_model"]:
         notes.append("without --initial-model, the smallest weights stand in for the under-optimised edges.")
+    if flags := facts["suggested_flags"]:
+        notes.append(
+            f"the calibration records change with {'the season' if '--season' in flags else 'time'}, so clean "
+            f"windows will raise alarms. Build the reference with {flags}"
+            + (", giving the length that you will monitor with." if "--window" in flags else ".")
+        )
+    if len(facts.get("watched", ())) == MAX_COLUMNS:
+        notes.append(f"only the first {MAX_COLUMNS} columns are watched by name. The other tests see them all.")
     if "sample" in facts:
         notes.append(f"--sample {facts['sample']:g} was given; the records that it left out are not counted above.")
     if facts["held_out"]:

@@ -12,6 +12,7 @@ from tu_pipelines.monitor import resume, summary
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_pipelines.settings import MonitorSettings
 from tu_transforms import DetectShift, Score
+from tu_transforms.alarms import replay
 from tu_transforms.beam.write import write_outputs
 from tu_transforms.connectors.files.parts import Part
 from tu_transforms.connectors.outbox import deliver
@@ -44,11 +45,11 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
         else:
             resume.clear(config, (part.path for part in parts))
             folder.write_state(state)
-            click.echo(job.policy.promise())
+            click.echo(replay.promise(job.tester()))
             _flow(config, launcher, job, parts, state)
             if launcher.is_dataflow:
                 return False
-        alarmed = summary.show(folder)
+        alarmed = summary.show(folder, config.min_severity)
         deliver(folder.path, config.name, config.routes, config.earlier_folder)
     return alarmed
 

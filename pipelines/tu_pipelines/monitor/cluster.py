@@ -8,6 +8,7 @@ import click
 from tu_pipelines.launch.launcher import Launcher
 from tu_pipelines.monitor import resume
 from tu_pipelines.monitor.config import MonitorConfig
+from tu_transforms.alarms import replay
 from tu_transforms.beam.streaming.kafka import ScoreKafka
 from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.planner import Planner
@@ -64,5 +65,5 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     # Workers start and restart for months, and the user's file may be rebuilt meanwhile.
     files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, reference=config.folder.reference))
-    click.echo(job.policy.promise())
+    click.echo(replay.promise(job.tester()))
     return resume.starting(job, state), state

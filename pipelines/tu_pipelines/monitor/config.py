@@ -15,6 +15,7 @@ from tu_transforms.errors import SettingsError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run
 from tu_transforms.scoring.job import MonitorJob, ScoringJob
+from tu_transforms.settings import CRITICAL, WARNING
 from tu_transforms.storage import files
 from tu_transforms.timestamps import DAY, SECOND, duration
 
@@ -35,8 +36,10 @@ class MonitorConfig(MonitorSettings):
         self.folder = OutputFolder(files.absolute(self.output))
         self.earlier_folder = OutputFolder(files.absolute(self.state_in)) if self.state_in else None
         self.sources = [addresses.parse(text, self.kafka_config) for text in dict.fromkeys(self.inputs)]
-        sinks = [("alerts", text) for text in self.alerts] + [("scores", text) for text in self.flags]
-        self.routes = [Route(stream, self._sink(text)) for stream, text in sinks]
+        if self.min_severity not in (WARNING, CRITICAL):
+            raise SettingsError(f"--min-severity is {self.min_severity!r}. Choose {WARNING} or {CRITICAL}.")
+        self.routes = [Route("alerts", self._sink(text), self.min_severity) for text in self.alerts]
+        self.routes += [Route("scores", self._sink(text)) for text in self.flags]
         self._check_topics()
         written = [route.address for route in self.routes if isinstance(route.address, str)]
         written += [path for folder in (self.folder, self.earlier_folder) if folder for path in folder.paths()]
@@ -92,6 +95,8 @@ class MonitorConfig(MonitorSettings):
             "times": [self.time_column, self.timezone, self.time_format],
             "path_pattern": layout.path_pattern,
         }
+        if "watched" in reference.manifest:  # A retry of a run from 0.1.0 has to give that run's very settings.
+            reading["classes"] = reference.manifest["model"]["classes"]
         as_given = ("name", "follow", "detector", "quantile", "false_alarm_rate", "min_effect", "segment_by")
         return Run(
             model=str(job.scoring.model),

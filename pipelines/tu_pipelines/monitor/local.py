@@ -10,6 +10,7 @@ import click
 
 from tu_pipelines.monitor import resume, summary
 from tu_pipelines.monitor.config import MonitorConfig
+from tu_transforms.alarms import replay
 from tu_transforms.alarms.events import Event
 from tu_transforms.connectors import addresses
 from tu_transforms.connectors.opening import open_source
@@ -30,9 +31,9 @@ def run(config: MonitorConfig) -> bool:
         raise SettingsError("--id-attribute and --time-attribute are for Dataflow. Drop them here.")
     with _stop_signal() as stop, resume.claim(config) as check_lock, _following(config, check_lock) as follower:
         inputs = ", ".join(map(str, config.sources))
-        click.echo(f"{config.policy.promise()}\nFollowing {inputs}. Stop with Ctrl-C or SIGTERM.")
+        click.echo(f"{replay.promise(follower.tester)}\nFollowing {inputs}. Stop with Ctrl-C or SIGTERM.")
         follower.run(stop)
-    return summary.show(config.folder)
+    return summary.show(config.folder, config.min_severity)
 
 
 @contextlib.contextmanager

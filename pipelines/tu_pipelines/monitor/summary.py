@@ -6,14 +6,16 @@ from typing import Any
 import click
 
 from tu_pipelines.terminal import printable
+from tu_transforms.alarms.events import severity
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.settings import CRITICAL
 
 _SHOWN_ALERTS = 8
 
 
-def show(folder: OutputFolder) -> bool:
-    """Print the counts of a run and its first alerts. Say whether an alarm fired in it, or is firing at its end."""
+def show(folder: OutputFolder, min_severity: str) -> bool:
+    """Print a run's counts and first alerts. Say whether an alarm that severe fired in it, or is firing at its end."""
     state = folder.read_state()
     monitor = (state and state.monitor) or MonitorState()
     total, firing = monitor.totals, monitor.firing()
@@ -33,6 +35,8 @@ def show(folder: OutputFolder) -> bool:
     if 2 * total["too_small"] > total["windows"]:
         lines.append("Most windows have too few records to judge alone. Choose a longer --window.")
     click.echo("\n".join([*lines, f"Output:  {folder.path}, which `tu report` turns into a web page"]))
+    if min_severity == CRITICAL:
+        return bool(total["critical"]) or any(severity(alert) == CRITICAL for _, _, alert in firing)
     return bool(total["alarms"] or firing)
 
 

@@ -1,18 +1,21 @@
 """Alarms, put together from the alerts that started and ended them."""
 
+import dataclasses
 import datetime
+import re
 from dataclasses import dataclass, field
 
 from tu_transforms.alarms import events
 from tu_transforms.alarms.rows import Row
 from tu_transforms.alarms.state import Firing
+from tu_transforms.settings import CRITICAL
 
 ADVICE = {
     "shift": (
-        "Look at the strangest records. A move in the first layer points at the input itself: units, encoding, a "
-        "sensor, a release upstream. If the change is real and lasting, retrain and build a new reference."
+        "Ask what changed upstream: a unit, an encoding, a sensor, a release. If the change is real and lasting, "
+        "retrain and build a new reference."
     ),
-    "slow_drift": "It is not urgent. Label a recent sample, and measure the accuracy.",
+    "slow_drift": "Label a recent sample, and measure the accuracy.",
     "class_mix": "The model may be fine. Ask whether the traffic should have changed.",
     "invalid": "Read the reasons under Rejected records, fix the producer, and replay them. If records are late, "
     "check their clocks, or raise --allowed-lateness.",
@@ -29,10 +32,19 @@ class Alarm:
     start: float | None
     """None if it is an earlier run's, in count windows."""
     facts: Row = field(default_factory=dict)
-    """The data of the alert that started it, if this run did."""
+    """The data of its latest firing alert, if these runs sent one."""
     end: float | None = None
     """The end of the window in which it was found to be over."""
     ending: str | None = None
+    severity: str = CRITICAL
+
+    @property
+    def harm(self) -> float:
+        """The fall in the estimated accuracy or the first column's influence, whichever is larger."""
+        estimate, columns = self.facts.get("estimate"), self.facts.get("columns")
+        return max(
+            estimate["usual"] - estimate["accuracy"] if estimate else 0, (columns and columns[0]["influence"]) or 0
+        )
 
     @property
     def firing(self) -> bool:
@@ -47,7 +59,7 @@ class Alarm:
         """What it found, as a clause."""
         if not self.facts:
             return "it began in an earlier run, whose report has the details"
-        return self.facts["message"].rpartition(f"): {self.title} alarm: ")[2].removesuffix(".")
+        return re.split(rf"\): {self.title} alarm(?: got worse)?[:.] ", self.facts["message"])[-1].removesuffix(".")
 
 
 def span(window: Row) -> tuple[float, float]:
@@ -57,18 +69,28 @@ def span(window: Row) -> tuple[float, float]:
 
 
 def gather(alerts: list[Row], firing: list[Firing]) -> list[Alarm]:
-    """Return a run's alarms: those that still fire, and then the others, each the latest first."""
+    """Return the alarms, the worst first: by severity, then those that still fire, the whole stream's, and by harm."""
     # An alarm that an earlier run started has no alert here, and shows only in the state.
-    alarms = {at["id"]: Alarm(kind, segment, at["time"] and _seconds(at["time"])) for kind, segment, at in firing}
-    for alert in sorted(alerts, key=lambda alert: alert["type"] != events.FIRING):
+    alarms = {
+        at["id"]: Alarm(kind, segment, at["time"] and _seconds(at["time"]), severity=events.severity(at))
+        for kind, segment, at in firing
+    }
+    for alert in sorted(alerts, key=lambda alert: (alert["type"] != events.FIRING, alert.get("time", ""))):
         data = alert["data"]
+        start = _seconds(data["since"]) if data.get("since") else None
+        known = Alarm(data["kind"], data["segment"], start, severity=events.severity(data))
         if alert["type"] == events.FIRING:
-            alarms[alert["id"]] = Alarm(data["kind"], data["segment"], _border(data["window"], 0), data)
+            start = (
+                alarms.pop(data["replaces"]["id"], known).start if "replaces" in data else _border(data["window"], 0)
+            )
+            alarms[alert["id"]] = dataclasses.replace(known, start=start, facts=data)
         else:
-            earlier = Alarm(data["kind"], data["segment"], data["since"] and _seconds(data["since"]))
-            alarm = alarms.setdefault(data["firing_id"], earlier)
+            alarm = alarms.setdefault(data["firing_id"], known)
             alarm.end, alarm.ending = _border(data["window"], 1), data["reason"]
-    return sorted(alarms.values(), key=lambda alarm: (not alarm.firing, -(alarm.start or 0), alarm.segment or ""))
+    return sorted(
+        alarms.values(),
+        key=lambda a: (a.severity != CRITICAL, not a.firing, a.segment is not None, -a.harm, -(a.start or 0)),
+    )
 
 
 def _border(window: Row, side: int) -> float | None:

@@ -62,6 +62,11 @@ class Chart:
         x, low, high = np.broadcast_arrays(x, low, high)
         self.paths.append((style, self._through([*x, *x[::-1]], [*high, *low[::-1]]) + "Z"))
 
+    def dots(self, style: str, x: np.ndarray, y: np.ndarray) -> None:
+        self.paths.append(
+            (style, "".join(self._through([one], [other]) + "h0" for one, other in zip(x, y, strict=True)))
+        )
+
     def mark(self, start: float, end: float, text: str, link: str = "") -> None:
         left, right = 100 * self.x.share([start, end])
         self.marks.append(Mark(round(left, 2), round(right - left, 2), text, link))

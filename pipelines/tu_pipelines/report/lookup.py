@@ -3,24 +3,27 @@
 import collections
 import contextlib
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tu_pipelines.report.pictures import picture
-from tu_pipelines.report.values import Typical
 from tu_transforms.alarms.rows import Row
 from tu_transforms.connectors.files.finding import find_files
 from tu_transforms.connectors.files.parts import Part, chunks_at
 from tu_transforms.errors import TuDriftError
 from tu_transforms.records.batch import decode
-from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.chunk import Chunk, cell
 from tu_transforms.records.formats.readers import is_image
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.tensors import is_gap, numbers
 
 
-def add_contents(records: Iterable[Row], patterns: Sequence[str], reading: Row, encoding: str | None) -> int:
-    """Give rows of scores a `picture`, or else their `departures`, and return how many were found in the input."""
-    paths, typical, found = find_files(patterns)[0], None, 0
+def add_contents(
+    records: Iterable[Row], patterns: Sequence[str], reading: Row, encoding: str | None, columns: Collection[str]
+) -> int:
+    """Give rows of scores a `picture` or their `cells` in some columns, and return how many are in the input."""
+    paths, found = find_files(patterns)[0], 0
     encoding = encoding or reading.get("encoding")
     layout = Layout(
         id_column=reading["id_column"],
@@ -37,11 +40,22 @@ def add_contents(records: Iterable[Row], patterns: Sequence[str], reading: Row, 
             if address := picture(chunk, specs, layout):
                 record["picture"] = address
                 continue
-        with contextlib.suppress(TuDriftError, StopIteration):
-            start = (chunk for path in paths for chunk in Part(path, encoding=encoding).chunks())
-            typical = typical or Typical(next(start), [layout.id_column, reading["times"][0]])
-            record["departures"] = typical.departures(chunk)
+        with contextlib.suppress(TuDriftError):
+            record["cells"] = {name: text for name in columns if (text := _cell(chunk, layout, name)) is not None}
     return found
+
+
+def _cell(chunk: Chunk, layout: Layout, name: str) -> str | None:
+    """Return the value of a watched column in a chunk's one record, or None if it has no such column."""
+    entry = re.fullmatch(r"(.*)\[(\d+)]", name)
+    if (column := layout.view(chunk).find(entry[1] if entry else name)) is None:
+        return None
+    value = cell(column, 0)
+    if entry:
+        if (values := numbers(value)) is None or values.size <= int(entry[2]):
+            return None
+        value = values.flat[int(entry[2])].item()
+    return "missing" if is_gap(value) or value != value else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def _find(records: Iterable[Row], paths: Sequence[str], encoding: str | None) -> Iterator[tuple[Row, Chunk]]:

@@ -1,17 +1,16 @@
 """The page: what goes on it, and how much."""
 
 import datetime
+from collections.abc import Sequence
 
 import click
 import jinja2
 
-from tu_pipelines.report import alarms, evidence, reading
+from tu_pipelines.report import alarms, evidence, reading, runs
 from tu_pipelines.report.timeline import Timeline
 from tu_pipelines.settings import ReportSettings
 from tu_pipelines.terminal import printable
 from tu_transforms.errors import StorageError
-from tu_transforms.output.folder import OutputFolder
-from tu_transforms.output.state import Run, RunState
 from tu_transforms.storage import files
 
 # These keep the page under 10 MB.
@@ -19,38 +18,43 @@ _LISTED_ALARMS = 1000
 _DETAILED_ALARMS = 150
 _PICTURED_ALARMS = 40
 _REASONS = 20
-_LONGEST_TEXT = 300
+_LONGEST_TEXT = 600
 
 
-def run(folder: str, output: str | None, given: ReportSettings) -> None:
-    """Write the report of a monitor's output, and say where it is."""
-    source = OutputFolder(files.absolute(folder))
-    target = files.absolute(output) if output else source.report
+def run(paths: Sequence[str], output: str | None, given: ReportSettings) -> None:
+    """Write the report of a monitor's outputs, and say where it is."""
+    outputs = runs.outputs(paths)
+    target = files.absolute(output) if output else outputs[-1].folder.report
     if files.exists(target) and not target.lower().endswith((".html", ".htm")):
         raise StorageError(f"{output} exists, and is no web page. Give --output a name that ends in .html.")
-    if not (state := source.read_state()) and not files.match(files.join(source.path, "windows")):
-        raise StorageError(f"{folder} holds no monitor's output. Give the --output folder of `tu monitor`.")
-    files.write(target, render(source, state or RunState(run=Run()), given).encode())
+    files.write(target, render(outputs, given).encode())
     click.echo(f"Wrote the report to {target}")
 
 
-def render(folder: OutputFolder, state: RunState, given: ReportSettings) -> str:
-    settings, inputs, windows = state.run, given.inputs, reading.windows(folder)
-    found = alarms.gather(reading.alerts(folder), state.monitor.firing() if state.monitor else [])
+def render(outputs: Sequence[runs.Output], given: ReportSettings) -> str:
+    folders, (latest, state) = [output.folder for output in outputs], outputs[-1]
+    settings, inputs, windows = state.run, given.inputs, reading.windows(folders)
+    found = alarms.gather(reading.alerts(folders), state.monitor.firing() if state.monitor else [])
+    real = []
+    if given.labels:
+        from tu_pipelines.report.labels import accuracies
+
+        real = [row for row in accuracies(outputs, given) if row["segment"] is None and row["labelled"]]
     strangest = [[(row["id"], row["score"]) for row in a.facts.get("strangest", ())] for a in found[:_DETAILED_ALARMS]]
-    scores = reading.scores(folder, {key for keys in strangest for key in keys})
+    scores = reading.scores(folders, {key for keys in strangest for key in keys})
     if inputs and settings.reading:
         from tu_pipelines.report.lookup import add_contents
 
         pictured = [scores.records[k] for keys in strangest[:_PICTURED_ALARMS] for k in keys if k in scores.records]
-        if not add_contents(pictured, inputs, settings.reading, given.encoding) and pictured:
+        named = {column["name"] for alarm in found[:_PICTURED_ALARMS] for column in alarm.facts.get("columns", ())[:2]}
+        if not add_contents(pictured, inputs, settings.reading, given.encoding, named) and pictured:
             click.echo("The strangest records are not in that --input. Give the files that were monitored.", err=True)
-    rejections = reading.rejections(folder)
+    rejections = reading.rejections(folders)
     return _template().render(
         run={name: value for name, value in vars(settings).items() if value not in (None, "")},
         expected=settings.quantile and 1 - settings.quantile,
         has_input=bool(inputs),
-        finished=folder.is_finished(),
+        finished=latest.is_finished(),
         now=datetime.datetime.now(datetime.UTC),
         windows=len(windows),
         judged=int(windows["judged"].sum()),
@@ -58,9 +62,15 @@ def render(folder: OutputFolder, state: RunState, given: ReportSettings) -> str:
         scores=scores,
         timeline=Timeline(windows, found, settings.usual_tu_quantiles),
         alarms=found,
+        real=real,
         rejections=rejections,
         rejected=sum(row["count"] for row in rejections),
-        limits={"listed": _LISTED_ALARMS, "detailed": _DETAILED_ALARMS, "reasons": _REASONS},
+        limits={
+            "listed": _LISTED_ALARMS,
+            "detailed": _DETAILED_ALARMS,
+            "pictured": _PICTURED_ALARMS,
+            "reasons": _REASONS,
+        },
     )
 
 

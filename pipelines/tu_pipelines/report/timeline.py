@@ -1,4 +1,4 @@
-"""The two charts of a whole run: TU, and the flag rate."""
+"""The charts of a whole run: the accuracy, TU, and the flag rate."""
 
 import datetime
 import math
@@ -9,7 +9,8 @@ import numpy as np
 
 from tu_pipelines.report.alarms import Alarm, span
 from tu_pipelines.report.charts import Axis, Chart, axis, stairs, tu_axis
-from tu_pipelines.report.reading import LEVELS
+from tu_pipelines.report.reading import ESTIMATES, LEVELS
+from tu_transforms.alarms.rows import Row
 from tu_transforms.timestamps import EPOCH
 
 _COLUMNS = 500
@@ -28,6 +29,8 @@ class _Column:
     count: int
     flagged: int
     quantiles: np.ndarray
+    estimates: dict[str, float]
+    """Those of the window with the lowest accuracy. NaN stands for none."""
 
 
 class Timeline:
@@ -56,6 +59,30 @@ class Timeline:
         time = _time(value).replace(tzinfo=None)
         text = time.isoformat(" ", "milliseconds" if time.microsecond else "seconds" if time.second else "minutes")
         return text if after is None else text.removeprefix(f"{_time(after).date()} ")
+
+    def has_estimate(self, figure: str) -> bool:
+        return any(not math.isnan(column.estimates[figure]) for column in self.columns)
+
+    def estimate(self, figure: str, real: Sequence[Row]) -> Chart:
+        """Return the estimated `accuracy` or `recall` against the usual one, and the `real` one where it is known."""
+        names = ("low", "high", "usual") if figure == "accuracy" else (figure, figure, f"usual_{figure}")
+        known = np.array([(*span(row), row[figure]) for row in real if row.get(figure) is not None]).reshape(-1, 3)
+        lowest = np.nanmin([1, *known[:, 2], *(column.estimates[name] for column in self.columns for name in names)])
+        chart = self._chart(f"The {figure} over time", axis(min(lowest, 0.99), 1, "{:.1%}".format, 3))
+        for edges, columns in self._stretches():
+            values = np.repeat([[c.estimates[name] for name in (figure, *names)] for c in columns], 2, axis=0)
+            if (kept := ~np.isnan(values).any(axis=1)).any():
+                x, (middle, low, high, usual) = stairs(edges, edges[1:])[0][kept], values[kept].T
+                chart.area("outer", x, low, high)
+                chart.line("usual-line", x, usual)
+                chart.line("line", x, middle)
+        if len(known):  # Of the windows that share a column, the worst shows.
+            places = (self._x.share(known[:, 0]) * _COLUMNS).astype(int)
+            worst = np.array(
+                [part[part[:, 2].argmin()] for part in np.split(known, np.flatnonzero(np.diff(places)) + 1)]
+            )
+            chart.dots("real", worst[:, :2].mean(axis=1), worst[:, 2])
+        return chart
 
     def tu(self) -> Chart:
         """Return the quantiles of TU over the band of the reference's."""
@@ -116,7 +143,8 @@ class Timeline:
         median = found[np.abs(found[:, 2] - self._usual.get("0.5", 0)).argmax(), 2]
         quantiles = np.array([*found[:, :2].min(axis=0), median, *found[:, 3:].max(axis=0)])
         count, flagged = int(rows["count"].sum()), int(rows["flagged"].sum())
-        return _Column(float(rows["start"][0]), float(rows["end"][-1]), count, flagged, quantiles)
+        estimates = {name: float(rows[rows["accuracy"].argsort()[0]][name]) for name in ESTIMATES}
+        return _Column(float(rows["start"][0]), float(rows["end"][-1]), count, flagged, quantiles, estimates)
 
     def _stretches(self) -> Iterator[tuple[list[float], list[_Column]]]:
         """Yield the runs of columns between the gaps that are wide enough to see, each with its edges."""

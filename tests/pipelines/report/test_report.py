@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas
 import pytest
 from PIL import Image
 
@@ -145,21 +144,15 @@ def test_pictures_are_the_strangest_records_own_even_from_moved_files(image_mode
         assert not pictures(report(tmp_path / "out", "--input", tmp_path / "moved"))
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_a_table_shows_the_value_that_is_out_of_line(world, tmp_path, kind):
-    x, source = records(2400, 8), tmp_path / f"in.{kind}"
-    x[2200:, 4] += 100
-    if kind == "csv":
-        pandas.DataFrame(x).add_prefix("f").assign(note="text", id=range(2400)).to_csv(source, index=False)
-    else:
-        save(table(x), source)
-    world.monitor(source, tmp_path / "out", "--window", "200")
+def test_the_strangest_records_show_the_column_that_broke(world, tmp_path):
+    x = records(600, 8)
+    x[400:, 4] += 100
+    world.monitor(source := save(table(x), tmp_path / "in.parquet"), tmp_path / "out", "--window", "200")
     page = words(report(tmp_path / "out", "--input", source))
-    shown = re.findall(r"(\S+) (\S+) , typically (\S+)", page)
-    assert [name for name, _, _ in shown] == ["f4" if kind == "csv" else "x[4]"] * 10
-    for _, value, median in shown:
-        assert np.isclose(x[2200:, 4], float(value), rtol=1e-5).any()
-        assert float(median) == pytest.approx(np.median(x[:2048, 4]), abs=0.02)
+    assert "reference before the alarm this window" in page
+    shown = re.findall(r"% (x\[\d+]) (\S+)", page)
+    assert [name for name, _ in shown] == ["x[4]"] * 10
+    assert all(np.isclose(x[400:, 4], float(value), rtol=1e-5).any() for _, value in shown)
 
 
 def test_another_input_gets_a_note(eventful, world):

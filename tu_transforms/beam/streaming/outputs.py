@@ -12,7 +12,6 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.beam.detect_shift import judge_stream
 from tu_transforms.beam.elements import FileEnd, FilePiece
 from tu_transforms.beam.judging import Closing
-from tu_transforms.connectors.addresses import Address
 from tu_transforms.connectors.delivery import Delivery, Route
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import OutputFile
@@ -115,15 +114,15 @@ def flags(element: Any, name: str | None) -> Iterator[_Sending]:
 class SendFn(beam.DoFn):
     """Delivers events. After a minute without an answer it fails, and the runner's retry loses nothing."""
 
-    def __init__(self, sinks: Sequence[Address]) -> None:
-        self._addresses = sinks
+    def __init__(self, routes: Sequence[Route]) -> None:
+        self._routes = routes
 
     def setup(self) -> None:
-        self._deliveries = [Delivery(address) for address in self._addresses]
+        self._deliveries = [Delivery(route.address) for route in self._routes]
 
     def process(self, sending: Any) -> None:
-        events, firing = sending
-        for delivery in self._deliveries:
+        for route, delivery in zip(self._routes, self._deliveries, strict=True):
+            events, firing = (list(filter(route.takes, found)) for found in sending)
             delivery.send(events)
             if delivery.is_reminder_due:
                 delivery.remind(firing)
@@ -136,9 +135,7 @@ class SendFn(beam.DoFn):
 @beam.ptransform_fn
 def MonitorStream(elements: beam.PCollection, job: MonitorJob, folder: OutputFolder, routes: Sequence[Route]) -> Any:
     """Its steps are the same whatever the flags, so that a running job can be updated to other ones."""
-    for_alerts, for_flags = (
-        [route.address for route in routes if route.stream == name] for name in ("alerts", "scores")
-    )
+    for_alerts, for_flags = ([route for route in routes if route.stream == name] for name in ("alerts", "scores"))
     _ = elements | WriteRecords(folder=folder, job=job)
     flagged = elements | "Flags" >> beam.FlatMap(flags, job.policy.name if for_flags else None)
     _ = flagged | "SendFlags" >> beam.ParDo(SendFn(for_flags))

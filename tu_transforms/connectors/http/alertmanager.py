@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from tu_transforms.alarms.alerts import labels
 from tu_transforms.alarms.events import FIRING, RESOLVED, Event
 from tu_transforms.connectors.addresses import WebhookAddress
 from tu_transforms.connectors.http.webhook import WebhookSink
@@ -35,6 +36,9 @@ class AlertmanagerSink(WebhookSink):
         for event in events:  # Within one request, Alertmanager promises no order.
             if event["type"] in (FIRING, RESOLVED):
                 self._post_alerts([event])
+            earlier = event["data"].get("replaces") if event["type"] == FIRING else None
+            if earlier and labels(earlier) != labels(event["data"]):  # To Alertmanager, that is another alert.
+                self._post_alerts([event | {"type": RESOLVED, "data": event["data"] | labels(earlier)}])
 
     def remind(self, firing: Sequence[Event]) -> None:
         """Repeat the alerts that are still firing. Alertmanager keeps them in memory only."""
@@ -57,7 +61,7 @@ def _alert(event: Event, now: datetime, lifetime: timedelta) -> dict[str, Any]:
     else:
         end = _no_later(event.get("time"), now - _CLOCK_SKEW)
         start = _no_later(data.get("since"), end)
-    labels = {"monitor": event["source"], "subject": event["subject"], "kind": data["kind"], "segment": data["segment"]}
+    names = {"monitor": event["source"], "subject": event["subject"], "kind": data["kind"], "segment": data["segment"]}
     notes = {
         "summary": data["message"],
         "id": event["id"],
@@ -66,7 +70,7 @@ def _alert(event: Event, now: datetime, lifetime: timedelta) -> dict[str, Any]:
         "reason": data.get("reason"),
     }
     return {
-        "labels": {"alertname": "TuDriftAlarm"} | {name: text for name, text in labels.items() if text},
+        "labels": {"alertname": "TuDriftAlarm"} | {name: text for name, text in (names | labels(data)).items() if text},
         "annotations": {name: text for name, text in notes.items() if text},
         "startsAt": start.isoformat(),
         "endsAt": end.isoformat(),

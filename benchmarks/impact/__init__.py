@@ -1,0 +1,1 @@
+"""Naming the broken column, severity, and accuracy without labels."""

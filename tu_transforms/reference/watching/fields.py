@@ -1,0 +1,111 @@
+"""The user's own columns, where `preprocess` or a tf.Example stands between them and the model's inputs."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.detectors.features import Arrays
+from tu_transforms.drift.columns.cells import MAX_COLUMNS, Column
+from tu_transforms.records.batch import content_hashes, texts
+from tu_transforms.records.chunk import Chunk, row_columns
+from tu_transforms.records.inputs import model_inputs
+from tu_transforms.records.layout import Layout
+from tu_transforms.records.limits import MAX_DEPTH
+from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.statistics import image_steps
+from tu_transforms.records.tensors import is_gap, to_tensor
+from tu_transforms.records.view import View
+from tu_transforms.reference.watching.inputs import LENGTH, lengths
+
+PREFIX = "field/"
+"""A key is this, `value` or `length`, and the field's dotted path."""
+_NUMBER = InputSpec("", "float32", ())
+_TRIED_RECORDS = 20
+
+Record = dict[str, Any]
+
+
+def are_hidden(specs: Sequence[InputSpec], layout: Layout) -> bool:
+    """Say whether the model's inputs are made from columns that it never sees itself."""
+    is_made = bool(layout.conversion.preprocess) or any(spec.features for spec in specs)
+    return is_made and not any(image_steps(spec.shape) for spec in specs)
+
+
+def learn(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout) -> list[Column]:
+    """Return the single-valued fields of some records that the model's inputs depend on."""
+    flat, columns = [dict(_leaves("", record)) for record in records], list[Column]()
+    for path in list(dict.fromkeys(path for fields in flat for path in fields))[: 4 * MAX_COLUMNS]:
+        found = [None if is_gap(value := fields.get(path)) else value for fields in flat]
+        if not _is_used(records[:_TRIED_RECORDS], path, found, specs, layout):
+            continue
+        key = f"{PREFIX}value/{path}"
+        if 2 * sum(isinstance(value, str | bytes) for value in found) <= sum(value is not None for value in found):
+            columns.append(Column.of_numbers(path, key, _numbers(found)))
+        else:
+            words = _words([fields.get(path) for fields in flat])
+            by_length = Column.of_numbers(f"{path} {LENGTH}", f"{PREFIX}{LENGTH}/{path}", lengths(words))
+            columns.append(Column.of_texts(path, key, words) or by_length)
+    return columns
+
+
+def values(view: View, columns: Sequence[Column], rows: np.ndarray) -> Arrays:
+    """Return the values of fields in some rows of a chunk, by key."""
+    found = {}
+    for column in columns:
+        _, part, path = column.key.split("/", 2)
+        is_number = column.edges is not None and part != LENGTH
+        read = view.numbers(path) if is_number else view.find(path)
+        array = (_numbers if is_number else _words)([None] * len(view.chunk) if read is None else read)[rows]
+        found[column.key] = lengths(array) if part == LENGTH else array
+    return found
+
+
+def with_value(records: Sequence[Record], key: str, value: Any) -> list[Record] | None:
+    """Return the records with one field the same in all, or None if it cannot be set."""
+    _, part, path = key.split("/", 2)
+    if isinstance(value, float) and all(isinstance(dict(_leaves("", one)).get(path), int | None) for one in records):
+        value = round(value)
+    return None if part == LENGTH else [_replaced(record, path, value) for record in records]
+
+
+def converted(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout) -> tuple[Arrays, np.ndarray]:
+    """Return the model's inputs for records, and the rows that are valid."""
+    chunk = Chunk("", row_columns(records), np.arange(len(records)))
+    _, inputs, faults = model_inputs(layout.view(chunk), specs, layout)
+    return inputs, np.delete(chunk.positions, list(faults))
+
+
+def _is_used(
+    records: Sequence[Record], path: str, found: list[Any], specs: Sequence[InputSpec], layout: Layout
+) -> bool:
+    def result(changed: Sequence[Record]) -> list[int]:
+        return content_hashes(*converted(changed, specs, layout)).tolist()
+
+    others = [_replaced(record, path, value) for record, value in zip(records, reversed(found), strict=False)]
+    return not result(records) == result(others) == result([_replaced(record, path, None) for record in records])
+
+
+def _leaves(path: str, record: Mapping[str, Any], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, Mapping) and depth < MAX_DEPTH:
+            yield from _leaves(f"{path}{name}.", value, depth + 1)
+        elif isinstance(value, str | bytes | int | float | np.number | np.bool_ | None):
+            yield f"{path}{name}", value
+
+
+def _replaced(record: Record, path: str, value: Any) -> Record:
+    parents = (name for name in record if path.startswith(f"{name}.") and isinstance(record[name], dict))
+    if path not in record and (parent := next(parents, None)) is not None:
+        return record | {parent: _replaced(record[parent], path[len(parent) + 1 :], value)}
+    return record | {path: value}
+
+
+def _numbers(column: Any) -> np.ndarray:
+    numbers, faults = to_tensor(column, _NUMBER, "", allow_missing=True)
+    return np.where(np.isin(np.arange(len(numbers)), list(faults)), np.float32(math.nan), numbers)
+
+
+def _words(column: Any) -> np.ndarray:
+    return np.asarray(texts(column, len(column)).to_numpy(zero_copy_only=False))
