@@ -40,7 +40,7 @@ def test_influence_is_one_less_the_macro_f1_of_the_new_predictions():
     before = RANDOM.choice(3, 2000, p=[0.9, 0.08, 0.02])
     after = np.where(RANDOM.random(2000) < 0.1, RANDOM.choice(3, 2000), before)
     changes, counts = np.zeros((CELLS, 2, 3)), np.bincount(before)
-    changes[MISSING] = [np.bincount(side[before != after]) / counts for side in (before, after)]
+    changes[MISSING] = [np.bincount(side[before != after], minlength=3) / counts for side in (before, after)]
     found = findings.influence(np.eye(CELLS)[MISSING], np.eye(CELLS)[INSIDE[0]], changes, counts / 2000)
     assert found == pytest.approx(1 - f1_score(before, after, average="macro"))
 

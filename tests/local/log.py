@@ -36,10 +36,10 @@ class Log:
         pass
 
 
-def judging_job(world, **settings):
+def judging_job(world, window="1m", **settings):
     paths = {name: str(path) for name, path in world.paths.items()}
     scoring = ScoringJob(**paths, detector="combined", quantile=0.99, needs_time=True, **settings)
-    return MonitorJob(scoring, AlarmPolicy(window="1m"))
+    return MonitorJob(scoring, AlarmPolicy(window=window))
 
 
 def follow(world, path, messages, finish=True, **settings):

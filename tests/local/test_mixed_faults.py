@@ -119,8 +119,8 @@ def test_harm_reaches_the_sink_within_three_windows_and_nothing_else_does(world,
         elif minute == onset + 2:
             assert set(HARMS[harm].split("|")) & {alert["subject"] for alert in alerts}
 
-    fired = {alert["id"] for alert in alerts if alert["type"] == "tu.alarm.firing"}
-    assert fired == {alert["data"].get("firing_id") for alert in alerts} - {None}
+    fired = {alert["id"] for alert in alerts if "firing_id" not in alert["data"]}
+    assert fired == {alert["data"]["firing_id"] for alert in alerts if alert["type"] == "tu.alarm.resolved"}
     totals = collections.Counter(monitor.follower.status({}).totals)
     output = Output(tmp_path / "out")
     assert totals["read"] == len(feed.lines) == len(set(output.scores["id"])) + len(output.rows("rejected"))

@@ -94,7 +94,7 @@ def test_a_null_is_critical_at_once_and_the_alarm_that_it_worsens_is_sent_again(
     assert re.search(
         r"`device_trust` is missing in 100% of records \(usually \S+% at this hour\)", critical["data"]["message"]
     )
-    assert (critical["data"]["replaces"]["id"], over["data"]["firing_id"]) == (warning["id"], critical["id"])
+    assert (critical["data"]["replaces"]["id"], over["data"]["firing_id"]) == (warning["id"], warning["id"])
     assert over["data"]["since"] == warning["time"]
     assert [json.loads(line) for line in (tmp_path / "pager.jsonl").read_text().splitlines()] == [critical, over]
     page = words(report(output.path))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from tests.support import World, records, save, table, tu
@@ -12,10 +13,12 @@ ZONE = "America/New_York"
 
 def sales(first, days, seed, closed=()):
     minutes = pd.date_range(first, periods=days * 1440, freq="min", tz=ZONE)
-    is_open = (minutes.weekday < 5) & (minutes.hour * 60 + minutes.minute >= 570) & (minutes.hour < 17)
+    is_open = (minutes.day_of_week < 5) & (minutes.hour * 60 + minutes.minute >= 570) & (minutes.hour < 17)
     times = minutes[is_open & ~minutes.day.isin(closed)].repeat(2)
     tills = np.where((times.hour >= 14) & (np.arange(len(times)) % 2 == 0), "late", "main")
-    return table(records(len(times), seed), timestamp=times, till=tills)
+    return table(
+        records(len(times), seed), timestamp=pa.array(times.as_unit("us").asi8, pa.timestamp("us", "UTC")), till=tills
+    )
 
 
 @pytest.fixture(scope="module")
@@ -54,5 +57,5 @@ def test_a_season_needs_times_and_a_known_length(world, tmp_path):
 def test_slots_agree_with_pandas(zone):
     times = np.random.default_rng(0).integers(1.7e15, 1.75e15, 300)
     local = pd.to_datetime(times, unit="us", utc=True).tz_convert(zone)
-    assert Season("week", zone).slots(times).tolist() == (local.hour + 24 * (local.weekday >= 5)).tolist()
+    assert Season("week", zone).slots(times).tolist() == (local.hour + 24 * (local.day_of_week >= 5)).tolist()
     assert Season("day", zone).slots(times).tolist() == local.hour.tolist()

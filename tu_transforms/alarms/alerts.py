@@ -31,6 +31,7 @@ def remembered(alert: events.Event, earlier: dict[str, Any] | None = None) -> di
     data, earlier = alert["data"], earlier or {}
     named = sorted({*earlier.get("named", ()), *(column["name"] for column in data.get("columns", ()))})
     kept = {"id": alert["id"], "time": data.get("since", alert.get("time")), "named": named}
+    kept |= {"firing_id": data["firing_id"]} if "firing_id" in data else {}
     return kept | {"message": data["message"], "window": data["window"]} | labels(data)
 
 
@@ -38,10 +39,15 @@ def reminder(name: str, reference_id: str, kind: str, segment: str | None, firin
     """Return an alarm's latest alert, without its evidence, for a sink that has to be told again."""
     message = firing.get("message") or f"{name}: the {kind.replace('_', ' ')} alarm is firing."
     data = {"kind": kind, "segment": segment, "message": message, "window": firing.get("window", NO_WINDOW)}
-    data |= labels(firing)
+    data |= labels(firing) | ({"firing_id": firing["firing_id"]} if "firing_id" in firing else {})
     subject, data = events.subject(kind, segment), data | {"reference_id": reference_id}
     alert = events.event(source=name, subject=subject, type=events.FIRING, place=None, time=firing["time"], data=data)
     return alert | {"id": firing["id"]}
+
+
+def first_id(alert: events.Event) -> str:
+    """Return the id of the alert that started the alarm which an alert is about."""
+    return str(alert.get("data", {}).get("firing_id", alert["id"]))
 
 
 def without_evidence(firing: events.Event) -> events.Event:
@@ -53,7 +59,7 @@ def withdrawal(firing: events.Event) -> events.Event:
     """Return a resolution for an alert whose own resolution was deleted, or whose run was replaced."""
     source, subject, time = firing["source"], firing["subject"], firing.get("time")
     data = firing["data"] | {"message": f"{source}: the alarm {subject!r} is no longer firing."}
-    data |= {"reason": "superseded", "firing_id": firing["id"], "since": time}
+    data |= {"reason": "superseded", "firing_id": first_id(firing), "since": time}
     return events.event(source=source, subject=subject, type=events.RESOLVED, place=firing["id"], time=time, data=data)
 
 
@@ -82,6 +88,7 @@ class AlertWriter:
         facts["column"] = next((column["name"] for column in facts["columns"]), None)
         if earlier:
             facts |= {"replaces": {"id": earlier["id"]} | labels(earlier), "since": earlier["time"]}
+            facts["firing_id"] = earlier.get("firing_id", earlier["id"])
         text = f"alarm{' got worse' if earlier else ''}. {facts['severity'].capitalize()}: {finding}"
         return self._alert(events.FIRING, kind, segment, index, text, facts, [self.reference_id, self.mark])
 
@@ -90,8 +97,8 @@ class AlertWriter:
     ) -> events.Event:
         """Return the alert that ends the alarm whose latest alert is `firing`."""
         reason, words = _ENDINGS[cause]
-        facts = {"reason": reason, "firing_id": firing["id"], "since": firing["time"], **labels(firing), **facts}
-        facts |= {"columns": [], "estimate": None}
+        facts = {"reason": reason, "firing_id": firing.get("firing_id", firing["id"]), "since": firing["time"], **facts}
+        facts |= labels(firing) | {"columns": [], "estimate": None}
         # An alarm from a state of version 1 ends under the id that it would have had then, which may have been sent.
         origin = [firing["id"]] if "window" in firing else []
         return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, origin)

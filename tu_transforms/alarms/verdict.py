@@ -22,7 +22,7 @@ KINDS = {"shift": _SHIFT, "slow_drift": _SHIFT, "class_mix": {"class_mix": 0.1},
 Where the reference watches columns, their share is taken from that of `mean_diagram`.
 """
 
-_SURE_FAULT = 1e-3
+_SURE_FAULT, _SUSPECT = 1e-3, 0.01
 # A rise in flags from 1% to 2% matters, but its effect is only 0.08. So this test needs less of the least effect.
 _EFFECT_SCALE = {"flagged": 0.3}
 # A window is calm if its effect is under 0.8 times, or its p-value over 10 times, what would count against it.
@@ -95,12 +95,13 @@ class Verdict:
 
     @cached_property
     def impact(self) -> Impact:
-        kind, calibration, columns = self.only or "shift", self.tester.calibration, []
+        kind, calibration, columns, suspects = self.only or "shift", self.tester.calibration, [], 0
         level, _, min_effect = self.tester.policy.thresholds(kind)
         if (p_values := self.evidence(kind, min_effect).get("columns")) is not None:
             outcome = self.outcomes["columns"]
             columns = moved_columns(self.summary, self.baseline, calibration, outcome, p_values <= level)
-        return Impact(columns, self._estimate(columns))
+            suspects = int((outcome.p_value.min(axis=1) <= _SUSPECT * len(outcome.p_value)).sum())
+        return Impact(columns, self._estimate(columns), max(suspects, len(columns)))
 
     def row(self) -> dict[str, Any]:
         """Return what the verdict adds to the window's row."""

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from tu_transforms.alarms.alerts import withdrawal, without_evidence
+from tu_transforms.alarms.alerts import first_id, withdrawal, without_evidence
 from tu_transforms.alarms.events import FIRING, RESOLVED, Event
 from tu_transforms.connectors.delivery import Delivery, Route
 from tu_transforms.connectors.sink import SinkError
@@ -96,14 +96,13 @@ class SinkWorker(threading.Thread):
         earlier = (told or {}).get(event["subject"])
         if not self.route.takes(event) and not (earlier and event["type"] == RESOLVED):
             return
-        continued = event["id"], event["data"].get("replaces", {}).get("id")
-        if earlier and event["type"] == FIRING and earlier["id"] not in continued:
+        if earlier and event["type"] == FIRING and first_id(earlier) != first_id(event):
             self._send([withdrawal(earlier)])
         if self.delivery.send(events) and told is not None and event["type"] in (FIRING, RESOLVED):
             with self._saving():
                 if event["type"] == FIRING:
                     told[event["subject"]] = without_evidence(event)
-                elif earlier and earlier["id"] == event["data"]["firing_id"]:
+                elif earlier and first_id(earlier) == first_id(event):
                     del told[event["subject"]]
 
     def _reconcile(self, firing: list[Event]) -> None:

@@ -27,6 +27,8 @@ class Impact:
 
     columns: list[dict[str, Any]]
     estimate: Estimate | None
+    suspects: int
+    """How many columns seem to have moved, by a test that is far less strict."""
 
     @property
     def critical_column(self) -> str | None:
@@ -40,7 +42,7 @@ class Impact:
             return CRITICAL
         if self.estimate:
             return CRITICAL if self.estimate.has_fallen() else WARNING
-        is_judged = 0 < len(influences) <= _SEPARATE_COLUMNS and None not in influences
+        is_judged = 0 < len(influences) <= self.suspects <= _SEPARATE_COLUMNS and None not in influences
         return WARNING if kind == "class_mix" or (is_judged and sum(influences) < _CRITICAL_INFLUENCE) else CRITICAL
 
     def to_json(self) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Comparing the share of some records in a window with that among calibration records."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 
-def signed_roots(shares: ArrayLike, count: float, usual: ArrayLike, size: float) -> np.ndarray:
+def signed_roots(shares: ArrayLike, count: float, usual: ArrayLike, size: Any) -> np.ndarray:
     """Return the likelihood-ratio test of two shares as a normal score, after a correction for continuity."""
     pooled = (np.multiply(shares, count) + np.multiply(usual, size)) / (count + size)
     excess = (shares - pooled) * count

@@ -108,7 +108,7 @@ class ChunkScorer:
         if "logits" in measures:
             places = np.where(times == NO_TIME, batch.chunk.positions[rows], times)
             watched["draw"] = logit_sample.draws(fingerprints, places)
-        return self.reference.for_windows(measures | watched | {"time": times})
+        return self.reference.for_windows(measures | watched | ({"time": times} if self.reference.season else {}))
 
     def _measure(self, batch: Batch, *, windows: bool) -> tuple[Arrays, Faults]:
         """Return the measures of the valid records, with their `row` in the batch, and the faults of the others."""

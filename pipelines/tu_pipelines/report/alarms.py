@@ -1,11 +1,11 @@
 """Alarms, put together from the alerts that started and ended them."""
 
-import dataclasses
 import datetime
 import re
 from dataclasses import dataclass, field
 
 from tu_transforms.alarms import events
+from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.rows import Row
 from tu_transforms.alarms.state import Firing
 from tu_transforms.settings import CRITICAL
@@ -72,20 +72,20 @@ def gather(alerts: list[Row], firing: list[Firing]) -> list[Alarm]:
     """Return the alarms, the worst first: by severity, then those that still fire, the whole stream's, and by harm."""
     # An alarm that an earlier run started has no alert here, and shows only in the state.
     alarms = {
-        at["id"]: Alarm(kind, segment, at["time"] and _seconds(at["time"]), severity=events.severity(at))
+        at.get("firing_id", at["id"]): Alarm(
+            kind, segment, at["time"] and _seconds(at["time"]), severity=events.severity(at)
+        )
         for kind, segment, at in firing
     }
     for alert in sorted(alerts, key=lambda alert: (alert["type"] != events.FIRING, alert.get("time", ""))):
         data = alert["data"]
         start = _seconds(data["since"]) if data.get("since") else None
         known = Alarm(data["kind"], data["segment"], start, severity=events.severity(data))
+        alarm = alarms.setdefault(first_id(alert), known)
         if alert["type"] == events.FIRING:
-            start = (
-                alarms.pop(data["replaces"]["id"], known).start if "replaces" in data else _border(data["window"], 0)
-            )
-            alarms[alert["id"]] = dataclasses.replace(known, start=start, facts=data)
+            alarm.facts, alarm.severity = data, known.severity
+            alarm.start = alarm.start if "replaces" in data else _border(data["window"], 0)
         else:
-            alarm = alarms.setdefault(data["firing_id"], known)
             alarm.end, alarm.ending = _border(data["window"], 1), data["reason"]
     return sorted(
         alarms.values(),

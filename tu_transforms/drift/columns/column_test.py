@@ -11,7 +11,10 @@ from tu_transforms.drift.window_tests import Outcome
 
 FINDINGS = ("missing", "unseen", "range", "distribution")
 
-_ENOUGH = 100
+_ENOUGH = np.array([100, 100, 100, 10])
+"""One hour of one segment knows little about a rare class that is suddenly common. For each finding: with fewer
+records of the window's classes than this, a gross move is held against those of all hours and segments."""
+_GROSS_EFFECT = 1
 _SETS = (
     [[MISSING]],
     [[UNSEEN]],
@@ -37,13 +40,19 @@ def column_test(summary: Summary, baseline: Baseline) -> Outcome:
     classes. By the first alone a change in class shares would move every column. By the second alone a broken
     column, which changes the predictions, would move the innocent ones. The p-values allow for all sets and findings.
     """
-    shares = summary.shares
-    # One hour of one segment knows little about a rare class that has suddenly become common.
-    classes = baseline if baseline.effective_size(shares) >= _ENOUGH else baseline.strata.widest
-    found, overall, by_class = (
+    shares, widest = summary.shares, baseline.strata.widest
+    found, overall, by_class, by_any_class = (
         np.clip(cells.reshape(-1, CELLS) @ _MEMBERS, 0, 1)
-        for cells in (summary.sums["cells"] / summary.count, baseline.usual("cells"), shares @ classes.means("cells"))
+        for cells in (
+            summary.sums["cells"] / summary.count,
+            baseline.usual("cells"),
+            *(shares @ source.means("cells") for source in (baseline, widest)),
+        )
     )
+    is_thin = np.repeat(baseline.effective_size(shares) < _ENOUGH, _SIZES)
+    is_borrowed = is_thin & (np.abs(cohens_h(found, by_any_class)) >= _GROSS_EFFECT)
+    by_class = np.where(is_borrowed, by_any_class, by_class)
+    sizes = np.where(is_borrowed, widest.effective_size(shares), baseline.effective_size(shares))
     one, other = cohens_h(found, overall), cohens_h(found, by_class)
     effects = np.minimum(np.abs(one), np.abs(other)) * (one * other > 0)
     effects[:, _RISES_ONLY] *= one[:, _RISES_ONLY] > 0
@@ -51,7 +60,7 @@ def column_test(summary: Summary, baseline: Baseline) -> Outcome:
     chosen = np.arange(len(best))[:, None], best
     scores = np.minimum(
         np.abs(signed_roots(found[chosen], summary.count, overall[chosen], baseline.size)),
-        np.abs(signed_roots(found[chosen], summary.count, by_class[chosen], classes.effective_size(shares))),
+        np.abs(signed_roots(found[chosen], summary.count, by_class[chosen], sizes[chosen])),
     )
     p_values = np.minimum(2 * len(FINDINGS) * _SIZES * special.ndtr(-scores), 1)
     return Outcome(np.where(effects[chosen] > 0, p_values, 1), effects[chosen])
