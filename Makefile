@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-browser test-install test-live test-deploy test-prism lint
+.PHONY: install demo test test-browser test-install test-live test-deploy test-prism test-hub lint
 
 install: $(VENV)/.installed
 
@@ -39,6 +39,12 @@ test-prism: install
 	GOBIN=$(CURDIR)/.cache/prism go install github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
 	deploy/kafka/run.sh --fetch-only
 	PRISM=.cache/prism/prism unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/prism'
+
+# Downloads PyTorch, in an environment of its own, and two models from the Hugging Face hub.
+test-hub: install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .cache/torch
+	$(BIN)/uv pip install --quiet --python .cache/torch/bin/python --constraint constraints.txt --editable '.[torch]' pytest
+	.cache/torch/bin/pytest tests/hub
 
 lint: install
 	$(BIN)/ruff check .

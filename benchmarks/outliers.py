@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from benchmarks.datasets import images
+from benchmarks.running import for_resnet
 
 _FIT = 10_000
 _OUTLIERS = 2000
@@ -47,6 +49,27 @@ def near(data: str, dataset: str, known_classes: int, seed: int) -> Sets:
     calibration, clean = np.array_split(random.permutation(test[labels < known_classes]), 2)
     unseen = random.permutation(test[labels >= known_classes])[:_OUTLIERS]
     return Sets(train[train_labels < known_classes][:_FIT], calibration, clean, {"unseen": unseen})
+
+
+def deep(data: str, seed: int) -> Sets:
+    """Return CIFAR-10 for a published ResNet. The first two sets of outliers are near, and the others far."""
+    sets = far(data, "cifar10", seed)
+    found = {name: np.load(Path(data) / f"{name}_small.npz")["x"] for name in ("cifar100", "tiny_imagenet")}
+    found |= {name: x[:1500] for name, x in sets.outliers.items() if name != "gaussian"}
+    own = (for_resnet(x[:count]) for x, count in ((sets.fit, 5000), (sets.calibration, 2500), (sets.clean, 1500)))
+    return Sets(*own, {name: for_resnet(x) for name, x in found.items()})
+
+
+def texts(data: str, seed: int) -> Sets:
+    """Return SST-2 with other texts as its outliers, all in lower case."""
+    random = np.random.default_rng(seed)
+
+    def read(name: str, count: int) -> np.ndarray:
+        rows = pq.read_table(Path(data) / "text" / f"{name}.parquet")["text"].to_pylist()
+        return random.permutation(np.array([text.lower() for text in rows], object))[:count]
+
+    found = {name: read(name, 600) for name in ("yelp_sentences", "tweets", "ag_news")}
+    return Sets(read("sst2_train", 2000), read("sst2_test", 1200), read("sst2_dev", 1000), found)
 
 
 def _as_colour(grey: np.ndarray) -> np.ndarray:

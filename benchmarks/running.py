@@ -8,19 +8,27 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tu_pipelines import cli
 from tu_transforms import Reference
+from tu_transforms.alarms.monitor import WindowedMonitor
 from tu_transforms.detectors.features import concatenate
+from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.records.layout import Layout
 from tu_transforms.scoring.scorer import as_chunk
 
 
 def save(path, x, name="image", **columns):
-    """Write records as a Parquet file, flat in one column."""
-    pq.write_table(pa.table({name: pa.FixedSizeListArray.from_arrays(x.ravel(), x[0].size), **columns}), path)
+    """Write records as a Parquet file, flat in one column. Objects are texts, or image files."""
+    if x.dtype == object:
+        columns |= {"text" if isinstance(x[0], str) else name: x.tolist()}
+    else:
+        columns |= {name: pa.FixedSizeListArray.from_arrays(x.ravel(), x[0].size)}
+    pq.write_table(pa.table(columns), path)
     return path
 
 
@@ -41,10 +49,23 @@ def timed_tu(*arguments):
     return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
+def for_resnet(x):
+    """Return images as `cifar10_resnet32` takes them."""
+    return ((x - np.array([125.307, 122.95, 113.865])) / [62.9932, 62.0887, 66.7048]).astype(np.float32)
+
+
 def measures_of(scorer, x):
     """Return every measure of an array's records, by name."""
     batches = scorer._scorer.score([as_chunk(x, scorer.model.inputs[0].name)], Layout())
     return concatenate([batch.measures for batch in batches])
+
+
+def shifted_share(scorer, measures, random, size=200, windows=50):
+    """Return the share of windows, drawn from the measures of some records, that the default settings call shifted."""
+    tester = scorer.reference.tester(AlarmPolicy(window=size), "combined", 0.99)
+    drawn = (random.choice(len(measures["tu"]), size, replace=False) for _ in range(windows))
+    summaries = (WindowSummary(0, scorer.reference.summariser.summary(measures, rows)) for rows in drawn)
+    return np.mean([WindowedMonitor(tester).judge(summary).rows[0]["shifted"] for summary in summaries])
 
 
 def reference_of(model, fit, calibration, *flags):

@@ -18,6 +18,8 @@ NO_SEGMENT = "(none)"
 """The segment of a record whose segment column is empty."""
 
 WARNING, CRITICAL = "warning", "critical"
+CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
+TASKS = CLASSIFICATION, MULTILABEL, REGRESSION
 
 PathLike = str | os.PathLike[str]
 
@@ -92,7 +94,7 @@ class Settings:
 class ModelPath(Settings):
     """Where the model is."""
 
-    model: PathLike = path(REQUIRED, "PATH", "A SavedModel, or a .keras or .h5 file.")
+    model: PathLike = path(REQUIRED, "PATH", "A SavedModel, a Keras or ONNX file, or what `tu convert` wrote.")
 
 
 class ReferencePath(Settings):
@@ -119,6 +121,7 @@ class PredictionSettings(Settings):
 
     signature: str | None = setting(None, "NAME", "The model's signature, if it has several.")
     model_output: str | None = setting(None, "NAME", "The output that is the prediction, if several could be.")
+    task: str | None = setting(None, "NAME", "What the model does: classification, multilabel or regression.")
 
 
 class PreprocessSettings(Settings):

@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.datasets import images
-from benchmarks.running import save, tu
+from benchmarks.running import for_resnet, save, tu
 from tu_transforms import Scorer
 from tu_transforms.alarms.monitor import WindowedMonitor
 from tu_transforms.drift.policy import AlarmPolicy
@@ -31,7 +31,6 @@ FAULTS = {
     "plus 2 sd": lambda x, column, spread: x[:, column] + 2 * spread[column],
     "next column": lambda x, column, spread: x[:, (column + 1) % x.shape[1]],
 }
-_RESNET_MEAN, _RESNET_SPREAD = np.array([125.307, 122.95, 113.865]), np.array([62.9932, 62.0887, 66.7048])
 _ALL = 10**9
 
 
@@ -136,7 +135,7 @@ def corruptions(x, random):
 
 
 def _inputs(name, x):
-    return ((x - _RESNET_MEAN) / _RESNET_SPREAD).astype(np.float32) if "resnet" in name else x
+    return for_resnet(x) if "resnet" in name else x
 
 
 def _scorer(name, model, fit, calibration, folder):

@@ -35,6 +35,24 @@ def tu(*arguments: str) -> None:
         cli.tu.main(list(arguments), standalone_mode=False)
 
 
+def tu_from_start(*arguments: str) -> None:
+    """The same, timed from the moment at which the pipeline starts, since a batch of a large model takes seconds."""
+    from tu_pipelines.process import prepare_process
+
+    prepare_process()
+    from tu_pipelines.monitor import batch
+
+    flow = batch._flow
+    batch._flow = lambda *given: (note(0), flow(*given))
+    tu(*arguments)
+
+
+def plain_onnx(folder: str, path: str, way: str) -> None:
+    from benchmarks.deep.plain import loop
+
+    loop(folder, path, way, note)
+
+
 def plain(model: str, path: str, size: str) -> None:
     """Beam's RunInference on batches, with TensorFlow's own threads. It writes nothing."""
     import apache_beam as beam
@@ -70,7 +88,7 @@ def imports() -> None:
 
 
 if __name__ == "__main__":
-    {"tu": tu, "plain": plain, "imports": imports}[sys.argv[1]](*sys.argv[2:])
+    {work.__name__: work for work in (tu, tu_from_start, plain, plain_onnx, imports)}[sys.argv[1]](*sys.argv[2:])
     with open("/proc/self/status") as status:  # Unlike ru_maxrss, this does not start from the parent's size.
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
     print(json.dumps(first | {"end": time.time(), "megabytes": peak / 1024}))

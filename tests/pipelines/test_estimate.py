@@ -39,7 +39,10 @@ def test_the_estimate_follows_damage_and_is_not_misled_by_class_shares(world, tm
     errors = [abs(row["accuracy"] - row["estimate"]["accuracy"]) for row in found]
     assert errors.pop(1) < 0.12  # Confidence shows only a part of what a change in class shares does.
     assert max(errors) < 0.05
-    assert sum(row["estimate"]["low"] <= row["accuracy"] <= row["estimate"]["high"] for row in found) >= 4
+    clean, *_, damaged = (row["estimate"] for row in found)
+    sampling = np.sqrt(clean["accuracy"] * (1 - clean["accuracy"]) * (1 / SIZE + 1 / 4000))
+    assert clean["high"] - clean["low"] == pytest.approx(2 * 1.645 * sampling, rel=0.1)
+    assert damaged["low"] < real[-1] < damaged["high"] < damaged["usual"]
     firing = [alert["data"] for alert in output.alerts if alert["type"].endswith("firing")]
     told = [(data["kind"], data["severity"], data["column"]) for data in firing]
     assert told == [("class_mix", "warning", None), ("shift", "critical", "x[0]")]

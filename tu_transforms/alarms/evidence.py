@@ -16,6 +16,7 @@ from tu_transforms.settings import CRITICAL
 
 _DESCRIBED_COLUMNS = 3
 _NOTABLE_SCORE = 1.5
+_TELLING_PART = 0.8
 
 Facts = dict[str, Any]
 
@@ -24,7 +25,8 @@ def of(kind: str, verdict: Verdict, others: Mapping[str | None, Verdict], before
     """Return the finding and the facts of an alert. `before` sums the calm windows that came just before it."""
     tests, moved = verdict.tests(), verdict.moved(kind)
     facts: Facts = {"tests": tests, "moved": sorted(moved), "segments": _segments(others)}
-    facts |= explanation.explain(verdict.summary, verdict.baseline, verdict.tester.calibration.layers)
+    calibration = verdict.tester.calibration
+    facts |= explanation.explain(verdict.summary, verdict.baseline, calibration.layers, calibration.class_names)
     facts |= verdict.impact.to_json() | {"severity": verdict.impact.severity(kind)}
     for row, column in zip(facts["columns"][:_DESCRIBED_COLUMNS], verdict.impact.columns, strict=False):
         row |= _column(verdict, column["index"], row["finding"], before)
@@ -86,27 +88,29 @@ def _predictions(verdict: Verdict) -> list[str]:
     shares, usual = verdict.summary.shares, verdict.baseline.shares
     scores = np.abs(signed_roots(shares, verdict.summary.count, usual, verdict.baseline.size))
     label = int(usual.argmin() if len(usual) == 2 else scores.argmax())
-    if scores[label] < _NOTABLE_SCORE + np.log(len(usual) / 2):
+    if len(usual) == 1 or scores[label] < _NOTABLE_SCORE + np.log(len(usual) / 2):
         return []
     way = "rose" if shares[label] > usual[label] else "fell"
-    return [f"predictions of class {label} {way} from {percent(usual[label])} to {percent(shares[label])}"]
+    name = names[label] if (names := verdict.tester.calibration.class_names) else label
+    return [f"predictions of class {name!r} {way} from {percent(usual[label])} to {percent(shares[label])}"]
 
 
 def _estimate(facts: Facts) -> list[str]:
     """Name the figure that has lost the largest part of its usual value, since accuracy hides a rare class.
 
-    A few records make recall and precision jump, so a warning rests on the column's influence and the accuracy.
+    A few records make recall and precision jump, so a warning has the accuracy. The column's influence is added
+    unless that figure alone shows why an alarm is critical.
     """
     estimate, is_critical = facts["estimate"], facts["severity"] == CRITICAL
     influence = next((column["influence"] for column in facts["columns"]), None)
-    clauses = []
-    if influence is not None and not (estimate and is_critical):
-        clauses.append(f"it changes about {percent(influence)} of predictions, counted by class")
+    clauses, kept = [], 1.0
     if estimate:
         pairs = {"accuracy": (estimate["accuracy"], estimate["usual"])}
         for name in ("recall", "precision") if is_critical else ():
             if estimate.get(name) is not None and estimate[f"usual_{name}"]:
                 pairs[name] = estimate[name], estimate[f"usual_{name}"]
-        name = min(pairs, key=lambda name: pairs[name][0] / (pairs[name][1] or 1))
+        kept, name = min((now / (usual or 1), name) for name, (now, usual) in pairs.items())
         clauses.append(f"{name} is estimated at {pairs[name][0]:.2f} (usually {pairs[name][1]:.2f})")
+    if influence is not None and (kept > _TELLING_PART or not is_critical):
+        clauses.insert(0, f"it changes about {percent(influence)} of predictions, counted by class")
     return clauses

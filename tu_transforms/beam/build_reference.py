@@ -70,15 +70,16 @@ class BuildJob(BuildSettings):
 
     def write(self, calibrated: Pass, fitted: Fitted) -> str:
         choice = {"layers": self.layers or None, "signature": self.signature, "output": self.model_output}
+        is_assumed = not self.task and self.loaded_model().is_task_assumed
         settings = {
-            "model_choice": choice | {"decision_threshold": self.decision_threshold},
+            "model_choice": choice | {"decision_threshold": self.decision_threshold, "is_assumed": is_assumed},
             "conversion": self.layout.conversion.to_json(),
         }
         self.builder.reference(self.loaded_model(), self.layout, fitted, calibrated, settings).write(self.output)
         return str(self.output)
 
     def _load(self) -> Model:
-        load = functools.partial(Model.load, signature=self.signature, model_output=self.model_output)
+        load = functools.partial(Model.load, signature=self.signature, model_output=self.model_output, task=self.task)
         model = load(self.model, self.layers or None, decision_threshold=self.decision_threshold)
         return self.builder.edges.cut(model, load) if self.builder.edges else model
 

@@ -67,7 +67,9 @@ def _write(totals: list[Any], path: str) -> None:
     rows = []
     for key, ((count, rejected, *sums), example) in totals:
         candidate, segment = json.loads(key)
-        means = {name: total / count if count else None for name, total in zip(_MEANS, sums, strict=True)}
+        means = {
+            name: total / count if count and total == total else None for name, total in zip(_MEANS, sums, strict=True)
+        }
         counts = {"count": count, "rejected": rejected, "example": as_flags(example) or None}
         rows.append({"candidate": candidate, "segment": segment} | means | counts)
     files.write(path, json.dumps(rows).encode())

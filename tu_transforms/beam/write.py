@@ -21,6 +21,7 @@ from tu_transforms.output.folder import STREAMS, OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import OutputFile, is_full
 from tu_transforms.scoring.job import ScoringJob
+from tu_transforms.scoring.scores import schema
 
 
 def write_outputs(scored: Scored, shifts: Shifts, folder: OutputFolder, job: ScoringJob, base: RunState) -> Any:
@@ -38,7 +39,7 @@ def _commit(final: Any, folder: OutputFolder, job: ScoringJob, base: RunState, t
     monitor, moves = MonitorState.from_json(final), []
     monitor.totals.update(totals)
     for stream, names in staged.items():  # Readers find a file in every stream, even if it is empty.
-        names = sorted(names) or [OutputFile(stream, job.loaded().reference.layers).stage(folder)]
+        names = sorted(names) or [OutputFile(stream, schema(job.loaded().reference)).stage(folder)]
         moves += [[name, stream, number] for number, name in enumerate(names)]
     folder.finish(dataclasses.replace(base, monitor=monitor, moves=moves))
     return folder.path
@@ -51,7 +52,7 @@ class _StageFn(beam.DoFn):
         self._folder, self._stream = folder, stream
 
     def start_bundle(self) -> None:
-        self._file, self._bundle, self._number = OutputFile(self._stream, ()), uuid.uuid4().hex, 0
+        self._file, self._bundle, self._number = OutputFile(self._stream), uuid.uuid4().hex, 0
 
     def process(self, element: Any) -> Iterator[WindowedValue]:
         self._file.add([element] if isinstance(element, dict) else element)
@@ -61,4 +62,4 @@ class _StageFn(beam.DoFn):
     def finish_bundle(self) -> Iterator[WindowedValue]:
         if self._file.size:
             yield GlobalWindows.windowed_value(self._file.stage(self._folder, f"{self._bundle}-{self._number:06d}"))
-            self._file, self._number = OutputFile(self._stream, ()), self._number + 1
+            self._file, self._number = OutputFile(self._stream), self._number + 1

@@ -1,4 +1,4 @@
-"""The default detector: the length of the vector of four measures' surprises."""
+"""The default detector: the weighted sum of a few measures' surprises."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,9 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.detectors.measures.measures import ROUNDING
 
-WEIGHTS = {"scaled": 1.2, "whitened": 0.75, "neighbour": 2.0, "doubt": 0.5}
+MEASURES = ("scaled", "whitened", "neighbour", "doubt", "inner")
+_VERSION_1_WEIGHTS = np.array([1.2, 0.75, 2.0, 0.5, 0])
+"""A reference of version 1 has no recipe. Its score is the root sum of squares with these weights."""
 
 _JITTER = 1e-3
 _TAIL_SHARE = 0.02
@@ -16,8 +18,9 @@ _TAIL_RECORDS = 10
 _KNOTS = 33
 _FAR = 1e100  # A last knot at this level makes the tail one more straight piece.
 
-NOISE = _JITTER * math.hypot(*WEIGHTS.values())
-"""How far rounding alone can move the joined score."""
+NOISE = _JITTER * math.hypot(*_VERSION_1_WEIGHTS)
+"""How far rounding alone can move a root sum of squares of a few surprises."""
+_LARGE_WIDTH = 200
 _RARE_SHARE = 0.1
 _OWN_RECORDS = 20
 _PRIOR_RECORDS = 2
@@ -47,20 +50,31 @@ class Surprise:
         return np.interp(values, self._knots, self._levels)
 
 
-class Combined:
-    """Joins the measures, each on the scale of its own calibration values.
+def recipe(classes: int, inner_width: int) -> np.ndarray:
+    """Return the weight of each of MEASURES, and below it the surprise from which that measure counts.
 
-    Most strange records are strange in one or two measures. In a root sum of squares the others add less noise than
-    they do in Fisher's plain sum.
+    The measures of diagrams find foreign inputs, and then by a wide margin. Below that they would only add noise.
+    With two classes or one quantity, the last layers keep little more than one number, so a large network's inner
+    layers lead.
     """
+    inner = 10 if classes <= 2 and inner_width >= _LARGE_WIDTH else min(inner_width, 1)
+    return np.array([[1, 1, 2, 1 if classes > 1 else 0, inner], [3, 3, 0, 0, 0]], np.float64)
 
-    def __init__(self, calibration: Arrays, noise: Mapping[str, float]) -> None:
-        self._parts = {name: Surprise(calibration[name], noise[name]) for name in WEIGHTS}
-        self._squared_weights = np.square(list(WEIGHTS.values()))[:, None]
+
+class Combined:
+    """Joins the measures, each on the scale of its own calibration values, by a reference's `recipe`."""
+
+    def __init__(self, calibration: Arrays, noise: Mapping[str, float], recipe: np.ndarray | None) -> None:
+        weights, starts = (_VERSION_1_WEIGHTS, np.zeros(len(MEASURES))) if recipe is None else recipe
+        used = np.flatnonzero(weights)
+        self._parts = {MEASURES[k]: Surprise(calibration[MEASURES[k]], noise[MEASURES[k]]) for k in used}
+        self._weights, self._starts, self._is_squared = weights[used], starts[used, None], recipe is None
+        self.noise = NOISE if recipe is None else _JITTER * float(weights.sum())
 
     def __call__(self, measures: Arrays) -> np.ndarray:
         surprises = np.array([surprise(measures[name]) for name, surprise in self._parts.items()])
-        return np.sqrt((self._squared_weights * surprises * surprises).sum(axis=0))
+        parts = self._weights[:, None] * np.maximum(surprises - self._starts, 0)
+        return np.sqrt((parts * parts).sum(axis=0)) if self._is_squared else parts.sum(axis=0)
 
 
 class RareClasses:

@@ -8,6 +8,8 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 """Named arrays. As the columns of a table, they agree in their first axis."""
 
+_FEW_RECORDS, _MANY_CLASSES = 5, 20
+
 
 def take(columns: Mapping[str, np.ndarray], rows: np.ndarray | slice) -> Arrays:
     return {name: column[rows] for name, column in columns.items()}
@@ -30,6 +32,20 @@ def class_means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.where(seen, sums / np.maximum(counts, 1)[:, None], sums.sum(axis=0) / counts.sum())
 
 
+def are_thin(counts: np.ndarray) -> np.ndarray:
+    """Say which classes have too few records for a mean of their own. It is none, unless there are many such."""
+    thin = counts < _FEW_RECORDS
+    return thin & (np.count_nonzero(counts[thin]) >= _MANY_CLASSES)
+
+
+def group_means(sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return `class_means`, except that thin classes share one, and the number of different means."""
+    means, thin = class_means(sums, counts), are_thin(counts)
+    if thin.any():
+        means[thin] = sums[thin].sum(axis=0) / counts[thin].sum()
+    return means, int(np.count_nonzero(counts[~thin]) + thin.any())
+
+
 @dataclass(frozen=True)
 class Features:
     """One row per record in every array."""
@@ -40,5 +56,9 @@ class Features:
     diagrams: Mapping[str, np.ndarray]
     embedding: np.ndarray
     """The input of the model's last dense layer or, if it has none, the mean input of its last layer."""
+    inner: np.ndarray | None = None
+    """The pooled inputs of a few layers inside a deep network."""
+    prediction: np.ndarray | None = None
+    """A regression's values, or the probabilities of several labels."""
     planar: np.ndarray | None = None
     """For the adversarial detector, an object a record: the (birth, death) rows of its planar diagram."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.detectors import mean_diagram
+from tu_transforms.detectors import combined, mean_diagram
 from tu_transforms.detectors.features import Arrays, Features
 from tu_transforms.detectors.frechet import DiagramSums, FrechetMeans
-from tu_transforms.detectors.measures import measures
+from tu_transforms.detectors.measures import inner, measures
 from tu_transforms.detectors.measures.edges import EdgeFitting
 from tu_transforms.detectors.measures.measures import Measures
 from tu_transforms.detectors.measures.nearest import NearestFitting
@@ -30,11 +30,15 @@ class Fit:
     def measure(self, extracted: Features, detectors: Collection[str], *, windows: bool = True) -> Arrays:
         """Return the measures of each record that those detectors need, and that `windows` do, before calibration."""
         layers = self.means.distances(extracted)
-        return (
+        found = (
             {"predicted_class": extracted.classes, "tu": layers.sum(axis=1) / layers.shape[1], "tu_layers": layers}
             | (mean_diagram.vectors(self.arrays, extracted) if windows else {})
             | self._measures(extracted, layers, detectors)
         )
+        if "inner_means" in self.arrays and (windows or "combined" in detectors):
+            found["inner"], vectors = inner.measure(self.arrays, extracted)
+            found |= {"vector": np.hstack([found["vector"], vectors])} if windows else {}
+        return found
 
     @cached_property
     def _measures(self) -> Measures:
@@ -48,6 +52,8 @@ class Fitting:
         self._sums, self._moments = DiagramSums(first), Moments(first, measures.BINS)
         self._vectors = mean_diagram.VectorFitting(first)
         self._samples: list[Any] = [NeighbourFitting(first)]
+        self._inner_width = 0 if first.inner is None else first.inner.shape[1]
+        self._samples += [inner.InnerFitting(first)] if self._inner_width else []
         self._samples += [NearestFitting(first)] if "nearest" in detectors else []
         self._samples += [EdgeFitting()] if "adversarial" in detectors else []
 
@@ -66,6 +72,7 @@ class Fitting:
     def finish(self) -> Fit:
         means = self._sums.means()
         arrays = self._vectors.finish(means.counts, means.weights)
+        arrays["combined"] = combined.recipe(len(means.counts), self._inner_width)
         arrays["spreads"] = measures.spreads(means, self._sums.scatter())
         arrays |= self._moments.whitening(means.counts, means.weights, shrinkage=_SHRINKAGE).arrays("whitened")
         return Fit(means, arrays | {name: array for part in self._samples for name, array in part.finish().items()})

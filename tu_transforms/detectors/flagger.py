@@ -30,9 +30,9 @@ class Detector:
 
 
 def _combined(fit: Fit, calibration: Arrays) -> Detector:
-    joined = combined.Combined(calibration, Measures(fit.means, fit.arrays).noise)
+    joined = combined.Combined(calibration, Measures(fit.means, fit.arrays).noise, fit.arrays.get("combined"))
     evened = combined.RareClasses(fit.means.counts, calibration["predicted_class"], joined(calibration))
-    return Detector(lambda measures: evened(joined(measures), measures["predicted_class"]), combined.NOISE)
+    return Detector(lambda measures: evened(joined(measures), measures["predicted_class"]), joined.noise)
 
 
 DETECTORS: dict[str, Callable[[Fit, Arrays], Detector]] = {

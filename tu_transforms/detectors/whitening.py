@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays, Features, class_means, groups
+from tu_transforms.detectors.features import Arrays, Features, group_means, groups
 from tu_transforms.topology.distance import root_profiles
 
 _MAX_DIRECTIONS = 256
@@ -57,8 +57,8 @@ class Moments:
         `shrinkage` adds that share of the mean variance to every direction. Directions that hardly vary are dropped,
         as are those past the first `most`, since all they would magnify is rounding.
         """
-        means, units = class_means(self._sums, counts), np.repeat(weights**-0.5, self._widths)
-        freedom = max(counts.sum() - np.count_nonzero(counts), 1)
+        (means, fitted), units = group_means(self._sums, counts), np.repeat(weights**-0.5, self._widths)
+        freedom = max(counts.sum() - fitted, 1)
         covariance = (self._products - self._sums.T @ means) * np.outer(units, units) / freedom
         variances, directions = np.linalg.eigh(covariance)
         variances = np.maximum(variances + shrinkage * variances.mean(), 0)[::-1] + 1e-10

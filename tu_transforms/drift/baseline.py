@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays, groups
+from tu_transforms.detectors.features import Arrays, are_thin, groups
 from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import Summary
@@ -25,6 +25,9 @@ class Strata:
         keys = records["predicted_class"].astype(np.int64) * _SLOTS + records.get("slot", 0)
         found, self.group, self.counts = np.unique(keys, return_inverse=True, return_counts=True)
         self.labels, self.slots = np.divmod(found, _SLOTS)
+        by_class = np.bincount(self.labels, self.counts, summariser.classes)
+        self.is_pooled = bool(2 * by_class[are_thin(by_class)].sum() > by_class.sum())
+        """Whether most records are of classes with too few for a mean. All classes then share that of all records."""
         self._members = [rows for _, rows in groups(keys)]
         self._slot_counts = np.bincount(self.slots, self.counts, _SLOTS)
         self._sums: Arrays = {}
@@ -90,10 +93,16 @@ class Baseline:
         self.counts = mass**2 / np.where(mass > 0, squares, 1)
         self.at_least_one = np.maximum(self.counts, 1)
         self._within_class = weights / np.where(mass > 0, mass, 1)[strata.labels]
+        if strata.is_pooled:
+            self.at_least_one = np.full(len(mass), self.size)
+
+    def mean_errors(self, shares: np.ndarray) -> np.ndarray:
+        """Return each class's part in the variance of the expected mean for that mix, where a record has 1."""
+        return (shares if self.strata.is_pooled else shares**2) / self.at_least_one
 
     def effective_size(self, shares: np.ndarray) -> float:
         """Return how many calibration records a mix of classes in those shares is worth."""
-        return float(1 / (shares**2 / self.at_least_one).sum())
+        return float(1 / self.mean_errors(shares).sum())
 
     def means(self, measure: str) -> np.ndarray:
         """Return each class's mean of a measure, (classes, its width)."""
@@ -102,7 +111,8 @@ class Baseline:
             weighted = self.strata.sums(measure)[self._used] * self._within_class[self._used, None]
             own = np.add.reduceat(weighted, starts)
             means = np.tile(self.shares[labels] @ own, (len(self.shares), 1))
-            means[labels] = own
+            if not self.strata.is_pooled:
+                means[labels] = own
             self._means[measure] = means
         return self._means[measure]
 
@@ -127,9 +137,14 @@ class Baseline:
     @cached_property
     def pooled(self) -> np.ndarray:
         """The covariance of the vectors within classes."""
+        if self.strata.is_pooled:
+            mean = self.usual("vector")
+            return self.strata.products(self.shares[self.strata.labels] * self._within_class) - np.outer(mean, mean)
         return self.scatter(np.ones(len(self.counts))) / max(self.counts.sum() - np.count_nonzero(self.counts), 1)
 
     def scatter(self, weights: np.ndarray) -> np.ndarray:
         """Return the sum of the classes' scatter matrices of vectors, each with its weight."""
+        if self.strata.is_pooled:
+            return weights.sum() * self.size * self.pooled
         weights, means = weights * self.counts, self.means("vector")
         return self.strata.products(weights[self.strata.labels] * self._within_class) - (means.T * weights) @ means

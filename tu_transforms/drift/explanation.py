@@ -1,6 +1,6 @@
 """What moved in a window, for the person whom its alert wakes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ def percent(share: float) -> str:
     return f"{share:.{digits}%}"
 
 
-def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> dict[str, Any]:
+def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int], names: Sequence[str]) -> dict[str, Any]:
     """Return a window's figures beside the usual ones, with its layers and classes in order of how far they moved."""
     usual_tu = np.quantile(baseline.values("tu"), quantile_sketch.LEVELS).tolist()
     return {
@@ -31,7 +31,7 @@ def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> 
         "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
         "usual_tu_quantiles": dict(zip(map(str, quantile_sketch.LEVELS), usual_tu, strict=True)),
         "layers": _layers(summary, baseline, layers) if summary.sums else [],
-        "classes": _classes(summary, baseline) if summary.sums else [],
+        "classes": _classes(summary, baseline, names) if summary.sums else [],
         "strangest": [{"id": name, "score": score} for score, name in summary.strangest],
     }
 
@@ -40,7 +40,8 @@ def finding(kind: str, tests: Mapping[str, Mapping[str, float]], facts: Mapping[
     """Say in a clause what a firing alarm has found. `tests` are those that found it, the surest first."""
     if kind == "class_mix":
         top = max(facts["classes"], key=lambda row: abs(row["share"] - row["usual_share"]))
-        return f"class {top['class']} is {top['share']:.0%} of predictions, against {top['usual_share']:.0%} usually"
+        share, usual = percent(top["share"]), percent(top["usual_share"])
+        return f"class {top['name'] or top['class']!r} is {share} of predictions, against {usual} usually"
     name = "mean_diagram" if "mean_diagram" in tests else next(iter(tests))
     what = {"mean_diagram": "activations", "tu": "TU values", "flagged": "flags"}[name]
     return (
@@ -85,7 +86,7 @@ def _layers(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> 
     return sorted(rows, key=lambda row: -row["effect"])[:MOST]
 
 
-def _classes(summary: Summary, baseline: Baseline) -> list[dict[str, Any]]:
+def _classes(summary: Summary, baseline: Baseline, names: Sequence[str]) -> list[dict[str, Any]]:
     shares, usual, usual_tu = summary.shares, baseline.shares, baseline.means("tu")[:, 0]
     tu = summary.sums["class_tu"] / np.maximum(summary.sums["classes"], _TINY)
     # Both terms are in standard deviations of one of the window's records.
@@ -96,6 +97,7 @@ def _classes(summary: Summary, baseline: Baseline) -> list[dict[str, Any]]:
     return [
         {
             "class": int(label),
+            "name": names[label] if names else None,
             "effect": float(moved[label]),
             "share": float(shares[label]),
             "usual_share": float(usual[label]),

@@ -36,6 +36,7 @@ class Calibration:
     """For each column, what `findings.influence` takes."""
     probabilities: Probabilities | None = None
     season: Season | None = None
+    class_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def mean_diagram(summary: Summary, baseline: Baseline) -> Outcome:
     shares, pooled, count = summary.shares, baseline.pooled, summary.count
     width = len(pooled)
     gap = summary.sums["vector"] / count - shares @ baseline.means("vector")
-    noise = shares / count + shares**2 / baseline.at_least_one  # Each class's part in the variance of the gap.
+    noise = shares / count + baseline.mean_errors(shares)  # Each class's part in the variance of the gap.
     freedom = baseline.at_least_one - 1 + width  # Its scatter is topped up with `width` records of the pooled one.
     total, weights = float(noise.sum()), noise / freedom
     covariance = baseline.scatter(weights) + width * weights.sum() * pooled

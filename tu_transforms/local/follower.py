@@ -56,7 +56,7 @@ class Follower:
         self._totals = self._monitor.state.totals
         self._watermark = Watermark(job.policy, idle_after, state.watermark)
         self._stalls, self._judged_at = Stalls(job.policy, idle_after), state.judged_at or time.time()
-        self._journal = Journal(folder, self._scorer.reference.layers, state)
+        self._journal = Journal(folder, state)
         self._backlog: dict[str, Backlog] = {}
         self._alerts: list[Event] = []
         self._shown: dict[str, Any] = {"reference_tu_quantiles": self._scorer.reference.tu_quantiles}

@@ -1,12 +1,14 @@
 """From the output that holds the prediction to probabilities, logits and a class."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from tu_transforms.errors import ModelError
+from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION, TASKS
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,23 @@ class Head:
     tensor: str
     scores: str
 
-    def count_classes(self, output: np.ndarray) -> int:
-        """The number of classes, once a sample of the output has been found to be a classifier's."""
+    def count_classes(self, output: np.ndarray, task: str) -> int:
+        """The number of classes, once a sample of the output has been found to suit the task. A regression has one."""
+        if task not in TASKS:
+            raise ModelError(f"`task` is {task!r}. Choose from: {', '.join(TASKS)}.")
+        if task == REGRESSION:
+            return 1
         units = output[0].size
+        if task == MULTILABEL:
+            if self.kind == "softmax" or units < 2 or units != output.shape[-1]:
+                raise ModelError(f"Output {self.name} is no row of independent labels. Leave out `task`.")
+            return units
         if units not in (1, output.shape[-1]) or (output.ndim == 1 and units != 1):
             problem = f"has shape {output.shape[1:]} for each record"
         elif self.kind == "sigmoid" and units > 1:
-            problem = f"has {units} independent sigmoid units"
+            raise ModelError(
+                f"Output {self.name} has {units} independent sigmoid units. If they are labels, give `task=multilabel`."
+            )
         elif self.kind == "softmax" and units == 1:
             problem = "is a softmax of one unit, which is always 1"
         elif self.kind in ("softmax", "probabilities") and not _is_distribution(output.reshape(-1, units)):
@@ -36,14 +48,19 @@ class Head:
         else:
             return max(units, 2)
         raise ModelError(
-            f"Output {self.name} {problem}. Export a classifier that ends in a softmax, logits or one sigmoid unit."
+            f"Output {self.name} {problem}. Export a classifier that ends in a softmax, logits or one sigmoid unit, "
+            "or give `task=regression`."
         )
 
-    def read(self, output: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, output: np.ndarray, scores: np.ndarray, task: str) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities and logits, both (records, classes), from the values of `tensor` and `scores`."""
-        output, logits = output.reshape(len(output), -1), scores.reshape(len(output), -1)
-        single = output.shape[1] == 1
+        logits, single = scores, scores.shape[1] == 1
         with np.errstate(all="ignore"):
+            if task == REGRESSION:
+                return np.ones((len(output), 1), np.float32), np.zeros((len(output), 1), np.float32)
+            if task == MULTILABEL:
+                logits = np.log(output / (1 - output)).clip(-100, 100) if self.kind == "probabilities" else logits
+                return 1 / (1 + np.exp(-logits)), logits
             if self.kind == "probabilities":
                 probabilities = np.hstack([1 - output, output]) if single else output
                 return probabilities, np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))
@@ -55,15 +72,30 @@ class Head:
             return odds / odds.sum(axis=1, keepdims=True), logits
 
 
+def chosen_head(heads: Sequence[Head], wanted: str | None) -> Head:
+    """The output called `wanted`, or the only floating-point output, or else the only one that is normalised."""
+    if not heads:
+        raise ModelError("The model has no floating-point output. Export it with its probabilities or logits.")
+    fix = f"Choose one with `model_output`: {', '.join(head.name for head in heads)}."
+    chosen = [head for head in heads if head.kind in ("softmax", "sigmoid")] or heads
+    if wanted is not None and not (chosen := [head for head in heads if head.name == wanted]):
+        raise ModelError(f"The model has no floating-point output named {wanted!r}. {fix}")
+    if len({head.scores for head in chosen}) > 1:
+        raise ModelError(f"Several outputs could be the prediction. {fix}")
+    return chosen[0]
+
+
 def _is_distribution(rows: np.ndarray) -> bool:
     in_range = bool(((rows >= 0) & (rows <= 1)).all())
     return in_range and (rows.shape[1] == 1 or np.allclose(rows.sum(axis=1), 1, atol=0.02))
 
 
-def checked_threshold(threshold: float | None, classes: int) -> float | None:
+def checked_threshold(threshold: float | None, classes: int, task: str) -> float | None:
     """The decision threshold as a float, or ModelError if the model cannot take it."""
     if threshold is None:
         return None
+    if task != CLASSIFICATION:
+        raise ModelError(f"`decision_threshold` is for a classifier of two classes, not for `task={task}`. Drop it.")
     if classes != 2:
         raise ModelError(f"`decision_threshold` is for two classes, and the model has {classes}. Leave it out.")
     if not 0 < threshold < 1:

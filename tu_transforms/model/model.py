@@ -1,4 +1,4 @@
-"""A trained classifier, with the inputs of its layers exposed."""
+"""A trained network, with the inputs of its layers exposed."""
 
 import copy
 import math
@@ -11,12 +11,14 @@ from typing import Self
 import numpy as np
 
 from tu_transforms.errors import ModelError, RecordError, TuDriftError
+from tu_transforms.model import inner
 from tu_transforms.model.formats import local_copy, runtime_for
 from tu_transforms.model.head import checked_threshold, decide
 from tu_transforms.model.inputs import Records, conform
 from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint
 from tu_transforms.model.runtime import Runtime, first_line
 from tu_transforms.model.self_check import check_convolutions, check_layers
+from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,16 +31,20 @@ class Forward:
     logits: np.ndarray  # (n, classes); a single unit z gives (0, z)
     activations: dict[str, np.ndarray]  # the input (n, *layer.input_shape) of each chosen layer, or of all if cut
     embedding: np.ndarray  # (n, e), the input of the last default layer, or else the last layer's mean input
+    inner: np.ndarray | None  # (n, i), the pooled inputs of the inner layers, if the model has such
+    prediction: np.ndarray | None  # (n, outputs), a regression's values or the probabilities of several labels
 
 
 class Model:
-    """A classifier whose layers can be monitored. Get one from `Model.load`; threads may share it.
+    """A network whose layers can be monitored. Get one from `Model.load`; threads may share it.
 
     `load`, `diagrams` and `layers`, each with its `name`, `kind` and `shape`, are public. The rest may change.
 
     Attributes:
         inputs, outputs: the name, type and shape per record of each.
-        classes: the number of classes, 2 for a single unit.
+        task: classification, multilabel or regression. Of several labels, the likeliest counts as the class.
+        classes, class_names: the number of classes, which is 2 for a single unit and 1 for a regression, and any names.
+        inner: the layers whose pooled inputs show the inside of a deep network.
         layers, chosen_layers: the chosen layers, in forward order. If there are none, only `layers` raises.
         available_layers, unusable_layers: all that can be chosen, and those that cannot, with the reason.
         head: the output that is read as the prediction, with its `name` and `kind`.
@@ -48,22 +54,35 @@ class Model:
     """
 
     def __init__(
-        self, runtime: Runtime, layers: Sequence[str] | None = None, decision_threshold: float | None = None
+        self,
+        runtime: Runtime,
+        layers: Sequence[str] | None = None,
+        decision_threshold: float | None = None,
+        task: str | None = None,
     ) -> None:
         self.signature = runtime.name
         self.inputs, self.outputs, self.head = runtime.inputs, runtime.outputs, runtime.head
         found = check_layers(runtime)
-        self.classes = found.classes
-        self.decision_threshold = checked_threshold(decision_threshold, self.classes)
+        self._runtime, self._sites, self._sample = runtime, found.sites, found.output
+        self._take_task(task or runtime.task or CLASSIFICATION)
+        self.decision_threshold = checked_threshold(decision_threshold, self.classes, self.task)
+        self.is_task_assumed = self.head.kind == "logits" and not runtime.task
+        self._poolable, self.inner = found.inner, inner.spread(found.inner)
+        self._mask = next((place for place, spec in enumerate(self.inputs) if "mask" in spec.name.lower()), None)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
         basis = [layer for layer in found.layers if layer.default] or found.layers
         self.fingerprint = fingerprint(basis)
         self._embedded = basis[-1]
         self._batch_size = found.batch_size
-        self._runtime, self._sites = runtime, found.sites
         self.kept_entries: tuple[np.ndarray, ...] = ()
         self._cut_graphs: dict[str, CutGraph] = {}
         self._choose(layers)
+
+    def _take_task(self, task: str) -> None:
+        self.task, self.classes = task, self.head.count_classes(self._sample, task)
+        names = self._runtime.class_names
+        is_named = len(names) == self.classes > 1 and names != tuple(map(str, range(self.classes)))
+        self.class_names = names if is_named else ()
 
     def _choose(self, layers: Sequence[str] | None) -> None:
         self.chosen_layers = choose(layers, self.available_layers, self.unusable_layers)
@@ -71,7 +90,7 @@ class Model:
         self._tapped = list(dict.fromkeys([*self._exposed, self._embedded]))
         if convolutions := [(self._sites[layer.name], layer) for layer in self._tapped if layer.geometry]:
             check_convolutions(self._runtime, self.head, convolutions)
-        inputs = [self._sites[layer.name].input for layer in self._tapped]
+        inputs = [self._sites[layer.name].input for layer in self._tapped] + [one.site.input for one in self.inner]
         self._tap = self._runtime.tap([self.head.tensor, self.head.scores, *inputs])
         self._graphs: dict[str, ActivationGraph] = {}
         self._graphs_lock = threading.Lock()
@@ -91,6 +110,23 @@ class Model:
         other._choose(layers)
         return other
 
+    def with_inner(self, places: Sequence[Sequence[int]]) -> Self | None:
+        """The same loaded model with the inner layers of those indices and widths, or None if it has no such."""
+        known = {(one.index, one.width): one for one in self._poolable}
+        if not all(tuple(place) in known for place in places):
+            return None
+        if (chosen := tuple(known[index, width] for index, width in places)) == self.inner:
+            return self
+        other = copy.copy(self)
+        other.inner = chosen
+        other._choose([layer.name for layer in self.chosen_layers] or None)
+        return other
+
+    def with_task(self, task: str) -> Self:
+        other = copy.copy(self)
+        other._take_task(task)
+        return other
+
     def with_edges(self, kept_entries: Sequence[np.ndarray]) -> Self:
         """The same loaded model, which also gives planar diagrams: of every available layer, cut to those entries."""
         other = copy.copy(self)
@@ -103,7 +139,7 @@ class Model:
     def with_decision_threshold(self, threshold: float | None) -> Self:
         """The same loaded model, deciding at another threshold."""
         other = copy.copy(self)
-        other.decision_threshold = checked_threshold(threshold, self.classes)
+        other.decision_threshold = checked_threshold(threshold, self.classes, self.task)
         return other
 
     @classmethod
@@ -115,25 +151,26 @@ class Model:
         signature: str | None = None,
         model_output: str | None = None,
         decision_threshold: float | None = None,
+        task: str | None = None,
     ) -> Self:
-        """Open and check a SavedModel or a Keras file. It is a program, so load only those that you trust.
+        """Open and check a model in any format of `--model`. It is a program, so load only those that you trust.
 
         `path` is local or one that Beam's file systems open. `layers` names the layers to monitor, by default every
         dense layer that sees one vector a record. `signature` and `model_output` say where the prediction is, if that
         is ambiguous. A model of two classes predicts class 1 from the probability `decision_threshold` on, which lies
-        between 0 and 1. Any failure is a `ModelError`.
+        between 0 and 1. `task` is "classification", "multilabel" or "regression".
+        Any failure is a `ModelError`.
         """
         path = os.fspath(path)
         try:
-            with local_copy(path) as folder:
-                runtime = runtime_for(path).open_model(folder, path, signature, model_output)
-                return cls(runtime, layers, decision_threshold)
+            runtime = runtime_for(path).open_model(local_copy(path), path, signature, model_output)
+            return cls(runtime, layers, decision_threshold, task)
         except TuDriftError:
             raise
         except Exception as error:  # A runtime reports a damaged or foreign export with any type of exception.
             raise ModelError(
                 f"Cannot load the model at {path}: {first_line(error)}. "
-                "Check that it is complete, or export the model again with this version of TensorFlow."
+                "Check that it is complete, or export the model again."
             ) from error
 
     def forward(self, x: Records) -> Forward:
@@ -144,9 +181,10 @@ class Model:
         """
         arrays = conform(x, self.inputs)
         if len(arrays[0]):
-            output, scores, *taps = self._run_in_batches(arrays)
-            probabilities, logits = self.head.read(output, scores)
+            output, scores, pooled, *taps = self._run_in_batches(arrays)
+            probabilities, logits = self.head.read(output, scores, self.task)
         else:
+            output = pooled = np.empty((0, 0), np.float32)
             probabilities = logits = np.empty((0, self.classes), np.float32)
             taps = [np.empty((0, *layer.input_shape), np.float32) for layer in self._tapped]
         predicted_class, logits = decide(probabilities, logits, self.decision_threshold)
@@ -159,6 +197,8 @@ class Model:
             logits=logits,
             activations={layer.name: inputs[layer] for layer in self._exposed},
             embedding=embedding if embedding.ndim == 2 else embedding.mean(axis=tuple(range(1, embedding.ndim - 1))),
+            inner=pooled if self.inner else None,
+            prediction={REGRESSION: output, MULTILABEL: probabilities}.get(self.task),
         )
 
     def diagrams(self, x: Records) -> dict[str, np.ndarray]:
@@ -186,7 +226,10 @@ class Model:
             return self._graphs
 
     def _run_in_batches(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        """Run all records at once or, if the graph has a batch size built in, pad and split them to fit."""
+        """Run all records at once, or as the runtime groups them, or padded and split to a batch size built in."""
+        if groups := self._runtime.batches(arrays):
+            results, order = [self._run([array[rows] for array in arrays]) for rows in groups], np.concatenate(groups)
+            return [np.concatenate(parts)[order.argsort()] for parts in zip(*results, strict=True)]
         if self._batch_size is None:
             return self._run(arrays)
         count = len(arrays[0])
@@ -198,8 +241,13 @@ class Model:
         count = len(arrays[0])
         with np.errstate(over="ignore"):
             output, scores, *taps = (value.astype(np.float32, copy=False) for value in self._tap(arrays))
-        activations = [self._by_record(layer, tap, count) for layer, tap in zip(self._tapped, taps, strict=True)]
-        return [np.ascontiguousarray(value).reshape(count, -1) for value in (output, scores)] + activations
+        activations = [self._by_record(layer, tap, count) for layer, tap in zip(self._tapped, taps, strict=False)]
+        mask, vectors = None if self._mask is None else arrays[self._mask], [np.empty((count, 0), np.float32)]
+        with np.errstate(all="ignore"):
+            for one, tap in zip(self.inner, taps[len(self._tapped) :], strict=True):
+                vectors.append(inner.pooled(one.site, tap, count, mask))
+        flat = [np.ascontiguousarray(value).reshape(count, -1) for value in (output, scores)]
+        return [*flat, np.hstack(vectors) if self.inner else vectors[0], *activations]
 
     def _by_record(self, layer: Layer, tap: np.ndarray, count: int) -> np.ndarray:
         if tap.size == count * math.prod(layer.input_shape):

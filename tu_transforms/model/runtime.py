@@ -14,6 +14,8 @@ from tu_transforms.records.spec import InputSpec
 Tap = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 """A function from the model's inputs to some of its tensors. It raises RecordError if the records are at fault."""
 
+OPEN_AXIS_LENGTHS = (32, 224, 28, 1)
+"""The lengths that probes try for an axis that a model leaves open."""
 _TRACE_LINES = ("Graph execution error", "Detected at node", "File ", "<stack traces", "in user code", "[[")
 
 
@@ -51,6 +53,12 @@ class Runtime(Protocol):
     head: Head
     sites: list[Site | UnusableLayer]
     """The layers that the prediction depends on, in forward order and with unique names."""
+    class_names: tuple[str, ...]
+    task: str | None
+    """What the model says that it does, if its format can."""
+
+    def batches(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """Return the rows that have to be run together, or None if any can."""
 
     def probes(self) -> ProbeMaker:
         """Return the maker of records for the self-check."""
@@ -65,8 +73,15 @@ class Runtime(Protocol):
         """Return a name under which `tap` fetches just the shape of a tensor."""
 
 
+def probe_numbers(draws: np.ndarray, dtype: str) -> np.ndarray:
+    """Turn numbers in [0, 1] into pixels, or into indices that any embedding has."""
+    if dtype == "uint8" and draws.dtype.kind == "f":
+        return (draws * 255).astype(dtype)
+    return (draws if "float" in dtype else draws.round()).astype(dtype)
+
+
 def first_line(error: BaseException) -> str:
     """Return the cause of a runtime's error, without the stack of graph nodes that comes before it."""
     lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
     lines = [line for line in lines if line and not line.startswith(_TRACE_LINES)]
-    return lines[0][:200] if lines else type(error).__name__
+    return lines[0][:300] if lines else type(error).__name__

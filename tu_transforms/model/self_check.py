@@ -8,6 +8,7 @@ import numpy as np
 
 from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.head import Head
+from tu_transforms.model.inner import InnerSite
 from tu_transforms.model.layers import Layer, UnusableLayer
 from tu_transforms.model.products import Product, by_record
 from tu_transforms.model.runtime import Runtime
@@ -70,7 +71,10 @@ class ProbeRun:
 class LayerCheck:
     """What the self-check found. `batch_size` is set if the model works with no other number of records."""
 
-    classes: int
+    output: np.ndarray
+    """The prediction for a few records."""
+    inner: tuple[InnerSite, ...]
+    """All the layers whose input can be pooled over positions."""
     layers: tuple[Layer, ...]
     sites: dict[str, Site]
     unusable: tuple[UnusableLayer, ...]
@@ -90,7 +94,7 @@ def check_layers(runtime: Runtime) -> LayerCheck:
     tensors = [head.tensor, *shapes.values()]
     for site in sites:
         tensors += (site.input, site.output) if isinstance(site.form, Product) else site.form.settings
-    run = ProbeRun(runtime, tensors, [site.kernel for site in sites])
+    run = ProbeRun(runtime, tensors, [name for site in sites for name in site.constants])
     _check_prediction(runtime, head, run)
     batch_size, batches = _other_batches(runtime, head, run)
     varying = {
@@ -116,21 +120,44 @@ def check_layers(runtime: Runtime) -> LayerCheck:
             usable.append(result)
     if not usable:
         raise _no_layers(unusable)
-    classes = head.count_classes(run.values[head.tensor].astype(np.float32))
+    # A graph that pads its own texts gives a record more positions in some batches than in others.
+    is_padded = any(spec.dtype == "string" for spec in runtime.inputs) and runtime.batches(run.probe) is None
+    checked = {site.name: site for site, _ in usable}
+    inner = tuple(
+        InnerSite(checked.get(site.name, site), index, width)
+        for index, site in enumerate(found)
+        if isinstance(site, Site) and not (is_padded and site.input in varying)
+        if (width := _pooled_width(checked.get(site.name, site), run, batches, shapes))
+    )
     layers = tuple(layer for _, layer in usable)
-    return LayerCheck(classes, layers, {site.name: site for site, _ in usable}, tuple(unusable), batch_size)
+    return LayerCheck(run.values[head.tensor].astype(np.float32), inner, layers, checked, tuple(unusable), batch_size)
+
+
+def _pooled_width(site: Site, run: ProbeRun, batches: Batches, shapes: dict[str, str]) -> int:
+    """Return the channels of a layer whose input has several positions a record, and else 0."""
+    if not isinstance(site.form, Product):
+        shape = site.form.images(np.broadcast_to(0, tuple(run.values[shapes[site.input]]))).shape
+        return shape[3] if len(shape) == 4 and shape[0] == run.count and shape[1] * shape[2] > 1 else 0
+    try:
+        x = site.activations(run.values[site.input], run.count)
+        is_own = all(close(site.activations(v[site.input], len(rows)), x[rows], run.tolerance) for rows, v in batches)
+    except ValueError:  # Its rows do not divide among the records.
+        return 0
+    return x.shape[2] if is_own and x.shape[1] > 1 else 0
 
 
 def check_convolutions(runtime: Runtime, head: Head, chosen: Sequence[tuple[Site, Layer]]) -> None:
     """Raise ModelError unless each convolution, as it was read, gives the output that the model computes."""
-    run = ProbeRun(runtime, [head.tensor, *(tensor for site, _ in chosen for tensor in (site.input, site.output))])
+    tensors = [head.tensor, *(tensor for site, _ in chosen for tensor in (site.input, site.output))]
+    run = ProbeRun(runtime, tensors, [name for site, _ in chosen for name in site.constants])
     rows = [run.count - 1] * run.count
     other = run.again(rows)
     for site, layer in chosen:
         x, y = (site.activations(run.values[tensor], run.count) for tensor in (site.input, site.output))
         if other is None or not close(site.activations(other[site.input], run.count), x[rows], run.tolerance):
             raise ModelError(f"Layer {layer.name} cannot be monitored: {_MIXED}. Choose another with `layers`.")
-        if layer.geometry and not close(layer.geometry.convolve(x.astype("f4"), layer.weights), y, run.tolerance):
+        found = layer.geometry.convolve(x.astype("f4"), layer.weights) + site.added(run.values) if layer.geometry else y
+        if not close(found, y, run.tolerance):
             raise _unfaithful(f"the output of layer {layer.name} is not its input convolved with its kernel")
 
 
@@ -142,7 +169,7 @@ def _check_prediction(runtime: Runtime, head: Head, run: ProbeRun) -> None:
     if again is None or not all(close(again[name], run.values[name], run.tolerance / 10) for name in again):
         raise ModelError(
             "The model answers differently when given the same records twice, as with dropout left on. "
-            "Export it with training=False."
+            "Export it with training=False, or in PyTorch after model.eval()."
         )
     if not close(output, runtime.call(run.probe, head.name), run.tolerance):
         raise _unfaithful("the prediction changes when the layers are read")
@@ -173,7 +200,9 @@ def _dense(site: Site, product: Product, run: ProbeRun, batches: Batches) -> tup
         return "its kernel is not a plain matrix"
     weights, x = _frozen(matrix), product.inputs(run.values[site.input])
     expected = product.outputs(run.values[site.output]).reshape(-1, weights.shape[1])
-    if not close(x.reshape(-1, len(weights)).astype(np.float32) @ weights, expected, run.tolerance):
+    if not close(
+        x.reshape(-1, len(weights)).astype(np.float32) @ weights + site.added(run.values), expected, run.tolerance
+    ):
         raise _unfaithful(f"the output of layer {site.name} is not its input times its kernel")
     outer = _layout(x, [(rows, product.inputs(values[site.input])) for rows, values in batches], run)
     if outer is None:

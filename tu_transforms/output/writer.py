@@ -4,7 +4,6 @@ import dataclasses
 import math
 import time
 import uuid
-from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -37,8 +36,9 @@ def rejected_lines(rows: list[Row]) -> bytes:
 class OutputFile:
     """The content of one file of a stream, as it grows."""
 
-    def __init__(self, stream: str, layers: Sequence[str]) -> None:
-        self.stream, self._layers = stream, layers
+    def __init__(self, stream: str, schema: pa.Schema | None = None) -> None:
+        """A file of scores that may stay empty needs their `schema`."""
+        self.stream, self._empty = stream, None if schema is None else schema.empty_table()
         self._pieces: list[Any] = []
         self.size = 0
 
@@ -56,7 +56,7 @@ class OutputFile:
     def content(self) -> bytes:
         if self.stream != "scores":
             return b"".join(self._pieces)
-        self._pieces = [pa.concat_tables(self._pieces or [scores.schema(self._layers).empty_table()]).combine_chunks()]
+        self._pieces = [pa.concat_tables(self._pieces or [self._empty]).combine_chunks()]
         return scores.to_parquet(self._pieces[0])
 
     def stage(self, folder: OutputFolder, name: str | None = None) -> str:
@@ -68,10 +68,10 @@ class OutputFile:
 class Journal:
     """The newest file of each stream of a following run, committed together with its state."""
 
-    def __init__(self, folder: OutputFolder, layers: Sequence[str], state: RunState) -> None:
+    def __init__(self, folder: OutputFolder, state: RunState) -> None:
         folder.recover(state)
-        self._folder, self._layers = folder, layers
-        self._files = {stream: OutputFile(stream, layers) for stream in STREAMS}
+        self._folder = folder
+        self._files = {stream: OutputFile(stream) for stream in STREAMS}
         self._numbers = dict.fromkeys(STREAMS, 0) | state.next_files
         self._opened_at: dict[str, float] = {}
         self.changed = {stream for stream in STREAMS if not self._numbers[stream]}  # Readers find every stream at once.
@@ -96,6 +96,6 @@ class Journal:
         self.changed.clear()
         for stream, opened_at in list(self._opened_at.items()):
             if is_full(size=self._files[stream].size, age=time.monotonic() - opened_at, oldest=_REWRITTEN_SECONDS):
-                self._files[stream] = OutputFile(stream, self._layers)
+                self._files[stream] = OutputFile(stream)
                 self._numbers[stream] += 1
                 del self._opened_at[stream]

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Column, Fault, Faults, cell
-from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.spec import Crop, InputSpec
 
 MAX_PIXELS = 80_000_000
 SCALES = ("0..255", "0..1", "-1..1", "imagenet", "caffe")
@@ -134,6 +134,8 @@ def _channels_first(spec: InputSpec) -> bool:
 
 
 def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, method: str | None) -> np.ndarray:
+    if spec.crop:
+        return _cropped(pixels(content, 3), spec.crop, spec.shape[0] or 0, spec.shape[1] or 0)
     shape = (*spec.shape[1:], spec.shape[0]) if _channels_first(spec) else spec.shape
     if len(shape) == 1 and shape[0]:  # A flat input says how many values it takes, but not in what shape.
         area = math.prod(size or pixels(content).shape[:2])
@@ -151,6 +153,18 @@ def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, metho
         image = _resized(image, wanted, method)
         image = image if "float" in spec.dtype else np.rint(image)
     return image.ravel() if len(spec.shape) == 1 else np.moveaxis(image, -1, 0) if _channels_first(spec) else image
+
+
+def _cropped(image: np.ndarray, crop: Crop, height: int, width: int) -> np.ndarray:
+    """Resize an image and cut out its middle, with the rounding of torchvision."""
+    size, shorter = (crop.height, crop.width), min(image.shape[:2])
+    if crop.keeps_aspect:
+        size = int(crop.height * image.shape[0] / shorter), int(crop.width * image.shape[1] / shorter)
+    if math.prod(size) > MAX_PIXELS:
+        raise _Unfit(f"the image is {image.shape[0]}x{image.shape[1]}, which is too narrow to be resized")
+    image = image if image.shape[:2] == size else _resized(image, size, crop.method)
+    top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
+    return image[top : top + height, left : left + width]
 
 
 def _resized(image: np.ndarray, size: tuple[int, int], method: str) -> np.ndarray:

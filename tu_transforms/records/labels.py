@@ -13,23 +13,28 @@ NO_LABEL, NOT_A_CLASS = -1, -2
 def to_labels(column: Column, classes: int, names: Sequence[str] = ()) -> np.ndarray:
     """Return the class of each cell, which holds its number, its name, or a list with a 1 in its place."""
     known: dict[object, int] = {name: label for label, name in enumerate(names)}
+    # Where the names are numbers, as scikit-learn's 1 to 7, a label is one of those and not a place among them.
+    numbered = [float(found.item()) for name in names if (found := numbers(name)) is not None and found.size == 1]
+    places = numbered if len(numbered) == classes else range(classes)
     labels = np.empty(len(column), np.int32)
     for row, value in enumerate(column.to_pylist() if hasattr(column, "to_pylist") else column):
         key = value if isinstance(value, str | int | float | None) else repr(cell(column, row))
         if key not in known:
-            known[key] = _label(value, classes)
+            known[key] = _label(value, places)
         labels[row] = known[key]
     return labels
 
 
-def _label(value: object, classes: int) -> int:
+def _label(value: object, places: Sequence[float]) -> int:
     if is_gap(value):
         return NO_LABEL
     if (found := numbers(value)) is None:
         return NOT_A_CLASS
-    if found.size == classes and np.count_nonzero(found) == 1 == found.sum():
+    if found.size == len(places) and np.count_nonzero(found) == 1 == found.sum():
         return int(found.argmax())
     if found.size != 1:
         return NOT_A_CLASS
     number = float(found.item())
-    return NO_LABEL if number != number else int(number) if number in range(classes) else NOT_A_CLASS
+    if number != number:
+        return NO_LABEL
+    return places.index(int(number)) if number.is_integer() and int(number) in places else NOT_A_CLASS

@@ -13,8 +13,9 @@ _OPEN_AXIS = 1000
 
 def slices(chunk: Chunk, specs: Sequence[InputSpec], threads: int = 1) -> Iterator[Chunk]:
     """Yield a chunk in even parts whose decoded inputs are of bounded size: one for each thread, if it is worth it."""
-    values = len(chunk) * sum(math.prod(length or _OPEN_AXIS for length in spec.shape) for spec in specs)
-    parts = min(max(math.ceil(values / _MOST_VALUES), min(threads, values // _LEAST_VALUES)), len(chunk))
+    values = len(chunk) * sum(spec.work * math.prod(length or _OPEN_AXIS for length in spec.shape) for spec in specs)
+    busy = max(min(threads, values // _LEAST_VALUES), 1)
+    parts = min(busy * math.ceil(values / _MOST_VALUES / busy), len(chunk))
     if parts <= 1:
         yield chunk
         return

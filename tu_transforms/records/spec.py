@@ -4,6 +4,17 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Crop:
+    """How a converted model's images are brought to its size: resized by `method`, and then cut to their middle."""
+
+    method: str
+    height: int
+    width: int
+    keeps_aspect: bool
+    """Whether `height` and `width` are both that of the shorter side after resizing, and not of the whole."""
+
+
+@dataclass(frozen=True)
 class InputSpec:
     """One input of a model.
 
@@ -18,3 +29,6 @@ class InputSpec:
     """For an input of serialized tf.Example, the features that the model parses out of it."""
     required: bool = True
     """For such a feature, whether the model fails without it."""
+    crop: Crop | None = None
+    work: int = 1
+    """How many values each of its own counts as when work is divided, since a text becomes many."""

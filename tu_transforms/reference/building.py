@@ -131,7 +131,7 @@ class Builder:
         calibration, past = state.rows("calibration"), state.rows("past")
         distinct = len(np.unique(keys := calibration.pop("key")))
         past = {name: column for name, column in past.items() if name not in ("key", "label", "logits")}
-        labels = labelled.described(calibration, layout, model.classes)
+        labels = labelled.described(calibration, layout, model)
         impact = self._impact(model, layout, fitted.columns, calibration, state.rows("pool"))
         known = [int((keys * calibration[name].astype(np.uint64)).sum()) for name in ("label", "time")]
         unused = ["label", "logits"] * ("knots" not in impact) + ["time"] * bool((calibration["time"] == NO_TIME).all())
@@ -147,6 +147,7 @@ class Builder:
         made_from += [fitted.tally.content, state.tally.content, self.detectors, window, model.decision_threshold]
         made_from += sorted(set(calibration.get("segment", ())))
         made_from += [[column.key for column in fitted.columns], known[: 1 + bool(self.season)], repr(self.season)]
+        made_from += [model.task, described["inner"]]
         kept = identity.kept_entries(model)
         made_from += [hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in kept.values()]
         manifest = {
@@ -154,7 +155,7 @@ class Builder:
             "model": described,
             **settings,
             "columns": {name: list(columns) for name, columns in fitted.tally.binding.items()},
-            "detectors": list(self.detectors),
+            "detectors": [name for name in self.detectors if name != "confidence" or model.classes > 1],
             "window": window,
             "season": self.season and self.season.length,
             "timezone": layout.clock.zone,

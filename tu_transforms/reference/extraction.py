@@ -58,12 +58,15 @@ def _extract(
         activations = {name: values[keep] for name, values in forward.activations.items()}
         diagrams, planar = model.diagrams_of(activations), model.planar_diagrams_of(activations)
         classes, confidence = forward.predicted_class[keep], forward.confidence[keep]
-        yield rows[keep], Features(classes, confidence, forward.logits[keep], diagrams, forward.embedding[keep], planar)
+        inner, prediction = (None if part is None else part[keep] for part in (forward.inner, forward.prediction))
+        logits, embedding = forward.logits[keep], forward.embedding[keep]
+        yield rows[keep], Features(classes, confidence, logits, diagrams, embedding, inner, prediction, planar)
 
 
 def _not_finite(forward: Forward) -> np.ndarray:
     broken = np.zeros(len(forward.logits), bool)
-    for values in (forward.probabilities, forward.embedding, *forward.activations.values()):
+    optional = (part for part in (forward.inner, forward.prediction) if part is not None)
+    for values in (forward.probabilities, forward.embedding, *optional, *forward.activations.values()):
         _mark_too_large(np.ascontiguousarray(values).reshape(len(values), -1), broken)
     return broken.nonzero()[0]
 

@@ -25,6 +25,9 @@ def describe(model: Model) -> dict[str, Any]:
     return {
         "fingerprint": model.fingerprint,
         "classes": model.classes,
+        "class_names": list(model.class_names),
+        "task": model.task,
+        "inner": [[one.index, one.width] for one in model.inner],
         "decision_threshold": model.decision_threshold,
         "inputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.inputs],
         "layers": [
@@ -36,7 +39,12 @@ def describe(model: Model) -> dict[str, Any]:
 
 def probes(model: Model, inputs: Arrays) -> Arrays:
     """Return records with the model's outputs for them."""
-    return {_INPUT + name: array for name, array in inputs.items()} | {"logits": model.forward(inputs).logits}
+    return {_INPUT + name: array for name, array in inputs.items()} | {"logits": _outputs(model, inputs)}
+
+
+def _outputs(model: Model, inputs: Arrays) -> np.ndarray:
+    forward = model.forward(inputs)
+    return forward.prediction if model.classes == 1 and forward.prediction is not None else forward.logits
 
 
 def model_for(path: PathLike, reference: Reference) -> Model:
@@ -48,6 +56,7 @@ def model_for(path: PathLike, reference: Reference) -> Model:
         signature=stored["signature"],
         model_output=stored["output"],
         decision_threshold=stored["decision_threshold"],
+        task=reference.task,
     )
     try:
         return load()  # `bound` then finds the layers by their place, since their names differ between exports.
@@ -62,6 +71,7 @@ def bound(model: Model, reference: Reference) -> Model:
     stored = reference.manifest["model"]
     if model.fingerprint != stored["fingerprint"]:
         raise _wrong_model("its weights differ")
+    model = model if model.task == reference.task else model.with_task(reference.task)
     threshold = stored.get("decision_threshold")
     if model.decision_threshold != threshold:
         if model.decision_threshold is not None:
@@ -75,7 +85,7 @@ def bound(model: Model, reference: Reference) -> Model:
     if len(inputs) == len(model.inputs) == 1:  # A lone input's automatic name drifts between exports.
         inputs = {model.inputs[0].name: next(iter(inputs.values()))}
     try:
-        logits = model.forward(inputs).logits
+        logits = _outputs(model, inputs)
     except InputError:
         raise _wrong_model("its inputs differ") from None
     expected = reference.probes["logits"]
@@ -87,7 +97,10 @@ def bound(model: Model, reference: Reference) -> Model:
     shapes = [list(layer.shape) for layer in model.available_layers]
     if any(shapes[layer["index"] :][:1] != [layer["shape"]] for layer in stored["layers"]):
         raise _wrong_model("its layers differ")
-    return model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
+    model = model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
+    if (found := model.with_inner(stored.get("inner", ()))) is None:
+        raise _wrong_model("its layers differ")
+    return found
 
 
 def kept_entries(model: Model) -> Arrays:

@@ -10,7 +10,7 @@ from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels
 from tu_transforms.records.layout import Layout
-from tu_transforms.settings import LabelSettings
+from tu_transforms.settings import CLASSIFICATION, LabelSettings
 
 _STRAY_SHARE = 0.01
 
@@ -19,19 +19,21 @@ def read(batch: Batch, layout: Layout, model: Model) -> np.ndarray:
     """Return each row's label. A nested field counts only if the user named it."""
     view, name = layout.view(batch.chunk), layout.label_column
     column = view.find(name, nested=name != LabelSettings.label_column)
-    return np.full(len(batch.chunk), NO_LABEL, np.int32) if column is None else to_labels(column, model.classes)
+    if column is None or model.task != CLASSIFICATION:
+        return np.full(len(batch.chunk), NO_LABEL, np.int32)
+    return to_labels(column, model.classes, model.class_names)
 
 
-def described(calibration: Arrays, layout: Layout, classes: int) -> dict[str, Any] | None:
+def described(calibration: Arrays, layout: Layout, model: Model) -> dict[str, Any] | None:
     """Return what a manifest says about the labels, or None if there are none.
 
     If more than a few are no class of the model, the others are in doubt too, as when they count from 1. They are
     then all taken out of `calibration`.
     """
-    labels, name = calibration["label"], layout.label_column
+    labels, name, classes = calibration["label"], layout.label_column, model.classes
     unknown, given = int((labels == NOT_A_CLASS).sum()), int((labels != NO_LABEL).sum())
     if unknown > _STRAY_SHARE * given or not given:
-        if name != LabelSettings.label_column:
+        if name != LabelSettings.label_column and model.task == CLASSIFICATION:
             raise InputError(
                 f"{unknown or len(labels):,} calibration records have no class from 0 to {classes - 1} in column "
                 f"{name!r}. Check `label_column`, and number the classes as the model's outputs are."

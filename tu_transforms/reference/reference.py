@@ -22,7 +22,7 @@ from tu_transforms.drift.tester import Calibration, WindowTester
 from tu_transforms.errors import SettingsError
 from tu_transforms.reference import reference_file
 from tu_transforms.reference.reference_file import Row
-from tu_transforms.settings import PathLike
+from tu_transforms.settings import CLASSIFICATION, PathLike
 
 _MEAN = "frechet_mean"
 
@@ -109,6 +109,10 @@ class Reference:
         """Summarises windows in the terms of this reference."""
         return Summariser(self.calibration, len(self.fit_counts), self.fit.means.noise)
 
+    @property
+    def task(self) -> str:
+        return str(self.manifest["model"].get("task", CLASSIFICATION))
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return cells.restored(self.impact["columns"]) if "columns" in self.impact else ()
@@ -159,5 +163,6 @@ class Reference:
             changes=self.impact.get("changes"),
             probabilities=self.probabilities,
             season=self.season,
+            class_names=tuple(self.manifest["model"].get("class_names", ())),
         )
         return WindowTester(calibration, policy)

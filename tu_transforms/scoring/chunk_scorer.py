@@ -41,7 +41,7 @@ class ChunkScorer:
         self.model = identity.bound(model, reference)
         if detector == "adversarial":
             self.model = identity.with_edges(self.model, reference)
-        self._schema = scores.schema(reference.layers)
+        self._schema = scores.schema(reference)
         columns = reference.manifest["columns"]
         names = [spec.name for spec in self.model.inputs] if len(columns) == 1 else columns
         self._remembered = dict(zip(names, map(tuple, columns.values()), strict=True))
@@ -118,7 +118,8 @@ class ChunkScorer:
                 extracted, [self._flagger.detector, *["confidence"] * estimates], windows=windows
             )
             | (probabilities.centred(extracted.logits) if estimates else {})
-            | {"row": rows, "confidence": extracted.confidence}
+            | ({"row": rows, "confidence": extracted.confidence} if self.model.classes > 1 else {"row": rows})
+            | ({} if extracted.prediction is None else {"prediction": extracted.prediction})
             for rows, extracted in extract(self.model, batch.inputs, batch.valid, faults)
         ]
         if not runs:

@@ -1,7 +1,6 @@
 """The table of scores, and its flagged rows as events."""
 
 import io
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,8 @@ from tu_transforms.alarms import events
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION
+from tu_transforms.reference.reference import Reference
+from tu_transforms.settings import CLASSIFICATION
 from tu_transforms.storage.versions import OUTPUT_VERSION
 from tu_transforms.timestamps import NO_TIME
 
@@ -18,7 +19,7 @@ _TIME, _INT32, _INT64 = (pa.timestamp("us", "UTC"), np.int64), (pa.int32(), np.i
 _FLOAT32, _FLOAT64 = (pa.float32(), np.float32), (pa.float64(), np.float64)
 
 
-def schema(layers: Sequence[str]) -> pa.Schema:
+def schema(reference: Reference) -> pa.Schema:
     columns = {
         "id": pa.string(),
         "timestamp": pa.timestamp("us", "UTC"),
@@ -28,12 +29,13 @@ def schema(layers: Sequence[str]) -> pa.Schema:
         "predicted_class": pa.int32(),
         "confidence": pa.float32(),
         "tu": pa.float64(),
-        "tu_layers": pa.struct(dict.fromkeys(layers, pa.float64())),
+        "tu_layers": pa.struct(dict.fromkeys(reference.layers, pa.float64())),
         "score": pa.float64(),
         "p_value": pa.float64(),
         "ood": pa.bool_(),
         "late": pa.bool_(),
     }
+    columns |= {} if reference.task == CLASSIFICATION else {"prediction": pa.list_(pa.float32())}
     return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(OUTPUT_VERSION)})
 
 
@@ -50,7 +52,7 @@ def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -
         _repeated(batch.chunk.source, len(rows)),
         _numbers(positions, _INT64, positions != NO_POSITION),
         _numbers(measures["predicted_class"], _INT32),
-        _numbers(measures["confidence"], _FLOAT32),
+        _numbers(measures["confidence"], _FLOAT32) if "confidence" in measures else pa.nulls(len(rows), pa.float32()),
         _numbers(measures["tu"], _FLOAT64),
         pa.Array.from_buffers(layout.field("tu_layers").type, len(rows), [None], children=layers),
         _numbers(measures["score"], _FLOAT64),
@@ -58,6 +60,8 @@ def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -
         _flags(measures["ood"]),
         _flags(np.zeros(len(rows), bool)),
     ]
+    if (values := measures.get("prediction")) is not None:
+        columns.append(pa.ListArray.from_arrays(np.arange(len(rows) + 1) * values.shape[1], values.ravel()))
     return pa.Table.from_arrays(columns, schema=layout)
 
 

@@ -1,5 +1,8 @@
 """The `tu` command. Each command imports its work when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
+import importlib.util
 import sys
 from typing import Any
 
@@ -8,7 +11,7 @@ import click
 from tu_pipelines import settings as declared
 from tu_pipelines.cli import options
 from tu_pipelines.process import import_runtime, prepare_process
-from tu_transforms.errors import TuDriftError
+from tu_transforms.errors import SettingsError, TuDriftError
 from tu_transforms.settings import as_flags
 from tu_transforms.storage import files
 
@@ -18,7 +21,7 @@ ALARM_STATUS = 3
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="tu-drift")
 def tu() -> None:
-    """Flag the records that a classifier should not be trusted on, and raise an alarm when its input shifts."""
+    """Flag the records that a network should not be trusted on, and raise an alarm when its input shifts."""
 
 
 @tu.command()
@@ -29,6 +32,20 @@ def demo(output: str) -> None:
     from tu_pipelines.commands import demo
 
     demo.run(output, lambda arguments: tu.main(arguments, standalone_mode=False))
+
+
+@tu.command()
+@click.argument("source", metavar="NAME_OR_FOLDER")
+@click.option("--output", required=True, metavar="DIR", help="The folder to write, which --model then takes.")
+def convert(source: str, output: str) -> None:
+    """Turn a Transformers text or image classifier, or a timm model, into one that needs no PyTorch."""
+    for module in ("torch", "transformers", "timm", "onnxscript", "onnxruntime"):
+        if not importlib.util.find_spec(module):
+            raise SettingsError("`tu convert` needs the `torch` extra. Run: pip install 'tu-drift[torch]'")
+    from tu_pipelines.convert import export
+
+    atexit.unregister(gc.freeze)  # With frozen objects, PyTorch's compiler prints pages of supposed leaks as it exits.
+    export.run(source, output)
 
 
 @options.of(declared.InspectSettings)

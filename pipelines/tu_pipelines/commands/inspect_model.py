@@ -7,13 +7,18 @@ from typing import Any
 import click
 
 from tu_pipelines.settings import InspectSettings
+from tu_pipelines.terminal import printable
 from tu_transforms.model.cost import measure_costs
 from tu_transforms.model.model import Model
+from tu_transforms.records.layout import listing
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.settings import MULTILABEL, REGRESSION
 
 
 def run(path: str, settings: InspectSettings) -> None:
-    facts = describe(Model.load(path, signature=settings.signature, model_output=settings.model_output))
+    facts = describe(
+        Model.load(path, signature=settings.signature, model_output=settings.model_output, task=settings.task)
+    )
     click.echo(json.dumps(facts, indent=2) if settings.as_json else render(facts))
 
 
@@ -25,7 +30,10 @@ def describe(model: "Model") -> dict[str, Any]:
         "inputs": [_input(spec) for spec in model.inputs],
         "outputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.outputs],
         "prediction": {"output": model.head.name, "kind": model.head.kind},
+        "task": model.task,
         "classes": model.classes,
+        "class_names": list(model.class_names),
+        "inner_layers": [one.site.name for one in model.inner],
         "layers": [
             {
                 "name": layer.name,
@@ -49,7 +57,9 @@ def describe(model: "Model") -> dict[str, Any]:
 
 def render(description: dict[str, Any]) -> str:
     """The result of `describe` as text for a terminal."""
-    prediction = description["prediction"]
+    prediction, count, names = description["prediction"], description["classes"], description["class_names"]
+    what = {REGRESSION: "a regression", MULTILABEL: f"{count} labels"}.get(description["task"], f"{count} classes")
+    what += f": {printable(listing(names, 5))}" if names else ""
     sections = {
         "Inputs": [_tensor_row(spec) for spec in description["inputs"]],
         "tf.Example features": [
@@ -58,8 +68,9 @@ def render(description: dict[str, Any]) -> str:
             for feature in spec.get("features", [])
         ],
         "Outputs": [_tensor_row(spec) for spec in description["outputs"]],
-        "Prediction": [[prediction["output"], prediction["kind"], f"{description['classes']} classes"]],
+        "Prediction": [[prediction["output"], prediction["kind"], what]],
         "Layers": [_layer_row(layer) for layer in description["layers"]],
+        "Inner layers, pooled": [[name] for name in description["inner_layers"]],
         "Not usable": [[layer["name"], layer["kind"], layer["reason"]] for layer in description["unusable_layers"]],
         "Fingerprint": [[description["fingerprint"]]],
     }

@@ -15,7 +15,7 @@ from tu_transforms.drift.columns.cells import MAX_COLUMNS
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.reference.reference import Reference
-from tu_transforms.settings import DetectorSettings, PathLike, as_flags
+from tu_transforms.settings import CLASSIFICATION, DetectorSettings, PathLike, as_flags
 
 _FEW = 20
 _LISTED = 20
@@ -50,9 +50,11 @@ def render(facts: dict[str, Any]) -> str:
     fitted, calibrated, classes = facts["fit_records"], facts["calibration_records"], facts["classes"]
     rejected = sum(fitted["rejected"].values()) + sum(calibrated["rejected"].values())
     quantiles = ", ".join(f"{facts['tu_quantiles'][level]:.4g} at {level}" for level in ("0.5", "0.9", "0.99"))
+    named = zip(classes[:_LISTED], facts["model"].get("class_names") or [""] * _LISTED, strict=False)
     lines = [
         f"  id           {facts['id']}",
         f"  layers       {', '.join(layer['name'] for layer in facts['model']['layers'])}",
+        *_task(facts),
         f"  records      {fitted['used'] + calibrated['used'] + rejected:,} read: {fitted['used']:,} fitted, "
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
@@ -62,11 +64,19 @@ def render(facts: dict[str, Any]) -> str:
         *_edges(facts),
         f"  TU quantiles {quantiles}",
         f"  {'class':<12} {'fitted':>9} {'calibration':>12}",
-        *(f"  {row['class']:<12} {row['fit']:>9,} {row['calibration']:>12,}" for row in classes[:_LISTED]),
+        *(f"  {row['class']:<12} {row['fit']:>9,} {row['calibration']:>12,}  {name}".rstrip() for row, name in named),
     ]
     if len(classes) > _LISTED:
         lines.append(f"  and {len(classes) - _LISTED:,} more classes, which `tu inspect REF --json` lists")
     return "\n".join(map(printable, lines + [f"Note: {note}" for note in _notes(facts) + _label_notes(facts)]))
+
+
+def _task(facts: dict[str, Any]) -> list[str]:
+    """Nothing in a model tells logits of exclusive classes from those of labels, or from a regression's values."""
+    if not (task := facts["model"].get("task")):
+        return []
+    remark = " of exclusive classes; if the outputs are labels or quantities, give --task"
+    return [f"  task         {task}{remark if facts['model_choice'].get('is_assumed') else ''}"]
 
 
 def _columns(facts: dict[str, Any]) -> list[str]:
@@ -94,11 +104,16 @@ def _accuracy(labels: dict[str, Any]) -> list[str]:
 def _label_notes(facts: dict[str, Any]) -> list[str]:
     if "labels" not in facts:
         return ["this reference is of format 1. Build it again to have columns named and accuracy estimated."]
+    if facts["model"]["task"] != CLASSIFICATION:
+        return []
     if not (labels := facts["labels"]):
         return ["the calibration records have no column `label`, so accuracy is not estimated. See --label-column."]
     if not labels["labelled"]:
         last = facts["model"]["classes"] - 1
-        return [f"{labels['unknown']:,} labels are no class from 0 to {last}, so accuracy is not estimated."]
+        return [
+            f"{labels['unknown']:,} labels are no class from 0 to {last}, so accuracy is not estimated. "
+            "If they are quantities, or a record can have several, give --task regression or --task multilabel."
+        ]
     notes, chance = [], 1 / labels["classes"]
     if labels["labelled"] < MIN_LABELLED:
         notes.append(f"it takes {MIN_LABELLED} labelled calibration records to estimate accuracy.")
@@ -121,10 +136,11 @@ def _notes(facts: dict[str, Any]) -> list[str]:
     notes, classes = [], facts["classes"]
     if never := [row["class"] for row in classes if not row["fit"]]:
         notes.append(f"no record was predicted as {_classes(never)}; the mean diagram of all records stands in.")
-    if len(never) == len(classes) - 1:
+    if never and len(never) == len(classes) - 1:
         notes.append(
             "EVERY RECORD GOT THE SAME CLASS. If the model expects scaled or encoded values, this reference is "
-            "useless: build it again with --preprocess or --image-scale."
+            "useless: build it again with --preprocess or --image-scale. If it predicts a quantity, give "
+            "--task regression."
         )
     if few := [row["class"] for row in classes if 0 < row["fit"] < _FEW]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")

@@ -67,7 +67,8 @@ def _lines(rows: list[dict[str, Any]]) -> Iterator[str]:
     yield f"{'mean TU':>10} {'calibrated':>10} {'confidence':>10} {'records':>9} {'rejected':>9}  model"
     for row in rows:
         means = " ".join(
-            f"{row[n]:10.4g}" if row["count"] else f"{'-':>10}" for n in ("mean_tu", "calibrated", "mean_confidence")
+            f"{row[n]:10.4g}" if row[n] is not None else f"{'-':>10}"
+            for n in ("mean_tu", "calibrated", "mean_confidence")
         )
         segment = "" if row["segment"] is None else f" on {row['segment']}"
         yield printable(f"{means} {row['count']:9,} {row['rejected']:9,}  {row['model']}{segment}")

@@ -20,6 +20,7 @@ from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import cell
 from tu_transforms.records.labels import NOT_A_CLASS, to_labels
 from tu_transforms.records.layout import Layout, listing
+from tu_transforms.settings import CLASSIFICATION
 from tu_transforms.timestamps import SECOND
 
 _ANY_CLASSES = 2**31 - 1
@@ -29,8 +30,13 @@ _SUMS = ("labelled", "right", "predicted", "positive", "hit")
 
 def accuracies(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Row]:
     """Return the real and the estimated figures of each window and segment. Late records are in no window."""
-    classes = outputs[-1].state.run.reading.get("classes", _ANY_CLASSES)
-    ids, labels = _labels(settings, classes)
+    model = outputs[-1].state.run.reading
+    if (task := model.get("task") or CLASSIFICATION) != CLASSIFICATION:
+        raise InputError(
+            f"Accuracy is for a classifier, and this model's task is {task}. Its scores have its predictions."
+        )
+    classes = model.get("classes", _ANY_CLASSES)
+    ids, labels = _labels(settings, classes, model.get("class_names") or ())
     found: list[Row] = []
     for rows, scores, windows in _placed(outputs):
         places = pc.index_in(scores["id"], ids).fill_null(-1).to_numpy()
@@ -47,7 +53,7 @@ def accuracies(outputs: Sequence[Output], settings: LabelFileSettings) -> list[R
     return found
 
 
-def _labels(settings: LabelFileSettings, classes: int) -> tuple[pa.Array, np.ndarray]:
+def _labels(settings: LabelFileSettings, classes: int, names: Sequence[str]) -> tuple[pa.Array, np.ndarray]:
     """Return ids and their classes, the last line first, since a later label corrects an earlier one."""
     layout, name = Layout(id_column=settings.id_column), settings.label_column
     ids, labels, unread = [pa.array([], pa.string())], [np.empty(0, np.int32)], 0
@@ -57,7 +63,7 @@ def _labels(settings: LabelFileSettings, classes: int) -> tuple[pa.Array, np.nda
                 raise InputError(
                     f"{chunk.source} has no column {name!r}, but {listing(chunk.columns)}. Give --label-column."
                 )
-            found = to_labels([None] * len(chunk) if column is None else column, classes)
+            found = to_labels([None] * len(chunk) if column is None else column, classes, names)
             found[list(chunk.faults)], unread = -1, unread + len(chunk.faults)
             if column is not None and len(unknown := np.flatnonzero(found == NOT_A_CLASS)):
                 raise InputError(

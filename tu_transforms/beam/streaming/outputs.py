@@ -15,6 +15,7 @@ from tu_transforms.beam.judging import Closing
 from tu_transforms.connectors.delivery import Delivery, Route
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import OutputFile
+from tu_transforms.scoring import scores
 from tu_transforms.scoring.job import MonitorJob, ScoringJob
 from tu_transforms.scoring.scores import flag_events
 from tu_transforms.storage import files
@@ -35,7 +36,7 @@ def _encode(element: Any) -> Iterator[Any]:
     if isinstance(element, FileEnd):
         yield element.file, (-element.pieces, b"", b"")
     elif isinstance(element, FilePiece):
-        table, rejected = OutputFile("scores", ()), OutputFile("rejected", ())
+        table, rejected = OutputFile("scores"), OutputFile("rejected")
         for batch in element.batches:
             table.add(batch.scores)
             rejected.add(batch.rejected)
@@ -53,7 +54,7 @@ class _WriteFileFn(beam.DoFn):
         self._folder, self._job = folder, job
 
     def setup(self) -> None:
-        self._layers = self._job.loaded().reference.layers
+        self._schema = scores.schema(self._job.loaded().reference)
 
     def process(
         self,
@@ -85,7 +86,7 @@ class _WriteFileFn(beam.DoFn):
         if not any(True for _ in tables.read()):
             return
         for stream, pieces in (("rejected", rejected), ("scores", tables)):
-            _write(self._folder, OutputFile(stream, self._layers), name, pieces.read())
+            _write(self._folder, OutputFile(stream, self._schema), name, pieces.read())
         for state in (balance, tables, rejected):
             state.clear()
 
@@ -99,8 +100,8 @@ def _write(folder: OutputFolder, file: OutputFile, name: str, pieces: Iterable[A
 
 def write_window(closing: Closing, folder: OutputFolder) -> _Sending:
     """Write a window's rows and alerts, and pass the alerts on."""
-    _write(folder, OutputFile("windows", ()), closing.name, [closing.judged.rows])
-    _write(folder, OutputFile("alerts", ()), closing.name, [closing.judged.alerts])
+    _write(folder, OutputFile("windows"), closing.name, [closing.judged.rows])
+    _write(folder, OutputFile("alerts"), closing.name, [closing.judged.alerts])
     return closing.judged.alerts, closing.reminders
 
 

@@ -37,7 +37,9 @@ class Measures:
         """Return one value a record of each measure. `layers` holds the distances to the Fréchet means."""
         measures = {}
         if "confidence" in detectors or "combined" in detectors:
-            measures["doubt"] = doubt(extracted.logits)
+            measures["doubt"] = (
+                doubt(extracted.logits) if extracted.prediction is None else _label_doubt(extracted.logits)
+            )
         if "combined" in detectors:
             classes = extracted.classes
             white = self._whitening(root_profiles(extracted.diagrams.values(), BINS), classes)
@@ -61,6 +63,7 @@ class Measures:
             "whitened": ROUNDING * max(float(white), 1),
             "neighbour": 30 * ROUNDING,
             "doubt": 10 * ROUNDING,
+            "inner": 100 * ROUNDING,
         }
 
     @cached_property
@@ -81,6 +84,11 @@ def doubt(logits: np.ndarray) -> np.ndarray:
     found = np.empty(len(logits))
     _doubts(logits.astype(np.float64, order="C"), found)
     return found
+
+
+def _label_doubt(logits: np.ndarray) -> np.ndarray:
+    """Return the log of the summed odds that each of several labels is decided wrongly. A regression has 0."""
+    return np.logaddexp.reduce(-np.minimum(np.abs(logits, dtype=np.float64), _LARGEST_LOGIT), axis=1)
 
 
 @jit

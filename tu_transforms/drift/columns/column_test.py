@@ -14,7 +14,7 @@ FINDINGS = ("missing", "unseen", "range", "distribution")
 _ENOUGH = np.array([100, 100, 100, 10])
 """One hour of one segment knows little about a rare class that is suddenly common. For each finding: with fewer
 records of the window's classes than this, a gross move is held against those of all hours and segments."""
-_GROSS_EFFECT = 1
+_GROSS_EFFECTS = 0.5, 0.5, 0.5, 1
 _SETS = (
     [[MISSING]],
     [[UNSEEN]],
@@ -50,7 +50,7 @@ def column_test(summary: Summary, baseline: Baseline) -> Outcome:
         )
     )
     is_thin = np.repeat(baseline.effective_size(shares) < _ENOUGH, _SIZES)
-    is_borrowed = is_thin & (np.abs(cohens_h(found, by_any_class)) >= _GROSS_EFFECT)
+    is_borrowed = is_thin & (np.abs(cohens_h(found, by_any_class)) >= np.repeat(_GROSS_EFFECTS, _SIZES))
     by_class = np.where(is_borrowed, by_any_class, by_class)
     sizes = np.where(is_borrowed, widest.effective_size(shares), baseline.effective_size(shares))
     one, other = cohens_h(found, overall), cohens_h(found, by_class)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
+from tu_transforms.model.runtime import OPEN_AXIS_LENGTHS, probe_numbers
 from tu_transforms.model.tensorflow.examples import Feature
 from tu_transforms.model.tensorflow.graph import FlatGraph
 from tu_transforms.records.examples import serialize
 from tu_transforms.records.spec import InputSpec
 
-_OPEN_AXIS_LENGTHS = (32, 224, 28, 1)
 _IMAGE_OPS = {"DecodeImage", "DecodeJpeg", "DecodePng", "DecodeAndCropJpeg"}
 
 
@@ -37,7 +37,7 @@ class Probes:
         self._vocabularies = _vocabularies(graph)
 
     def recipes(self) -> Iterator[Recipe]:
-        for length in _OPEN_AXIS_LENGTHS:
+        for length in OPEN_AXIS_LENGTHS:
             for channels in (3, 1) if self._images else (3,):
                 for constant in (None, 1, 0):
                     for known_words in (True, False) if self._vocabularies else (False,):
@@ -79,15 +79,8 @@ class Probes:
         elif vocabulary is not None and "int" in spec.dtype:
             return _pick(vocabulary, draws).astype(spec.dtype)
         else:
-            return _as_numbers(draws, spec.dtype)
+            return probe_numbers(draws, spec.dtype)
         return np.array(texts, object).reshape(shape)
-
-
-def _as_numbers(draws: np.ndarray, dtype: str) -> np.ndarray:
-    """Turn numbers in [0, 1] into pixels, or into indices that any embedding has."""
-    if dtype == "uint8" and draws.dtype.kind == "f":
-        return (draws * 255).astype(dtype)
-    return (draws if "float" in dtype else draws.round()).astype(dtype)
 
 
 def _pick(choices: np.ndarray, draws: np.ndarray) -> np.ndarray:

@@ -44,6 +44,9 @@ def open_model(path: Path, shown_as: str, signature: str | None, output: str | N
 class Signature:
     """The serving function of a loaded SavedModel or Keras file. For the latter, `name` is None."""
 
+    class_names: tuple[str, ...] = ()
+    task: str | None = None
+
     def __init__(self, export: Path, name: str | None, output: str | None) -> None:
         self.name: str | None = None
         if export.is_file():
@@ -76,6 +79,9 @@ class Signature:
 
     def probes(self) -> Probes:
         return Probes(self.graph, self.inputs, self.features)
+
+    def batches(self, arrays: Sequence[np.ndarray]) -> None:
+        return None
 
     def shape_of(self, tensor: str) -> str:
         return tensor + SHAPE_SUFFIX
@@ -148,11 +154,14 @@ def find_export(folder: Path, shown_as: str) -> Path:
     if folder.is_file() and folder.name == _GRAPH_FILE:
         return folder.parent
     if not folder.exists():
-        raise ModelError(f"There is no model at {shown_as}. Give a Keras file or the folder that holds {_GRAPH_FILE}.")
+        raise ModelError(
+            f"There is no model at {shown_as}. Give a Keras or ONNX file, or the folder that holds {_GRAPH_FILE}. "
+            "If that is a name on the Hugging Face hub, run `tu convert` on it first."
+        )
     versions = [file.parent for file in folder.glob(f"*/{_GRAPH_FILE}") if file.parent.name.isdecimal()]
     if not versions:
         raise ModelError(
-            f"{shown_as} is not a SavedModel. Give a .keras or .h5 file, or the folder that holds {_GRAPH_FILE}; "
+            f"{shown_as} is not a SavedModel. Give a Keras or ONNX file, or the folder that holds {_GRAPH_FILE}; "
             "Keras writes one with model.export(folder)."
         )
     return max(versions, key=lambda version: int(version.name))

@@ -1,17 +1,16 @@
 """Finding the prediction in a graph, and the places where a kernel meets the records."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import tensorflow as tf
 
 from tu_transforms.errors import ModelError
-from tu_transforms.model.head import Head
+from tu_transforms.model.head import Head, chosen_head
 from tu_transforms.model.layers import UnusableLayer
 from tu_transforms.model.products import Product
-from tu_transforms.model.sites import Site
+from tu_transforms.model.sites import Site, uniquely_named
 from tu_transforms.model.tensorflow.convolutions import PLANAR_OPS, read_convolution
-from tu_transforms.model.tensorflow.graph import FlatGraph, Node, node_name, operands, scope, unique_names
+from tu_transforms.model.tensorflow.graph import FlatGraph, Node, node_name, operands, scope
 
 _PRODUCT_OPS = {"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
 _OTHER_CONVOLUTIONS = {
@@ -52,8 +51,7 @@ def find_sites(graph: FlatGraph, output: str) -> list[Site | UnusableLayer]:
             sites.append(_product_site(graph, node, side=varies.index(True)))
         else:
             sites.extend(_enclosed_sites(graph, node))
-    names = unique_names([site.name for site in sites], [site.kind for site in sites])
-    return [replace(site, name=name) for site, name in zip(sites, names, strict=True)]
+    return uniquely_named(sites)
 
 
 def _product_site(graph: FlatGraph, node: Node, side: int) -> Site | UnusableLayer:
@@ -106,19 +104,8 @@ def _enclosed_sites(graph: FlatGraph, node: Node) -> Iterator[UnusableLayer]:
 
 
 def find_head(graph: FlatGraph, wanted: str | None = None) -> Head:
-    """The output called `wanted`, or the only floating-point output, or else the only one that is normalised."""
     heads = [_head(graph, name) for name, spec in graph.output_specs.items() if spec.dtype.is_floating]
-    if not heads:
-        raise ModelError("The model has no floating-point output. Export it with its probabilities or logits.")
-    fix = f"Choose one with `model_output`: {', '.join(head.name for head in heads)}."
-    if wanted is not None:
-        if wanted not in (head.name for head in heads):
-            raise ModelError(f"The model has no floating-point output named {wanted!r}. {fix}")
-        return _head(graph, wanted)
-    chosen = [head for head in heads if head.kind in ("softmax", "sigmoid")] or heads
-    if len({head.scores for head in chosen}) > 1:
-        raise ModelError(f"Several outputs could be the prediction. {fix}")
-    return chosen[0]
+    return chosen_head(heads, wanted)
 
 
 def _head(graph: FlatGraph, name: str) -> Head:

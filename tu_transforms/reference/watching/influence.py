@@ -1,7 +1,7 @@
 """How the model's predictions change when one column of some calibration records is put in each of its cells."""
 
+import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from tu_transforms.records.layout import Layout
 from tu_transforms.reference.extraction import by_shape, select
 from tu_transforms.reference.watching import columns as watching
 from tu_transforms.reference.watching import fields, inputs
+from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION
 
 _POOL_RECORDS, _POOL_VALUES = 10_000, 4_000_000
 _MOST_RECORDS, _FEWEST_RECORDS = 400, 30
 _PRODUCTS = 1e11
 _CALLS = 40_000  # Of the user's own function.
 _INPUT = "/"
-_INVALID = -1
 
 
 def pool_size(model: Model) -> int:
@@ -49,11 +49,18 @@ def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model
     affordable = min(affordable, _CALLS) if watching.RECORD in pooled else affordable
     rows, weights = _chosen(pooled, shares, int(np.clip(affordable / trials, _FEWEST_RECORDS, _MOST_RECORDS)))
     records, before = take(pooled, rows), pooled["predicted_class"][rows]
+    usual = _answers(model, *_arrays(records, model, layout), len(rows))
     for index, column in enumerate(columns):
-        for cell, after in _predictions(column, records, model, layout).items():
-            moved = after != before
+        for cell, after in _trials(column, records, model, layout).items():
+            if model.task != CLASSIFICATION:
+                # A value counts as changed from half a standard deviation on, and labels if any of them is.
+                limit = usual.std(axis=0) / 2 if model.task == REGRESSION else 0
+                found[index, cell] = weights @ ~(np.abs(after - usual) <= limit).all(axis=1)
+                continue
+            moved = after[:, 0] != before
+            kept = moved & ~np.isnan(after[:, 0])
             lost = np.bincount(before[moved], weights[moved], model.classes)
-            gained = np.bincount(after[moved & (after >= 0)], weights[moved & (after >= 0)], model.classes)
+            gained = np.bincount(after[kept, 0].astype(int), weights[kept], model.classes)
             found[index, cell] = np.array([lost, gained]) / np.where(shares > 0, shares, 1)
     return found
 
@@ -73,28 +80,37 @@ def _chosen(pooled: Arrays, shares: np.ndarray, count: int) -> tuple[np.ndarray,
     return np.concatenate(rows), np.concatenate(weights)
 
 
-def _predictions(column: Column, records: Arrays, model: Model, layout: Layout) -> dict[int, np.ndarray]:
-    """Return the records' predicted classes for each cell that the column can be put in."""
+def _trials(column: Column, records: Arrays, model: Model, layout: Layout) -> dict[int, np.ndarray]:
+    """Return the model's answers for each cell that the column can be put in."""
     found = {}
     for cell, value in column.examples().items():
-        if (changed := _changed(column, value, records, model, layout)) is not None:
-            arrays, valid = changed
-            found[cell] = np.full(len(records["key"]), _INVALID)
-            try:
-                for rows in by_shape(arrays, valid):
-                    found[cell][rows] = model.forward(select(arrays, rows)).predicted_class
-            except InputError:  # Live records with such a value are rejected, and so are never in that cell.
-                del found[cell]
+        if watching.RECORD in records:
+            changed = fields.with_value(list(records[watching.RECORD]), column.key, value)
+            trial = fields.converted(changed, model.inputs, layout) if changed else None
+        else:
+            arrays, valid = _arrays(records, model, layout)
+            set_arrays = inputs.with_value(model.inputs, arrays, column.key, value)
+            trial = (set_arrays, valid) if set_arrays else None
+        with contextlib.suppress(InputError):  # Live records with such a value are rejected, and never in that cell.
+            if trial:
+                found[cell] = _answers(model, trial[0], trial[1], len(records["key"]))
     return found
 
 
-def _changed(
-    column: Column, value: Any, records: Arrays, model: Model, layout: Layout
-) -> tuple[Arrays, np.ndarray] | None:
-    """Return the model's inputs with the column set to a value, and the rows that are still valid."""
+def _arrays(records: Arrays, model: Model, layout: Layout) -> tuple[Arrays, np.ndarray]:
+    """Return the model's inputs, and the rows that are valid."""
     if watching.RECORD in records:
-        changed = fields.with_value(list(records[watching.RECORD]), column.key, value)
-        return None if changed is None else fields.converted(changed, model.inputs, layout)
+        return fields.converted(list(records[watching.RECORD]), model.inputs, layout)
     arrays = {name.removeprefix(_INPUT): array for name, array in records.items() if name.startswith(_INPUT)}
-    found = inputs.with_value(model.inputs, arrays, column.key, value)
-    return None if found is None else (found, np.arange(len(records["key"])))
+    return arrays, np.arange(len(records["key"]))
+
+
+def _answers(model: Model, arrays: Arrays, valid: np.ndarray, count: int) -> np.ndarray:
+    """Return each record's class, values or labels as a row, which is NaN if the record is not valid."""
+    answers = np.full((count, 1), np.nan)
+    for rows in by_shape(arrays, valid):
+        forward = model.forward(select(arrays, rows))
+        found = forward.predicted_class[:, None] if forward.prediction is None else forward.prediction
+        answers = answers if answers.shape[1] == found.shape[1] else answers.repeat(found.shape[1], axis=1)
+        answers[rows] = found >= 0.5 if model.task == MULTILABEL else found
+    return answers

@@ -1,0 +1,1 @@
+"""Models in ONNX, on ONNX Runtime. Nothing here imports TensorFlow."""

@@ -1,0 +1,90 @@
+"""An ONNX graph, and sessions that compute any of its tensors."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from tu_transforms.errors import ModelError
+
+SHAPE_SUFFIX = ":shape"
+_COPY_SUFFIX = ":copy"
+_FATAL_ONLY = 4
+
+Node = Any
+
+
+class Graph:
+    """The graph of an ONNX file. Weights that lie in files beside it stay there."""
+
+    def __init__(self, path: Path) -> None:
+        self.model, self._folder = onnx.load(path, "protobuf", load_external_data=False), str(path.parent)
+        graph = self.model.graph
+        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.inputs = [value for value in graph.input if value.name not in self.initializers]
+        self.outputs = {value.name: value for value in graph.output}
+        self.producers = {name: node for node in graph.node for name in node.output}
+        for name in {entry.value for t in graph.initializer for entry in t.external_data if entry.key == "location"}:
+            if not (path.parent / name).is_file():
+                raise ModelError(f"The weights of {path.name} are in {name!r}, which is not beside it. Copy both.")
+
+    def ancestors(self, tensors: Iterable[str], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
+        """Return the nodes that some tensors depend on, in forward order, back to those that `stop` the search."""
+        needed, found = set(tensors), []
+        for node in reversed(self.model.graph.node):
+            if needed.intersection(node.output) and not stop(node):
+                needed.update(operands(node))
+                found.append(node)
+        return found[::-1]
+
+    def constant(self, name: str) -> np.ndarray:
+        tensor = onnx.TensorProto()
+        tensor.CopyFrom(self.initializers[name])  # Reading outside data stores it in the tensor.
+        return numpy_helper.to_array(tensor, self._folder)
+
+    def session(self, fetches: Sequence[str] | None = None) -> Any:
+        """Return a session whose outputs are those tensors, in order; by default the model's own."""
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY  # Errors reach the caller as exceptions.
+        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0").partition(",")[0] or 0)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", self._folder)
+        model = self.model if fetches is None else self._cut(fetches)
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def _cut(self, fetches: Sequence[str]) -> Any:
+        added, names = [], []
+        for index, fetch in enumerate(fetches):
+            tensor, is_own = fetch.removesuffix(SHAPE_SUFFIX), fetch in self.producers and fetch not in names
+            names.append(fetch if is_own else f"{fetch}{_COPY_SUFFIX}{index}")
+            if not is_own:
+                added.append(helper.make_node("Identity" if tensor == fetch else "Shape", [tensor], names[-1:]))
+        nodes = [*self.ancestors(fetch.removesuffix(SHAPE_SUFFIX) for fetch in fetches), *added]
+        used = {name for node in nodes for name in operands(node)}
+        inputs = [value for value in self.model.graph.input if value.name in used or value in self.inputs]
+        weights = [tensor for name, tensor in self.initializers.items() if name in used]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in names]
+        graph = helper.make_graph(nodes, "tapped", inputs, outputs, weights)
+        versions = {"ir_version": self.model.ir_version, "opset_imports": self.model.opset_import}
+        return helper.make_model(graph, functions=self.model.functions, **versions)
+
+
+def attributes(node: Node) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def enclosed(node: Node) -> Iterator[Node]:
+    """Yield the nodes inside a loop or a branch, at any depth."""
+    for attribute in node.attribute:
+        for inner in (inner for body in (attribute.g, *attribute.graphs) for inner in body.node):
+            yield inner
+            yield from enclosed(inner)
+
+
+def operands(node: Node) -> list[str]:
+    """Return the tensors that a node reads. A loop or a branch may read any from outside it."""
+    return [name for one in (node, *enclosed(node)) for name in one.input if name]

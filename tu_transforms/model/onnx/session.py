@@ -1,0 +1,93 @@
+"""Running an ONNX model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+from onnxruntime.capi import onnxruntime_pybind11_state as failures
+
+from tu_transforms.errors import ModelError, RecordError
+from tu_transforms.model.head import chosen_head
+from tu_transforms.model.onnx import heads
+from tu_transforms.model.onnx.graph import SHAPE_SUFFIX, Graph
+from tu_transforms.model.onnx.probes import Probes
+from tu_transforms.model.onnx.sites import find_sites
+from tu_transforms.model.runtime import OutputSpec, ProbeMaker, Tap, first_line
+from tu_transforms.records.spec import InputSpec
+
+_DATA_ERRORS = (failures.InvalidArgument, failures.Fail, failures.RuntimeException, UnicodeError)
+
+
+class Session:
+    """A loaded ONNX file, as a `Runtime`."""
+
+    name: str | None = None
+    task: str | None = None
+
+    def __init__(self, path: Path, output: str | None) -> None:
+        self.graph = Graph(path)
+        described = [(value.name, *_described(value)) for value in self.graph.inputs]
+        if odd := [name for name, dtype, shape in described if not shape or dtype == "other"]:
+            raise ModelError(
+                f"The model's input {odd[0]} is no batch of records. "
+                "Export it with tensors of known rank as inputs, the batch axis first."
+            )
+        self.inputs = self._graph_inputs = tuple(InputSpec(name, dtype, shape[1:]) for name, dtype, shape in described)
+        self.batch_size = next((shape[0] for _, _, shape in described if shape[0]), None)
+        outputs = ((name, *_described(value)) for name, value in self.graph.outputs.items())
+        self.outputs = tuple(OutputSpec(name, dtype, shape[1:]) for name, dtype, shape in outputs)
+        self.head = chosen_head(heads.heads(self.graph), output)
+        self.sites = find_sites(self.graph, self.head.tensor)
+        self.class_names = heads.class_names(self.graph)
+
+    def probes(self) -> ProbeMaker:
+        return Probes(self.graph, self.inputs)
+
+    def shape_of(self, tensor: str) -> str:
+        return tensor + SHAPE_SUFFIX
+
+    def batches(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        return None
+
+    def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
+        (found,) = self.graph.session().run([output], self.feeds(arrays))
+        if isinstance(found, list):
+            by_name = [{str(label): chance for label, chance in row.items()} for row in found]
+            return np.array([[row[name] for name in self.class_names] for row in by_name], np.float32)
+        return np.asarray(found)
+
+    def tap(self, fetches: Sequence[str]) -> Tap:
+        stored = {name: self.graph.constant(name) for name in fetches if name in self.graph.initializers}
+        session = self.graph.session([name for name in fetches if name not in stored])
+
+        def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            try:
+                computed = iter(session.run(None, self.feeds(arrays)))
+            except _DATA_ERRORS as error:
+                raise RecordError(f"The model failed: {first_line(error).rpartition('Status Message: ')[2]}") from error
+            return [stored[name] if name in stored else next(computed) for name in fetches]
+
+        return run
+
+    def feeds(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """Return the graph's inputs. ONNX Runtime would take the bytes of a text for `b'...'`."""
+        return {
+            spec.name: np.frompyfunc(as_text, 1, 1)(array) if spec.dtype == "string" else array
+            for spec, array in zip(self._graph_inputs, arrays, strict=True)
+        }
+
+
+def as_text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _described(value: Any) -> tuple[str, tuple[int | None, ...]]:
+    """Return a tensor's type and its whole shape. Lists, maps and types that NumPy lacks are "other"."""
+    tensor = value.type.tensor_type
+    shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
+    if tensor.elem_type in (TensorProto.STRING, TensorProto.UNDEFINED):
+        return "string" if tensor.elem_type else "other", shape
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return dtype.name if dtype.kind in "biuf" and dtype.isbuiltin == 1 else "other", shape
