@@ -16,7 +16,7 @@ from tu_transforms.scoring.threads import in_parallel
 
 
 def outliers(path, sets, random):
-    """Return the scorer, and the AUROCs of each set of outliers with the share of its windows that are shifted."""
+    """Return the AUROCs of each set of outliers with the share of its windows that are shifted."""
     scorer = Scorer(path, reference_of(path, sets.fit, sets.calibration))
     model, reference = scorer.model, scorer.reference
     baselines, flagger = Baselines(model, sets.fit), reference.flagger("combined", 0.99)
@@ -35,7 +35,7 @@ def outliers(path, sets, random):
         found |= {"id": np.arange(len(x)).astype(str), "cells": cells[random.integers(len(cells), size=len(x))]}
         table[name] = scores | {"flagged, %": 100 * found["ood"].mean()}
         table[name]["windows shifted, %"] = 100 * shifted_share(scorer, found, random)
-    return scorer, pd.DataFrame(table).rename(index={"score": "combined"})
+    return pd.DataFrame(table).rename(index={"score": "combined"})
 
 
 def photos(path, files, random):
@@ -52,7 +52,6 @@ def photos(path, files, random):
         print(
             f"{name}: {found['ood'].mean():.1%} flagged, {shifted_share(scorer, found, random):.0%} of windows shifted"
         )
-    return scorer
 
 
 def _changed(file, change):

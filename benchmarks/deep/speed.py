@@ -4,7 +4,7 @@ import statistics
 
 import numpy as np
 
-from benchmarks.running import save, tu
+from benchmarks.running import reference_of, save, tu
 from benchmarks.speed.runs import run
 from tests.model.onnx_models import mlp
 from tu_transforms.model.tensorflow.export import export_mlp
@@ -12,9 +12,9 @@ from tu_transforms.model.tensorflow.export import export_mlp
 _TURNS = 2
 
 
-def throughput(name, model, reference, records, folder):
+def throughput(name, model, records, folder):
     """Both are timed from just before their first record is decoded to their end."""
-    reference.write(folder / "reference")
+    reference_of(model, records[:600], records[600:800]).write(folder / "reference")
     flags = ["--model", model, "--reference", folder / "reference", "--input", save(folder / "live.parquet", records)]
     rates = {"tu monitor": [], "threads": [], "side by side": []}
     for _ in range(_TURNS):

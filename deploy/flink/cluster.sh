@@ -7,8 +7,8 @@ usage="Usage: $0 [--dir DIR] [--task-managers 1] [--slots 2] [--ports REST,RPC,J
 fail() { echo "$1" >&2; exit 2; }
 
 here=$(cd "$(dirname "$0")" && pwd)
-flink_version=${FLINK_VERSION:-1.19.3}
-runner_version=${BEAM_RUNNER_VERSION:-2.70.0}
+flink_version=${FLINK_VERSION:-1.20.3}
+runner_version=${BEAM_RUNNER_VERSION:-2.77.0}
 python=${PYTHON:-$here/../../.venv/bin/python}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tu-drift
 flink=$cache/flink-$flink_version

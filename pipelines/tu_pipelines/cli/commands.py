@@ -41,7 +41,9 @@ def convert(source: str, output: str) -> None:
     """Turn a Transformers text or image classifier, or a timm model, into one that needs no PyTorch."""
     for module in ("torch", "transformers", "timm", "onnxscript", "onnxruntime"):
         if not importlib.util.find_spec(module):
-            raise SettingsError("`tu convert` needs the `torch` extra. Run: pip install 'tu-drift[torch]'")
+            raise SettingsError(
+                "This needs the `torch` extra. Where tu-drift is installed, run: pip install 'tu-drift[torch]'"
+            )
     from tu_pipelines.convert import export
 
     atexit.unregister(gc.freeze)  # With frozen objects, PyTorch's compiler prints pages of supposed leaks as it exits.
