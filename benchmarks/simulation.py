@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from tu_transforms.detectors import p_values
-from tu_transforms.drift.columns.cells import CELLS, Column
+from tu_transforms.drift.cells import CELLS, Column
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.seasons import NO_SLOT, Season
 from tu_transforms.drift.summariser import TU_BINS, Summariser

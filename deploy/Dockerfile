@@ -13,7 +13,7 @@ COPY LICENSE README.md constraints.txt pyproject.toml ./
 COPY tu_transforms tu_transforms
 COPY pipelines pipelines
 RUN python -m pip install --constraint constraints.txt uv
-RUN uv pip install --python "$(command -v python)" --constraint constraints.txt '.[gcp,kafka]'
+RUN uv pip install --python "$(command -v python)" --constraint constraints.txt '.[aws,gcp,kafka,onnx]'
 COPY deploy/dataflow templates
 
 # Numba compiles for the processor that it finds, so the cache is filled on the worker, where any user can write.

@@ -12,7 +12,7 @@ x-tu-drift: &tu-drift
     - data:/data
 
 x-flink: &flink
-  image: flink:1.19.3-java17
+  image: flink:1.20.3-java17
   volumes: *data
   environment:
     FLINK_PROPERTIES: |
@@ -87,7 +87,7 @@ services:
     depends_on: [taskmanager]
 
   jobserver:
-    image: apache/beam_flink1.19_job_server:2.78.0
+    image: apache/beam_flink1.20_job_server:2.78.0
     platform: linux/amd64
     # The task manager reads a job's artifacts from where the job server has put them.
     command: ["--flink-master=jobmanager:8081", --job-host=jobserver, --artifacts-dir=/data/artifacts]
@@ -122,7 +122,7 @@ services:
       jobserver: {condition: service_healthy}
       workers: {condition: service_started}
 
-  # Repeats the demo's stream at 20 records a second. It is corrupted for 30 seconds of every 150.
+  # Repeats the demo's stream at 20 records a second. One column is broken for 30 seconds of every 150.
   producer:
     <<: *tu-drift
     entrypoint: [python, -c]
@@ -131,7 +131,7 @@ services:
         import itertools, json, time
         import confluent_kafka, pyarrow.parquet
 
-        rows = pyarrow.parquet.read_table("/data/demo/stream.parquet", columns=["pixels"]).to_pylist()
+        rows = pyarrow.parquet.read_table("/data/demo/stream.parquet").drop_columns(["id", "timestamp"]).to_pylist()
         producer = confluent_kafka.Producer({"bootstrap.servers": "kafka:19092"})
         for row in itertools.cycle(rows):
             producer.produce("records", json.dumps(row))

@@ -81,9 +81,10 @@ parallelism.default: $((managers * slots))
 io.tmp.dirs: "$dir/tmp"
 state.checkpoints.dir: "file://$dir/checkpoints"
 state.savepoints.dir: "file://$dir/savepoints"
-restart-strategy.type: fixed-delay
-restart-strategy.fixed-delay.attempts: 3
-restart-strategy.fixed-delay.delay: 1 s
+execution.checkpointing.externalized-checkpoint-retention: RETAIN_ON_CANCELLATION
+restart-strategy.type: exponential-delay
+restart-strategy.exponential-delay.max-backoff: 30 s
+restart-strategy.exponential-delay.attempts-before-reset-backoff: ${FLINK_RESTARTS:-2147483647}
 heartbeat.interval: 2000
 heartbeat.timeout: 30000
 metrics.fetcher.update-interval: 1000

@@ -8,8 +8,8 @@ kind: FlinkDeployment
 metadata:
   name: tu-drift
 spec:
-  image: flink:1.19.3-java17
-  flinkVersion: v1_19
+  image: flink:1.20.3-java17
+  flinkVersion: v1_20
   serviceAccount: flink
   flinkConfiguration:
     taskmanager.numberOfTaskSlots: "2"

@@ -2,19 +2,20 @@
 # Runs one Kafka broker in the foreground, on loopback, for trials and tests. Needs Java 17 and Maven.
 set -euo pipefail
 
-usage="Usage: $0 [--port 9092] [--controller-port PORT+1] [--data DIR] [--sasl USER:PASSWORD] [--fetch-only]"
+usage="Usage: $0 [--port 9092] [--controller-port PORT+1] [--data DIR] [--sasl USER:PASSWORD] [--tls] [--fetch-only]"
 fail() { echo "$1" >&2; exit 2; }
 
 version=${KAFKA_VERSION:-4.4.0}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tu-drift
 jars=$cache/kafka-$version
-port=9092 controller='' data='' sasl='' fetch_only=''
+port=9092 controller='' data='' sasl='' tls='' fetch_only=''
 while (($#)); do
   case $1 in
     --port) port=${2:?$usage}; shift ;;
     --controller-port) controller=${2:?$usage}; shift ;;
     --data) data=${2:?$usage}; shift ;;
     --sasl) sasl=${2:?$usage}; shift ;;
+    --tls) tls=SSL ;;
     --fetch-only) fetch_only=yes ;;
     -h | --help) echo "$usage"; exit ;;
     *) fail "$usage" ;;
@@ -51,7 +52,7 @@ controller.listener.names=CONTROLLER
 inter.broker.listener.name=CLIENT
 listeners=CLIENT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller
 advertised.listeners=CLIENT://127.0.0.1:$port
-listener.security.protocol.map=CLIENT:${sasl:+SASL_}PLAINTEXT,CONTROLLER:PLAINTEXT
+listener.security.protocol.map=CLIENT:${sasl:+SASL_}${tls:-PLAINTEXT},CONTROLLER:PLAINTEXT
 log.dirs=$data/log
 message.max.bytes=33554432
 offsets.topic.replication.factor=1
@@ -72,6 +73,20 @@ sasl.enabled.mechanisms=PLAIN
 sasl.mechanism.inter.broker.protocol=PLAIN
 listener.name.client.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
 username="$user" password="$password" user_$user="$password";
+END
+fi
+if [[ -n $tls ]]; then
+  if [[ ! -f $data/broker.pem ]]; then  # A private authority, whose certificate clients find in ca.pem.
+    request=(openssl req -x509 -newkey rsa:2048 -nodes -days 365)
+    "${request[@]}" -subj /CN=trial-authority -keyout "$data/ca.key" -out "$data/ca.pem" 2>/dev/null
+    "${request[@]}" -subj /CN=broker -CA "$data/ca.pem" -CAkey "$data/ca.key" -keyout - -out - \
+      -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext basicConstraints=CA:FALSE >"$data/broker.pem" 2>/dev/null
+  fi
+  cat >>"$settings" <<END
+ssl.keystore.type=PEM
+ssl.keystore.location=$data/broker.pem
+ssl.truststore.type=PEM
+ssl.truststore.location=$data/ca.pem
 END
 fi
 

@@ -51,6 +51,9 @@ class Flink:
     def checkpoints(self, job):
         return self.get(f"jobs/{job}/checkpoints").get("counts", {"completed": 0, "restored": 0})
 
+    def last_checkpoint(self, job):
+        return self.get(f"jobs/{job}/checkpoints")["latest"]["completed"]
+
     def counters(self, job):
         """Sum our Beam counters over the steps and workers of a job that has ended."""
         totals, reported = collections.Counter(), self.get(f"jobs/{job}/accumulators")["user-task-accumulators"]

@@ -97,6 +97,7 @@ PARAMETERS = {
         "edge_share": "0.05",
         "sample": "0.5",
         "season": "day",
+        "task": "classification",
         "label_column": "truth",
         "signature": "serve",
         "model_output": "p",

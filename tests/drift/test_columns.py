@@ -5,8 +5,8 @@ from scipy import ndimage
 from benchmarks.simulation import Population
 from tu_transforms.alarms.monitor import WindowedMonitor
 from tu_transforms.drift import logit_sample
+from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
 from tu_transforms.drift.columns import findings
-from tu_transforms.drift.columns.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
 from tu_transforms.records.statistics import statistics
 
 RANDOM = np.random.default_rng(0)

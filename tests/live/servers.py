@@ -1,9 +1,8 @@
-"""A real Kafka broker and Google's Pub/Sub emulator, on loopback, for the live tests."""
+"""A real Kafka broker and Google's test server for Pub/Sub, on loopback, for the live tests."""
 
 import contextlib
 import os
 import random
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ import confluent_kafka.admin
 import pytest
 
 BROKER_SCRIPT = Path(__file__).parents[2] / "deploy" / "kafka" / "run.sh"
+PROGRAMS = Path(__file__).parents[2] / ".cache"  # The Makefile puts them there.
 
 
 # Below the range from which the system hands out ports, so that nothing takes one before its server starts.
@@ -39,7 +39,7 @@ def wait_for(condition, timeout=30):
     return result
 
 
-class _Server:
+class Server:
     def __init__(self, folder=None):
         self.folder = Path(folder or tempfile.mkdtemp(prefix="tu-server-"))
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -84,10 +84,10 @@ class _Server:
         return self
 
 
-class Kafka(_Server):
+class Kafka(Server):
     """One broker. `start` after `kill` or `stop` resumes on the same port and data. `sasl` is USER:PASSWORD."""
 
-    def __init__(self, folder=None, sasl=None):
+    def __init__(self, folder=None, sasl=None, tls=False):
         super().__init__(folder)
         self.brokers = f"127.0.0.1:{self.port}"
         self.settings = {"bootstrap.servers": self.brokers, "log_level": 0}
@@ -98,6 +98,10 @@ class Kafka(_Server):
             self._command += ["--sasl", sasl]
             self.settings |= {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN"}
             self.settings |= {"sasl.username": user, "sasl.password": password}
+        if tls:
+            self._command += ["--tls"]
+            self.settings["security.protocol"] = "SASL_SSL" if sasl else "SSL"
+            self.settings["ssl.ca.location"] = str(self.folder / "ca.pem")
 
     def start(self):
         return self._launch(self._command, self._answers)
@@ -154,13 +158,12 @@ class Kafka(_Server):
         return bool(found.brokers) and all(part.leader >= 0 for part in parts)
 
 
-class PubSub(_Server):
-    """The emulator. PUBSUB_EMULATOR_HOST stays set after it ends, so that no client ever turns to the cloud."""
+class PubSub(Server):
+    """PUBSUB_EMULATOR_HOST stays set after it ends, so that no client ever turns to the cloud."""
 
     def start(self):
         self.host = os.environ["PUBSUB_EMULATOR_HOST"] = f"127.0.0.1:{self.port}"
-        java = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-        self._launch([*java, "-jar", _emulator_jar(), "--host=127.0.0.1", f"--port={self.port}"], lambda: True)
+        self._launch([PROGRAMS / "emulators", "pubsub", str(self.port)], lambda: True)
         from google.cloud import pubsub_v1
 
         self.publisher, self.subscriber = pubsub_v1.PublisherClient(), pubsub_v1.SubscriberClient()
@@ -195,14 +198,3 @@ class PubSub(_Server):
 
 def _path(address):
     return address.replace("pubsub://", "projects/")
-
-
-def _emulator_jar():
-    if named := os.environ.get("PUBSUB_EMULATOR_JAR"):
-        return named
-    roots = [Path(gcloud).resolve().parents[1]] if (gcloud := shutil.which("gcloud")) else []
-    roots.append(Path("/usr/lib/google-cloud-sdk"))
-    jars = [jar for root in roots for jar in root.glob("platform/pubsub-emulator/lib/*.jar")]
-    if not jars or not shutil.which("java"):
-        pytest.fail("Install Java and google-cloud-cli-pubsub-emulator, or name its jar in PUBSUB_EMULATOR_JAR.")
-    return str(jars[0])

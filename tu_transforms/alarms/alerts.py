@@ -10,7 +10,7 @@ from tu_transforms.settings import CRITICAL
 
 _ENDINGS = {
     "recovered": ("recovered", "is over"),
-    "superseded": ("superseded", "is closed, since the monitor now has another reference or other settings"),
+    "superseded": ("superseded", "is closed, since the monitor now has other settings"),
     "misdated": ("superseded", "is closed, since wrong dates had taken the monitor into the future"),
     "backfilled": ("superseded", "is closed, since the past windows that it was raised on have ended"),
     "expired": ("expired", "is closed, since the segment has not been seen for long"),

@@ -7,8 +7,8 @@ import numpy as np
 
 from tu_transforms.alarms.verdict import Verdict
 from tu_transforms.drift import explanation
+from tu_transforms.drift.cells import CELLS
 from tu_transforms.drift.columns import findings
-from tu_transforms.drift.columns.cells import CELLS
 from tu_transforms.drift.explanation import MOST, percent
 from tu_transforms.drift.shares import signed_roots
 from tu_transforms.drift.summary import Summary

@@ -99,7 +99,7 @@ class Judge:
                 continue
             busy = self._tester.norm(name).traffic.within(window.index, window.index)
             if summary := window.segments.get(name):
-                regular = 0 if name in (NO_SEGMENT, OTHER_SEGMENTS) else int(summary.count)
+                regular = 0 if name in (NO_SEGMENT, OTHER_SEGMENTS) else int(summary.count) + summary.earlier
                 alerts += alarms.heard(writer, name, window.index, regular, total - summary.records, busy)
             elif name not in unplaced.segments and OTHER_SEGMENTS not in window.segments:  # It may have been pooled.
                 alerts += alarms.missing(writer, name, window.index, total, busy)

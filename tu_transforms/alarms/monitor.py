@@ -23,6 +23,28 @@ class WindowedMonitor:
         self.state = copy.deepcopy(state) or MonitorState()
         self._tester, self._policy, self._windowing = tester, tester.policy, tester.policy.windowing
         self._judge, self._is_bounded = Judge(tester, self.state), False
+        self._successor: tuple[int, WindowTester] | None = None
+
+    @property
+    def tester(self) -> WindowTester:
+        return self._tester
+
+    def next_border(self) -> int:
+        """Return the first window that the stream has yet to reach. Windows of wrongly dated records do not count."""
+        state = self.state
+        reached = [index for index in state.open if not misdated.is_suspect(self._windowing, index, state)]
+        return max([*reached, UNPLACED if state.closed is None else state.closed]) + 1
+
+    def succeed(self, tester: WindowTester, border: int) -> None:
+        """Judge the windows from `border` on by another reference."""
+        self._successor = border, tester
+        self._reach(UNPLACED + 1 if self.state.closed is None else self.state.closed + 1)
+
+    def _reach(self, index: int) -> None:
+        if self._successor and index >= self._successor[0]:
+            self._tester, self._successor = self._successor[1], None
+            self._judge = Judge(self._tester, self.state)
+            self.state.forget_recent()
 
     def add(self, window: WindowSummary) -> int:
         """Take in a part of a window. Return how many records are late, since their window has closed."""
@@ -107,7 +129,9 @@ class WindowedMonitor:
         if state.closed is None or index > state.closed:
             state.closed = index
             for closing in sorted(earlier for earlier in state.open if earlier <= index):
+                self._reach(closing)
                 judged.extend(self.judge(state.open.pop(closing)))
+            self._reach(index + 1)
             judged.alerts.extend(self._judge.empty_through(index))
         return judged
 

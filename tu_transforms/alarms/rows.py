@@ -44,7 +44,7 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "format_version": OUTPUT_VERSION,
             **borders,
             "segment": segment,
-            "count": summary.count,
+            "count": summary.count + summary.earlier,
             "invalid": summary.invalid,
             "ood_count": summary.flagged,
             "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),

@@ -1,6 +1,7 @@
 """All that a `WindowedMonitor` remembers, and its form in JSON."""
 
 import collections
+import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -8,7 +9,8 @@ from tu_transforms.alarms import events
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.segment import SegmentAlarms
 from tu_transforms.alarms.silence import Silence
-from tu_transforms.drift.summary import UNPLACED, WindowSummary
+from tu_transforms.drift.slow_drift import RecentWindows
+from tu_transforms.drift.summary import UNPLACED, Summary, WindowSummary
 from tu_transforms.drift.windowing import Windowing
 
 Firing = tuple[str, str | None, dict[str, Any]]
@@ -38,6 +40,15 @@ class MonitorState:
         for segment, alarms in self.segments.items():
             found += [(kind, segment, alarm.firing) for kind, alarm in alarms.alarms.items() if alarm.firing]
         return found
+
+    def hand_over(self, first: float = -math.inf) -> None:
+        """Leave the open windows from `first` on to another reference, which cannot read their sums."""
+        self.open |= {index: window.for_another_reference() for index, window in self.open.items() if index >= first}
+
+    def forget_recent(self) -> None:
+        """Drop the sums of judged windows, as another reference takes over. The alarms stay."""
+        for alarms in self.segments.values():
+            alarms.drift, alarms.gathered = RecentWindows(), Summary()
 
     def next_ordinal(self, windowing: Windowing) -> int:
         """In count windows, return the place of the next record."""

@@ -105,7 +105,10 @@ def _counted(batch: Any) -> dict[str, int]:
 def _for_windows(element: Any) -> Iterator[Any]:
     if isinstance(element, Tick):
         yield WindowSummary(element.index)
-    for batch in element.batches if isinstance(element, FilePiece) else [element]:
+    batches = [element]
+    if isinstance(element, FilePiece):
+        batches = element.batches if element.counted is None else element.counted
+    for batch in batches:
         if isinstance(batch, ScoredBatch):
             _counted(batch)
             yield batch

@@ -37,3 +37,5 @@ class FilePiece:
 
     file: str
     batches: list[ScoredBatch]
+    counted: list[ScoredBatch] | None = None
+    """The batches for the windows, if those are others, as when a stopped job's records are read again."""

@@ -35,6 +35,8 @@ class Closing:
     name: str
     reminders: list[Event]
     """The alert of each alarm that is firing afterwards."""
+    state: dict[str, Any] | None = None
+    """The alarms afterwards, from which another job can go on."""
 
 
 def pack(window: Any) -> scratch.Packed:
@@ -126,7 +128,7 @@ class JudgeStreamFn(beam.DoFn):
             late += sum(map(monitor.add, parts))
             judged.extend(monitor.advance(policy.closes_at(index)))
         counting.count(judged.totals() | {"late": late})
-        reference_id = self._tester.calibration.reference_id
+        reference_id, state = self._tester.calibration.reference_id, monitor.state.to_json()
         reminders = [reminder(policy.name, reference_id, *alarm) for alarm in monitor.state.firing()]
-        yield Closing(judged, iso(ready[-1].index * policy.windowing.size).replace(":", ""), reminders)
-        stored.write(versions.dumps(monitor.state.to_json(), _STATE_VERSION))
+        yield Closing(judged, iso(ready[-1].index * policy.windowing.size).replace(":", ""), reminders, state)
+        stored.write(versions.dumps(state, _STATE_VERSION))

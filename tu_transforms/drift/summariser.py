@@ -7,8 +7,7 @@ import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
-from tu_transforms.drift import logit_sample, quantile_sketch, reasons
-from tu_transforms.drift.columns import cells
+from tu_transforms.drift import cells, logit_sample, quantile_sketch, reasons
 from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summary import STRANGEST, Summary, WindowSummary
 

@@ -42,6 +42,11 @@ class Summary:
     """A `logit_sample`, if the reference has labels."""
     unseen: dict[str, str] = field(default_factory=dict)
     """By the key of a column: the first of its unseen values in alphabetical order."""
+    earlier: int = 0
+    """Valid records that another reference scored. They count in the window's row, but in no test."""
+
+    def for_another_reference(self) -> "Summary":
+        return Summary(invalid=self.invalid, reasons=self.reasons, earlier=int(self.count) + self.earlier)
 
     def as_late(self) -> "Summary":
         return Summary(late=self.records, reasons=reasons.one(reasons.LATE, self.records))
@@ -49,7 +54,7 @@ class Summary:
     @property
     def records(self) -> int:
         """How many records there are, valid or not."""
-        return int(self.count + self.invalid)
+        return int(self.count + self.invalid) + self.earlier
 
     @property
     def shares(self) -> np.ndarray:
@@ -71,6 +76,7 @@ class Summary:
             reasons.merged(self.reasons, other.reasons),
             logit_sample.merged(self.logits, other.logits),
             dict(sorted([*self.unseen.items(), *other.unseen.items()], reverse=True)),
+            self.earlier + other.earlier,
         )
 
     def scaled(self, factor: float) -> "Summary":
@@ -99,6 +105,7 @@ class Summary:
             {key: tuple(found) for key, found in stored.get("reasons", {}).items()},
             np.frombuffer(base64.b64decode(logits[1]), "<f4").reshape(-1, logits[0]) if logits else None,
             stored.get("unseen", {}),
+            stored.get("earlier", 0),
         )
 
 
@@ -124,6 +131,10 @@ class WindowSummary:
     def as_late(self) -> "WindowSummary":
         segments = {name: summary.as_late() for name, summary in self.segments.items()}
         return WindowSummary(UNPLACED, self.overall.as_late(), segments)
+
+    def for_another_reference(self) -> "WindowSummary":
+        segments = {name: summary.for_another_reference() for name, summary in self.segments.items()}
+        return WindowSummary(self.index, self.overall.for_another_reference(), segments)
 
     def mark(self) -> str:
         """Return a hash that tells these records from others. It rests on no sum of floats, so a retry repeats it."""

@@ -8,7 +8,7 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.drift import history
 from tu_transforms.drift.baseline import Baseline, Strata
-from tu_transforms.drift.columns.cells import Column
+from tu_transforms.drift.cells import Column
 from tu_transforms.drift.columns.column_test import FINDINGS, column_test
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities

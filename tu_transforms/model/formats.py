@@ -1,6 +1,7 @@
 """Which runtime opens a model. A runtime is a module with `open_model`, which returns a `Runtime`."""
 
 import atexit
+import glob
 import importlib
 import posixpath
 import shutil
@@ -61,7 +62,7 @@ def local_copy(path: str) -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     root = posixpath.dirname(path) if is_file else path.rstrip("/")
     try:
-        entries = files.match(f"{path.removesuffix('.onnx')}[._]*") if path.endswith(".onnx") else []
+        entries = files.match(f"{glob.escape(path.removesuffix('.onnx'))}[._]*") if path.endswith(".onnx") else []
         for source in {*[path] * is_file, *(entry.path for entry in (entries if is_file else files.walk(root)))}:
             if (target := (folder / source.removeprefix(f"{root}/")).resolve()).is_relative_to(folder):
                 with files.open_file(source) as remote, files.create(str(target)) as copy:

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tu_transforms.errors import StorageError
 from tu_transforms.output.deliveries import Deliveries
@@ -20,12 +20,14 @@ STATE_VERSION = 2
 
 _SUCCESS, _STATE, _CURSORS, _STAGING = "_SUCCESS", "_state.json", "_delivered.json", "_staging"
 _PLANS, _REPORT, _REFERENCE = "_plans", "report.html", "_reference.parquet"
+_JUDGED, _OWED = "_judged.json", "_owed"
 
 
 @dataclass(frozen=True)
 class OutputFolder:
     """Knows the names in an output folder, and touches no other."""
 
+    STATE: ClassVar[str] = _STATE
     path: str
 
     @property
@@ -51,6 +53,14 @@ class OutputFolder:
     def named(self, stream: str, name: str) -> str:
         """Return the path of a stream's file, where files are written side by side and so cannot be counted."""
         return files.join(self.path, stream, f"part-{name}{STREAMS[stream]}")
+
+    def owed(self, route: str = "") -> str:
+        """Return the folder in which a streaming job keeps the events that a sink has not taken."""
+        return files.join(self.path, _OWED, route).rstrip("/")
+
+    def last_plan(self) -> int | None:
+        names = [posixpath.basename(entry.path) for entry in files.match(files.join(self.path, _PLANS))]
+        return int(names[-1].partition(".")[0]) if names else None
 
     def plan(self, number: int) -> str:
         return files.join(self.path, _PLANS, f"{number:012d}.json")
@@ -123,6 +133,15 @@ class OutputFolder:
     def read_state(self) -> RunState | None:
         return RunState.from_json(stored) if (stored := self._read(_STATE)) else None
 
+    def write_judged(self, monitor: dict[str, Any]) -> None:
+        """Save a streaming job's alarms, unless it is only repeating windows after a failure."""
+        saved = self.read_judged()
+        if saved is None or saved["closed"] is None or saved["closed"] < (monitor["closed"] or 0):
+            self._write(_JUDGED, monitor)
+
+    def read_judged(self) -> dict[str, Any] | None:
+        return self._read(_JUDGED)
+
     def write_deliveries(self, deliveries: Deliveries) -> None:
         self._write(_CURSORS, vars(deliveries))
 
@@ -160,7 +179,7 @@ class OutputFolder:
 
     def paths(self) -> list[str]:
         """Return the files and folders that a monitor writes."""
-        names = (_SUCCESS, _REPORT, *STREAMS, _CURSORS, _STAGING, _PLANS, _REFERENCE, _STATE)
+        names = (_SUCCESS, _REPORT, *STREAMS, _CURSORS, _STAGING, _PLANS, _REFERENCE, _JUDGED, _OWED, _STATE)
         return [files.join(self.path, name) for name in names]
 
 

@@ -1,6 +1,7 @@
 """The one state that every run leaves in its output, and that every run resumes from."""
 
 import collections
+import copy
 import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -16,7 +17,7 @@ from tu_transforms.settings import AlarmSettings
 _STREAM = ("name", "window")
 """While these stay, window indices and the silence alarm keep their meaning."""
 _SCORES = ("reference_id", "detector", "quantile", "segment_by")
-"""While these stay too, so do summaries and the other alarms."""
+"""While these stay too, so do summaries. The other alarms need all but the first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,14 +72,26 @@ class RunState:
     """The number of each stream's next file. It is empty until a following run has first committed."""
     judged_at: float | None = None
     """When a following run last judged a window or, failing that, first started."""
+    swap: dict[str, Any] | None = None
+    """While a following run changes its model: the `reference_id` that judges the windows from `border` on."""
+    replay: dict[str, Any] | None = None
+    """If the stream was a stopped cluster job's: the `Replay` of the records that it had begun on."""
 
     def handed_to(self, run: Run) -> "RunState":
-        """Return the state in which another run starts from this one."""
-        monitor = dataclasses.replace(self.monitor or MonitorState(), totals=collections.Counter())
-        if changed := self.run.conflicts(run):
+        """Return the state in which another run starts from this one. Alarms outlast a change of reference."""
+        monitor = copy.deepcopy(self.monitor or MonitorState())
+        monitor.totals = collections.Counter()
+        changed = self.run.conflicts(run)
+        if set(changed) - {"reference_id"}:
             same_stream = not set(changed) & set(_STREAM)
             monitor = superseded(monitor, self._writer(), same_stream=same_stream, cause="superseded")
-        return RunState(run=run, monitor=monitor, sources=self.sources, watermark=self.watermark if run.follow else {})
+        elif changed:
+            monitor.hand_over()
+            monitor.forget_recent()
+        elif self.swap:
+            monitor.hand_over(self.swap["border"])
+        watermark = self.watermark if run.follow else {}
+        return RunState(run=run, monitor=monitor, sources=self.sources, watermark=watermark, replay=self.replay)
 
     def in_the_present(self) -> "RunState":
         """Return the state, begun afresh if wrong dates have taken it so far ahead that every record would be late."""
@@ -102,7 +115,7 @@ class RunState:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        names = ("sources", "watermark", "moves", "next_files", "judged_at")
+        names = ("sources", "watermark", "moves", "next_files", "judged_at", "swap", "replay")
         plain = {name: stored[name] for name in names if name in stored}
         monitor = MonitorState.from_json(stored) if "watch" in stored else None
         return cls(run=Run(**stored["run"]), monitor=monitor, **plain)

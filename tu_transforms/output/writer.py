@@ -56,7 +56,8 @@ class OutputFile:
     def content(self) -> bytes:
         if self.stream != "scores":
             return b"".join(self._pieces)
-        self._pieces = [pa.concat_tables(self._pieces or [self._empty]).combine_chunks()]
+        # Around a change of model, the pieces have different layers.
+        self._pieces = [pa.concat_tables(self._pieces or [self._empty], promote_options="permissive").combine_chunks()]
         return scores.to_parquet(self._pieces[0])
 
     def stage(self, folder: OutputFolder, name: str | None = None) -> str:
@@ -94,8 +95,9 @@ class Journal:
         next_files = {stream: number + (stream in self._opened_at) for stream, number in self._numbers.items()}
         self._folder.commit(dataclasses.replace(state, moves=moves, next_files=next_files))
         self.changed.clear()
+        oldest = _REWRITTEN_SECONDS if files.is_local(self._folder.path) else 0  # A bucket may bill every version.
         for stream, opened_at in list(self._opened_at.items()):
-            if is_full(size=self._files[stream].size, age=time.monotonic() - opened_at, oldest=_REWRITTEN_SECONDS):
+            if is_full(size=self._files[stream].size, age=time.monotonic() - opened_at, oldest=oldest):
                 self._files[stream] = OutputFile(stream)
                 self._numbers[stream] += 1
                 del self._opened_at[stream]

@@ -22,6 +22,7 @@ Column: TypeAlias = pa.Array | np.ndarray | list[Any]
 
 NO_POSITION = -1
 _MAX_CELLS = 1 << 24
+_BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
@@ -112,12 +113,23 @@ class Chunk:
         return plain
 
     def between(self, start: int, stop: int) -> "Chunk":
-        by_row = ("positions", "raw", "message_times", "default_ids", "lines")
         return replace(
             self,
             columns={name: column[start:stop] for name, column in self.columns.items()},
             faults={row - start: fault for row, fault in self.faults.items() if start <= row < stop},
-            **{name: values[start:stop] for name in by_row if (values := getattr(self, name)) is not None},
+            **{name: values[start:stop] for name in _BY_ROW if (values := getattr(self, name)) is not None},
+        )
+
+    def take(self, chosen: np.ndarray) -> "Chunk":
+        """Return the rows that a mask chooses."""
+        rows = np.flatnonzero(chosen)
+        if len(rows) == len(self):
+            return self
+        return replace(
+            self,
+            columns={name: _take(column, rows) for name, column in self.columns.items()},
+            faults={place: self.faults[row] for place, row in enumerate(rows.tolist()) if row in self.faults},
+            **{name: _take(values, rows) for name in _BY_ROW if (values := getattr(self, name)) is not None},
         )
 
     def replay(self, row: int) -> dict[str, Any]:
@@ -181,6 +193,12 @@ def row_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
     if len(names) * len(rows) > max(_MAX_CELLS, 4 * names.total()):
         names = collections.Counter(dict(names.most_common(max(_MAX_CELLS, names.total()) // len(rows))))
     return {str(name): [row.get(name) for row in rows] for name in names}
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    if isinstance(values, np.ndarray):
+        return values[rows]
+    return values.take(rows) if isinstance(values, pa.Array) else [values[row] for row in rows.tolist()]
 
 
 def _field(column: Column | None, name: str) -> Column | None:

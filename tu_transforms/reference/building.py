@@ -10,9 +10,8 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.sample import Sample
-from tu_transforms.drift import history, probabilities
-from tu_transforms.drift.columns import cells
-from tu_transforms.drift.columns.cells import Column
+from tu_transforms.drift import cells, history, probabilities
+from tu_transforms.drift.cells import Column
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summary import MIN_RECORDS
 from tu_transforms.drift.windowing import Windowing

@@ -11,8 +11,8 @@ from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import Flagger
 from tu_transforms.detectors.frechet import FrechetMeans
 from tu_transforms.detectors.mean_diagram import BINS
-from tu_transforms.drift.columns import cells
-from tu_transforms.drift.columns.cells import Column
+from tu_transforms.drift import cells
+from tu_transforms.drift.cells import Column
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.quantile_sketch import LEVELS

@@ -76,7 +76,7 @@ class ChunkScorer:
     def _table(self, chunk: Chunk) -> tuple[pa.Table, list[tuple[int, Fault]]]:
         batch = decode(chunk, self.model.inputs, self._plain_layout, reads_time=False)
         measures, faults = self._measure(batch, windows=False)
-        table = scores.table(self._schema, batch, measures["row"], measures)
+        table = scores.table(self._schema, self.reference.id, batch, measures["row"], measures)
         return table, [(chunk.positions[row], fault) for row, fault in faults.items()]
 
     def _batch(self, layout: Layout, reads_time: bool, needs_time: bool, chunk: Chunk) -> ScoredBatch:
@@ -89,7 +89,7 @@ class ChunkScorer:
         rows = np.full(len(chunk), -1)
         rows[measures["row"]] = np.arange(len(measures["row"]))
         return ScoredBatch(
-            scores=scores.table(self._schema, batch, measures["row"], measures),
+            scores=scores.table(self._schema, self.reference.id, batch, measures["row"], measures),
             rejected=[batch.rejection(row, faults[row]) for row in sorted(faults)],
             measures=measures,
             rows=rows,

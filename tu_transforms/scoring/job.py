@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Self, cast
+from typing import Any, Self, cast
 
+import numpy as np
 from apache_beam.utils.shared import Shared
 
 from tu_transforms.alarms import watermark
@@ -98,11 +99,15 @@ class MonitorJob:
     start: MonitorState = field(default_factory=MonitorState)
     scratch: str | None = None
     """A local folder in which a bounded run on one machine keeps its windows, which would else fill its memory."""
+    replay: dict[str, Any] | None = None
+    """The fields of a `Replay`, if the stream is taken over from a job that has stopped."""
+
+    def times(self, chunk: Chunk) -> np.ndarray:
+        return event_times(self.scoring.layout.view(chunk), self.scoring.layout)[0]
 
     def earliest(self, chunk: Chunk) -> float:
         """Return the earliest time that a chunk's records can be trusted to have."""
-        layout = self.scoring.layout
-        times = event_times(layout.view(chunk), layout)[0]
+        times = self.times(chunk)
         return watermark.earliest(times[times != NO_TIME], self.policy.windowing.size)
 
     def summariser(self) -> Summariser:

@@ -34,12 +34,13 @@ def schema(reference: Reference) -> pa.Schema:
         "p_value": pa.float64(),
         "ood": pa.bool_(),
         "late": pa.bool_(),
+        "reference_id": pa.string(),
     }
     columns |= {} if reference.task == CLASSIFICATION else {"prediction": pa.list_(pa.float32())}
     return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(OUTPUT_VERSION)})
 
 
-def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -> pa.Table:
+def table(layout: pa.Schema, reference_id: str, batch: Batch, rows: np.ndarray, measures: Arrays) -> pa.Table:
     """Return the scores of some rows of a batch, none of them late."""
     if not len(rows):
         return layout.empty_table()
@@ -59,6 +60,7 @@ def table(layout: pa.Schema, batch: Batch, rows: np.ndarray, measures: Arrays) -
         _numbers(measures["p_value"], _FLOAT64),
         _flags(measures["ood"]),
         _flags(np.zeros(len(rows), bool)),
+        _repeated(reference_id, len(rows)),
     ]
     if (values := measures.get("prediction")) is not None:
         columns.append(pa.ListArray.from_arrays(np.arange(len(rows) + 1) * values.shape[1], values.ravel()))
@@ -88,7 +90,9 @@ def _repeated(text: str, count: int) -> pa.Array:
 def to_parquet(scores: pa.Table) -> bytes:
     """Return a table of scores as a whole file. Only columns that repeat get a dictionary, which is slow to try."""
     buffer = io.BytesIO()
-    pq.write_table(scores, buffer, row_group_size=50_000, use_dictionary=["segment", "source", "predicted_class"])
+    pq.write_table(
+        scores, buffer, row_group_size=50_000, use_dictionary=["segment", "source", "predicted_class", "reference_id"]
+    )
     return buffer.getvalue()
 
 

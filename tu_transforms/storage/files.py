@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fnmatch
 import functools
 import glob
 import io
@@ -12,12 +13,14 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from tu_transforms.errors import StorageError
 from tu_transforms.settings import PathLike
+from tu_transforms.storage import buckets
 
 _BLOCK, _FETCHED_WHOLE = 1 << 20, 32 << 20
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 class Entry(NamedTuple):
@@ -49,20 +52,24 @@ def join(folder: str, *names: str) -> str:
 
 
 def exists(path: str) -> bool:
-    return os.path.isfile(path) if is_local(path) else bool(_beam().exists(path))
+    if is_local(path):
+        return os.path.isfile(path)
+    with buckets.system(path, "find") as system:
+        return not buckets.is_root(path) and bool(system.exists(path))
 
 
 def open_file(path: str) -> IO[bytes]:
     """Open a file for reading, as it is stored. A small one on a bucket is fetched once, however it is then read."""
     if is_local(path):
         return open(path, "rb")
-    file = _beam().open(path, compression_type="uncompressed")
-    file.seek(0, os.SEEK_END)
-    size, _ = file.tell(), file.seek(0)
-    if size > _FETCHED_WHOLE:
-        return io.BufferedReader(file, _BLOCK)
-    with file:
-        return io.BytesIO(file.read())
+    with buckets.system(path, "read") as system:
+        file = system.open(path, compression_type="uncompressed")
+        file.seek(0, os.SEEK_END)
+        size, _ = file.tell(), file.seek(0)
+        if size > _FETCHED_WHOLE:
+            return io.BufferedReader(file, _BLOCK)
+        with file:
+            return io.BytesIO(file.read() if size else b"")
 
 
 def access_fault(path: str, error: BaseException) -> BaseException | None:
@@ -92,7 +99,8 @@ def checksum(path: str) -> int:
 def create(path: str) -> IO[bytes]:
     """Open a new file for writing, with its folders."""
     if not is_local(path):
-        return _beam().create(path, compression_type="uncompressed")
+        with buckets.system(path, "write") as system:
+            return system.create(path, compression_type="uncompressed")
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     return open(path, "wb")
 
@@ -100,7 +108,7 @@ def create(path: str) -> IO[bytes]:
 def write(path: str, content: bytes) -> None:
     """Write a file so that a reader, or a crash, meets the old content or the new and nothing between."""
     if not is_local(path):  # An object store shows an upload only once it is complete.
-        with create(path) as file:
+        with buckets.system(path, "write") as system, system.create(path, compression_type="uncompressed") as file:
             file.write(content)
         return
     folder, name = os.path.split(path)
@@ -132,7 +140,8 @@ def move(source: str, target: str) -> None:
         os.replace(source, target)
         _sync_folder(os.path.dirname(target))
     else:
-        _beam().rename([source], [target])
+        with buckets.system(source, "move") as system:
+            system.rename([source], [target])
 
 
 def remove(path: str) -> None:
@@ -140,7 +149,8 @@ def remove(path: str) -> None:
     if not is_local(path):
         found = [path] if exists(path) else [entry.path for entry in walk(path)]
         if found:
-            _beam().delete(found)
+            with buckets.system(path, "delete") as system:
+                system.delete(found)
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
@@ -150,22 +160,56 @@ def remove(path: str) -> None:
 def walk(folder: str) -> list[Entry]:
     """List every file below a folder, sorted by path."""
     if not is_local(folder):
-        return [entry for entry in _remote(join(folder, "**")) if entry.path.startswith(join(folder, ""))]
+        return [Entry(*found) for found in buckets.listing(join(folder, ""))]
     return sorted(_entries(os.path.join(root, name) for root, _, names in os.walk(folder) for name in names))
 
 
 def match(pattern: str) -> list[Entry]:
     """List the files that a path, folder or glob stands for. Names with a leading dot or underscore are hidden."""
-    if is_local(pattern):
-        roots = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-        named = list(_entries(root for root in roots if os.path.isfile(root)))
-        folders = [root for root in roots if os.path.isdir(root)]
-    else:
-        named, folders = _remote(pattern), [pattern]
-    found = {entry for entry in named if entry.path == pattern or not _hidden(posixpath.basename(entry.path))}
-    for folder in folders:
+    if not is_local(pattern):
+        return _match_remote(pattern)
+    roots = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+    fixed = len(pattern if roots == [pattern] else _fixed_folder(pattern))
+    roots = [root for root in roots if not _is_skipped(root[fixed:], pattern[fixed:])]
+    found = set(_entries(root for root in roots if os.path.isfile(root)))
+    for folder in filter(os.path.isdir, roots):
         found.update(entry for entry in walk(folder) if not _hidden(entry.path[len(folder) :]))
     return sorted(found)
+
+
+def folders_with(parent: str, name: str) -> list[str]:
+    """List the folders directly in another that hold a file of that name, sorted."""
+    escaped = glob.escape(parent) if is_local(parent) else parent
+    return sorted(posixpath.dirname(entry.path) for entry in match(join(escaped, "*", name)))
+
+
+def _match_remote(pattern: str) -> list[Entry]:
+    prefix = _WILDCARD.split(pattern)[0] + "/" * buckets.is_root(pattern)
+    listed = [Entry(*found) for found in buckets.listing(prefix)]
+    if named := [entry for entry in listed if entry.path == pattern]:
+        return named
+    if inside := [entry for entry in listed if entry.path.startswith(join(pattern, ""))]:
+        return [entry for entry in inside if not _hidden(entry.path[len(pattern) :])]
+    fixed, found = len(_fixed_folder(pattern)), []
+    for entry in listed if _WILDCARD.search(pattern) else ():
+        parts = entry.path[fixed:].split("/")
+        count = buckets.matched_parts(pattern[fixed:].split("/"), parts)
+        if count is not None and not _is_skipped("/".join(parts[:count]), pattern[fixed:]):
+            found += [] if _hidden("/".join(parts[count:])) else [entry]
+    return found
+
+
+def _fixed_folder(pattern: str) -> str:
+    """Return the folders before a glob's first wildcard, with their last slash."""
+    return pattern[: _WILDCARD.split(pattern)[0].rfind("/") + 1]
+
+
+def _is_skipped(matched: str, pattern: str) -> bool:
+    """Say whether a glob has passed through a hidden name that it does not ask for, such as Spark's `_temporary`."""
+    asked = [part for part in pattern.split("/") if _hidden(part)]
+    return any(
+        _hidden(name) and not any(fnmatch.fnmatchcase(name, part) for part in asked) for name in matched.split("/")
+    )
 
 
 def _hidden(relative: str) -> bool:
@@ -179,12 +223,6 @@ def _entries(paths: Iterator[str]) -> Iterator[Entry]:
             yield Entry(path, status.st_size, status.st_mtime)
 
 
-def _remote(pattern: str) -> list[Entry]:
-    found = _beam().match([pattern])[0].metadata_list
-    files = (item for item in found if not item.path.endswith("/"))
-    return sorted(Entry(item.path, item.size_in_bytes, item.last_updated_in_seconds) for item in files)
-
-
 def _sync_folder(folder: str) -> None:
     if os.name == "posix":
         handle = os.open(folder, os.O_RDONLY)
@@ -192,9 +230,3 @@ def _sync_folder(folder: str) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
-
-
-def _beam() -> Any:
-    from apache_beam.io.filesystems import FileSystems  # Seconds to import, and local paths do without it.
-
-    return FileSystems

@@ -64,6 +64,8 @@ def lease(path: str) -> Iterator[Callable[[], None]]:
     if time.time() - float(holder().get("time", 0)) < LEASE_SECONDS:
         raise _in_use(path, f" If it was killed, wait {LEASE_SECONDS} seconds.")
     write()
+    time.sleep(LEASE_SECONDS / 60)  # Of two monitors that start together, the one that wrote last keeps the lease.
+    check()
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
     try:

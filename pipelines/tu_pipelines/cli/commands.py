@@ -1,6 +1,7 @@
 """The `tu` command. Each command imports its work when it runs, so that `--help` answers at once."""
 
 import atexit
+import contextlib
 import gc
 import importlib.util
 import sys
@@ -10,8 +11,9 @@ import click
 
 from tu_pipelines import settings as declared
 from tu_pipelines.cli import options
+from tu_pipelines.cli.config import rereader
 from tu_pipelines.process import import_runtime, prepare_process
-from tu_transforms.errors import SettingsError, TuDriftError
+from tu_transforms.errors import ModelError, SettingsError, TuDriftError
 from tu_transforms.settings import as_flags
 from tu_transforms.storage import files
 
@@ -91,10 +93,11 @@ def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
     config, launcher = MonitorConfig(**flags), Launcher(beam_args)
     if config.fail_on_alarm and (launcher.is_dataflow or (config.follow and not launcher.in_process)):
         raise click.UsageError("--fail-on-alarm needs a run that this command sees end. Use --alerts instead.")
-    import_runtime(config.model)
+    with contextlib.suppress(ModelError):  # Loading says so too, and a monitor that resumes may keep its old model.
+        import_runtime(config.model)
     if config.follow and not launcher.in_process:
         cluster.run(config, launcher)
-    elif (local.run(config) if config.follow else batch.run(config, launcher)) and config.fail_on_alarm:
+    elif (local.run(config, rereader()) if config.follow else batch.run(config, launcher)) and config.fail_on_alarm:
         sys.exit(ALARM_STATUS)
 
 

@@ -2,13 +2,15 @@
 
 import dataclasses
 import difflib
+import functools
 import posixpath
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from tu_pipelines.settings import EvaluateSettings, MonitorSettings, ReferenceSettings, SelectSettings
 from tu_transforms.errors import SettingsError
@@ -24,10 +26,26 @@ def option(settings: type[Settings]) -> click.Option:
 
     def load(context: click.Context, _: click.Parameter, path: str | None) -> None:
         if path:
-            context.default_map = read(files.absolute(path), settings)
+            context.meta[__name__] = functools.partial(read, files.absolute(path), settings)
+            context.default_map = context.meta[__name__]()
 
     text = "A TOML file of these flags. Paths in it are relative to it."
     return click.Option(["--config"], metavar="FILE", help=text, is_eager=True, expose_value=False, callback=load)
+
+
+def rereader() -> Callable[[], dict[str, Any]] | None:
+    """Return a function that gives the running command's flags with its file as it is then; None without a file."""
+    context = click.get_current_context()
+    if __name__ not in context.meta:
+        return None
+    options = [one for one in context.command.params if isinstance(one, click.Option) and one.expose_value]
+    typed = [one.name for one in options if context.get_parameter_source(one.name or "") == ParameterSource.COMMANDLINE]
+
+    def reread() -> dict[str, Any]:
+        own = click.Command(None, params=[one for one in options if one.name not in typed])
+        return context.params | own.make_context(None, [], default_map=context.meta[__name__]()).params
+
+    return reread
 
 
 def read(path: str, settings: type[Settings]) -> dict[str, Any]:
@@ -44,7 +62,7 @@ def read(path: str, settings: type[Settings]) -> dict[str, Any]:
         _require_known(table, [_TABLES[name]], f"[{name}] in {path}")
     own = [table for name, table in tables.items() if _TABLES[name] is settings]
     given, declared = {_key(key): value for table in (top, *own) for key, value in table.items()}, _by_key(settings)
-    if "preprocess" in given and files.is_local(path):
+    if "preprocess" in given and files.is_local(path) and posixpath.dirname(path) not in sys.path:
         sys.path.append(posixpath.dirname(path))
     return {declared[key].name: _value(declared[key], value, path) for key, value in given.items() if key in declared}
 

@@ -11,7 +11,7 @@ from tu_pipelines.terminal import printable
 from tu_transforms.alarms import replay
 from tu_transforms.detectors.flagger import ANY_QUANTILE
 from tu_transforms.detectors.p_values import records_needed
-from tu_transforms.drift.columns.cells import MAX_COLUMNS
+from tu_transforms.drift.cells import MAX_COLUMNS
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.reference.reference import Reference

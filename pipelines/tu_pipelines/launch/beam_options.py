@@ -12,7 +12,10 @@ OUR_SWITCHES = ("--dry_run", "--keep_output")
 """Beam's own --dry_run takes a value, and is on even if that is "false". --keep_output says that the job updates
 another, which under a Flex Template is told to the service and need not reach Beam."""
 
+FLINK_VERSION = "1.20"
 FLINK_STREAMING = {
+    "externalized_checkpoints_enabled": None,
+    "retain_externalized_checkpoints_on_cancellation": None,
     "checkpointing_interval": "10000",
     "finish_bundle_before_checkpointing": None,
     "max_bundle_time_mills": "200",  # Beam spells it so.
@@ -21,10 +24,10 @@ FLINK_STREAMING = {
 # Only the job server knows these, and it is not asked until the job is submitted.
 _FLINK = """
     allow_non_restored_state attached_mode auto_watermark_interval checkpoint_timeout_millis checkpointing_mode
-    disable_metrics execution_mode_for_batch execution_retry_delay externalized_checkpoints_enabled
+    disable_metrics execution_mode_for_batch execution_retry_delay
     fail_on_checkpointing_errors faster_copy flink_conf_dir latency_tracking_interval max_bundle_size
     min_pause_between_checkpoints num_concurrent_checkpoints number_of_execution_retries object_reuse operator_chaining
-    retain_externalized_checkpoints_on_cancellation savepoint_path shutdown_sources_after_idle_ms state_backend
+    savepoint_path shutdown_sources_after_idle_ms state_backend
     state_backend_storage_path unaligned_checkpoint_enabled use_data_stream_for_batch
 """
 _FLINK_NAMES = (*FLINK_STREAMING, *_FLINK.split())

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
 import click
+from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
@@ -32,7 +33,11 @@ class Launcher:
             self._arguments += beam_options.for_dataflow(self._known)
         elif self._known.dry_run:
             raise SettingsError("Only Dataflow has a dry run. Add --runner DataflowRunner, or drop --dry_run.")
+        if self._runner in ("flink", "flinkrunner") and not any("--flink_version" in text for text in arguments):
+            self._arguments.append(f"--flink_version={beam_options.FLINK_VERSION}")
         self._streaming = False
+        # The checks before a pipeline, and --follow without one, reach buckets with these options too.
+        FileSystems.set_options(PipelineOptions(self._arguments))
 
     @property
     def in_process(self) -> bool:

@@ -38,6 +38,11 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
     if launcher.dry_run:
         _flow(config, launcher, config.job(), [Part(path) for path in config.inputs], RunState(run=Run()))
         return False
+    if config.night.is_backfill:
+        click.echo("Later nights have run, so this one is a backfill. It sends nothing to the sinks.")
+        config.routes = []
+    elif config.state_in and not config.earlier_folder:
+        click.echo("No earlier run has left a state, so this one is the first.")
     job, parts, state = _checked(config)
     with resume.claim(config):
         if resume.own(config, state.run) and folder.is_finished():
@@ -64,6 +69,8 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     job, patterns, windowing = config.checked_job(), config.inputs, config.policy.windowing
     state = resume.inherited(config, config.run(job))
     job = resume.starting(job, state)
+    if state.replay:
+        raise SettingsError("--state-in is a streaming job's output. Only --follow on its topic can take over from it.")
     if config.state_in and all(isinstance(path, str) and not files.match(path) for path in config.sources):
         click.echo(f"No file matches {', '.join(patterns)}, so this run counts as an empty one.", err=True)
         patterns = ()

@@ -9,6 +9,7 @@ from tu_pipelines.launch.launcher import Launcher
 from tu_pipelines.monitor import resume
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_transforms.alarms import replay
+from tu_transforms.alarms.state import MonitorState
 from tu_transforms.beam.streaming.kafka import ScoreKafka
 from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.planner import Planner
@@ -59,9 +60,13 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     """Check the model and the output before a job starts, and return the job with the state that it inherits."""
     job = config.checked_job()
     state = resume.inherited(config, config.run(job, cluster=True))
-    if not resume.own(config, state.run, job_resumes=launcher.resumes):
+    if own := resume.own(config, state.run, job_resumes=launcher.resumes):
+        state = dataclasses.replace(state, sources=own.sources, replay=own.replay)
+    else:
         resume.clear(config, ())
-    config.folder.write_state(RunState(run=state.run))
+        config.folder.write_judged((state.monitor or MonitorState()).to_json())
+        resume.take_over_unsent(config)
+    config.folder.write_state(RunState(run=state.run, sources=state.sources, replay=state.replay))
     # Workers start and restart for months, and the user's file may be rebuilt meanwhile.
     files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, reference=config.folder.reference))

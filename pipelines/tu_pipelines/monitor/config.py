@@ -3,8 +3,13 @@
 import dataclasses
 import os
 import posixpath
+import re
+from functools import cached_property
 from typing import Any
 
+import click
+
+from tu_pipelines.monitor import nights
 from tu_pipelines.settings import MonitorSettings
 from tu_transforms.connectors import addresses
 from tu_transforms.connectors.delivery import Route
@@ -34,19 +39,29 @@ class MonitorConfig(MonitorSettings):
         super().__post_init__()
         self.policy = AlarmPolicy.of(self)
         self.folder = OutputFolder(files.absolute(self.output))
-        self.earlier_folder = OutputFolder(files.absolute(self.state_in)) if self.state_in else None
         self.sources = [addresses.parse(text, self.kafka_config) for text in dict.fromkeys(self.inputs)]
         if self.min_severity not in (WARNING, CRITICAL):
             raise SettingsError(f"--min-severity is {self.min_severity!r}. Choose {WARNING} or {CRITICAL}.")
         self.routes = [Route("alerts", self._sink(text), self.min_severity) for text in self.alerts]
         self.routes += [Route("scores", self._sink(text)) for text in self.flags]
         self._check_topics()
-        written = [route.address for route in self.routes if isinstance(route.address, str)]
-        written += [path for folder in (self.folder, self.earlier_folder) if folder for path in folder.paths()]
-        self._written = tuple(files.join(_real(path), "") for path in written)
         self._real_folders: dict[str, str] = {}
         self.idle_seconds = duration(self.idle_timeout, "idle_timeout") / SECOND
         parse_start(self.start)
+
+    @cached_property
+    def night(self) -> nights.Night:
+        return nights.find(self.state_in, self.folder)
+
+    @property
+    def earlier_folder(self) -> OutputFolder | None:
+        return self.night.earlier
+
+    @cached_property
+    def _written(self) -> tuple[str, ...]:
+        written = [route.address for route in self.routes if isinstance(route.address, str)]
+        written += [path for folder in (self.folder, self.earlier_folder) if folder for path in folder.paths()]
+        return tuple(files.join(_real(path), "") for path in written)
 
     def is_own(self, path: str) -> bool:
         """Say whether a path is among this run's outputs and file sinks, or the outputs of the run before it."""
@@ -77,6 +92,11 @@ class MonitorConfig(MonitorSettings):
         """Return the work, once the sinks, the reference and the model have been found to suit it."""
         for route in self.routes:
             open_sink(route.address).close()
+        if not re.fullmatch(r"[\w.~:/@!$&'()*+,;=-]+", self.name, re.ASCII):
+            click.echo(
+                f"--name {self.name!r} is no URI reference, so strict readers of CloudEvents may refuse its alerts.",
+                err=True,
+            )
         job = self.job()
         job.scoring.checked()
         job.tester()

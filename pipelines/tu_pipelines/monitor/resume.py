@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_transforms import retry
 from tu_transforms.alarms.state import MonitorState
+from tu_transforms.beam.streaming import stopped
 from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run, RunState
@@ -23,7 +24,12 @@ def inherited(config: MonitorConfig, run: Run) -> RunState:
         return RunState(run=run, monitor=MonitorState())
     if folder == config.folder:
         raise StorageError("--state-in is never changed, so it cannot be the --output. Give this run a new folder.")
-    return retry.attempts(StorageError, _COMMIT_SECONDS)(_settled_state, folder).in_the_present().handed_to(run)
+    state = retry.attempts(StorageError, _COMMIT_SECONDS)(_settled_state, folder).in_the_present()
+    if state.replay and "window" in state.run.conflicts(run):
+        raise StorageError(
+            f"A job can be taken over only with its own window length. Give --window {state.run.window}."
+        )
+    return state.handed_to(run)
 
 
 def own(config: MonitorConfig, run: Run, *, job_resumes: bool = False) -> RunState | None:
@@ -36,13 +42,13 @@ def own(config: MonitorConfig, run: Run, *, job_resumes: bool = False) -> RunSta
         return None
     state = folder.read_state()
     if job_resumes or (state and state.monitor and run.follow and state.run.follow and not run.cluster):
-        if state and (changed := state.run.conflicts(run)):
-            advice = "" if state.run.cluster else f" and add --state-in {config.output}"
+        # On one machine another reference takes over in the same output, at a window's border.
+        if state and (changed := [n for n in state.run.conflicts(run) if job_resumes or n != "reference_id"]):
             raise StorageError(
                 f"{config.output} was written with another {' and '.join(changed).replace('_', ' ')}. "
-                f"Choose a new --output{advice}. To replace it, add --overwrite."
+                f"Choose a new --output and add --state-in {config.output}. To replace it, add --overwrite."
             )
-        return dataclasses.replace(state.in_the_present(), run=run) if state else RunState(run=run)
+        return state.in_the_present() if state else RunState(run=run)
     # A finished run is repeated only where a scheduler's retry is to be expected.
     may_repeat = not folder.is_finished() or config.state_in or config.routes
     if state and run.repeats(state.run) and may_repeat and not run.cluster:
@@ -69,15 +75,21 @@ def clear(config: MonitorConfig, inputs: Iterable[str]) -> None:
     config.folder.clear()
 
 
+def take_over_unsent(config: MonitorConfig) -> None:
+    """Copy the events that the job before this one still owed its sinks."""
+    for entry in files.match(config.earlier_folder.owed()) if config.earlier_folder else ():
+        files.write(files.join(config.folder.owed(), *entry.path.split("/")[-2:]), files.read(entry.path))
+
+
 def starting(job: MonitorJob, state: RunState) -> MonitorJob:
-    return dataclasses.replace(job, start=state.monitor or MonitorState())
+    return dataclasses.replace(job, start=state.monitor or MonitorState(), replay=state.replay)
 
 
 def _settled_state(folder: OutputFolder) -> RunState:
     if (state := folder.read_state()) is None:
         raise StorageError(f"{folder.path} holds no state. Give --state-in the --output of an earlier run.")
     if state.run.cluster:
-        raise StorageError(f"The state of {folder.path} is with its runner. Use a savepoint, or --update.")
+        return stopped.state_of(folder, state)
     if state.monitor is None or folder.is_committing(state):
         raise StorageError(f"The run in {folder.path} did not finish. Run its command again, and then this one.")
     return state

@@ -30,6 +30,7 @@ _WINDOW = np.dtype(
     + [(name, bool) for name in ("by_count", "judged", "shifted")]
     + [("quantiles", float, len(LEVELS))]
     + [(name, float) for name in ESTIMATES]
+    + [("reference", "S16")]
 )
 _SHOWN = ["id", "score", "p_value", "predicted_class", "confidence", "source", "position", "timestamp"]
 
@@ -63,7 +64,7 @@ def _window(row: Row) -> tuple[Any, ...]:
     verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True
     quantiles = [row["tu_quantiles"][level] if row["count"] else 0 for level in LEVELS]
     estimates = [np.nan if (value := (row.get("estimate") or {}).get(name)) is None else value for name in ESTIMATES]
-    return *span(row), row["count"], row["ood_count"], *verdict, quantiles, *estimates
+    return *span(row), row["count"], row["ood_count"], *verdict, quantiles, *estimates, row["reference_id"].encode()
 
 
 def rejections(folders: Sequence[OutputFolder]) -> list[Row]:

@@ -50,6 +50,9 @@ class Timeline:
             self._x = _count_axis(low, high) if self.by_count else _time_axis(low, high)
             places = ((shown["start"] - low) / (high - low) * _COLUMNS + 1e-6).astype(int)
             self.columns = [self._column(rows) for rows in np.split(shown, np.flatnonzero(np.diff(places)) + 1)]
+        changed = shown[1:][shown["reference"][1:] != shown["reference"][:-1]]
+        self.changes = [(float(row["start"]), row["reference"].decode()) for row in changed]
+        """When each reference after the first took over."""
         self.merged = len(self.columns) < len(shown)
 
     def place(self, value: float, after: float | None = None) -> str:
@@ -90,6 +93,7 @@ class Timeline:
         highest = max([column.quantiles[-1] for column in self.columns] + usual)
         y = tu_axis(0, highest, self._usual.get("0.5", 0))
         chart, ends = self._chart("TU quantiles over time", y), [self._x.low, self._x.high]
+        ends[0] = self.changes[-1][0] if self.changes else ends[0]  # The band is that of the latest reference.
         if usual:
             chart.area("usual", ends, usual[0], usual[-1])
         for edges, columns in self._stretches():
@@ -119,6 +123,8 @@ class Timeline:
         for column in self.columns:
             text = f"{column.count:,} records, {column.flagged:,} flagged, median TU {column.quantiles[2]:.3g}"
             chart.mark(column.start, column.end, f"From {self.place(column.start)}: {text}")
+        for start, _ in self.changes[-_COLUMNS:]:
+            chart.line("change", [start, start], [y.low, y.high])
         for start, end, numbers in self._alarmed():
             others = f", and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
             chart.mark(start, end, f"Alarm: {self._alarms[min(numbers) - 1].title}{others}", f"#alarm-{min(numbers)}")

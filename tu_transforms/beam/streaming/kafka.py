@@ -18,6 +18,7 @@ from tu_transforms.beam.coders import Shuffled
 from tu_transforms.beam.elements import FileEnd, FilePiece, Tick, Work
 from tu_transforms.beam.streaming.planner import Planner, Progress
 from tu_transforms.connectors.addresses import KafkaAddress
+from tu_transforms.scoring import replay
 
 _PLAN_SECONDS = 1.0
 _READ_PATIENCE = 300
@@ -135,6 +136,6 @@ class _ScoreRangeFn(_KafkaFn):
             yield element
             return
         chunks = self._topic.read({element.partition: range(element.start, element.stop)}, _READ_PATIENCE)
-        batches = self._job.scoring.score(self._scorer, (chunk for _, chunk in chunks))
-        windowing = self._job.policy.windowing
-        yield FilePiece(element.file, [batch.late_after(element.closed, windowing) for batch in batches])
+        parts = list(replay.scored((chunk for _, chunk in chunks), self._job, self._scorer, element.closed))
+        written = [part.batch for part in parts if part.to_write]
+        yield FilePiece(element.file, written, [part.batch for part in parts if part.to_count])

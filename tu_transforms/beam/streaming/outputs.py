@@ -12,7 +12,8 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.beam.detect_shift import judge_stream
 from tu_transforms.beam.elements import FileEnd, FilePiece
 from tu_transforms.beam.judging import Closing
-from tu_transforms.connectors.delivery import Delivery, Route
+from tu_transforms.connectors.backlog import Backlog
+from tu_transforms.connectors.delivery import Route
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import OutputFile
 from tu_transforms.scoring import scores
@@ -102,6 +103,8 @@ def write_window(closing: Closing, folder: OutputFolder) -> _Sending:
     """Write a window's rows and alerts, and pass the alerts on."""
     _write(folder, OutputFile("windows"), closing.name, [closing.judged.rows])
     _write(folder, OutputFile("alerts"), closing.name, [closing.judged.alerts])
+    if closing.state:
+        folder.write_judged(closing.state)
     return closing.judged.alerts, closing.reminders
 
 
@@ -113,24 +116,21 @@ def flags(element: Any, name: str | None) -> Iterator[_Sending]:
 
 
 class SendFn(beam.DoFn):
-    """Delivers events. After a minute without an answer it fails, and the runner's retry loses nothing."""
+    """Delivers events. A sink that is down neither fails the job nor holds it up."""
 
-    def __init__(self, routes: Sequence[Route]) -> None:
-        self._routes = routes
+    def __init__(self, routes: Sequence[Route], folder: OutputFolder) -> None:
+        self._routes, self._folder = routes, folder
 
     def setup(self) -> None:
-        self._deliveries = [Delivery(route.address) for route in self._routes]
+        self._backlogs = [Backlog(route, self._folder) for route in self._routes]
 
     def process(self, sending: Any) -> None:
-        for route, delivery in zip(self._routes, self._deliveries, strict=True):
-            events, firing = (list(filter(route.takes, found)) for found in sending)
-            delivery.send(events)
-            if delivery.is_reminder_due:
-                delivery.remind(firing)
+        for backlog in self._backlogs:
+            backlog.send(*sending)
 
     def teardown(self) -> None:
-        for delivery in self._deliveries:
-            delivery.close()
+        for backlog in self._backlogs:
+            backlog.close()
 
 
 @beam.ptransform_fn
@@ -139,6 +139,6 @@ def MonitorStream(elements: beam.PCollection, job: MonitorJob, folder: OutputFol
     for_alerts, for_flags = ([route for route in routes if route.stream == name] for name in ("alerts", "scores"))
     _ = elements | WriteRecords(folder=folder, job=job)
     flagged = elements | "Flags" >> beam.FlatMap(flags, job.policy.name if for_flags else None)
-    _ = flagged | "SendFlags" >> beam.ParDo(SendFn(for_flags))
+    _ = flagged | "SendFlags" >> beam.ParDo(SendFn(for_flags, folder))
     written = judge_stream(elements, job, "Windows") | "WriteWindows" >> beam.Map(write_window, folder)
-    return written | "SendAlerts" >> beam.ParDo(SendFn(for_alerts))
+    return written | "SendAlerts" >> beam.ParDo(SendFn(for_alerts, folder))

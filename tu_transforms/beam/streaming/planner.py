@@ -70,6 +70,11 @@ class Plan:
     complete: dict[str, int]
     after: Progress
 
+    @classmethod
+    def read(cls, path: str) -> "Plan":
+        stored = versions.loads(files.read(path), path, FORMAT_VERSION)
+        return cls([Work(**work) for work in stored["work"]], stored["complete"], Progress(**stored["after"]))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Planner:
@@ -85,13 +90,13 @@ class Planner:
         """Return the plan that follows some progress, or None while the brokers are away."""
         path = self.folder.plan(before.plan)
         if files.exists(path):
-            stored = versions.loads(files.read(path), path, FORMAT_VERSION)
-            return Plan([Work(**work) for work in stored["work"]], stored["complete"], Progress(**stored["after"]))
+            return Plan.read(path)
         try:
             plan = self._make(topic, copy.deepcopy(before), time.time())
         except ConnectionError:
             return None
         files.write(path, versions.dumps(asdict(plan), FORMAT_VERSION).encode())
+        topic.publish({int(number): offset for number, offset in plan.after.offsets.items()})
         if before.plan >= _KEPT_PLANS:
             files.remove(self.folder.plan(before.plan - _KEPT_PLANS))
         return plan

@@ -57,7 +57,8 @@ class FolderSink(Sink):
     def send(self, events: Sequence[Event]) -> None:
         if not events:
             return
-        if not self._name or len(self._content) >= _BYTES_A_FILE:
+        # A bucket may keep, and bill, every version of a file that is replaced.
+        if not self._name or len(self._content) >= _BYTES_A_FILE or not files.is_local(self._folder):
             self._number += 1
             now = time.time_ns()
             stamp = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now // 10**9))}{now // 1000 % 10**6:06d}"

@@ -1,6 +1,8 @@
 """The one client of Kafka. It logs sparingly, and its errors and logs show no secret."""
 
 import logging
+import os
+import posixpath
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +30,10 @@ class KafkaClient:
 
     def consumer(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         """Return a consumer. The properties file overrules `defaults`, and `fixed` overrules the file."""
-        return self._make(Consumer, defaults | self._given | fixed)
+        # The client refuses to fetch less at a time than the largest message.
+        largest = self._given.get("message.max.bytes", "")
+        room = {"fetch.max.bytes": max(int(largest), defaults.get("fetch.max.bytes", 0))} if largest.isdecimal() else {}
+        return self._make(Consumer, defaults | room | self._given | fixed)
 
     def producer(self, fixed: dict[str, Any]) -> Any:
         return self._make(Producer, self._given | fixed)
@@ -80,5 +85,13 @@ def _properties(path: str) -> dict[str, str]:
             key, equals, value = line.partition("=")
             if not equals:
                 raise SettingsError(f"Line {number} of {path} is not of the form key=value.")
-            settings[key.strip()] = value.strip()
+            settings[key.strip()] = (
+                value.strip().replace("\\n", "\n") if key.strip().endswith(".pem") else value.strip()
+            )
+    for kind in ("ca", "certificate", "key"):  # A file beside the properties reaches every worker that they reach.
+        name = settings.get(f"ssl.{kind}.location")
+        beside = name and (files.join(posixpath.dirname(path), name) if files.is_local(name) else name)
+        if name and beside and not os.path.exists(name) and files.exists(beside):
+            del settings[f"ssl.{kind}.location"]
+            settings[f"ssl.{kind}.pem"] = files.read(beside).decode(errors="replace")
     return settings

@@ -91,6 +91,9 @@ class KafkaSource(Source):
         offsets = {str(number): offset for number, offset in self._next.items()}
         return {"source": self._name, "since": self._since, "offsets": offsets, "topic_id": self._topic_id}
 
+    def committed(self) -> None:
+        self._reader.publish(self._next)
+
     def close(self) -> None:
         self._closing.set()
         self._thread.join()

@@ -43,7 +43,9 @@ class Topic:
 
     def __init__(self, address: KafkaAddress, group: str) -> None:
         self.address, self._client = address, KafkaClient(address)
-        self._consumer = self._client.consumer(_DEFAULTS | {"group.id": group}, _FIXED)
+        # A group in the properties may be that of another program, whose offsets must not move.
+        self._consumer = self._client.consumer(_DEFAULTS, _FIXED | {"group.id": group, "on_commit": self._on_commit})
+        self._published: dict[int, int] = {}
         self._admin: Any = None
         self.next: dict[int, int] = {}
         """The next offset of each assigned partition."""
@@ -160,6 +162,18 @@ class Topic:
                 self.assign({number: offset for number, offset in offsets.items() if offset < stops[number]})
         finally:
             self.assign({})
+
+    def publish(self, offsets: Mapping[int, int]) -> None:
+        """Commit offsets to the group without waiting, for the tools that show lag. They are never read back."""
+        if (known := {number: at for number, at in offsets.items() if at >= 0}) and known != self._published:
+            with contextlib.suppress(KafkaException):
+                self._consumer.commit(offsets=[TopicPartition(self.address.topic, *place) for place in known.items()])
+                self._published = known
+
+    def _on_commit(self, error: Any, _: Any) -> None:
+        if error:
+            self._published = {}
+            self._client.outages.warn("commit", f"Lag tools do not see the monitor: {self._client.explain(error)}.")
 
     def close(self) -> None:
         self._consumer.close()

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from google.pubsub_v1 import PublisherClient
 
-from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.events import FLAGGED, Event
 from tu_transforms.connectors.addresses import PubSubAddress
 from tu_transforms.connectors.pubsub.subscription import FAILURES
 from tu_transforms.connectors.sink import CONTENT_TYPE, Sink, SinkError, body, clipped
@@ -18,7 +18,7 @@ _MESSAGES_A_REQUEST, _BYTES_A_REQUEST = 500, 1 << 20
 
 
 class PubSubSink(Sink):
-    """Publishes one request at a time, with the event's source as the ordering key."""
+    """Publishes one request at a time. Alerts are ordered by their source, and flags not: a key takes only 1 MB/s."""
 
     def __init__(self, address: PubSubAddress) -> None:
         if address.collection != "topics":
@@ -68,5 +68,5 @@ def _message(event: Event) -> dict[str, Any]:
     return {
         "data": body(event),
         "attributes": attributes | {"content-type": CONTENT_TYPE},
-        "ordering_key": clipped(event["source"]),
+        "ordering_key": "" if event["type"] == FLAGGED else clipped(event["source"]),
     }

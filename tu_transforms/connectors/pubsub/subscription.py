@@ -12,7 +12,7 @@ import time
 from collections.abc import Generator, Sequence
 from typing import Any
 
-from google.api_core.exceptions import GoogleAPIError, NotFound, ServerError, TooManyRequests
+from google.api_core.exceptions import GoogleAPIError, InvalidArgument, NotFound, ServerError, TooManyRequests
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import pubsub_v1
 
@@ -67,7 +67,9 @@ class Subscription:
         """Return once Pub/Sub has confirmed it."""
         for start in range(0, len(message_ids), REQUEST_SIZE):
             if some := {key: self._leased[key] for key in message_ids[start:][:REQUEST_SIZE] if key in self._leased}:
-                self._client.acknowledge(subscription=self._address.path, ack_ids=list(some.values()), **_CALL)
+                # With exactly-once delivery, an id whose lease ran out is refused for good. Its message comes again.
+                with contextlib.suppress(InvalidArgument):
+                    self._client.acknowledge(subscription=self._address.path, ack_ids=list(some.values()), **_CALL)
             for key in some:
                 del self._leased[key]
 

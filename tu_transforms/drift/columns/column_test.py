@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from tu_transforms.drift.baseline import Baseline
-from tu_transforms.drift.columns.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN
+from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN
 from tu_transforms.drift.shares import cohens_h, signed_roots
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.window_tests import Outcome

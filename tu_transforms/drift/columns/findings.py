@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.drift.columns.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
+from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
 
 _MAIN_PART = {"missing": 0.5, "unseen": 0.5, "range": 0.25}
 """A finding names a move if it has this part of all the records that moved. A change of unit leaves many in range."""

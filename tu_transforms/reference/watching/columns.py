@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, take
-from tu_transforms.drift.columns.cells import MAX_COLUMNS, UNSEEN, Column, as_text, cells_of
+from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_text, cells_of
 from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
 from tu_transforms.records import preprocess
 from tu_transforms.records.batch import Batch

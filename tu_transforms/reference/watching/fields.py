@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
-from tu_transforms.drift.columns.cells import MAX_COLUMNS, Column
+from tu_transforms.drift.cells import MAX_COLUMNS, Column
 from tu_transforms.records.batch import content_hashes, texts
 from tu_transforms.records.chunk import Chunk, row_columns
 from tu_transforms.records.inputs import model_inputs

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups, take
-from tu_transforms.drift.columns.cells import CELLS, Column
+from tu_transforms.drift.cells import CELLS, Column
 from tu_transforms.errors import InputError
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch

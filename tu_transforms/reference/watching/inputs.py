@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
-from tu_transforms.drift.columns.cells import MAX_COLUMNS
+from tu_transforms.drift.cells import MAX_COLUMNS
 from tu_transforms.records.layout import Binding
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.statistics import OF_IMAGES, OF_VECTORS, image_steps, statistics
