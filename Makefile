@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-browser test-install test-live test-deploy test-prism test-hub lint
+.PHONY: install demo test test-browser test-install test-live test-deploy test-buckets test-prism test-hub lint
 
 install: $(VENV)/.installed
 
@@ -26,13 +26,27 @@ test-browser: install
 test-install: install
 	$(BIN)/pytest tests/install -k "$(TESTS)"
 
-# Needs Java 17, Maven, Google's Pub/Sub emulator, and Debian's prometheus and prometheus-alertmanager.
-test-live: install
+# Needs Java 17, Maven, Go, and Debian's prometheus and prometheus-alertmanager.
+test-live: install .cache/emulators
 	$(BIN)/pytest tests/live
 
-# Needs Java 17 and Maven. It fetches Flink, Beam's runner for it, and Kafka.
-test-deploy: install
+# Needs Java 17, Maven, iproute2 and micromamba. It fetches Flink, Beam's runner for it, Kafka, Airflow and buildah.
+test-deploy: install .cache/airflow
 	$(BIN)/pytest tests/deploy -k "$(TESTS)"
+
+# Needs Go, iproute2 and micromamba. The clouds' clients look for credentials, so the tests have a network of their own.
+test-buckets: install .cache/emulators .cache/seaweedfs
+	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/buckets'
+
+.cache/emulators: $(wildcard tests/live/emulators/*)
+	go build -C tests/live/emulators -o $(CURDIR)/$@ .
+
+.cache/seaweedfs:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs </dev/null
+
+.cache/airflow: | install
+	$(BIN)/uv venv --quiet --python $(BIN)/python $@
+	$(BIN)/uv pip install --quiet --python $@/bin/python 'apache-airflow>=3,<4'
 
 # Needs Go, Java 17, Maven and iproute2. Prism listens on every interface, so the test has a network of its own.
 test-prism: install

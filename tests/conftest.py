@@ -20,3 +20,16 @@ def world(tmp_path_factory):
     inputs = ["--input", made.train, "--calibration", made.calibration]
     tu("reference", "--model", made.model, *inputs, "--output", made.reference)
     return made
+
+
+@pytest.fixture(scope="session")
+def retrained(world, tmp_path_factory):
+    """The same world with another network."""
+    from tu_transforms.model.tensorflow.export import export_mlp
+
+    folder = tmp_path_factory.mktemp("retrained")
+    made = World(folder / "model", folder / "reference", world.train, world.calibration)
+    export_mlp(made.model, *network(seed=1))
+    inputs = ["--input", made.train, "--calibration", made.calibration]
+    tu("reference", "--model", made.model, *inputs, "--output", made.reference)
+    return made

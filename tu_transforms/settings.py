@@ -10,7 +10,7 @@ import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from tu_transforms.errors import SettingsError
 
@@ -20,6 +20,8 @@ NO_SEGMENT = "(none)"
 WARNING, CRITICAL = "warning", "critical"
 CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
 TASKS = CLASSIFICATION, MULTILABEL, REGRESSION
+
+FORMATS = "parquet", "arrow", "orc", "avro", "csv", "tsv", "json", "jsonl", "npy", "npz", "tfrecord", "image"
 
 PathLike = str | os.PathLike[str]
 
@@ -103,13 +105,30 @@ class ReferencePath(Settings):
     reference: PathLike = path(REQUIRED, "PATH", "The reference that was built for the model.")
 
 
-class FileSettings(Settings):
-    """How text files are read."""
+class Stated(NamedTuple):
+    """What the user has said about the input files."""
 
-    encoding: str | None = setting(None, "NAME", "The encoding of CSV and JSON files, if it is guessed wrong.")
+    format: str | None = None
+    encoding: str | None = None
+
+
+UNSTATED = Stated()
+
+
+class FileSettings(Settings):
+    """How files are read."""
+
+    format: str | None = setting(None, "NAME", f"What the files are, whatever their names: {', '.join(FORMATS)}.")
+    encoding: str | None = setting(None, "NAME", "The encoding of CSV and JSON files that are not in Unicode.")
+
+    @property
+    def stated(self) -> Stated:
+        return Stated(self.format, self.encoding)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.format and self.format.removesuffix(".gz") not in FORMATS:
+            raise SettingsError(f"There is no format {self.format!r}. Choose from: {', '.join(FORMATS)}.")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

@@ -35,7 +35,7 @@ def _checked(settings: ReferenceSettings, job: BuildJob) -> tuple[BuildJob, list
     """Check the output, the model and the input. Return the job with its columns settled, and both inputs' parts."""
     reference_file.check_target(job.output)
     training, held_out = (
-        preflight.find_parts(paths, settings.encoding) for paths in (settings.inputs, settings.calibration)
+        preflight.find_parts(paths, settings.stated) for paths in (settings.inputs, settings.calibration)
     )
     specs = job.loaded_model().inputs
     found = preflight.settle_layout(training, specs, job.layout.without_segments(), needs_time=False)

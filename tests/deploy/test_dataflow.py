@@ -70,6 +70,7 @@ KAFKA_STEPS = ["Kafka/Plan", "Kafka/Progress", "Kafka/Score", "Kafka/Spread", "K
 COMMON = {
     "config": "",
     "encoding": "cp1250",
+    "format": "csv",
     "column": "a=b.c",
     "timezone": "Europe/Paris",
     "time_format": "%Y%m%d",

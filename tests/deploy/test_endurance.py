@@ -62,9 +62,9 @@ def test_ten_kills_a_cancel_and_a_savepoint_lose_and_double_nothing(world, serve
         live = monitor.output
         monitor.until(lambda: len(live.windows) >= 39 and scored(monitor) >= len(lines), 400)
         assert_close(live.windows, replay.windows[:39])
-        assert_close(live.alerts, replay.alerts)
+        assert_close(live.alerts, expected := [a for a in replay.alerts if a["time"] <= live.windows[-1]["end"]])
         assert live.scores["id"] == replay.scores["id"]
-        ids = [alert["id"] for alert in replay.alerts]
+        ids = [alert["id"] for alert in expected]
         monitor.until(lambda: [alert.id for alert in read_alerts(kafka.address(alerts))] == ids)
     finally:
         if monitor:

@@ -1,4 +1,3 @@
-import dataclasses
 import hashlib
 import json
 
@@ -6,9 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.support import START, Output, assert_close, network, save, stream, tu
+from tests.support import START, Output, assert_close, save, stream
 from tu_transforms.errors import StorageError
-from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.storage.lock import lease, locked
 
 MINUTES = [0, 0, 1.0, 1.0, 0, None, None, 0, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12]
@@ -69,14 +67,35 @@ def test_one_record_dated_years_ahead_does_not_make_the_next_day_late(world, tmp
     assert first.alerts + second.alerts == []
 
 
-def test_a_new_model_supersedes_the_old_alarms(world, tmp_path):
+def test_an_alarm_outlasts_a_new_model_and_ends_with_its_cause(world, retrained, tmp_path):
     first = world.run(save(stream([1.0]), tmp_path / "0.parquet"), tmp_path / "day0")
-    new = dataclasses.replace(world, model=tmp_path / "model", reference=tmp_path / "ref")
-    export_mlp(new.model, *network(seed=1))
-    tu("reference", "--model", new.model, "--input", world.train, "--output", new.reference)
-    second = new.run(save(stream([None, 0]), tmp_path / "1.parquet"), tmp_path / "day1", "--state-in", first.path)
-    (alert,) = second.alerts
-    assert (alert["data"]["reason"], alert["data"]["firing_id"]) == ("superseded", first.alerts[0]["id"])
+    source = save(stream([None, 1.0, 0, 0]), tmp_path / "1.parquet")
+    second = retrained.run(source, tmp_path / "day1", "--state-in", first.path)
+    assert first.story + second.story == [("shift", "firing", 0), ("shift", "resolved", 3)]
+    assert second.alerts[0]["data"]["firing_id"] == first.alerts[0]["id"]
+
+
+def test_every_night_takes_the_same_command_and_a_backfill_tells_no_sink(world, tmp_path):
+    nights, sent, shifts = tmp_path / "nights", tmp_path / "sent.jsonl", [0, 1.0, 0, 0, 1.0]
+
+    def night(day):
+        source = save(stream([*[None] * day, shifts[day]]), tmp_path / f"{day}.parquet")
+        return world.run(source, nights / f"day{day}", "--state-in", nights, "--alerts", sent)
+
+    ran = [night(day) for day in (0, 2, 3)]
+    before, told = contents(nights), sent.read_bytes() if sent.exists() else b""
+    missed = night(1)
+    assert (missed.story, any(missed.scores["late"])) == ([("shift", "firing", 1)], False)
+    assert before.items() <= contents(nights).items()
+    assert (sent.read_bytes() if sent.exists() else b"") == told
+    assert [row["count"] for run in (*ran, missed) for row in run.windows if row["count"]] == [100] * 4
+    assert night(4).alerts[-1] == json.loads(sent.read_text().splitlines()[-1])
+
+
+def test_a_missing_night_is_named(world, tmp_path):
+    source, nights = save(stream([0]), tmp_path / "0.parquet"), tmp_path / "nights"
+    world.run(source, nights / "day1", "--state-in", nights / "day0")
+    assert "missing" in world.monitor(source, nights / "day3", "--state-in", nights / "day2", status=2).err
 
 
 def test_flags_are_sent_with_ids_that_a_rerun_repeats(world, tmp_path):

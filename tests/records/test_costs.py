@@ -1,6 +1,7 @@
 """A small file takes little memory, and a bucket gets few requests."""
 
 import collections
+import contextlib
 import gzip
 import io
 import tracemalloc
@@ -13,8 +14,8 @@ from pyarrow import feather
 
 from tu_pipelines.launch import preflight
 from tu_transforms.connectors.files.parts import Part
+from tu_transforms.drift.quantile_sketch import buckets
 from tu_transforms.records.limits import CHUNK_BYTES
-from tu_transforms.storage import files
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -58,7 +59,7 @@ def test_a_bucket_is_listed_once_and_each_small_file_is_fetched_once(monkeypatch
         return [SimpleNamespace(metadata_list=found * patterns[0].endswith("**"))]
 
     bucket = SimpleNamespace(match=match, open=lambda path, **_: Download(content.getvalue()))
-    monkeypatch.setattr(files, "_beam", lambda: bucket)
+    monkeypatch.setattr(buckets, "system", lambda *_: contextlib.nullcontext(bucket))
     parts = preflight.find_parts(["gs://bucket/in"], None)
     assert preflight.fingerprint(parts) and requests == {"list": 2}
     assert sum(len(chunk) for part in parts for chunk in part.chunks()) == 100_000

@@ -27,7 +27,7 @@ from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import Journal
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.retry import OutageLog
-from tu_transforms.scoring import replay
+from tu_transforms.scoring import replay, scores
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.storage import files
 from tu_transforms.timestamps import NO_TIME, SECOND
@@ -71,7 +71,7 @@ class Follower:
         self._totals = self._monitor.state.totals
         self._watermark = Watermark(job.policy, idle_after, state.watermark)
         self._stalls, self._judged_at = Stalls(job.policy, idle_after), state.judged_at or time.time()
-        self._journal = Journal(folder, state)
+        self._journal = Journal(folder, state, scores.schema(self.pair.scorer.reference))
         self._backlog: dict[str, Backlog] = {}
         self._alerts: list[Event] = []
         self._shown: dict[str, Any] = {"reference_tu_quantiles": self.pair.scorer.reference.tu_quantiles}

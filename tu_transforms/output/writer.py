@@ -69,10 +69,10 @@ class OutputFile:
 class Journal:
     """The newest file of each stream of a following run, committed together with its state."""
 
-    def __init__(self, folder: OutputFolder, state: RunState) -> None:
+    def __init__(self, folder: OutputFolder, state: RunState, schema: pa.Schema) -> None:
         folder.recover(state)
         self._folder = folder
-        self._files = {stream: OutputFile(stream) for stream in STREAMS}
+        self._files = {stream: OutputFile(stream, schema) for stream in STREAMS}
         self._numbers = dict.fromkeys(STREAMS, 0) | state.next_files
         self._opened_at: dict[str, float] = {}
         self.changed = {stream for stream in STREAMS if not self._numbers[stream]}  # Readers find every stream at once.

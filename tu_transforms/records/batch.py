@@ -1,5 +1,6 @@
 """A chunk with its model inputs, ids, times and segments decoded."""
 
+import decimal
 import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.errors import InputError
+from tu_transforms.records.cell_text import LETTERS
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell
 from tu_transforms.records.inputs import model_inputs
 from tu_transforms.records.layout import Binding, Layout
@@ -22,6 +24,7 @@ from tu_transforms.storage import files
 from tu_transforms.storage.versions import OUTPUT_VERSION
 from tu_transforms.timestamps import NO_TIME, iso
 
+_WHOLE = r"^(0|-?[1-9]\d*)\.0$"  # pandas turns integers with a gap into floats.
 _FEW = 100  # Python names so many rows in less time than Arrow takes to start.
 
 
@@ -60,18 +63,25 @@ class Batch:
 
 
 def decode(
-    chunk: Chunk, specs: Sequence[InputSpec], layout: Layout, *, reads_time: bool = True, needs_time: bool = False
+    chunk: Chunk,
+    specs: Sequence[InputSpec],
+    layout: Layout,
+    *,
+    reads_time: bool = True,
+    needs_time: bool = False,
+    segments: Collection[str] = (),
 ) -> Batch:
     """Decode a chunk. Only a source that declares its columns, and lacks one, raises InputError.
 
     A bad time is a fault if the caller `reads_time`, and an absent one if it `needs_time`.
+    `segments` are the reference's.
     """
     view = layout.view(chunk)
     binding, inputs, faults = model_inputs(view, specs, layout)
     times, bad_times = event_times(view, layout, required=needs_time)
     faults = (bad_times if reads_time else {}) | faults | chunk.faults
-    ids, segments = _ids(view, layout.id_column, inputs, times), _segments(view, layout.segment_column)
-    return Batch(chunk, binding, inputs, ids, times, segments, faults)
+    ids = _ids(view, layout.id_column, inputs, times)
+    return Batch(chunk, binding, inputs, ids, times, _segments(view, layout.segment_column, segments), faults)
 
 
 def content_hashes(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
@@ -96,6 +106,7 @@ def event_times(view: View, layout: Layout, *, required: bool = False) -> tuple[
     # A message has a time of its own, which only a time column that the user chose, or one at the top, overrules.
     column = view.find(name, nested=name != ColumnSettings.time_column or chunk.message_times is None)
     if column is None and required and chunk.has_schema and chunk.message_times is None:
+        chunk.require_single(name)
         raise InputError(
             f"{chunk.source} has no time column {name!r}. Name it with `time_column`, "
             "or count records in place of time, as in `window=500`."
@@ -110,37 +121,45 @@ def event_times(view: View, layout: Layout, *, required: bool = False) -> tuple[
     return times, faults
 
 
-def _segments(view: View, name: str | None) -> pa.Array:
+def _segments(view: View, name: str | None, known: Collection[str]) -> pa.Array:
+    """Return segments as the reference spells them. CSV has `True` and `1.0` where Parquet has `true` and `1`."""
     chunk = view.chunk
     if name is None:
         return pa.nulls(len(chunk), pa.string())
     column = view.find(name)
     if column is None and chunk.has_schema:
+        chunk.require_single(name)
         raise InputError(f"{chunk.source} has no column {name!r}. Check `segment_by`.")
-    return pc.utf8_slice_codeunits(texts(column, len(chunk)), 0, 200).fill_null(NO_SEGMENT)
-
-
-def respelled(segments: pa.Array, known: Collection[str]) -> pa.Array:
-    """Return segments as the reference spells them. CSV has `True` and `1.0` where Parquet has `true` and `1`."""
-    if not known or segments.null_count or all(name in known for name in segments.unique().to_pylist()):
+    segments = pc.utf8_slice_codeunits(texts(column, len(chunk)), 0, 200).fill_null(NO_SEGMENT)
+    if all(name in known for name in segments.unique().to_pylist()):
         return segments
-    own, coded = {_spelling(name): name for name in sorted(known)}, segments.dictionary_encode()
-    names = [name if name in known else own.get(_spelling(name), name) for name in coded.dictionary.to_pylist()]
+    own, coded = {_meaning(name): name for name in sorted(known)}, segments.dictionary_encode()
+    plain = str if chunk.is_typed(name) and chunk.find(view.path(name)) is not None else _as_typed
+    names = [one if one in known else own.get(_meaning(one), plain(one)) for one in coded.dictionary.to_pylist()]
     return pa.array(names, pa.string()).take(coded.indices)
 
 
-def _spelling(name: str) -> str:
-    return name.lower() if name.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+def _as_typed(text: str) -> str:
+    """Return a boolean or a whole number that is written out as it is named when it has its type."""
+    return text.lower() if text.lower() in ("true", "false") else re.sub(_WHOLE, r"\1", text)
+
+
+def _meaning(text: str) -> str:
+    return _as_typed(str(LETTERS.get(text, text)))
 
 
 def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
     is_chosen = name != ColumnSettings.id_column  # A nested `id` may well be a customer's, and not the record's.
     chunk, column = view.chunk, view.find(name, nested=is_chosen)
+    if column is None and chunk.has_schema:
+        chunk.require_single(name)
     if column is None and chunk.has_schema and is_chosen:
         raise InputError(f"{chunk.source} has no column {name!r}. Check `id_column`.")
     if column is None and chunk.default_ids is None and 0 < len(chunk) <= _FEW and chunk.positions[0] != NO_POSITION:
         return pa.array([f"{chunk.source}#{position}" for position in chunk.positions.tolist()], pa.string())
     ids = texts(column, len(chunk))
+    if not chunk.is_typed(name):
+        ids = pc.replace_substring_regex(ids, _WHOLE, r"\1")
     if chunk.default_ids is not None:
         ids = pc.coalesce(ids, chunk.default_ids)
     if not ids.null_count:
@@ -157,7 +176,9 @@ def texts(column: Column | None, count: int) -> pa.Array:
         return pa.nulls(count, pa.string())
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
         column = pa.array(column.astype(np.int64))
-    if isinstance(column, pa.StringArray | pa.LargeStringArray | pa.IntegerArray):
+    if isinstance(column, pa.FloatArray):  # Python's wider floats would show digits that were never there.
+        column = column.to_numpy(zero_copy_only=False)
+    if isinstance(column, pa.StringArray | pa.LargeStringArray | pa.IntegerArray | pa.BooleanArray):
         texts = column.cast(pa.string())
     else:
         texts = pa.array([_text(cell(column, row)) for row in range(count)], pa.string())
@@ -166,7 +187,9 @@ def texts(column: Column | None, count: int) -> pa.Array:
 
 def _text(value: Any) -> str | None:
     if isinstance(value, float | np.floating) and (value != value or value.is_integer()):
-        return None if value != value else str(int(value))  # pandas turns integers with a gap into floats.
+        return None if value != value else str(int(value))
+    if isinstance(value, decimal.Decimal) and value.is_finite() and value == int(value):
+        return str(int(value))
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, bool | np.bool_):

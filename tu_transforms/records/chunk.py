@@ -21,6 +21,7 @@ Column: TypeAlias = pa.Array | np.ndarray | list[Any]
 """Typed values in Arrow or NumPy, or a list when the rows do not agree on a type."""
 
 NO_POSITION = -1
+UNCLEAR_NUMBER = "(unclear decimal mark)"
 _MAX_CELLS = 1 << 24
 _BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
@@ -66,6 +67,8 @@ class Chunk:
     number_style: WrittenNumbers | None = None
     lines: Sequence[int] | None = None
     """The line of its file on which each row begins."""
+    from_path: tuple[str, ...] = ()
+    """The columns that come from the names of folders."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -88,6 +91,15 @@ class Chunk:
             return self.columns[matches[0]]
         parent, dot, child = path.rpartition(".")
         return _field(self.at(parent), child) if dot else None
+
+    def is_typed(self, name: str) -> bool:
+        """Say whether text in a column is known to be text, and not a number or a boolean that is written out."""
+        return self.number_style is None and name not in self.from_path
+
+    def require_single(self, name: str) -> None:
+        """Raise InputError if the source has several columns of that name."""
+        if self.at(name) is None and self.at(f"{name} (2)") is not None:
+            raise InputError(f"{self.source} has the column {name!r} more than once. Give each column its own name.")
 
     def nested(self, name: str) -> dict[str, Column]:
         """Return the nested fields with that last name, by their paths."""
@@ -162,11 +174,22 @@ def loose(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
+def distinct(names: Sequence[str]) -> list[str]:
+    """Number the names that occur more than once, so that they matter only if they are used."""
+    counts, seen = collections.Counter(names), collections.Counter[str]()
+    return [name if counts[name] == 1 else f"{name} ({_counted(seen, name)})" for name in names]
+
+
+def _counted(seen: collections.Counter[str], name: str) -> int:
+    seen[name] += 1
+    return seen[name]
+
+
 def cell(column: Column, row: int) -> Any:
     """Return one value of a column as a Python or NumPy object."""
     if not isinstance(column, pa.Array):
         return column[row]
-    if isinstance(column, pa.ExtensionArray):
+    if isinstance(column, pa.ExtensionArray) and not isinstance(column, pa.UuidArray):
         column = column.storage
     try:
         return column[row].as_py()
@@ -177,7 +200,7 @@ def cell(column: Column, row: int) -> Any:
 def arrow_columns(table: pa.Table | pa.RecordBatch) -> dict[str, Column]:
     """Return the columns of a table as plain, contiguous arrays."""
     columns = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
+    for name, column in zip(distinct(table.column_names), table.columns, strict=True):
         array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
         columns[name] = array.cast(_UNVIEWED[array.type.id]) if array.type.id in _UNVIEWED else array

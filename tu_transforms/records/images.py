@@ -1,7 +1,6 @@
 """Encoded images, and the resizing and scaling that were done to them outside the model."""
 
 import base64
-import binascii
 import io
 import math
 import re
@@ -19,9 +18,9 @@ MAX_PIXELS = 80_000_000
 SCALES = ("0..255", "0..1", "-1..1", "imagenet", "caffe")
 METHODS = ("bilinear", "nearest", "bilinear-antialias", "bicubic", "lanczos", "box")
 
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")
-_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"GIF8", b"RIFF")
-_BASE64_SIGNATURES = ("iVBORw0KGgo", "/9j/")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF")
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"GIF8", b"RIFF", b"II*\0", b"MM\0*")
+_BASE64_SIGNATURES = ("iVBORw0KGgo", "/9j/", "_9j_", "R0lGOD", "UklGR", "SUkqA", "TU0AK", "data:image/")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 _VOTERS = 25
@@ -41,16 +40,25 @@ def parse_resize(text: str | None) -> tuple[tuple[int, int] | None, str | None]:
     return (int(found[1]), int(found[2])), found[3] or METHODS[0]
 
 
+def unwrapped(value: Any) -> Any:
+    """Return the bytes in a field `bytes`, as Hugging Face stores them, or `b64`, as TF Serving does."""
+    if isinstance(value, Mapping) and isinstance(inner := value.get("bytes", value.get("b64")), bytes | str):
+        return inner if isinstance(inner, bytes) else _from_base64(inner) or value
+    return value
+
+
 def encoded(value: Any) -> bytes | None:
     """Return the image file in a cell: as bytes, in base64, or in a field `bytes` or `b64`. None if it is no image."""
-    if isinstance(value, Mapping):
-        value = value.get("bytes", value.get("b64"))
-    if isinstance(value, str) and value.startswith(_BASE64_SIGNATURES):
-        try:
-            return base64.b64decode(value)
-        except (binascii.Error, ValueError):
-            return None
+    if isinstance(value := unwrapped(value), str) and value.startswith(_BASE64_SIGNATURES):
+        value = _from_base64(value.rpartition(",")[2])
     return value if isinstance(value, bytes) and value.startswith(_SIGNATURES) else None
+
+
+def _from_base64(text: str) -> bytes | None:
+    try:
+        return base64.urlsafe_b64decode(text + "==")  # It takes both alphabets, and more padding than it needs.
+    except ValueError:
+        return None
 
 
 def holds_images(column: Column) -> bool:
@@ -84,9 +92,11 @@ def pixels(content: bytes, channels: int | None = None) -> np.ndarray:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has {image.width}x{image.height} pixels, and the limit is {MAX_PIXELS:,}")
-            if image.mode.startswith(("I", "F")):
-                raise ValueError("it has more than 8 bits a channel")
-            array = np.asarray(image.convert(_MODES[channels or (1 if image.mode in ("1", "L") else 3)]))
+            if image.mode in ("I", "F"):
+                raise ValueError("it has more than 16 bits a channel")
+            # As TensorFlow does, and Pillow for colours, the upper 8 of 16 bits are kept.
+            plain = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if "16" in image.mode else image
+            array = np.asarray(plain.convert(_MODES[channels or (1 if plain.mode in ("1", "L") else 3)]))
     except (OSError, SyntaxError, Image.DecompressionBombError, Warning) as error:
         raise ValueError(re.sub(r" <.*>", "", str(error))) from None
     return array.reshape(*array.shape[:2], -1)

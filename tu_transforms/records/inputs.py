@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from tu_transforms.errors import InputError
 from tu_transforms.records import examples, images, preprocess
@@ -24,7 +25,7 @@ def model_inputs(view: View, specs: Sequence[InputSpec], layout: Layout) -> tupl
     chunk = view.chunk
     faults: Faults = {}
     if layout.conversion.preprocess:
-        columns, faults = preprocess.apply(layout.conversion.preprocess, chunk, specs, layout.id_column)
+        columns, faults = preprocess.apply(layout.conversion.preprocess, layout.records(chunk), chunk, specs)
         view = View(Chunk(chunk.source, columns, chunk.positions), {}, None)
         layout = Layout(conversion=dataclasses.replace(layout.conversion, preprocess=None))
     try:
@@ -58,6 +59,9 @@ def _tensor(
             unreadable = dict.fromkeys(range(len(pixels)), Fault("shape", f"{names[0]}: {advice}"))
         tensor, faults = to_tensor(pixels, spec, names[0])
         faults |= unreadable
+    elif spec.is_image_file and not isinstance(columns[0], pa.BinaryArray):
+        cells = (cell(columns[0], row) for row in range(len(view.chunk)))
+        tensor, faults = to_tensor([images.encoded(value) or value for value in cells], spec, names[0])
     else:
         tensor, faults = to_tensor(columns[0], spec, names[0], allow_missing=optional[0])
     if conversion.image_scale and is_float and (len(spec.shape) > 1 or alone):

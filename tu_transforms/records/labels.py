@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tu_transforms.records.cell_text import is_gap, numbers
 from tu_transforms.records.chunk import Column, cell
-from tu_transforms.records.tensors import is_gap, numbers
 
 NO_LABEL, NOT_A_CLASS = -1, -2
 

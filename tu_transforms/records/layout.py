@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from tu_transforms.errors import InputError, SettingsError
-from tu_transforms.records import images
-from tu_transforms.records.chunk import Chunk, Column, cell, loose
+from tu_transforms.records import images, whole_records
+from tu_transforms.records.cell_text import LETTERS, is_gap, numbers
+from tu_transforms.records.chunk import UNCLEAR_NUMBER, Chunk, Column, cell, loose
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.records.tensors import is_gap, numbers, takes
+from tu_transforms.records.tensors import takes
 from tu_transforms.records.times import TimeFormat
 from tu_transforms.records.view import View, compile_pattern
 from tu_transforms.settings import ColumnSettings, LabelSettings
@@ -41,6 +42,8 @@ class Layout:
     ignored: tuple[str, ...] = ()
     remembered: Binding = field(default_factory=dict)
     """The columns that the reference was built from."""
+    is_text: Mapping[str, bool] | None = field(default_factory=dict)
+    """See `whole_records.reader`."""
 
     def __post_init__(self) -> None:
         if self.path_pattern:
@@ -61,6 +64,9 @@ class Layout:
 
     def view(self, chunk: Chunk) -> View:
         return View(chunk, self.aliases, self.path_pattern)
+
+    def records(self, chunk: Chunk) -> Callable[[int], dict[str, Any]]:
+        return whole_records.reader(chunk, self.id_column, self.is_text)
 
     def without_segments(self) -> "Layout":
         """Return the layout for records that need not have the segment column. It is still not a feature."""
@@ -91,6 +97,7 @@ class Layout:
         for spec in specs:
             names = binding[spec.name]
             if missing := [view.path(name) for name in self._absent(names, view)]:
+                chunk.require_single(missing[0])
                 if twice := next((name for name in missing if len(chunk.nested(name)) > 1), None):
                     raise InputError(
                         f"{chunk.source} has {twice!r} in several places: {listing(chunk.nested(twice))}. "
@@ -122,7 +129,8 @@ class Layout:
 
     def _guess(self, spec: InputSpec, chunk: Chunk, remembered: tuple[str, ...], partly: bool) -> tuple[str, ...]:
         """Find a lone input's columns: the only one of the right size, or else all the scalar ones."""
-        columns = {name: chunk.numbers(name) for name in chunk.columns if self._may_be_feature(name)}
+        lenient = replace(chunk, has_schema=False)  # A column that is not chosen may well hold an unclear number.
+        columns = {name: lenient.numbers(name) for name in chunk.columns if self._may_be_feature(name)}
         sizes = {name: _usual_size(column) for name, column in columns.items()}
         whole = [name for name, size in sizes.items() if size and takes(spec, size) and (size > 1 or _size(spec) == 1)]
         whole += [name for name, column in columns.items() if column is not None and images.holds_images(column)]
@@ -134,8 +142,12 @@ class Layout:
             return remembered
         scalars = [name for name, size in sizes.items() if size == 1 or (not size and self.may_be_missing(name))]
         in_file = [name for name in scalars if f"/{name}=" not in chunk.source]  # Not a partition's key.
-        for names in (in_file, [name for name in in_file if loose(name) not in _OTHER_LABELS], scalars):
+        with_letters = [name for name in columns if name in in_file or _holds_letters(columns[name])]
+        unlabelled = [name for name in in_file if loose(name) not in _OTHER_LABELS]
+        for names in (in_file, unlabelled, scalars, with_letters):
             if names and takes(spec, len(names)):
+                for name in names:
+                    chunk.require_single(name.removesuffix(" (2)"))
                 return tuple(names)
         found = [f"{name} ({size} values)" for name, size in sizes.items() if size > 1]
         choices = f", out of {','.join(scalars)!r}" if 0 < len(",".join(scalars)) < 1000 else ""
@@ -171,7 +183,21 @@ def _usual_size(column: Column | None) -> int:
     """Return how many numbers most filled cells hold, or 0 if they hold something else."""
     if column is None:
         return 0
-    rows = range(0, len(column), max(1, len(column) // _SNIFFED_ROWS))
-    cells = [value for row in rows if not is_gap(value := cell(column, row))]
-    sizes = [0 if (array := numbers(value)) is None else array.size for value in cells]
+    sizes = [_size_of(value) for value in _some_cells(column)]
     return max(sizes, key=sizes.count, default=0)
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, str) and (value in LETTERS or value.endswith(UNCLEAR_NUMBER)):
+        return value not in LETTERS
+    return 0 if (array := numbers(value)) is None else array.size
+
+
+def _holds_letters(column: Column | None) -> bool:
+    cells = [] if column is None else _some_cells(column)
+    return bool(cells) and all(isinstance(value, str) and value in LETTERS for value in cells)
+
+
+def _some_cells(column: Column) -> list[Any]:
+    rows = range(0, len(column), max(1, len(column) // _SNIFFED_ROWS))
+    return [value for row in rows if not is_gap(value := cell(column, row))]

@@ -11,10 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tu_transforms.errors import SettingsError
-from tu_transforms.records import images
-from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, cell, loose, row_columns
+from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, row_columns
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.records.tensors import numbers
 
 _ONE_AT_A_TIME = threading.Lock()  # Nothing asks the function to be safe for threads.
 
@@ -46,11 +44,12 @@ def digest(name: str) -> str:
     return hashlib.sha256("".join(source.split()).encode()).hexdigest()
 
 
-def apply(name: str, chunk: Chunk, specs: Sequence[InputSpec], id_column: str) -> tuple[dict[str, Column], Faults]:
+def apply(
+    name: str, record_at: Callable[[int], dict[str, Any]], chunk: Chunk, specs: Sequence[InputSpec]
+) -> tuple[dict[str, Column], Faults]:
     """Return a column for each input, and the faults of the records that the function failed on."""
     function, faults = load(name), {}
     rows: list[Mapping[str, Any]] = [{}] * len(chunk)
-    record_at = reader(chunk, id_column)
     for row in (row for row in range(len(chunk)) if row not in chunk.faults):
         try:
             record = record_at(row)
@@ -61,22 +60,3 @@ def apply(name: str, chunk: Chunk, specs: Sequence[InputSpec], id_column: str) -
         else:
             rows[row] = result if isinstance(result, Mapping) else {specs[0].name: result}
     return {spec.name: [None] * len(chunk) for spec in specs} | row_columns(rows), faults
-
-
-def reader(chunk: Chunk, id_column: str) -> Callable[[int], dict[str, Any]]:
-    """Return the function from a row to its record, as the user's function gets it."""
-    columns = {key: (column, chunk.numbers(key)) for key, column in chunk.columns.items()}
-    return lambda row: {
-        key: cell(column, row) if loose(key) == loose(id_column) else _value(column, numeric, row, chunk)
-        for key, (column, numeric) in columns.items()
-    }
-
-
-def _value(column: Column, numeric: Column | None, row: int, chunk: Chunk) -> Any:
-    """Give an image as its pixels, and text that is a number as that number, since CSV cannot tell them apart."""
-    value = cell(column, row)
-    if (encoded := images.encoded(value)) is not None:
-        return images.pixels(encoded)
-    if isinstance(value, str) and numeric is not None and (number := numbers(cell(numeric, row))) is not None:
-        return number.tolist()
-    return value

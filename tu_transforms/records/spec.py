@@ -30,5 +30,7 @@ class InputSpec:
     required: bool = True
     """For such a feature, whether the model fails without it."""
     crop: Crop | None = None
+    is_image_file: bool = False
+    """For text, whether the model decodes it as an image file, without undoing base64 first."""
     work: int = 1
     """How many values each of its own counts as when work is divided, since a text becomes many."""

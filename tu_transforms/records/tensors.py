@@ -1,6 +1,6 @@
 """From a column to the array that a model input takes. A value is never wrapped or rounded to fit."""
 
-import json
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tu_transforms.records import images
+from tu_transforms.records.cell_text import GAPS, LETTERS, is_gap, numbers, parsed
 from tu_transforms.records.chunk import Column, Fault, Faults, cell
-from tu_transforms.records.limits import check_values
 from tu_transforms.records.spec import InputSpec
 
 _ROW_BY_ROW = 8  # A stretch of rows that do not agree is halved until it is this short.
-_GAPS = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]
-_WORDS = {"true": 1, "false": 0}
 
 
 class _Invalid(Exception):
@@ -32,6 +31,8 @@ def to_tensor(column: Column, spec: InputSpec, name: str, *, allow_missing: bool
     gaps = allow_missing and ("float" in spec.dtype or spec.dtype == "string")
     if gaps and "float" in spec.dtype:
         column = _gaps_as_nan(column)
+    if isinstance(column, pa.StringArray) and spec.dtype != "string":
+        column = _booleans_as_digits(column)
     block = _block(column, text=spec.dtype == "string")
     if block is not None and (shape := _fit_shape(block.shape[1:], spec.shape)) is not None:
         return _cast(block.reshape(len(block), *shape), spec.dtype, name, gaps)
@@ -58,46 +59,26 @@ def to_matrix(
     return matrix.reshape(len(matrix), *(_fit_shape((len(columns),), spec.shape) or ())), faults
 
 
-def is_gap(value: Any) -> bool:
-    """Say whether a cell stands for a missing number."""
-    return value is None or (isinstance(value, str) and value.strip().lower() in _GAPS)
-
-
 def _gaps_as_nan(column: Column) -> Column:
     """Keep a scalar column with gaps from going row by row."""
     if isinstance(column, pa.StringArray):
-        return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(_GAPS)), "nan", column).fill_null("nan")
+        return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(GAPS)), "nan", column).fill_null("nan")
     if isinstance(column, pa.FloatingPointArray | pa.IntegerArray) and column.null_count:
         return column.cast(pa.float64(), safe=False).fill_null(math.nan)
     return column
 
 
+def _booleans_as_digits(column: pa.Array) -> pa.Array:
+    """Keep a column of booleans as text from going row by row."""
+    if not len(column) or (column[0].as_py() or "").lower() not in ("true", "false", *LETTERS):
+        return column
+    place = pc.index_in(column, pa.array(["false", "False", "FALSE", "f", "true", "True", "TRUE", "t"]))
+    return pc.coalesce(pa.array(["0"] * 4 + ["1"] * 4).take(place), column)
+
+
 def takes(spec: InputSpec, count: int) -> bool:
     """Say whether a flat row of `count` values fits an input."""
     return _fit_shape((count,), spec.shape) is not None
-
-
-def numbers(value: Any) -> np.ndarray | None:
-    """Return one cell as a numeric array, reading numbers and lists out of text, or None if it is not numeric."""
-    try:
-        if isinstance(value, str):
-            text = value.strip()
-            check_values(text.encode(errors="replace"))
-            value = json.loads(text) if text.startswith("[") else _number(text)
-        array = np.asarray(value)
-        if array.dtype.kind in "OU" and value is not None:
-            array = array.astype(np.float64)  # A null among numbers becomes NaN.
-    except (ValueError, TypeError, OverflowError, RecursionError):
-        return None
-    return array if array.dtype.kind in "biuf" else None
-
-
-def _number(text: str) -> float:
-    if "_" in text:  # Python would read 1_0 as ten.
-        raise ValueError(text)
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
 def _block(column: Column, *, text: bool) -> np.ndarray | None:
@@ -191,7 +172,10 @@ def _one_row(value: Any, spec: InputSpec, name: str, gaps: bool) -> np.ndarray:
         if not gaps:
             raise _Invalid(Fault("missing", f"{name}: no value"))
         return np.full([length or 1 for length in spec.shape], b"" if is_text else math.nan, _storage(spec))
-    array = _texts(value) if spec.dtype == "string" else numbers(value)
+    if is_text and isinstance(value, str) and value.startswith('["') and not takes(spec, 1):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = parsed(value)
+    array = _texts(value) if is_text else numbers(value)
     if array is None:
         kind = "text" if spec.dtype == "string" else "a number, or a full rectangle of numbers"
         raise _Invalid(Fault("value", f"{name}: {str(value)[:40]!r} is not {kind}"))
@@ -207,7 +191,7 @@ def _one_row(value: Any, spec: InputSpec, name: str, gaps: bool) -> np.ndarray:
 def _texts(value: Any) -> np.ndarray | None:
     array = np.array(value, dtype=object)
     for index, item in np.ndenumerate(array):
-        if isinstance(item, bool) or not isinstance(item, str | bytes | int | np.integer):
+        if isinstance(item := images.unwrapped(item), bool) or not isinstance(item, str | bytes | int | np.integer):
             return None
         array[index] = item if isinstance(item, bytes) else str(item).encode(errors="replace")
     return array

@@ -11,7 +11,7 @@ from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import logit_sample, probabilities
 from tu_transforms.errors import RecordError
 from tu_transforms.model.model import Model
-from tu_transforms.records.batch import Batch, decode, respelled
+from tu_transforms.records.batch import Batch, decode
 from tu_transforms.records.chunk import Chunk, Fault, Faults
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
@@ -45,12 +45,13 @@ class ChunkScorer:
         columns = reference.manifest["columns"]
         names = [spec.name for spec in self.model.inputs] if len(columns) == 1 else columns
         self._remembered = dict(zip(names, map(tuple, columns.values()), strict=True))
+        self._is_text = watching.texts_among(reference.columns) if "watched" in reference.manifest else None
         self._plain_layout = self.completed(Layout())
 
     def completed(self, layout: Layout) -> Layout:
         """Return a layout with the reference's conversion, and its columns unless others have been settled on."""
         remembered = layout.remembered or self._remembered
-        return dataclasses.replace(layout, remembered=remembered, conversion=self._conversion)
+        return dataclasses.replace(layout, remembered=remembered, conversion=self._conversion, is_text=self._is_text)
 
     def score(
         self, chunks: Iterable[Chunk], layout: Layout, *, reads_time: bool = True, needs_time: bool = False
@@ -80,8 +81,8 @@ class ChunkScorer:
         return table, [(chunk.positions[row], fault) for row, fault in faults.items()]
 
     def _batch(self, layout: Layout, reads_time: bool, needs_time: bool, chunk: Chunk) -> ScoredBatch:
-        batch = decode(chunk, self.model.inputs, layout, reads_time=reads_time, needs_time=needs_time)
-        batch = dataclasses.replace(batch, segments=respelled(batch.segments, self.reference.summariser.segments))
+        known = self.reference.summariser.segments
+        batch = decode(chunk, self.model.inputs, layout, reads_time=reads_time, needs_time=needs_time, segments=known)
         measures, faults = self._measure(batch, windows=True)
         if len(measures["row"]):
             measures = self._for_windows(measures, batch, layout)

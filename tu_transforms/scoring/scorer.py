@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tu_transforms.errors import InputError
 from tu_transforms.model.model import Model
-from tu_transforms.records.chunk import Chunk, Column, arrow_columns, row_columns
+from tu_transforms.records.chunk import Chunk, Column, arrow_columns, distinct, row_columns
 from tu_transforms.reference.identity import model_for
 from tu_transforms.reference.reference import Reference
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
@@ -52,14 +52,33 @@ class Scorer:
 def as_chunk(x: Any, name: str) -> Chunk:
     """Return what `Scorer.score` takes as a chunk. A bare array becomes the column `name`."""
     columns: Mapping[str, Column]
-    if isinstance(x, pa.Table | pa.RecordBatch) or hasattr(x, "iloc"):
-        columns = arrow_columns(pa.table(x))
+    if isinstance(x, pa.Table | pa.RecordBatch):
+        columns = arrow_columns(x)
+    elif hasattr(x, "iloc"):
+        columns = _frame_columns(x.to_frame(name) if x.ndim == 1 else x)
     elif isinstance(x, list) and x and isinstance(x[0], Mapping):
         columns = row_columns(x)
     else:
         named = x if isinstance(x, Mapping) else {name: x}
-        columns = {key: values if isinstance(values, list) else np.asarray(values) for key, values in named.items()}
+        columns = {key: values if isinstance(values, list) else _array(values) for key, values in named.items()}
     lengths = {len(column) if getattr(column, "ndim", 1) else -1 for column in columns.values()}
     if len(lengths) != 1 or -1 in lengths:
         raise InputError("Give arrays of one length, with one record a row. A single record is x[None].")
     return Chunk("input", columns, np.arange(lengths.pop()), has_schema=True)
+
+
+def _frame_columns(frame: Any) -> dict[str, Column]:
+    """Convert each column by itself, so that one that Arrow cannot hold matters only if it is used."""
+    named = [(level, frame.index.get_level_values(level)) for level in frame.index.names if level not in (None, *frame)]
+    named += frame.items()
+    names = distinct([str(name) for name, _ in named])
+    return {name: _array(values) for name, (_, values) in zip(names, named, strict=True)}
+
+
+def _array(values: Any) -> Column:
+    if not hasattr(values, "isna"):
+        return np.asarray(values)
+    try:
+        return arrow_columns(pa.table({"": pa.array(values)}))[""]
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return [None if is_missing else value for value, is_missing in zip(values, values.isna(), strict=True)]

@@ -161,7 +161,16 @@ def walk(folder: str) -> list[Entry]:
     """List every file below a folder, sorted by path."""
     if not is_local(folder):
         return [Entry(*found) for found in buckets.listing(join(folder, ""))]
-    return sorted(_entries(os.path.join(root, name) for root, _, names in os.walk(folder) for name in names))
+    paths, seen = list[str](), set[str]()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        seen.add(real := os.path.realpath(root))
+        inside = os.path.join(os.path.realpath(folder), "")
+        links = {name: os.path.realpath(path) for name in folders if os.path.islink(path := os.path.join(root, name))}
+        # A link to what is listed anyway, or to a folder above, would give its files twice.
+        twice = {n for n, to in links.items() if to in seen or to.startswith(inside) or f"{real}/".startswith(f"{to}/")}
+        folders[:] = sorted(set(folders) - twice)
+        paths += [os.path.join(root, name) for name in names]
+    return sorted(_entries(iter(paths)))
 
 
 def match(pattern: str) -> list[Entry]:
@@ -174,7 +183,17 @@ def match(pattern: str) -> list[Entry]:
     found = set(_entries(root for root in roots if os.path.isfile(root)))
     for folder in filter(os.path.isdir, roots):
         found.update(entry for entry in walk(folder) if not _hidden(entry.path[len(folder) :]))
-    return sorted(found)
+    return _once(sorted(found))
+
+
+def _once(entries: list[Entry]) -> list[Entry]:
+    """Keep one path to each folder, and if possible its own and not a link."""
+    chosen: dict[str, str] = {}
+    real = {folder: os.path.realpath(folder) for folder in {os.path.dirname(entry.path) for entry in entries}}
+    for folder in sorted(real, key=lambda one: (len(set(one.split("/")) - set(real[one].split("/"))), one)):
+        chosen.setdefault(real[folder], folder)
+    kept = set(chosen.values())
+    return entries if len(kept) == len(real) else [entry for entry in entries if os.path.dirname(entry.path) in kept]
 
 
 def folders_with(parent: str, name: str) -> list[str]:

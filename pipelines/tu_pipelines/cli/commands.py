@@ -160,7 +160,9 @@ def main(arguments: list[str] | None = None) -> None:
     prepare_process()
     try:
         tu.main(arguments, prog_name="tu")
-    except (TuDriftError, PermissionError, NotADirectoryError) as error:
+    except (TuDriftError, OSError) as error:
         message = str(error).partition(" [while running '")[0]  # Beam adds the name of the step.
+        if isinstance(error, OSError):
+            message = f"{message.rstrip('.')}. Check the path, its rights and the space on the disk."
         click.echo(f"Error: {as_flags(message)}", err=True)
         sys.exit(2)

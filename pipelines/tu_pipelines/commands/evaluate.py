@@ -33,8 +33,8 @@ class ScoredSet(NamedTuple):
 def run(settings: EvaluateSettings) -> None:
     """Score the clean records and each foreign set, and print the figures."""
     named = _named_paths(settings.against)
-    foreign_parts = {name: preflight.find_parts(paths, settings.encoding) for name, paths in named.items()}
-    clean_parts = preflight.find_parts(settings.inputs, settings.encoding)
+    foreign_parts = {name: preflight.find_parts(paths, settings.stated) for name, paths in named.items()}
+    clean_parts = preflight.find_parts(settings.inputs, settings.stated)
     stored = Reference.read(settings.reference)
     # Only a scorer for the adversarial detector extracts all that every detector needs.
     widest = "adversarial" if "adversarial" in stored.manifest["detectors"] else DetectorSettings.detector

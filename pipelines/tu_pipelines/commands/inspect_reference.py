@@ -1,6 +1,7 @@
 """What a reference holds, for a person or a program."""
 
 import json
+import re
 import textwrap
 from typing import Any
 
@@ -19,6 +20,7 @@ from tu_transforms.settings import CLASSIFICATION, DetectorSettings, PathLike, a
 
 _FEW = 20
 _LISTED = 20
+_MANY_WORDS = 4  # By chance, so many are in the order of the alphabet once in 24 times.
 _NAMED = 100
 _BETTER_THAN_GUESSING = 0.15
 
@@ -83,7 +85,20 @@ def _columns(facts: dict[str, Any]) -> list[str]:
     """Give the columns in the order in which the model gets them, since nothing else shows a wrong one."""
     bound = [name for names in facts["columns"].values() for name in names]
     lines, watched = _listed("columns", bound), facts.get("watched")
+    for names in facts["columns"].values():
+        lines += _listed("CHECK", [remark]) if (remark := _accidental(names)) else []
     return lines + (_listed("watched", watched) if watched and sorted(watched) != sorted(bound) else [])
+
+
+def _accidental(names: list[str]) -> str | None:
+    """Remark on columns in the order of the alphabet, as a writer that sorts its keys leaves them."""
+    by_number = sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    are_words = len({re.sub(r"\d+", "", name) for name in names if len(name) > 1}) >= _MANY_WORDS
+    if names != sorted(names) or (names == by_number and not are_words):
+        return None
+    return (
+        "These columns are sorted as text, which may be an accident. If the model takes another order, give --features."
+    )
 
 
 def _listed(title: str, names: list[str]) -> list[str]:

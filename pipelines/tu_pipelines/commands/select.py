@@ -36,7 +36,7 @@ def run(settings: SelectSettings, launcher: Launcher) -> None:
     ]
     for job in jobs:
         import_runtime(job.model)
-    parts = preflight.find_parts(settings.inputs, settings.encoding)
+    parts = preflight.find_parts(settings.inputs, settings.stated)
     with tempfile.TemporaryDirectory() as local:
         with launcher.pipeline("Comparing the models") as pipeline:
             shared = pipeline.options.view_as(GoogleCloudOptions).temp_location

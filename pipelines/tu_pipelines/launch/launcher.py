@@ -96,6 +96,8 @@ class Launcher:
             except RuntimeError as error:  # A worker in another process can report an error only as text.
                 if found := re.findall(r"tu_transforms\.errors\.\w+: (.*)", str(error)):
                     raise TuDriftError(found[-1]) from None
+                if found := re.findall(r"Error: \[Errno (\d+)\] (.*)", str(error)):
+                    raise OSError(int(found[-1][0]), found[-1][1]) from None
                 raise
 
     def _run(self, pipeline: beam.Pipeline) -> None:

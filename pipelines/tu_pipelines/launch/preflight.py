@@ -19,13 +19,14 @@ from tu_transforms.records.chunk import Chunk, Fault
 from tu_transforms.records.layout import Layout, listing
 from tu_transforms.records.slices import slices
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.settings import Stated
 from tu_transforms.storage import files
 
 _CHUNKS = 8
 
 
 def find_parts(
-    patterns: Sequence[str], encoding: str | None, is_own: Callable[[str], bool] = lambda path: False, **counting: Any
+    patterns: Sequence[str], stated: Stated, is_own: Callable[[str], bool] = lambda path: False, **counting: Any
 ) -> list[Part]:
     """Return the parts of the input, and name the files that are left out. `counting` is for `plan`."""
     for pattern in patterns:
@@ -33,10 +34,12 @@ def find_parts(
             raise InputError(
                 f"{addresses.parse(pattern)} is not a file. `tu monitor --follow` reads Kafka and Pub/Sub."
             )
-    paths, unknown = find_files(patterns, is_own)
+    paths, unknown = find_files(patterns, stated.format, is_own)
     if unknown:
-        click.echo(f"Left out, as their format is unknown: {listing(unknown, 3)}", err=True)
-    return plan(paths, encoding=encoding, **counting)
+        click.echo(
+            f"Left out, as their format is unknown: {listing(unknown, 3)}. --format says what files are.", err=True
+        )
+    return plan(paths, stated=stated, **counting)
 
 
 def chunks_of(parts: Sequence[Part], specs: Sequence[InputSpec]) -> Iterator[Chunk]:

@@ -75,7 +75,7 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
         click.echo(f"No file matches {', '.join(patterns)}, so this run counts as an empty one.", err=True)
         patterns = ()
     before = job.start.next_ordinal(windowing) if windowing.by_count else 0
-    parts = preflight.find_parts(patterns, config.encoding, config.is_own, numbered=windowing.by_count, before=before)
+    parts = preflight.find_parts(patterns, config.stated, config.is_own, numbered=windowing.by_count, before=before)
     scorer, scoring = job.scoring.scorer(), job.scoring
     layout = preflight.settle_layout(
         parts, scorer.model.inputs, scorer.completed(scoring.layout), needs_time=scoring.needs_time

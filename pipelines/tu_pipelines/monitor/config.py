@@ -127,6 +127,6 @@ class MonitorConfig(MonitorSettings):
             window=str(self.policy.windowing),
             allowed_lateness=self.policy.lateness / SECOND,
             usual_tu_quantiles=reference.tu_quantiles,
-            reading=reading | ({"encoding": self.encoding} if self.encoding else {}),
+            reading=reading | {name: value for name, value in self.stated._asdict().items() if value},
             **{name: getattr(self, name) for name in as_given} | others,
         )

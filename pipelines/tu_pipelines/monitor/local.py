@@ -77,7 +77,7 @@ def _following(config: MonitorConfig, hooks: Hooks) -> Iterator[Follower]:
 
 def _open(config: MonitorConfig, positions: dict[str, Any], stack: contextlib.ExitStack) -> dict[str, Source]:
     sources, earliest = {}, None if config.policy.windowing.by_count else config.job().earliest
-    for_files = {"encoding": config.encoding, "is_own": config.is_own, "earliest": earliest}
+    for_files = {"stated": config.stated, "is_own": config.is_own, "earliest": earliest}
     for address in config.sources:
         if isinstance(address, str) and files.join(config.folder.path, "").startswith(files.join(address, "")):
             raise SettingsError("The monitor would read its own outputs. Put --output outside the --input folder.")

@@ -57,7 +57,7 @@ def _labels(settings: LabelFileSettings, classes: int, names: Sequence[str]) -> 
     """Return ids and their classes, the last line first, since a later label corrects an earlier one."""
     layout, name = Layout(id_column=settings.id_column), settings.label_column
     ids, labels, unread = [pa.array([], pa.string())], [np.empty(0, np.int32)], 0
-    for part in plan(find_files(settings.labels)[0], encoding=settings.encoding):
+    for part in plan(find_files(settings.labels, settings.format)[0], stated=settings.stated):
         for chunk in part.chunks():
             if (column := chunk.find(name)) is None and len(chunk.faults) < len(chunk):
                 raise InputError(

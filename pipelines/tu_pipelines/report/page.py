@@ -47,7 +47,7 @@ def render(outputs: Sequence[runs.Output], given: ReportSettings) -> str:
 
         pictured = [scores.records[k] for keys in strangest[:_PICTURED_ALARMS] for k in keys if k in scores.records]
         named = {column["name"] for alarm in found[:_PICTURED_ALARMS] for column in alarm.facts.get("columns", ())[:2]}
-        if not add_contents(pictured, inputs, settings.reading, given.encoding, named) and pictured:
+        if not add_contents(pictured, inputs, settings.reading, given.stated, named) and pictured:
             click.echo("The strangest records are not in that --input. Give the files that were monitored.", err=True)
     rejections = reading.rejections(folders)
     return _template().render(

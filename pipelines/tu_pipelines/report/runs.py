@@ -21,7 +21,7 @@ class Output(NamedTuple):
 def outputs(paths: Sequence[str]) -> list[Output]:
     """Open folders, and return them in the order of their last windows. Count windows keep the order given."""
     found = []
-    for path in dict.fromkeys(paths):
+    for path in dict.fromkeys(night for given in paths for night in _nights(files.absolute(given))):
         folder = OutputFolder(files.absolute(path))
         if not (state := folder.read_state()) and not files.match(files.join(folder.path, "windows")):
             raise StorageError(f"{path} holds no monitor's output. Give the --output folder of `tu monitor`.")
@@ -30,6 +30,11 @@ def outputs(paths: Sequence[str]) -> list[Output]:
         listed = " and ".join(f"{name!r} with --window {window}" for name, window in sorted(streams)[:2])
         raise StorageError(f"These folders are of different streams: {listed}. Give those of one at a time.")
     return sorted(found, key=_reached) if len(found) > 1 else found
+
+
+def _nights(path: str) -> list[str]:
+    """Return an output folder itself, or else those in it."""
+    return [path] if OutputFolder(path).has_state() else files.folders_with(path, OutputFolder.STATE) or [path]
 
 
 def _reached(output: Output) -> float:

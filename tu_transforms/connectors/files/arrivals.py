@@ -1,5 +1,6 @@
 """Which files of a followed folder are ready to be read, and which never will be."""
 
+import contextlib
 import logging
 import math
 import os
@@ -9,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from tu_transforms.connectors.files.finding import fixed_part, is_readable, mixture
+from tu_transforms.connectors.files.finding import NO_RECORDS, fixed_part, is_readable, mixture, refuse_tables
 from tu_transforms.connectors.files.parts import unrotated
 from tu_transforms.connectors.files.progress import Progress
+from tu_transforms.errors import StorageError
 from tu_transforms.records.formats.readers import SEQUENTIAL, suffix_of
 from tu_transforms.records.layout import listing
 from tu_transforms.retry import OutageLog
@@ -21,10 +23,7 @@ from tu_transforms.storage.files import Entry
 _TEMPORARY = re.compile(
     r"(\.(tmp|temp|part|partial|inprogress)(\.\w+)?|/~[^/]*|/beam-temp-[^/]*/[^/]*)$", re.IGNORECASE
 )
-_NO_RECORDS = re.compile(  # Documents, checksums, marks, and the compressed copies of rotated logs.
-    r"(\.(md|rst|txt|pdf|html|ya?ml|toml|ini|py|sh|crc|md5|sha\d*|done|ok|lock|crdownload)|[.-][\d-]+\.gz|/readme|/license)$",
-    re.IGNORECASE,
-)
+_PACKED_LOG = re.compile(r"[.-][\d-]+\.gz$")  # Its records were read before it was rotated.
 _GROWING_SETTLES = 3  # A log that never rests is read this many times as seldom as a file takes to settle.
 _LOG = logging.getLogger(__name__)
 
@@ -52,9 +51,13 @@ class Arrivals:
         is_own: Callable[[str], bool],
         settle: float,
         patience: float,
+        format: str | None,
     ) -> None:
         self._pattern, self._progress, self._since, self._is_own = pattern, progress, since, is_own
-        self._settle, self._patience = settle, patience
+        self._settle, self._patience, self._format = settle, patience, format
+        self._plain_folders: set[str] = set()
+        with contextlib.suppress(OSError, StorageError):  # A table is refused at once, but an outage is waited for.
+            self._list()
         self.waiting: dict[str, Waiting] = {}
         self.unread: list[str] = []
         self.outages = OutageLog()
@@ -101,6 +104,8 @@ class Arrivals:
 
     def _list(self) -> list[Entry]:
         found = files.match(self._pattern)
+        if not self._format:
+            refuse_tables((entry.path for entry in found), self._plain_folders)
         if suffix_of(self._pattern) in SEQUENTIAL and files.is_local(self._pattern):
             found += files.match(self._pattern + ".1")
         if not found and self._progress and files.is_local(self._pattern):
@@ -108,16 +113,18 @@ class Arrivals:
         return [entry for entry in found if not _TEMPORARY.search(entry.path) and not self._is_own(entry.path)]
 
     def _take(self, found: list[Entry], now: float) -> None:
-        entries = [entry for entry in found if is_readable(unrotated(entry.path), self._pattern)]
-        foreign = [entry for entry in set(found) - set(entries) if entry.size and not _NO_RECORDS.search(entry.path)]
+        entries = [entry for entry in found if is_readable(unrotated(entry.path), self._pattern, self._format)]
+        foreign = [entry for entry in set(found) - set(entries) if entry.size and not NO_RECORDS.search(entry.path)]
+        foreign = [entry for entry in foreign if not _PACKED_LOG.search(entry.path)]
         if self._first_listed > now:
             self._first_listed = now
             if foreign:
-                _LOG.warning("Left out, as their format is unknown: %s", listing(sorted(e.path for e in foreign), 3))
+                names = listing(sorted(entry.path for entry in foreign), 3)
+                _LOG.warning("Left out, as their format is unknown: %s. `format` says what files are.", names)
             if not entries:
                 _LOG.warning("%s has no record files yet. Waiting for them.", self._pattern)
                 self._foreign_after = self._progress.newest
-        if mixed := mixture([entry.path for entry in entries], self._pattern):
+        if not self._format and (mixed := mixture([entry.path for entry in entries], self._pattern)):
             self.outages.warn("mixed", mixed)
         before, self.waiting = self.waiting, {}
         for entry in (entry for entry in entries if self._progress.is_due(entry, self._since)):
@@ -133,10 +140,10 @@ class Arrivals:
         for entry, at in self._foreign.items():
             if now - at >= _GROWING_SETTLES * self._settle:
                 self._foreign[entry] = math.inf
-                self.give_up(entry.path, f"the format of {entry.path} is unknown")
+                self.give_up(entry.path, f"the format of {entry.path} is unknown; give `format`")
 
     def _is_ready(self, file: Waiting, now: float) -> bool:
         if now - file.unchanged_since >= (self._patience if file.trouble == "unfinished" else self._settle):
             return True
-        is_log = file.entry.size > file.first.size and suffix_of(unrotated(file.entry.path)) in SEQUENTIAL
+        is_log = file.entry.size > file.first.size and suffix_of(unrotated(file.entry.path), self._format) in SEQUENTIAL
         return is_log and not file.trouble and now - file.since >= _GROWING_SETTLES * self._settle

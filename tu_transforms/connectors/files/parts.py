@@ -25,6 +25,7 @@ from tu_transforms.records.formats.readers import (
     unknown_format,
 )
 from tu_transforms.records.limits import CHUNK_BYTES
+from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
 
 _PART_IMAGES = 512
@@ -45,14 +46,13 @@ class Part:
     """The folder that images are named from."""
     first_position: int = 0
     """How many images of that folder come before these."""
-    encoding: str | None = None
-    """That of a text file, if the user has named it."""
+    stated: Stated = UNSTATED
     listed: tuple[files.Entry, ...] = ()
     """Its files as they were found. Of a file in several parts, only the first part has it."""
 
     def chunks(self, *, whole: bool = True) -> Iterator[Chunk]:
         """Read the part. A damaged file raises InputError, and one not yet `whole` may raise Unfinished."""
-        if is_image(self.path):
+        if is_image(self.path, self.stated.format):
             root = self.root or posixpath.dirname(self.path)
             chunks = image_files.read(self.images or [self.path], root, self.first_position)
         else:
@@ -62,68 +62,68 @@ class Part:
 
     def _table_chunks(self, whole: bool) -> Iterator[Chunk]:
         source = files.as_unicode(self.path)
-        suffix, partitions = suffix_of(unrotated(source)), _partitions(source)
+        suffix, partitions = suffix_of(unrotated(source), self.stated.format), _partitions(source)
         if not suffix:
             raise unknown_format([self.path])
-        with opened(self.path) as file:
+        with opened(self.path, suffix) as file:
             if self.row_groups is not None:
                 chunks = parquet.read(file, source, self.row_groups)
             elif suffix in INDEXED:
                 chunks = INDEXED[suffix](file, source)
             else:
-                chunks = SEQUENTIAL[suffix](file, source, whole=whole, encoding=self.encoding)
+                chunks = SEQUENTIAL[suffix](file, source, whole=whole, encoding=self.stated.encoding)
             for chunk in chunks:
                 added = {
                     name: pa.repeat(pa.scalar(value, pa.string()), len(chunk))
                     for name, value in partitions.items()
                     if chunk.at(name) is None
                 }
-                yield dataclasses.replace(chunk, columns={**chunk.columns, **added})
+                yield dataclasses.replace(chunk, columns={**chunk.columns, **added}, from_path=tuple(added))
 
 
-def plan(paths: Sequence[Found], *, numbered: bool = False, before: int = 0, encoding: str | None = None) -> list[Part]:
+def plan(paths: Sequence[Found], *, numbered: bool = False, before: int = 0, stated: Stated = UNSTATED) -> list[Part]:
     """Split files into parts. `numbered` counts their records first, which count windows need, from `before`."""
     parts: list[Part] = []
     images_seen: dict[str, int] = {}
-    for root, group in itertools.groupby(paths, _image_root):
+    for root, group in itertools.groupby(paths, lambda path: path.root if is_image(path, stated.format) else None):
         if root is not None:
             entries, seen = [path.entry for path in group], images_seen.get(root, 0)
             for start in range(0, len(entries), _PART_IMAGES):
                 some = tuple(entries[start : start + _PART_IMAGES])
                 names, first = tuple(entry.path for entry in some), before - seen if numbered else before
-                parts.append(Part(names[0], None, first, names, root, seen + start, listed=some))
+                parts.append(Part(names[0], None, first, names, root, seen + start, stated, some))
             images_seen[root] = seen + len(entries)
             before += len(entries) if numbered else 0
             continue
         for entry in (path.entry for path in group):
             # A small file on a bucket is not worth a request before the job starts.
-            if suffix_of(entry.path) in PARQUET and (
+            if suffix_of(entry.path, stated.format) in PARQUET and (
                 numbered or files.is_local(entry.path) or entry.size > CHUNK_BYTES
             ):
                 with opened(entry.path) as file:
                     pieces = enumerate(parquet.pieces(file))
-                    parts += [Part(entry.path, groups, before, listed=() if n else (entry,)) for n, groups in pieces]
+                    whole = Part(entry.path, None, before, stated=stated)
+                    parts += [
+                        dataclasses.replace(whole, row_groups=groups, listed=() if n else (entry,))
+                        for n, groups in pieces
+                    ]
                     before += parquet.count(file) if numbered else 0
             else:
-                parts.append(Part(entry.path, None, before, encoding=encoding, listed=(entry,)))
+                parts.append(Part(entry.path, None, before, stated=stated, listed=(entry,)))
                 before += sum(map(len, parts[-1].chunks())) if numbered and entry.path != paths[-1] else 0
     return parts
 
 
-def chunks_at(path: str, positions: Collection[int], encoding: str | None = None) -> Iterator[Chunk]:
+def chunks_at(path: str, positions: Collection[int], stated: Stated) -> Iterator[Chunk]:
     """Read a table's file no further than needed to meet those positions."""
-    parts = [Part(path, encoding=encoding)]
-    if suffix_of(path) in PARQUET:
+    parts = [Part(path, stated=stated)]
+    if suffix_of(path, stated.format) in PARQUET:
         with opened(path) as file:
-            parts = [Part(path, range(group, group + 1)) for group in parquet.groups_at(file, positions)]
+            parts = [Part(path, range(group, group + 1), stated=stated) for group in parquet.groups_at(file, positions)]
     for chunk in (chunk for part in parts for chunk in part.chunks()):
         yield chunk
         if chunk.positions[-1] >= max(positions):
             return
-
-
-def _image_root(path: Found) -> str | None:
-    return path.root if is_image(path) else None
 
 
 def _partitions(path: str) -> dict[str, str | None]:
@@ -145,15 +145,15 @@ def head_checksum(path: str, size: int) -> int:
 
 
 def read_after(
-    entry: files.Entry, records: int, *, whole: bool, root: str, encoding: str | None
+    entry: files.Entry, records: int, *, whole: bool, root: str, stated: Stated
 ) -> Generator[Chunk, None, None]:
     """Yield what follows a file's first `records`. An unfinished last record counts only if the file is `whole`.
 
     Skipped chunks come out empty, so that the caller keeps control during a long skip. Images are named from `root`.
     """
     whole = whole and _size(entry.path) == entry.size
-    for chunk in Part(entry.path, root=root, encoding=encoding).chunks(whole=whole):
-        if is_image(entry.path):
+    for chunk in Part(entry.path, root=root, stated=stated).chunks(whole=whole):
+        if is_image(entry.path, stated.format):
             if not whole and (chunk.faults or not _is_complete(chunk.columns["image"][0].as_py())):
                 raise Unfinished(f"{entry.path} is not a whole image")
             # Arrivals have no stable place in their folder.

@@ -17,6 +17,7 @@ from tu_transforms.connectors.source import Poll, Source, own_positions, parse_s
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
 from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.limits import CHUNK_ROWS
+from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
 
 SETTLE_SECONDS = 1.0
@@ -43,18 +44,18 @@ class FolderSource(Source):
         *,
         positions: dict[str, Any] | None,
         start: str = "earliest",
-        encoding: str | None = None,
+        stated: Stated = UNSTATED,
         earliest: Callable[[Chunk], float] | None = None,
         is_own: Callable[[str], bool] = lambda path: False,
         settle: float = SETTLE_SECONDS,
         patience: float = PATIENCE_SECONDS,
     ) -> None:
-        self._pattern, self._encoding, self._earliest, self._patience = pattern, encoding, earliest, patience
+        self._pattern, self._stated, self._earliest, self._patience = pattern, stated, earliest, patience
         self._root = fixed_part(pattern)
         stored = own_positions(positions, pattern)
         self._since: int | None = stored["since"] if stored else parse_start(start)
         self._progress = Progress(files.join(pattern, ""), stored.get("files", {}))
-        self._arrivals = Arrivals(pattern, self._progress, self._since, is_own, settle, patience)
+        self._arrivals = Arrivals(pattern, self._progress, self._since, is_own, settle, patience, stated.format)
         self._work: _Work | None = None
         self._unread_from: float | None = None
         self._is_reachable = False
@@ -136,7 +137,7 @@ class FolderSource(Source):
 
     def _chunks(self, file: Waiting) -> Iterator[Chunk]:
         records, whole = self._progress.resume(file.entry), file.trouble == "unfinished"
-        return read_after(file.entry, records, whole=whole, root=self._root, encoding=self._encoding)
+        return read_after(file.entry, records, whole=whole, root=self._root, stated=self._stated)
 
     def _read(self, file: Waiting) -> _Work:
         """Yield a file's new records, counting them first so that the positions are right at every yield."""

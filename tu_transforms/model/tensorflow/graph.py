@@ -13,7 +13,8 @@ import tensorflow as tf
 Node = Any  # A NodeDef message.
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
-_SCHEDULED_OPS = {"Switch", "RefSwitch", "Enter", "RefEnter"}  # Branches and loops, as TensorFlow 1 wrote them.
+# Branches, loops and variables, as TensorFlow 1 wrote them.
+_SCHEDULED_OPS = {"Switch", "RefSwitch", "Enter", "RefEnter", "Variable", "VariableV2"}
 SHAPE_SUFFIX = ":shape"
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _PLUMBING_SCOPE = re.compile(

@@ -1,4 +1,4 @@
-"""Opening `.keras` and `.h5` files, without running code that they hold."""
+"""Opening `.keras` files, zipped or not, and `.h5` files, without running code that they hold."""
 
 import importlib
 import importlib.util
@@ -61,9 +61,10 @@ def _load(file: Path) -> Any:
 
 def _describe(file: Path) -> tuple[str, Any]:
     """The version of Keras that wrote the file, and the model's configuration."""
-    if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            return json.loads(archive.read("metadata.json"))["keras_version"], json.loads(archive.read("config.json"))
+    if file.is_dir() or zipfile.is_zipfile(file):
+        parts: Any = file if file.is_dir() else zipfile.Path(file)
+        facts, config = (json.loads((parts / name).read_bytes()) for name in ("metadata.json", "config.json"))
+        return facts["keras_version"], config
     import h5py
 
     with h5py.File(file, "r") as stored:

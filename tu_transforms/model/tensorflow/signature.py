@@ -1,6 +1,7 @@
 """Loading a model and running its serving signature."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ _DATA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.er
 tf.config.list_physical_devices()  # The search for a GPU logs, so it belongs with the import, which `tu` silences.
 _GRAPH_FILE = "saved_model.pb"
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+_KERAS_PARTS = ("config.json", "metadata.json", "model.weights.h5")
+_IMAGE_OPS = {"DecodeImage", "DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeBmp", "DecodeGif"}
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _WRITING_OPS = {
     "WriteFile",
@@ -49,12 +52,13 @@ class Signature:
 
     def __init__(self, export: Path, name: str | None, output: str | None) -> None:
         self.name: str | None = None
-        if export.is_file():
+        ops: set[str] = set()
+        if not (export / _GRAPH_FILE).is_file():
             if name is not None:
                 raise ModelError("A Keras file has no signatures. Leave out `signature`.")
             self._function, specs = open_keras(export)
         else:
-            lint(export)
+            ops = lint(export)
             self._loaded = tf.saved_model.load(str(export))  # It owns the variables and tables, so it must stay alive.
             self.name = _choose(list(self._loaded.signatures), name)
             signature = self._loaded.signatures[self.name]
@@ -70,7 +74,8 @@ class Signature:
             key: find_features(self.graph, tensor) if specs[key].dtype == tf.string else []
             for key, tensor in zip(specs, self.graph.inputs, strict=True)
         }
-        self.inputs = tuple(_input_spec(key, spec, self.features[key]) for key, spec in specs.items())
+        takes_files = bool(ops & _IMAGE_OPS) and "DecodeBase64" not in ops
+        self.inputs = tuple(_input_spec(key, spec, self.features[key], takes_files) for key, spec in specs.items())
         self.outputs = tuple(OutputSpec(name, *_per_record(spec)) for name, spec in self.graph.output_specs.items())
         self.batch_size: int | None = next((spec.shape[0] for spec in specs.values() if spec.shape[0]), None)
         self._dtypes = [spec.dtype for spec in specs.values()]
@@ -137,10 +142,11 @@ def _with_batch_axis(spec: Any) -> Any:
     return tf.TensorSpec([None], tf.string) if unknown else spec
 
 
-def _input_spec(name: str, spec: Any, features: Sequence[Feature]) -> InputSpec:
+def _input_spec(name: str, spec: Any, features: Sequence[Feature], takes_files: bool) -> InputSpec:
     dtype, shape = _per_record(spec)
     dtype = "float32" if dtype == "bfloat16" else dtype  # NumPy has no such type of its own.
-    return InputSpec(name, dtype, shape, tuple(feature.spec for feature in features))
+    parsed = tuple(replace(one.spec, is_image_file=takes_files and one.spec.dtype == "string") for one in features)
+    return InputSpec(name, dtype, shape, parsed, is_image_file=takes_files and dtype == "string")
 
 
 def _per_record(spec: Any) -> tuple[str, tuple[int | None, ...]]:
@@ -150,6 +156,8 @@ def _per_record(spec: Any) -> tuple[str, tuple[int | None, ...]]:
 def find_export(folder: Path, shown_as: str) -> Path:
     """A Keras file, or the folder that holds the graph: this one, or the newest of its numbered versions."""
     if (folder / _GRAPH_FILE).is_file() or (folder.is_file() and folder.suffix in _KERAS_SUFFIXES):
+        return folder
+    if all((folder / name).is_file() for name in _KERAS_PARTS):
         return folder
     if folder.is_file() and folder.name == _GRAPH_FILE:
         return folder.parent
@@ -167,22 +175,24 @@ def find_export(folder: Path, shown_as: str) -> Path:
     return max(versions, key=lambda version: int(version.name))
 
 
-def lint(export: Path) -> None:
-    """Refuse a graph that writes files or calls Python. This catches accidents, and is no sandbox."""
+def lint(export: Path) -> set[str]:
+    """Return a graph's operations, unless it writes files or calls Python. This is no sandbox."""
     try:
         saved = SavedModel.FromString((export / _GRAPH_FILE).read_bytes())
     except (OSError, DecodeError) as error:
         raise ModelError(f"Cannot read {_GRAPH_FILE}: {first_line(error)}. Copy or export the model again.") from error
-    found = set()
+    found, ops = set[str](), set[str]()
     for meta_graph in saved.meta_graphs:
         graph = meta_graph.graph_def
         for nodes in [graph.node, *(function.node_def for function in graph.library.function)]:
+            ops |= {node.op for node in nodes}
             found |= {node.op for node in nodes if node.op in _PYTHON_OPS | _WRITING_OPS or _prints_to_file(node)}
     if found:
         raise ModelError(
             f"The model writes files or calls Python ({', '.join(sorted(found))}), so it was not loaded. "
             "Export it without these operations."
         )
+    return ops
 
 
 def _prints_to_file(node: Any) -> bool:

@@ -1,6 +1,5 @@
 """Arrow's own files and streams, which Feather files are too, and chunks from any Arrow batches."""
 
-import collections
 import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -10,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.records.chunk import Chunk, Column, arrow_columns
-from tu_transforms.records.layout import listing
 from tu_transforms.records.limits import MAX_COLUMNS, MAX_DEPTH, MAX_RECORD_BYTES, oversized, rows_per_chunk
 from tu_transforms.storage import files
 
@@ -34,6 +32,14 @@ def read(file: IO[bytes], source: str) -> Iterator[Chunk]:
     else:
         batches = reader = pa.ipc.open_stream(data)
     return chunks(_slices(batches), reader.schema, source)
+
+
+def read_orc(file: IO[bytes], source: str) -> Iterator[Chunk]:
+    """Read an ORC file stripe by stripe."""
+    from pyarrow import orc
+
+    stripes = orc.ORCFile(file)
+    return chunks(_slices(map(stripes.read_stripe, range(stripes.nstripes))), stripes.schema, source)
 
 
 def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -79,8 +85,6 @@ def chunks(batches: Iterable[pa.RecordBatch], schema: pa.Schema, source: str, po
 def _check(schema: pa.Schema) -> None:
     if len(schema) > MAX_COLUMNS:
         raise ValueError(f"it has more than {MAX_COLUMNS:,} columns")
-    if twice := [name for name, count in collections.Counter(schema.names).items() if count > 1]:
-        raise ValueError(f"it has more than one column named {listing(twice)}")
     kinds = schema.types
     for _ in range(MAX_DEPTH):
         kinds = [kind.field(child).type for kind in kinds for child in range(kind.num_fields)]

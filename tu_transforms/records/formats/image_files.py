@@ -11,7 +11,7 @@ from tu_transforms.records.formats.lines import Record
 from tu_transforms.records.limits import MAX_RECORD_BYTES, oversized
 from tu_transforms.storage import files
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 _CHUNK_IMAGES = 64  # They grow a hundredfold when decoded.
 
 

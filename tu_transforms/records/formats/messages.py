@@ -13,6 +13,7 @@ from tu_transforms.records.formats.json_text import check_limits, one_by_one, pa
 from tu_transforms.records.limits import KEPT_BYTES, check_values
 
 MAX_MESSAGE_BYTES = 16 << 20
+_FRAME = 5  # Confluent's Schema Registry puts a zero and a schema's number before a message.
 
 
 def messages_chunk(
@@ -24,7 +25,10 @@ def messages_chunk(
     max_bytes: int = MAX_MESSAGE_BYTES,
 ) -> Chunk:
     """Return one row per message, with a fault for each that holds no record. Times are microseconds, or NO_TIME."""
-    columns, faults = _all_json(values, max_bytes) or one_by_one(values, lambda value: _record(value, max_bytes))
+    bodies = [
+        value[_FRAME:] if value and value[0] == 0 and value[_FRAME:].startswith(b"{") else value for value in values
+    ]
+    columns, faults = _all_json(bodies, max_bytes) or one_by_one(bodies, lambda value: _record(value, max_bytes))
     raw = [value[:KEPT_BYTES] if value and len(value) > max_bytes else value or b"" for value in values]
     times = None if message_times is None else np.asarray(message_times, np.int64)
     return Chunk(source, columns, np.asarray(positions, np.int64), faults, raw, times)
@@ -43,6 +47,8 @@ def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:
         raise ValueError(f"an oversized message: {len(value):,} bytes, where the limit is {max_bytes:,}")
     if not value.strip():
         raise ValueError("an empty message")
+    if value[0] == 0 and len(value) > _FRAME:
+        raise ValueError("it seems to be Avro or Protobuf from a schema registry, which is not read; send it as JSON")
     check_values(value)
     try:
         record = json.loads(value.removeprefix(codecs.BOM_UTF8).decode())

@@ -44,8 +44,7 @@ def _records(file: IO[bytes], whole: bool) -> Iterator[Record]:
 
 def _record(file: IO[bytes], header: bytes) -> Record:
     if checksum(header[:8]) != header[8:]:
-        hint = "; if it is compressed, end its name in .gz" if file.tell() == len(header) else ""
-        raise ValueError(f"the record length before byte {file.tell():,} fails its checksum{hint}")
+        raise ValueError(f"the record length before byte {file.tell():,} fails its checksum")
     (size,) = struct.unpack("<Q", header[:8])
     if size > MAX_RECORD_BYTES:
         start = file.read(KEPT_BYTES)

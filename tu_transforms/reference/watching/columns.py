@@ -7,7 +7,6 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_text, cells_of
 from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
-from tu_transforms.records import preprocess
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.spec import InputSpec
@@ -32,7 +31,7 @@ def own_records(batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layo
     """Return the records as the user's function gets them, if their columns are hidden from the model."""
     if not fields.are_hidden(specs, layout):
         return {}
-    record_at = preprocess.reader(batch.chunk, layout.id_column)
+    record_at = layout.records(batch.chunk)
     return {RECORD: np.fromiter(map(record_at, rows.tolist()), object, len(rows))}
 
 
@@ -49,6 +48,12 @@ def learn(sampled: Arrays, specs: Sequence[InputSpec], binding: Binding, layout:
         elif max(map(len, values)) < _LONGEST_CATEGORY and (column := Column.of_texts(name, key, values)):
             columns[key] = column
     return tuple(columns.values())[:MAX_COLUMNS]
+
+
+def texts_among(columns: Sequence[Column]) -> dict[str, bool]:
+    """Say of each of the user's own columns whether it holds text."""
+    own = [column for column in columns if column.key.startswith(fields.PREFIX)]
+    return {one.key.split("/", 2)[2]: one.edges is None or one.key.split("/")[1] == inputs.LENGTH for one in own}
 
 
 def are_own(columns: Sequence[Column]) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from tu_transforms.errors import InputError
+from tu_transforms.records.chunk import distinct
 from tu_transforms.records.formats.csv.rows import UNNAMED, split_fields
 from tu_transforms.records.layout import listing
 from tu_transforms.records.limits import MAX_COLUMNS
@@ -47,10 +48,7 @@ def column_names(line: bytes, separator: str, source: str) -> list[str]:
     fields = split_fields(line.removeprefix(b"# "), separator)  # NumPy's savetxt writes the header as a comment.
     if len(fields) > MAX_COLUMNS:
         raise InputError(f"{source} has more than {MAX_COLUMNS:,} columns. Save it as Parquet, with a list column.")
-    names = [name.strip() or f"{UNNAMED}{place}" for place, name in enumerate(fields)]
-    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise InputError(f"The header of {source} has {listing(twice)} more than once. Give each column its own name.")
-    return names
+    return distinct([name.strip() or f"{UNNAMED}{place}" for place, name in enumerate(fields)])
 
 
 def _fields(line: bytes, separator: str) -> list[str]:

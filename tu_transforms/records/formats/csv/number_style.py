@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tu_transforms.records.chunk import UNCLEAR_NUMBER
+
 _SPACES = " '\u00a0\u202f\u2009\u2019"
 _OTHER = {".": ",", ",": "."}
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -55,7 +57,7 @@ class NumberStyle:
         unclear = pc.and_(either, pc.match_substring(column, ",")) if points else either
         by_comma = pc.and_not(pc.match_substring_regex(column, _NUMBER[","]), either)
         plain = pc.if_else(by_comma, _rewritten(column, ","), _rewritten(column, "."))
-        marked = pc.binary_join_element_wise(column, "(unclear decimal mark)", " ")
+        marked = pc.binary_join_element_wise(column, UNCLEAR_NUMBER, " ")
         return pc.if_else(unclear, marked, plain), pc.indices_nonzero(unclear).to_pylist()
 
 

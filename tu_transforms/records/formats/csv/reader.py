@@ -1,7 +1,10 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
 import collections
+import functools
 import itertools
+import logging
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import IO
@@ -27,12 +30,14 @@ _BLANK = re.compile(rb'(?:[ \t,;|\x00\x1a]|"")*+')
 
 def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | None = None) -> Iterator[Chunk]:
     """Read a header and its records. Titles, blank rows and repeats of the header are not records."""
-    text = lines.as_text(file, encoding or _encoding(file))
+    text = lines.as_text(file, encoding or _encoding(file, source))
     head = next(lines.runs(filter(_is_filled, lines.ended(lines.read_lines(text), whole=whole)), _HEAD_LINES), [])
     stated = _STATED_SEPARATOR.fullmatch(head[0].data) if head else None
     if not (head := head[bool(stated) :]):
         return
-    place, separator = find_header([line.data for line in head], source, stated[1].decode() if stated else SEPARATORS)
+    for separator in (separators := stated[1].decode() if stated else SEPARATORS):
+        head = list(_quoted_records(iter(head), separator))
+    place, separator = find_header([line.data for line in head], source, separators)
     if head[place].problem:
         raise ValueError(f"its header is {head[place].problem}")
     text.seek(0)
@@ -57,9 +62,20 @@ def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | No
         position += len(run)
 
 
-def _encoding(file: IO[bytes]) -> str:
+def _encoding(file: IO[bytes], source: str) -> str:
     found = charset_normalizer.from_bytes(lines.head(file), cp_isolation=_ENCODINGS).best()
+    if found and found.encoding == "cp1252":
+        _warn_of_guess(posixpath.dirname(source))
     return found.encoding if found else "utf_8"
+
+
+@functools.lru_cache
+def _warn_of_guess(folder: str) -> None:
+    logging.getLogger(__name__).warning(
+        "A file in %s is not in Unicode, and is read as Western European text. Its bytes do not show whether that is "
+        "right. Give `encoding=cp1252` if it is, and otherwise its own, such as cp1250 or shift_jis.",
+        folder,
+    )
 
 
 def _total_row(run: list[Record], first_column: str) -> Faults:

@@ -1,0 +1,98 @@
+import contextlib
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.live.servers import wait_for
+from tests.support import Output, as_json, assert_close, save, stream, tu
+from tu_transforms import Reference
+from tu_transforms.errors import StorageError
+from tu_transforms.storage import files
+
+MINUTES = [0, 1.0, 1.0, 0, 0, 0]
+
+
+def copy(source, target):
+    for entry in files.walk(str(source)):
+        files.write(str(target) + entry.path[len(str(source)) :], files.read(entry.path))
+    return target
+
+
+def assert_same(there, here):
+    assert there.scores["id"] == here.scores["id"]
+    assert there.scores["ood"] == here.scores["ood"]
+    assert_close([there.windows, there.alerts], [here.windows[: len(there.windows)], here.alerts])
+
+
+def test_a_reference_a_bounded_run_and_its_report_equal_those_on_disk(world, bucket, tmp_path):
+    source, model = save(stream(MINUTES), tmp_path / "in.parquet"), copy(world.model, f"{bucket}/model")
+    for path in (world.train, world.calibration, source):
+        files.write(f"{bucket}/{path.name}", path.read_bytes())
+    inputs = ["--input", f"{bucket}/train*", "--calibration", f"{bucket}/calibration.parquet"]
+    tu("reference", "--model", model, *inputs, "--output", f"{bucket}/reference")
+    assert Reference.read(f"{bucket}/reference").id == Reference.read(world.reference).id
+    pair = ["--model", model, "--reference", f"{bucket}/reference"]
+    tu("monitor", *pair, "--input", f"{bucket}/in.parquet", "--output", f"{bucket}/out", "--alerts", f"{bucket}/sent")
+    there, here = Output(copy(f"{bucket}/out", tmp_path / "there")), world.run(source, tmp_path / "here")
+    assert len(there.windows) == len(MINUTES)
+    assert_same(there, here)
+    assert [json.loads(line) for line in tu("alerts", f"{bucket}/sent").out.splitlines()] == there.alerts
+    tu("report", f"{bucket}/out", "--output", f"{bucket}/report.html")
+    assert here.alerts[0]["data"]["reference_id"] in files.read(f"{bucket}/report.html").decode()
+
+
+def test_following_survives_a_kill(world, bucket, tmp_path):
+    data = stream(MINUTES)
+    lines, here = as_json(data), world.run(save(data, tmp_path / "in.parquet"), tmp_path / "here")
+    # A killed monitor's lease has to run out before the next may start. This one is short.
+    program = "from tu_transforms.storage import lock; lock.LEASE_SECONDS = 3; from tu_pipelines import cli; cli.main()"
+    places = ["--input", f"{bucket}/in", "--output", f"{bucket}/out", "--follow", "--idle-timeout", "1h"]
+
+    def read():
+        with contextlib.suppress(StorageError):
+            return json.loads(files.read(f"{bucket}/out/_state.json"))["totals"].get("read")
+
+    for start, stop in ((0, 250), (250, 600)):
+        files.write(f"{bucket}/in/{start:03}.jsonl", "\n".join(lines[start:stop]).encode() + b"\n")
+        with subprocess.Popen([sys.executable, "-c", program, "monitor", *world.flags, *places]) as process:
+            try:
+                wait_for(lambda: process.poll() or read() == stop, 120)  # noqa: B023
+                assert process.poll() is None
+                process.terminate() if start else process.kill()
+                process.wait(60)
+            finally:
+                process.kill()
+        time.sleep(0 if start else 4)
+    there = Output(copy(f"{bucket}/out", tmp_path / "there"))
+    assert len(there.windows) == len(MINUTES) - 1
+    assert_same(there, here)
+
+
+def test_a_glob_finds_the_same_files_as_on_disk(bucket, tmp_path):
+    names = ["a.csv", "logs/2025-03-01/x.csv", "logs/2025-03-02/deep/y.csv", "logs/2025-03-02/_temporary/z.csv"]
+    for name in [*names, "logs/2025-04-01.csv", "logs/.hidden.csv", "logs2/b.txt"]:
+        for root in (bucket, tmp_path):
+            files.write(f"{root}/{name}", b"1")
+    for pattern in ("logs", "logs/", "logs/2025-03-*", "**/*.csv", "*", "logs/*/*", "l?gs/**", "logs[2]/*", "a.csv"):
+        found = [[entry.path[len(str(r)) :] for entry in files.match(f"{r}/{pattern}")] for r in (bucket, tmp_path)]
+        assert found[0] == found[1] != [], pattern
+
+
+def test_a_files_time_is_right_in_any_zone(bucket, monkeypatch):
+    files.write(f"{bucket}/a", b"1")
+    for zone in ("Australia/Sydney", "Europe/Berlin", "UTC"):  # One of the first two has summer time.
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            assert abs(files.match(f"{bucket}/a")[0].modified - time.time()) < 60
+    time.tzset()
+
+
+@pytest.mark.parametrize("place", ["{root}-missing/in.csv", "{root}/nothing/in.csv"])
+def test_a_wrong_place_gets_a_message(world, store, tmp_path, place):
+    place = place.format(root=store.root)
+    assert str(Path(place).name) in world.monitor(place, tmp_path / "out", status=2).err
