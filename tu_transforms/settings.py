@@ -157,7 +157,7 @@ class ColumnSettings(PreprocessSettings):
     id_column: str = setting("id", "COLUMN", "The column with a record's id.")
     time_column: str = setting("timestamp", "COLUMN", "The column with a record's event time.")
     timezone: str = setting("UTC", "ZONE", "The zone of times that have none, and of a season's hours.")
-    time_format: str | None = setting(None, "FORMAT", "How times are written, such as '%d/%m/%Y %H:%M'.")
+    time_format: str | None = setting(None, "FORMAT", "A pattern such as '%d/%m/%Y', or s, ms, us, ns, excel, ticks.")
     path_pattern: str | None = setting(None, "PATTERN", "Columns from paths: '{camera}/{timestamp}.jpg'.")
 
 

@@ -1,6 +1,6 @@
 """The AUROC of the adversarial detector and its baselines, against attacks and harmless noise of the same size.
 
-python -m benchmarks.adversarial --data DIR --models DIR [--cases mnist fashion] [--speed]
+python -m benchmarks.adversarial --data DIR [--cases mnist fashion] [--speed]
 """
 
 import argparse
@@ -16,9 +16,9 @@ from tu_pipelines.commands.evaluate import separation
 from tu_transforms import Scorer
 
 
-def report(case: Case, data: str, models: str) -> None:
+def report(case: Case, data: str) -> None:
     """Print a case's table. A cell has attack against clean, noise against clean, and attack against noise."""
-    found, detectors = samples(case, data, models), Detectors(case, data, models)
+    found, detectors = samples(case, data), Detectors(case, data)
     clean, attacks = detectors(found.clean), found.attacked.values()
     pairs = [(detectors(attack.images), detectors(attack.noisy)) for attack in attacks]
     flagged = clean.pop("flagged").mean()
@@ -32,12 +32,12 @@ def report(case: Case, data: str, models: str) -> None:
     _row("flip rate, median L2", (f"{attack.flip_rate:.0%}, {attack.median_l2:.2f}" for attack in attacks))
 
 
-def speed(case: Case, data: str, models: str) -> float:
+def speed(case: Case, data: str) -> float:
     """Return the records a second of `Scorer.score`: the median of five passes over 1,000 images."""
     fit, x = clean_images(case, data)
     reference = CACHE / case.name / "reference"
     if not reference.exists():
-        trained(case, data, models)
+        trained(case, data)
         scorer_of(case, fit, x).reference.write(reference)
     scorer = Scorer(case.model, reference, detector="adversarial")
     scorer.score(x)
@@ -58,15 +58,14 @@ def main() -> None:
     cases = {case.name: case for case in CASES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="the folder of the data sets")
-    parser.add_argument("--models", required=True, help="the folder that holds cifar10_cnn")
     parser.add_argument("--cases", nargs="+", choices=list(cases), default=list(cases))
     parser.add_argument("--speed", action="store_true", help="only print the records a second on the MNIST LeNet")
     flags = parser.parse_args()
     if flags.speed:
-        print(f"{speed(cases['mnist'], flags.data, flags.models):,.0f} records a second")
+        print(f"{speed(cases['mnist'], flags.data):,.0f} records a second")
         return
     for name in flags.cases:
-        report(cases[name], flags.data, flags.models)
+        report(cases[name], flags.data)
 
 
 if __name__ == "__main__":

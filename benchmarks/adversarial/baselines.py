@@ -20,7 +20,7 @@ class Baselines:
     def __init__(
         self, network: keras.Model, fit: np.ndarray, calibration: np.ndarray, scores: list[np.ndarray], share: float
     ) -> None:
-        layers = [layer for layer in network.layers if layer.weights]
+        layers = [layer for layer in network.layers if hasattr(layer, "kernel")]
         self._probe = keras.Model(network.input, [*(layer.input for layer in layers), layers[-1].output])
         self._reach = [_reach(layer, score, share) for layer, score in zip(layers, scores, strict=True)]
         seen = self._activations(fit)
@@ -65,7 +65,9 @@ def _reach(layer: keras.layers.Layer, score: np.ndarray, share: float) -> np.nda
     ones = tf.ones((1, *layer.input.shape[1:]))
     with tf.GradientTape() as tape:
         tape.watch(ones)
-        sums = ones @ squares if squares.ndim == 2 else tf.nn.conv2d(ones, squares, 1, "VALID")
+        sums = (
+            ones @ squares if squares.ndim == 2 else tf.nn.conv2d(ones, squares, layer.strides, layer.padding.upper())
+        )
     return np.sqrt(tape.gradient(sums, ones))
 
 

@@ -1,6 +1,5 @@
 """The attacked networks, trained or converted once and kept under .cache/."""
 
-import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.adversarial import attacks
+from benchmarks.adversarial import attacks, resnet
 from benchmarks.datasets import images
 
 CACHE = Path(".cache/adversarial")
@@ -44,7 +43,7 @@ class Case:
 CASES = (
     Case("mnist", "mnist"),
     Case("fashion", "fashion", share=0.05),
-    Case("cifar10", "cifar10", sizes=(0.03, 0.01), slow_count=50),
+    Case("cifar10_resnet", "cifar10", sizes=(0.03, 0.01), slow_count=50),
     Case("mnist_hardened", "mnist", slow_count=50, hardened=True),
 )
 
@@ -61,43 +60,37 @@ def logits_of(network: keras.Model) -> attacks.Logits:
     return tf.function(lambda x: model(x), input_signature=[tf.TensorSpec(network.input.shape)])
 
 
-def trained(case: Case, data: str, models: str) -> keras.Model:
-    """Return a case's network, which is made and exported if it is not there yet."""
+def untrained(case: Case) -> keras.Model:
     keras.utils.set_random_seed(0)
-    network = _network(case.dataset)
+    return resnet.network() if case.dataset == "cifar10" else _lenet()
+
+
+def trained(case: Case, data: str) -> keras.Model:
+    """Return a case's network, which is made and exported if it is not there yet."""
+    network = untrained(case)
     if case.weights.exists():
         with np.load(case.weights) as arrays:
             network.set_weights(list(arrays.values()))
         return network
+    network.export(str(case.initial), verbose=False)
     if case.dataset == "cifar10":
-        _copy(Path(models) / "cifar10_cnn", network, images(data, "cifar10", "test")[0][:500])
+        resnet.train(network, *floats(data, case.dataset, "train"))
     else:
-        network.export(str(case.initial), verbose=False)
         if case.hardened:
-            network.set_weights(trained(Case(case.dataset, case.dataset), data, models).get_weights())
+            network.set_weights(trained(Case(case.dataset, case.dataset), data).get_weights())
         _train(network, *floats(data, case.dataset, "train"), hardened=case.hardened)
     network.export(str(case.model), verbose=False)
     np.savez(case.weights, *network.get_weights())
     return network
 
 
-def _network(dataset: str) -> keras.Model:
-    layers, colour = keras.layers, dataset == "cifar10"
-    convolution = functools.partial(layers.Conv2D, kernel_size=3 if colour else 5, activation="relu")
-    x = image = keras.Input((32, 32, 3) if colour else (28, 28, 1), name="image")
-    for filters in (32, 64) if colour else (10, 20):
-        x = layers.MaxPooling2D()(convolution(filters)(x))
-    x = layers.Flatten()(convolution(64)(x) if colour else x)
-    x = layers.Dense(64 if colour else 50, activation="relu")(x)
+def _lenet() -> keras.Model:
+    layers = keras.layers
+    x = image = keras.Input((28, 28, 1), name="image")
+    for filters in (10, 20):
+        x = layers.MaxPooling2D()(layers.Conv2D(filters, 5, activation="relu")(x))
+    x = layers.Dense(50, activation="relu")(layers.Flatten()(x))
     return keras.Model(image, layers.Softmax()(layers.Dense(10)(x)))
-
-
-def _copy(path: Path, network: keras.Model, x: np.ndarray) -> None:
-    """Take the weights of a SavedModel with a uint8 input, and check that the two agree."""
-    saved = tf.saved_model.load(str(path))
-    network.set_weights([variable.numpy() for variable in saved.variables])
-    (expected,) = saved.signatures["serving_default"](image=x).values()
-    np.testing.assert_allclose(network(x / np.float32(255)), expected, atol=1e-4)
 
 
 def _train(network: keras.Model, x: np.ndarray, y: np.ndarray, *, hardened: bool) -> None:

@@ -32,11 +32,11 @@ class Samples:
     attacked: dict[str, Attacked]
 
 
-def samples(case: Case, data: str, models: str) -> Samples:
+def samples(case: Case, data: str) -> Samples:
     """Return a case's samples, which are crafted if they are not there yet."""
     path = CACHE / case.name / "samples.pickle"
     if not path.exists():
-        crafted = _craft(case, logits_of(trained(case, data, models)), *floats(data, case.dataset, "test"))
+        crafted = _craft(case, logits_of(trained(case, data)), *floats(data, case.dataset, "test"))
         path.write_bytes(pickle.dumps(crafted))
     return pickle.loads(path.read_bytes())
 

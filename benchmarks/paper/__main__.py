@@ -11,10 +11,10 @@ EXPERIMENTS = {
     "graphs": separation.graphs,
     "graphs-held-out": separation.graphs_held_out,
     "images": separation.images,
+    "cifar10": separation.cifar10,
     "moons": moons.run,
     "shifts": shifts.run,
-    "selection": selection.one_width,
-    "selection-mixed": selection.two_widths,
+    "selection": selection.run,
 }
 
 
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--models", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
     arguments = parser.parse_args()
-    CACHE.mkdir(parents=True, exist_ok=True)
+    (CACHE / "models").mkdir(parents=True, exist_ok=True)
     for name in arguments.only:
         started = time.perf_counter()
         table = "\n".join(EXPERIMENTS[name](arguments.data, arguments.models))

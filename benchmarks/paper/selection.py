@@ -2,42 +2,33 @@
 
 import tempfile
 from collections.abc import Iterator
-from itertools import combinations, cycle
+from itertools import combinations
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from benchmarks import architectures
 from benchmarks.datasets import images
-from benchmarks.paper.commands import reference, tu_json
-from benchmarks.paper.training import mlp
+from benchmarks.paper.commands import CACHE, reference, tu_json
 from benchmarks.running import save
 
 _PAIRS = list(combinations(range(10), 2))
-_SET = 200
-_FIT = 1000
-_CALIBRATION = 500
+_EACH = 100
+_TRAINED, _FIT, _CALIBRATION = 3200, 1000, 500
 _ENDS = 5
 _SIGNS = {"mean_tu": 1, "calibrated": 1, "mean_confidence": -1}
 
 
-def one_width(data: Path, models: Path) -> Iterator[str]:
-    """Every network has 32 hidden units."""
-    return _table(data, (32,))
-
-
-def two_widths(data: Path, models: Path) -> Iterator[str]:
-    """The networks have 32 and 128 hidden units in turn."""
-    return _table(data, (32, 128))
-
-
-def _table(data: Path, widths: tuple[int, ...]) -> Iterator[str]:
+def run(data: Path, models: Path) -> Iterator[str]:
+    """Every network is the paper's convolutional one, with TU taken on its two dense layers."""
     yield "| data | ranking | gain | gain, labels in order | own network first | accuracy of the first |"
     yield "|---|---|--:|--:|--:|--:|"
     for dataset in ("mnist", "fashion"):
-        candidates = list(_candidates(data, dataset, widths))
-        x, y = _unlabelled_sets(data, dataset)
-        in_order = np.transpose([100 * (_predict(model, x) == y).mean(axis=1) for model, _ in candidates])
+        candidates, x = list(_candidates(data, dataset)), _unlabelled(data, dataset)
+        high = np.transpose([_share_of_higher(model, x) for model, _ in candidates])
+        in_order = np.array([50 * (1 - high[one] + high[other]) for one, other in _PAIRS])
         accuracy = np.maximum(in_order, 100 - in_order)
         for field, scores in _scores(candidates, x).items():
             ranking = np.argsort(scores, axis=1, kind="stable")
@@ -49,38 +40,38 @@ def _table(data: Path, widths: tuple[int, ...]) -> Iterator[str]:
         yield f"| {dataset} | at random | | | | {accuracy.mean():.1f} |"
 
 
-def _candidates(data: Path, dataset: str, widths: tuple[int, ...]) -> Iterator[tuple[Path, Path]]:
+def _candidates(data: Path, dataset: str) -> Iterator[tuple[Path, Path]]:
     train, labels = images(data, dataset, "train")
-    for (low, high), width in zip(_PAIRS, cycle(widths)):
+    for low, high in _PAIRS:
         rows = np.random.default_rng([low, high]).permutation(np.flatnonzero(np.isin(labels, (low, high))))
-        x, y = train[rows].reshape(len(rows), -1), (labels[rows] == high).astype(int)
-        name = f"{dataset}_{low}{high}_{width}"
-        model = mlp(name, x[_CALIBRATION:], y[_CALIBRATION:], (width,), steps=700, scale=1 / 255)
-        yield model, reference(name, model, x[_CALIBRATION:][:_FIT], x[:_CALIBRATION])
+        held, seen = rows[:_CALIBRATION], rows[_CALIBRATION:][:_TRAINED]
+        if not (model := CACHE / "models" / (name := f"{dataset}_{low}{high}_cnn")).exists():
+            keras.utils.set_random_seed(10 * low + high)
+            architectures.train(architectures.grey_cnn(2), train[seen], 1 * (labels[seen] == high), model, epochs=1)
+        yield model, reference(name, model, train[seen[:_FIT]], train[held])
 
 
-def _unlabelled_sets(data: Path, dataset: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the test images of all sets in a row, and for each set which of its images are of the higher class."""
+def _unlabelled(data: Path, dataset: str) -> np.ndarray:
+    """Return the same number of test images of each class, in a row. A pair's set is those of its two classes."""
     (test, labels), random = images(data, dataset, "test"), np.random.default_rng(0)
-    rows = np.array([random.choice(np.flatnonzero(np.isin(labels, pair)), _SET, replace=False) for pair in _PAIRS])
-    return test[rows].reshape(rows.size, -1), labels[rows] == np.array(_PAIRS)[:, 1:]
+    return np.concatenate([random.permutation(test[labels == label])[:_EACH] for label in range(10)])
 
 
-def _predict(model: Path, x: np.ndarray) -> np.ndarray:
+def _share_of_higher(model: Path, x: np.ndarray) -> np.ndarray:
+    """Return, for each class, the share of its images that a network gives its second output."""
     loaded = tf.saved_model.load(str(model))
-    probabilities = loaded.signatures["serving_default"](image=tf.cast(x, tf.float32))["probabilities"]
-    return probabilities.numpy().argmax(axis=1).reshape(-1, _SET)
+    return np.array([loaded.serve(part).numpy().argmax(axis=1).mean() for part in np.split(x, 10)])
 
 
 def _scores(candidates: list[tuple[Path, Path]], x: np.ndarray) -> dict[str, np.ndarray]:
-    """Return each ranking's scores, lower for better, with the shape (sets, candidates)."""
+    """Return each ranking's scores, lower for better, with the shape (sets, candidates). All are means of records."""
     flags = [f"--candidate={model}={built}" for model, built in candidates]
     with tempfile.TemporaryDirectory() as folder:
-        path = save(Path(folder, "sets.parquet"), x, pair=(np.arange(len(x)) // _SET).astype(str))
-        rows = tu_json("select", "--input", path, "--segment-by", "pair", *flags)["candidates"]
+        path = save(Path(folder, "sets.parquet"), x, group=(np.arange(len(x)) // _EACH).astype(str))
+        rows = tu_json("select", "--input", path, "--segment-by", "group", *flags)["candidates"]
     found = {(int(row["segment"]), Path(row["model"])): row for row in rows}
     return {
-        field: sign * np.array([[found[pair, model][field] for model, _ in candidates] for pair in range(len(_PAIRS))])
+        field: sign * np.array([[found[a, m][field] + found[b, m][field] for m, _ in candidates] for a, b in _PAIRS])
         for field, sign in _SIGNS.items()
     }
 

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import keras
 import numpy as np
 
+from benchmarks import architectures, datasets
 from benchmarks.outliers import far
-from benchmarks.paper.commands import DETECTORS, evaluate, reference
+from benchmarks.paper.commands import CACHE, DETECTORS, evaluate, reference
 from benchmarks.paper.training import graph_network
+from benchmarks.running import for_resnet
 
 _SEEDS = range(5)
 _FIT = 5000
@@ -34,6 +37,27 @@ def images(data: Path, models: Path) -> Iterator[str]:
         for kind, clean in (("training", sets.fit), ("test", sets.clean)):
             for name, figures in zip(foreign, evaluate(model, built, clean[:_CLEAN], foreign), strict=True):
                 yield _row(f"{dataset}, {kind}", name, figures)
+
+
+def cifar10(data: Path, models: Path) -> Iterator[str]:
+    """Five networks of the paper's architecture, and a published ResNet. Training images count as clean."""
+    yield from _header("TU's AUC by seed")
+    sets, runs = far(str(data), "cifar10", seed=0), []
+    fit, calibration, clean = sets.fit[:_FIT], sets.calibration[:_CLEAN], sets.fit[:_CLEAN]
+    for seed in _SEEDS:
+        if not (model := CACHE / "models" / f"cifar10_{seed}").exists():
+            keras.utils.set_random_seed(seed)
+            architectures.train(
+                architectures.colour_cnn(), *datasets.images(data, "cifar10", "train"), model, epochs=10
+            )
+        runs.append(evaluate(model, reference(model.name, model, fit, calibration), clean, sets.outliers))
+    for name, figures in zip(sets.outliers, np.swapaxes(runs, 0, 1), strict=True):
+        by_seed = ", ".join(f"{auc:.1f}" for auc in figures[:, DETECTORS.index("tu"), 1])
+        yield f"{_row('tutorial network', name, np.median(figures, axis=0))} {by_seed} |"
+    model, foreign = models / "cifar10_resnet32/resnet.h5", {k: for_resnet(x[:1000]) for k, x in sets.outliers.items()}
+    built = reference("resnet32", model, for_resnet(fit), for_resnet(calibration))
+    for name, figures in zip(foreign, evaluate(model, built, for_resnet(clean), foreign), strict=True):
+        yield f"{_row('ResNet-32', name, figures)} |"
 
 
 def image_reference(data: Path, models: Path, dataset: str) -> Path:

@@ -7,12 +7,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import kernel, pipeline, scale, steps
+from benchmarks.speed import kernel, payments, pipeline, scale, steps
 from benchmarks.speed.runs import Bench
 
+_PEERS = ("nannyml", "evidently")
 PARTS = {
     "kernel": kernel.report,
     "pipeline": pipeline.report,
+    "live": payments.live,
+    "peers": payments.peers,
     "start": pipeline.start,
     "single": pipeline.one_record,
     "steps": steps.report,
@@ -26,10 +29,14 @@ def main() -> None:
     parser.add_argument("--models", type=Path, required=True, help="the folder of fashion_mlp and fashion_cnn")
     parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS))
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the input files, 0.8 GB, for the next run")
+    parser.add_argument("--payments", type=Path, help="a folder of other payments than the benchmark's own")
+    for peer in _PEERS:
+        parser.add_argument(f"--{peer}", metavar="PYTHON", help=f"the Python of an environment that has {peer}")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := flags.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        bench = Bench(flags.data, flags.models, folder)
+        peers = {name: python for name in _PEERS if (python := getattr(flags, name))}
+        bench = Bench(flags.data, flags.models, folder, flags.payments, peers)
         for name in flags.only:
             print(f"\n## {name}\n", flush=True)
             PARTS[name](bench)

@@ -47,6 +47,33 @@ def tu_from_start(*arguments: str) -> None:
     tu(*arguments)
 
 
+def tu_following(count: str, *arguments: str) -> None:
+    """`--follow` on a backlog, from its first look at a record until all are judged and committed."""
+    from tu_pipelines.process import prepare_process
+
+    prepare_process()
+    from tu_transforms.connectors.files.source import FolderSource
+    from tu_transforms.local.follower import Follower
+
+    def run(follower, _):
+        while follower._totals["read"] < int(count):
+            follower.step()
+            if follower._totals["read"]:
+                note(follower._totals["read"])
+        follower.commit()
+        first["end"] = time.time()
+
+    chunks, Follower.run = FolderSource._chunks, run
+    FolderSource._chunks = lambda *given: note(0) or chunks(*given)
+    tu(*arguments)
+
+
+def plain_json(model: str, address: str, count: str) -> None:
+    from benchmarks.speed.plain_json import loop
+
+    loop(model, address, int(count), note)
+
+
 def plain_onnx(folder: str, path: str, way: str) -> None:
     from benchmarks.deep.plain import loop
 
@@ -88,7 +115,8 @@ def imports() -> None:
 
 
 if __name__ == "__main__":
-    {work.__name__: work for work in (tu, tu_from_start, plain, plain_onnx, imports)}[sys.argv[1]](*sys.argv[2:])
+    works = tu, tu_from_start, tu_following, plain, plain_json, plain_onnx, imports
+    {work.__name__: work for work in works}[sys.argv[1]](*sys.argv[2:])
     with open("/proc/self/status") as status:  # Unlike ru_maxrss, this does not start from the parent's size.
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    print(json.dumps(first | {"end": time.time(), "megabytes": peak / 1024}))
+    print(json.dumps({"end": time.time(), "megabytes": peak / 1024} | first))

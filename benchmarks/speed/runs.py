@@ -45,13 +45,14 @@ def run(*arguments) -> Run:
 class Bench:
     """Makes files and references on first use, in one folder."""
 
-    def __init__(self, data: Path, models: Path, folder: Path) -> None:
-        self.models, self._folder = models, folder
+    def __init__(self, data: Path, models: Path, folder: Path, payments: Path | None, peers: dict[str, str]) -> None:
+        self.payments, self.peers = payments, peers
+        self.models, self.folder = models, folder
         self.images = images(data, "fashion", "train")[0]
 
     def records(self, count: int) -> Path:
         """One Parquet file of training images. Each pass over them has another corner pixel, so that none repeats."""
-        path = self._folder / f"{count}.parquet"
+        path = self.folder / f"{count}.parquet"
         if not path.exists():
             tables = (self._table(np.arange(at, min(at + _ROW_GROUP, count))) for at in range(0, count, _ROW_GROUP))
             with pq.ParquetWriter(path, self._table(np.arange(1)).schema) as writer:
@@ -61,7 +62,7 @@ class Bench:
 
     def lines(self, count: int) -> Path:
         """The same as JSON Lines."""
-        path = self._folder / f"{count}.jsonl"
+        path = self.folder / f"{count}.jsonl"
         if not path.exists():
             with path.open("w") as file:
                 for batch in pq.ParquetFile(self.records(count)).iter_batches(1000):
@@ -69,18 +70,18 @@ class Bench:
         return path
 
     def reference(self, model: str) -> Path:
-        path = self._folder / model
+        path = self.folder / model
         if not path.exists():
             self.build(model, self.records(len(self.images)), path)
         return path
 
     def build(self, model: str, records: Path, output: Path | None = None) -> Run:
-        output = output or self._folder / "scratch"
+        output = output or self.folder / "scratch"
         return run("tu", "reference", "--model", self.models / model, "--input", records, "--output", output)
 
     def monitor(self, model: str, records: Path, *flags: str) -> Run:
         paths = ["--model", self.models / model, "--reference", self.reference(model), "--input", records]
-        return run("tu", "monitor", *paths, "--output", self._folder / "out", "--overwrite", *flags)
+        return run("tu", "monitor", *paths, "--output", self.folder / "out", "--overwrite", *flags)
 
     def _table(self, rows: np.ndarray) -> pa.Table:
         x = self.images[rows % len(self.images)].reshape(len(rows), -1)

@@ -10,10 +10,11 @@ import numpy as np
 import pandas
 import pytest
 
+from tests.manual import flags
 from tests.support import CENTRES, WIDTH, records
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted([*(ROOT / "docs").glob("*.md"), *(ROOT / "benchmarks").rglob("*.md")])]
 
 
 def blocks(page, language):
@@ -41,6 +42,22 @@ def test_the_demo_catches_its_shift_and_ends_with_the_report(demo):
     assert re.search(r"firing .*12:06:00Z.*Critical: `packing_minutes` is above .*\n.*resolved", printed)
     assert printed.splitlines()[-1] == f"Wrote the report to {folder / 'report.html'}"
     assert (folder / "report.html").read_text().count(">packing_minutes <b>") == 10
+
+
+def test_getting_started_prints_what_it_shows(demo):
+    """Three dots stand for any text. Figures may differ a little, since the network is trained on the spot."""
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks("docs/start.md", "console")), re.M)
+    assert len(steps) == 5
+    for command, shown in steps:
+        parts = re.split(r"(\d+\.\d+|\d+(?= flagged))", shown)
+        pattern = r"([\d.]+)".join(".*?".join(map(re.escape, re.split(r"\.\.\.\n?", part))) for part in parts[::2])
+        found = re.fullmatch(pattern, printed := run("sh", "-c", command, cwd=demo[0]), re.S)
+        assert found, printed
+        assert list(map(float, found.groups())) == pytest.approx(list(map(float, parts[1::2])), rel=0.03, abs=0.03)
+
+
+def test_the_page_of_flags_is_that_of_the_command():
+    assert flags.PAGE.read_text() == flags.text(), "Run: python -m tests.manual.flags"
 
 
 def test_a_keras_model_and_csv_files_lead_to_an_alarm_and_its_report(tmp_path):
@@ -73,7 +90,7 @@ def test_the_python_examples_print_what_they_say(demo):
         assert all(any(line.startswith(start) for line in printed) for start in expected), (expected, printed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

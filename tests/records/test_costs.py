@@ -14,8 +14,9 @@ from pyarrow import feather
 
 from tu_pipelines.launch import preflight
 from tu_transforms.connectors.files.parts import Part
-from tu_transforms.drift.quantile_sketch import buckets
 from tu_transforms.records.limits import CHUNK_BYTES
+from tu_transforms.settings import UNSTATED
+from tu_transforms.storage import buckets
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -43,7 +44,7 @@ def test_a_record_of_millions_of_objects_is_refused_unparsed(tmp_path):
     assert peak < 100e6
 
 
-def test_a_bucket_is_listed_once_and_each_small_file_is_fetched_once(monkeypatch):
+def test_a_bucket_is_listed_by_folder_and_each_small_file_is_fetched_once(monkeypatch):
     requests, content = collections.Counter(), io.BytesIO()
     pq.write_table(pa.table({"n": range(1000)}), content)
     paths = [f"gs://bucket/in/{number}.parquet" for number in range(100)]
@@ -56,11 +57,11 @@ def test_a_bucket_is_listed_once_and_each_small_file_is_fetched_once(monkeypatch
     def match(patterns):
         requests["list"] += 1
         found = [SimpleNamespace(path=path, size_in_bytes=content.tell(), last_updated_in_seconds=1) for path in paths]
-        return [SimpleNamespace(metadata_list=found * patterns[0].endswith("**"))]
+        return [SimpleNamespace(metadata_list=found)]
 
     bucket = SimpleNamespace(match=match, open=lambda path, **_: Download(content.getvalue()))
     monkeypatch.setattr(buckets, "system", lambda *_: contextlib.nullcontext(bucket))
-    parts = preflight.find_parts(["gs://bucket/in"], None)
-    assert preflight.fingerprint(parts) and requests == {"list": 2}
+    parts = preflight.find_parts(["gs://bucket/in"], UNSTATED)
+    assert preflight.fingerprint(parts) and requests == {"list": 4}  # Three look for a table's log.
     assert sum(len(chunk) for part in parts for chunk in part.chunks()) == 100_000
     assert requests["read"] == 100

@@ -36,6 +36,35 @@ def system(path: str, doing: str) -> Iterator[Any]:
         ) from error
 
 
+def write(path: str, content: bytes) -> None:
+    with system(path, "write") as systems:
+        if path.startswith("s3://") and not content:  # Beam would finish an upload of no parts, which S3 refuses.
+            from apache_beam.io.aws import s3io
+
+            bucket, key = s3io.parse_s3_path(path)
+            s3io.S3IO(options=systems._pipeline_options).client.client.put_object(Bucket=bucket, Key=key)
+        else:
+            with systems.create(path, compression_type="uncompressed") as file:
+                file.write(content)
+
+
+def move(source: str, target: str) -> None:
+    with system(source, "move") as systems:
+        _gcs(systems).rename(source, target) if source.startswith("gs://") else systems.rename([source], [target])
+
+
+def remove(path: str) -> None:
+    with system(path, "delete") as systems:
+        _gcs(systems).delete(path) if path.startswith("gs://") else systems.delete([path])
+
+
+def _gcs(systems: Any) -> Any:
+    """Return the client for single files. `FileSystems` would take a name for a pattern, and send a batch."""
+    from apache_beam.io.gcp.gcsio import GcsIO
+
+    return GcsIO(pipeline_options=systems._pipeline_options)
+
+
 def _is_installed(module: str) -> bool:
     try:
         return importlib.util.find_spec(module) is not None

@@ -108,8 +108,7 @@ def create(path: str) -> IO[bytes]:
 def write(path: str, content: bytes) -> None:
     """Write a file so that a reader, or a crash, meets the old content or the new and nothing between."""
     if not is_local(path):  # An object store shows an upload only once it is complete.
-        with buckets.system(path, "write") as system, system.create(path, compression_type="uncompressed") as file:
-            file.write(content)
+        buckets.write(path, content)
         return
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
@@ -140,17 +139,14 @@ def move(source: str, target: str) -> None:
         os.replace(source, target)
         _sync_folder(os.path.dirname(target))
     else:
-        with buckets.system(source, "move") as system:
-            system.rename([source], [target])
+        buckets.move(source, target)
 
 
 def remove(path: str) -> None:
     """Delete a file, or a folder with all that is in it, if it is there."""
     if not is_local(path):
-        found = [path] if exists(path) else [entry.path for entry in walk(path)]
-        if found:
-            with buckets.system(path, "delete") as system:
-                system.delete(found)
+        for found in [path] if exists(path) else [entry.path for entry in walk(path)]:
+            buckets.remove(found)
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):

@@ -29,7 +29,7 @@ def tu() -> None:
 @tu.command()
 @click.option("--output", default="tu-demo", show_default=True, metavar="DIR", help="Where to put everything.")
 def demo(output: str) -> None:
-    """Train a small model, and catch a shift in its input."""
+    """Train a small model, and catch a broken column."""
     import_runtime(output)
     from tu_pipelines.commands import demo
 
@@ -40,7 +40,7 @@ def demo(output: str) -> None:
 @click.argument("source", metavar="NAME_OR_FOLDER")
 @click.option("--output", required=True, metavar="DIR", help="The folder to write, which --model then takes.")
 def convert(source: str, output: str) -> None:
-    """Turn a Transformers text or image classifier, or a timm model, into one that needs no PyTorch."""
+    """Turn a Transformers or timm classifier into a folder for --model."""
     for module in ("torch", "transformers", "timm", "onnxscript", "onnxruntime"):
         if not importlib.util.find_spec(module):
             raise SettingsError(
@@ -56,7 +56,7 @@ def convert(source: str, output: str) -> None:
 @tu.command()
 @click.argument("path", metavar="MODEL_OR_REFERENCE")
 def inspect(path: str, **flags: Any) -> None:
-    """Show a model's inputs, outputs and layers, or what a reference holds."""
+    """Show what a model or a reference holds."""
     from tu_pipelines.commands import inspect_model, inspect_reference
     from tu_transforms.reference import reference_file
 
@@ -72,7 +72,7 @@ def inspect(path: str, **flags: Any) -> None:
 @tu.command(context_settings=options.PASS_THROUGH)
 @options.beam_arguments
 def reference(beam_args: tuple[str, ...], **flags: Any) -> None:
-    """Learn from training records how the model is normally activated."""
+    """Learn how the model behaves on normal records."""
     from tu_pipelines import reference
     from tu_pipelines.launch.launcher import Launcher
 
@@ -107,7 +107,7 @@ def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
 @click.option("--follow", is_flag=True, help="Wait for new alerts.")
 @click.option("--text", is_flag=True, help="Print a sentence for each, in place of its JSON.")
 def alerts(**flags: Any) -> None:
-    """Print the alerts in an output folder, files, Kafka or Pub/Sub, each once."""
+    """Print the alerts in an output, Kafka or Pub/Sub."""
     from tu_pipelines.commands import alerts
 
     alerts.run(**flags)
@@ -118,7 +118,7 @@ def alerts(**flags: Any) -> None:
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @click.option("--output", metavar="FILE", help="The page to write.  [default: report.html in the latest DIR]")
 def report(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
-    """Write one web page about a monitor's output folders, finished or live."""
+    """Write a web page about a monitor's output folders."""
     from tu_pipelines.report import page
 
     page.run(folders, output, declared.ReportSettings(**flags))
@@ -128,7 +128,7 @@ def report(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
 @tu.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 def accuracy(folders: tuple[str, ...], **flags: Any) -> None:
-    """Join late labels to the scores, and set the real accuracy beside the estimate."""
+    """Set the accuracy on late labels beside the estimate."""
     from tu_pipelines.commands import accuracy
 
     accuracy.run(folders, declared.AccuracySettings(**flags))
@@ -137,7 +137,7 @@ def accuracy(folders: tuple[str, ...], **flags: Any) -> None:
 @options.of(declared.EvaluateSettings)
 @tu.command()
 def evaluate(**flags: Any) -> None:
-    """Measure how well each detector tells foreign records from clean ones."""
+    """Measure how well each detector finds foreign records."""
     from tu_pipelines.commands import evaluate
 
     import_runtime(flags["model"])
@@ -148,7 +148,7 @@ def evaluate(**flags: Any) -> None:
 @tu.command(context_settings=options.PASS_THROUGH)
 @options.beam_arguments
 def select(beam_args: tuple[str, ...], **flags: Any) -> None:
-    """Rank models for unlabelled records, by how familiar those are to each."""
+    """Rank models by how familiar some records are to them."""
     from tu_pipelines.commands import select
     from tu_pipelines.launch.launcher import Launcher
 

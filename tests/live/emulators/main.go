@@ -18,6 +18,7 @@ func main() {
 	}
 	port, _ := strconv.Atoi(os.Args[2])
 	options := fakestorage.Options{Scheme: "http", Host: "127.0.0.1", Port: uint16(port), PublicHost: address}
+	options.ExternalURL = "http://" + address
 	server, err := fakestorage.NewServerWithOptions(options)
 	if err != nil {
 		log.Fatal(err)
