@@ -1,4 +1,4 @@
-"""The records a second of another tool's column drift on the payments, in hourly windows. It runs in that tool's Python.
+"""The speed of another tool's column drift on the payments, in hourly windows. It runs in that tool's Python.
 
 python peers.py nannyml|evidently FOLDER
 """

@@ -87,7 +87,9 @@ class Summariser:
                 summary.reasons = reasons.of_rejected(rejected[row] for row in ~chosen[chosen < 0])
             return summary
 
-        names, codes = np.unique(np.array(() if segments is None else segments, object), return_inverse=True)
+        names = [] if segments is None else sorted(set(segments))
+        code_of = {name: code for code, name in enumerate(names)}
+        codes = np.fromiter(map(code_of.get, () if segments is None else segments), np.int64)
         for index, members in groups(indices):
             parts = () if segments is None else groups(codes[members])
             by_segment = {names[code]: summarise(rows[members[part]]) for code, part in parts}

@@ -1,11 +1,13 @@
 """The loop of `tu monitor --follow`: poll, score, close windows, commit."""
 
 import dataclasses
+import itertools
 import logging
 import math
+import operator
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,11 +109,9 @@ class Follower:
         self._backlog |= {f"#{n}": Backlog.ORDERED for n, poll in enumerate(polls) if not poll.backlog}
         self._shown["lag"] = {name: lag for poll in polls for name, lag in poll.lag.items()}
         self._shown["source_reachable"] = all(poll.reachable for poll in polls)
-        for partition, chunk in chunks:
-            self.sample, first = chunk, self._monitor.state.next_ordinal(self._policy.windowing) if self.swap else 0
-            for pair, own in self.swap.split(chunk, self.pair, first) if self.swap else [(self.pair, chunk)]:
-                for part in replay.scored([own], pair.job, pair.scorer, None):
-                    self._take(partition, part, pair, now)
+        for partition, pair, own in self._shares(chunks):
+            for part in replay.scored(own, pair.job, pair.scorer, None):
+                self._take(partition, part, pair, now)
         self._advance(polls, now)
         # An alert is committed at once, and so is the end of a burst. Others take at most a tenth of the time.
         wait = 0 if self._alerts else max(self._pause if chunks else self._pause / 5, 10 * self._commit_cost)
@@ -163,6 +163,17 @@ class Follower:
             sinks_up=sinks_up,
             **self._shown,
         )
+
+    def _shares(self, chunks: list[tuple[str, Chunk]]) -> Iterator[tuple[str, Pair, list[Chunk]]]:
+        """Yield runs of one partition's chunks, each with the pair that scores it."""
+        for partition, named in itertools.groupby(chunks, operator.itemgetter(0)):
+            *_, self.sample = run = [chunk for _, chunk in named]
+            if not self.swap:
+                yield partition, self.pair, run
+                continue
+            for chunk in run:
+                first = self._monitor.state.next_ordinal(self._policy.windowing)
+                yield from ((partition, pair, [own]) for pair, own in self.swap.split(chunk, self.pair, first))
 
     def _advance(self, polls: list[Poll], now: float) -> None:
         monitor, windowing = self._monitor, self._policy.windowing

@@ -51,7 +51,7 @@ def _reshape(array: np.ndarray, spec: InputSpec) -> np.ndarray:
 
 def _cast(array: np.ndarray, spec: InputSpec) -> np.ndarray:
     if spec.dtype == "string":
-        if not all(isinstance(value, str | bytes) for value in array.flat):
+        if not all(issubclass(kind, str | bytes) for kind in set(map(type, array.ravel().tolist()))):
             raise RecordError(f"Input {spec.name} got a value that is not text. Give strings or bytes.")
         return array
     dtype = np.dtype(spec.dtype)

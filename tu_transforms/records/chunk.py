@@ -3,6 +3,7 @@
 import base64
 import collections
 import datetime
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -75,6 +76,11 @@ class Chunk:
 
     def find(self, name: str) -> Column | None:
         """Return the column of that name or dotted path or, failing that, the one nested field with that last name."""
+        if name not in self._found:
+            self._found[name] = self._find(name)
+        return self._found[name]
+
+    def _find(self, name: str) -> Column | None:
         column = self.at(name)
         if column is not None and not (isinstance(column, list) and any(value is None for value in column)):
             return column
@@ -154,6 +160,10 @@ class Chunk:
             return {"raw_base64": base64.b64encode(self.raw[row]).decode()}
 
     @cached_property
+    def _found(self) -> dict[str, Column | None]:
+        return {}
+
+    @cached_property
     def _by_last_name(self) -> dict[str, dict[str, Column]]:
         found: dict[str, dict[str, Column]] = {}
         for name, column in self.columns.items():
@@ -169,6 +179,7 @@ class Chunk:
         return names
 
 
+@functools.lru_cache(4096)
 def loose(name: str) -> str:
     """Return a column name without what differs between two people's spelling of it."""
     return "_".join(name.casefold().split())

@@ -74,7 +74,7 @@ class Layout:
 
     def may_be_missing(self, name: str) -> bool:
         """Say whether the model imputes a column."""
-        return any(loose(name) == loose(allowed) for allowed in self.conversion.allow_missing)
+        return loose(name) in map(loose, self.conversion.allow_missing)
 
     def check_names(self, specs: Sequence[InputSpec], found: Binding) -> None:
         """Refuse a name that nothing uses, since a typing error would otherwise pass unseen."""

@@ -2,6 +2,8 @@
 
 CHUNK_ROWS = 2048
 CHUNK_BYTES = 8 << 20
+POLL_CHUNKS = 4
+"""How many full chunks a live source gives at once, so that several threads have work."""
 
 MAX_RECORD_BYTES = 64 << 20
 """Of a line, a tf.Example, an array's row or an encoded image."""

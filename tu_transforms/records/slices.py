@@ -1,9 +1,10 @@
-"""Cutting a chunk down to size before it is decoded. A small JPEG can become a large array."""
+"""Bringing chunks to a good size before they are decoded. A small JPEG can become a large array."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.limits import CHUNK_ROWS
 from tu_transforms.records.spec import InputSpec
 
 _MOST_VALUES = 1_000_000
@@ -13,7 +14,7 @@ _OPEN_AXIS = 1000
 
 def slices(chunk: Chunk, specs: Sequence[InputSpec], threads: int = 1) -> Iterator[Chunk]:
     """Yield a chunk in even parts whose decoded inputs are of bounded size: one for each thread, if it is worth it."""
-    values = len(chunk) * sum(spec.work * math.prod(length or _OPEN_AXIS for length in spec.shape) for spec in specs)
+    values = len(chunk) * _values(specs)
     busy = max(min(threads, values // _LEAST_VALUES), 1)
     parts = min(busy * math.ceil(values / _MOST_VALUES / busy), len(chunk))
     if parts <= 1:
@@ -21,3 +22,22 @@ def slices(chunk: Chunk, specs: Sequence[InputSpec], threads: int = 1) -> Iterat
         return
     for part in range(parts):
         yield chunk.between(len(chunk) * part // parts, len(chunk) * (part + 1) // parts)
+
+
+def bundles(chunks: Iterable[Chunk], specs: Sequence[InputSpec]) -> Iterator[list[Chunk]]:
+    """Group small chunks in order, since one call of the model costs as much as hundreds of small records."""
+    most, bundle, count = min(CHUNK_ROWS, _LEAST_VALUES // _values(specs)), list[Chunk](), 0
+    for chunk in chunks:
+        if bundle and count + len(chunk) > most:
+            yield bundle
+            bundle, count = [], 0
+        bundle.append(chunk)
+        if (count := count + len(chunk)) + len(chunk) > most:
+            yield bundle
+            bundle, count = [], 0
+    if bundle:
+        yield bundle
+
+
+def _values(specs: Sequence[InputSpec]) -> int:
+    return sum(spec.work * math.prod(length or _OPEN_AXIS for length in spec.shape) for spec in specs)

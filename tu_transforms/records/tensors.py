@@ -29,8 +29,12 @@ def to_tensor(column: Column, spec: InputSpec, name: str, *, allow_missing: bool
     value that is allowed becomes NaN, or empty text.
     """
     gaps = allow_missing and ("float" in spec.dtype or spec.dtype == "string")
+    if isinstance(column, list):
+        column = _typed(column)
     if gaps and "float" in spec.dtype:
         column = _gaps_as_nan(column)
+    elif gaps and isinstance(column, pa.StringArray | pa.LargeStringArray) and column.null_count and takes(spec, 1):
+        column = column.fill_null("")
     if isinstance(column, pa.StringArray) and spec.dtype != "string":
         column = _booleans_as_digits(column)
     block = _block(column, text=spec.dtype == "string")
@@ -59,12 +63,21 @@ def to_matrix(
     return matrix.reshape(len(matrix), *(_fit_shape((len(columns),), spec.shape) or ())), faults
 
 
+def _typed(column: list[Any]) -> Column:
+    """Keep a list of scalars of one type from going row by row."""
+    kinds = set(map(type, column)) - {type(None)}
+    if len(column) > _ROW_BY_ROW and len(kinds) == 1 and kinds <= {int, float}:
+        with contextlib.suppress(OverflowError, pa.ArrowException):
+            return pa.array(column, from_pandas=True)
+    return column
+
+
 def _gaps_as_nan(column: Column) -> Column:
     """Keep a scalar column with gaps from going row by row."""
     if isinstance(column, pa.StringArray):
         return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(GAPS)), "nan", column).fill_null("nan")
     if isinstance(column, pa.FloatingPointArray | pa.IntegerArray) and column.null_count:
-        return column.cast(pa.float64(), safe=False).fill_null(math.nan)
+        return np.asarray(column.to_numpy(zero_copy_only=False))
     return column
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from tu_transforms.records.batch import Batch, decode
 from tu_transforms.records.chunk import Chunk, Fault, Faults
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
-from tu_transforms.records.slices import slices
+from tu_transforms.records.slices import bundles, slices
 from tu_transforms.reference import identity
 from tu_transforms.reference.extraction import extract
 from tu_transforms.reference.reference import Reference
@@ -57,8 +58,8 @@ class ChunkScorer:
         self, chunks: Iterable[Chunk], layout: Layout, *, reads_time: bool = True, needs_time: bool = False
     ) -> Iterator[ScoredBatch]:
         """Score chunks on all cores, in batches of bounded size and in order. Invalid records are rejected."""
-        work = functools.partial(self._batch, self.completed(layout), reads_time, needs_time)
-        return in_parallel(work, self._slices(chunks))
+        work = functools.partial(self._bundle, self.completed(layout), reads_time, needs_time)
+        return itertools.chain.from_iterable(in_parallel(work, bundles(self._slices(chunks), self.model.inputs)))
 
     def table(self, chunk: Chunk) -> pa.Table:
         """Return the scores of a chunk and nothing else, or raise RecordError if a record is invalid."""
@@ -76,14 +77,32 @@ class ChunkScorer:
 
     def _table(self, chunk: Chunk) -> tuple[pa.Table, list[tuple[int, Fault]]]:
         batch = decode(chunk, self.model.inputs, self._plain_layout, reads_time=False)
-        measures, faults = self._measure(batch, windows=False)
+        measures, faults = self._measure(batch.inputs, batch.valid, windows=False)
+        faults = batch.faults | faults
         table = scores.table(self._schema, self.reference.id, batch, measures["row"], measures)
         return table, [(chunk.positions[row], fault) for row, fault in faults.items()]
 
-    def _batch(self, layout: Layout, reads_time: bool, needs_time: bool, chunk: Chunk) -> ScoredBatch:
-        known = self.reference.summariser.segments
-        batch = decode(chunk, self.model.inputs, layout, reads_time=reads_time, needs_time=needs_time, segments=known)
-        measures, faults = self._measure(batch, windows=True)
+    def _bundle(self, layout: Layout, reads_time: bool, needs_time: bool, chunks: list[Chunk]) -> list[ScoredBatch]:
+        known, specs = self.reference.summariser.segments, self.model.inputs
+        batches = [
+            decode(chunk, specs, layout, reads_time=reads_time, needs_time=needs_time, segments=known)
+            for chunk in chunks
+        ]
+        alike = (list(group) for _, group in itertools.groupby(batches, _form))
+        return [self._scored(*found, layout) for group in alike for found in self._together(group)]
+
+    def _together(self, batches: list[Batch]) -> Iterator[tuple[Batch, Arrays, Faults]]:
+        """Measure batches of one form at once, and yield each with its own measures and faults."""
+        borders = np.cumsum([0, *(len(batch.chunk) for batch in batches)]).tolist()
+        valid = np.concatenate([batch.valid + start for batch, start in zip(batches, borders, strict=False)])
+        measures, faults = self._measure(concatenate([dict(batch.inputs) for batch in batches]), valid, windows=True)
+        for batch, (start, stop) in zip(batches, itertools.pairwise(borders), strict=True):
+            own = take(measures, slice(*np.searchsorted(measures["row"], [start, stop])))
+            failed = {row - start: fault for row, fault in faults.items() if start <= row < stop}
+            yield batch, (own if len(own["row"]) else {}) | {"row": own["row"] - start}, batch.faults | failed
+
+    def _scored(self, batch: Batch, measures: Arrays, faults: Faults, layout: Layout) -> ScoredBatch:
+        chunk = batch.chunk
         if len(measures["row"]):
             measures = self._for_windows(measures, batch, layout)
         measures["id"] = batch.ids.to_numpy(zero_copy_only=False)[measures["row"]]
@@ -111,9 +130,9 @@ class ChunkScorer:
             watched["draw"] = logit_sample.draws(fingerprints, places)
         return self.reference.for_windows(measures | watched | ({"time": times} if self.reference.season else {}))
 
-    def _measure(self, batch: Batch, *, windows: bool) -> tuple[Arrays, Faults]:
-        """Return the measures of the valid records, with their `row` in the batch, and the faults of the others."""
-        faults, estimates = dict(batch.faults), windows and self.reference.probabilities is not None
+    def _measure(self, inputs: Mapping[str, np.ndarray], valid: np.ndarray, *, windows: bool) -> tuple[Arrays, Faults]:
+        """Return the measures of the valid records, each with its `row`, and the faults of those that fail."""
+        faults, estimates = Faults(), windows and self.reference.probabilities is not None
         runs = [
             self.reference.fit.measure(
                 extracted, [self._flagger.detector, *["confidence"] * estimates], windows=windows
@@ -121,9 +140,19 @@ class ChunkScorer:
             | (probabilities.centred(extracted.logits) if estimates else {})
             | ({"row": rows, "confidence": extracted.confidence} if self.model.classes > 1 else {"row": rows})
             | ({} if extracted.prediction is None else {"prediction": extracted.prediction})
-            for rows, extracted in extract(self.model, batch.inputs, batch.valid, faults)
+            for rows, extracted in extract(self.model, inputs, valid, faults)
         ]
         if not runs:
             return {"row": np.empty(0, int)}, faults
         measures = concatenate(runs)
         return self._flagger(take(measures, np.argsort(measures["row"])) if len(runs) > 1 else measures), faults
+
+
+def _form(batch: Batch) -> object:
+    """Return what is equal for batches whose inputs can be joined. One whose records differ in shape stays alone."""
+    if any(
+        array.dtype == object and len(array) and isinstance(array.flat[0], np.ndarray)
+        for array in batch.inputs.values()
+    ):
+        return id(batch)
+    return [(name, array.dtype, array.shape[1:]) for name, array in batch.inputs.items()]

@@ -1,4 +1,4 @@
-"""Exact diagrams of a dense layer's activation graphs. docs/kernel.md explains the method."""
+"""Exact diagrams of a dense layer's activation graphs. docs/method.md explains the method."""
 
 import threading
 from typing import Any
@@ -11,10 +11,10 @@ from tu_transforms.topology.dense_boruvka import join_stragglers
 from tu_transforms.topology.heavy_edges import choose_threshold, collect_edges, heaviest_edge, span_edges
 from tu_transforms.topology.jit import jit, step
 from tu_transforms.topology.simd import bits
+from tu_transforms.topology.sorting import sort_descending
 from tu_transforms.topology.tables import Scratch, Tables, build_tables, magnitudes_of, new_scratch
 
 _INFINITY = 0x7F800000  # The bits of a NaN are larger still.
-_WEIGHTS_PER_PASS = 1 << 18  # So that diagrams are still in the cache when they are sorted.
 
 
 class DenseGraph:
@@ -62,38 +62,31 @@ class DenseGraph:
             InputError: If `x` has another shape, or a value that is not a finite float32.
         """
         x = with_shape(x, self.shape[:1])
-        # The kernel writes each weight's bits negated, so that NumPy's ascending integer sort puts the largest first.
         trees = np.empty((len(x), self.size), np.int32)
         if (scratch := getattr(self._threads, "scratch", None)) is None:
-            scratch = self._threads.scratch = new_scratch(self._tables, self._max_edges)
-        records = max(1, _WEIGHTS_PER_PASS // self.size)
-        for start in range(0, len(x), records):
-            part = trees[start : start + records]
-            done = _span_records(self._tables, scratch, x[start : start + records], part)
-            if done < len(part):
-                raise not_finite(start + done)
-            part.sort(axis=1)
-            np.negative(part, out=part)
+            scratch = self._threads.scratch = new_scratch(self._tables, self._max_edges, self.size)
+        if (done := _span_records(self._tables, scratch, x, trees)) < len(x):
+            raise not_finite(done)
         return trees.view(np.float32)
 
 
 @jit
 def _span_records(tables: Tables, scratch: Scratch, x: np.ndarray, trees: np.ndarray) -> int:
-    """Write each record's tree, unsorted, and return the number of records before the first that is not finite."""
+    """Write the bits of each record's diagram, and return the number of records before the first that is not finite."""
     drop = 0  # From the heaviest edge to the threshold. The last record's is a good guess for the next.
     for record in range(len(x)):
         largest = _take_home_edges(tables, scratch, x[record], trees[record])
         if largest >= _INFINITY:
             return record
         heaviest = heaviest_edge(tables, scratch)
-        if heaviest == 0:
-            continue
-        threshold = choose_threshold(tables, scratch, heaviest, heaviest - drop)
-        drop = heaviest - threshold
-        tree = trees[record, tables.m :]
-        found = span_edges(scratch, tables.n, collect_edges(tables, scratch, threshold), tree)
-        if threshold > 0 and found < tables.n - 1:
-            join_stragglers(tables, scratch, np.int32(largest).view(np.float32), tree, found)
+        if heaviest > 0:
+            threshold = choose_threshold(tables, scratch, heaviest, heaviest - drop)
+            drop = heaviest - threshold
+            tree = trees[record, tables.m :]
+            found = span_edges(scratch, tables.n, collect_edges(tables, scratch, threshold), tree)
+            if threshold > 0 and found < tables.n - 1:
+                join_stragglers(tables, scratch, np.int32(largest).view(np.float32), tree, found)
+        sort_descending(trees[record], scratch.sorted)
     return len(x)
 
 
@@ -107,7 +100,7 @@ def _take_home_edges(tables: Tables, scratch: Scratch, x: np.ndarray, tree: np.n
         scratch.a[i] = abs(x[i])
         largest = max(largest, bits(abs(x[i])))
     for i in range(tables.m):
-        tree[i] = -bits(scratch.a[i] * tables.top[i])
+        tree[i] = bits(scratch.a[i] * tables.top[i])
     rest = tree[tables.m :]
     for j in range(len(rest)):
         rest[j] = 0

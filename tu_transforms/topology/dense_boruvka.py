@@ -261,7 +261,7 @@ def _merge(scratch: Scratch, components: int, giant: int, tree: np.ndarray, foun
         other = _find(scratch, np.uint32(key & INDEX if key >> 32 else giant))
         if other != root:
             scratch.parent[root] = other
-            tree[uintp(found)] = -(key >> 32)
+            tree[uintp(found)] = key >> 32
             found += 1
     return found
 

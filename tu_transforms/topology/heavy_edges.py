@@ -103,7 +103,7 @@ def span_edges(scratch: Scratch, n: int, count: int, tree: np.ndarray) -> int:
         j = scratch.hooked[uintp(found - 1 - k)]
         scratch.parent[j] = scratch.parent[scratch.parent[j]]
     for k in range(found):
-        tree[k] = -np.int64(scratch.hook_weights[k])
+        tree[k] = scratch.hook_weights[k]
     return found
 
 

@@ -61,9 +61,9 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start loading `array[at]` into the cache."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data, at = _unwrap(context, builder, signature, args)
+        data, at = unwrap(context, builder, signature, args)
         address = builder.bitcast(builder.gep(data, [at]), _I8.as_pointer())
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.int64), emit
 
@@ -73,9 +73,9 @@ def products_above(_: Any, scales: Any, weights: Any, at: Any, threshold: Any) -
     """Mask those of the `BLOCKS` products from `at` on whose bits lie above the threshold."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        scales, weights, at, threshold = _unwrap(context, builder, signature, args)
+        scales, weights, at, threshold = unwrap(context, builder, signature, args)
         floats, ints = ir.VectorType(_F32, BLOCKS), ir.VectorType(_I32, BLOCKS)
-        products = builder.fmul(_load(builder, scales, at, floats), _load(builder, weights, at, floats))
+        products = builder.fmul(load(builder, scales, at, floats), load(builder, weights, at, floats))
         return _mask(
             builder, builder.icmp_signed(">", builder.bitcast(products, ints), _splat(builder, threshold, ints))
         )
@@ -91,14 +91,14 @@ def copy_heavy(_: Any, keys: Any, at: Any, scale: Any, home: Any, threshold: Any
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        keys, at, scale, home, threshold, edges, to = _unwrap(context, builder, signature, args)
-        loaded = _load(builder, keys, at, _KEYS)
+        keys, at, scale, home, threshold, edges, to = unwrap(context, builder, signature, args)
+        loaded = load(builder, keys, at, _KEYS)
         weights = builder.bitcast(builder.trunc(builder.lshr(loaded, _KEYS([32] * LANES)), _INTS), _FLOATS)
         products = builder.bitcast(builder.fmul(weights, _splat(builder, scale, _FLOATS)), _INTS)
         fields = products, _splat(builder, home, _INTS), builder.trunc(loaded, _INTS)
         for kind, array, field in zip(signature.args[5], cgutils.unpack_tuple(builder, edges), fields, strict=True):
             data = context.make_array(kind)(context, builder, array).data
-            builder.store(field, builder.bitcast(builder.gep(data, [to]), _INTS.as_pointer()), align=1)
+            store(builder, data, to, field)
         heavy = _mask(builder, builder.icmp_signed(">", products, _splat(builder, threshold, _INTS)))
         return builder.cttz(builder.not_(heavy), cgutils.false_bit)
 
@@ -110,16 +110,16 @@ def cheapest_blocks(_: Any, costs: Any, at: Any, row_costs: Any, slack: Any) -> 
     """Add `row_costs` to the costs from `at` on, saturating, and mask the lanes within `slack` of the least sum."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        costs, at, row_costs, slack = _unwrap(context, builder, signature, args)
+        costs, at, row_costs, slack = unwrap(context, builder, signature, args)
         length = context.make_array(signature.args[2])(context, builder, args[2]).nitems
         least = cgutils.alloca_once_value(builder, _BYTES([255] * BLOCKS))
         with cgutils.for_range_slice(builder, _I64(0), length, _I64(BLOCKS)) as (offset, _):
-            terms = _load(builder, costs, builder.add(at, offset), _BYTES), _load(builder, row_costs, offset, _BYTES)
-            sums = _call(builder, f"llvm.uadd.sat.v{BLOCKS}i8", _BYTES, *terms)
-            builder.store(_call(builder, f"llvm.umin.v{BLOCKS}i8", _BYTES, builder.load(least), sums), least)
+            terms = load(builder, costs, builder.add(at, offset), _BYTES), load(builder, row_costs, offset, _BYTES)
+            sums = call(builder, f"llvm.uadd.sat.v{BLOCKS}i8", _BYTES, *terms)
+            builder.store(call(builder, f"llvm.umin.v{BLOCKS}i8", _BYTES, builder.load(least), sums), least)
         lanes = builder.load(least)
-        cheapest = _call(builder, f"llvm.vector.reduce.umin.v{BLOCKS}i8", _I8, lanes)
-        limit = _call(builder, "llvm.uadd.sat.i8", _I8, cheapest, slack)
+        cheapest = call(builder, f"llvm.vector.reduce.umin.v{BLOCKS}i8", _I8, lanes)
+        limit = call(builder, "llvm.uadd.sat.i8", _I8, cheapest, slack)
         return _mask(builder, builder.icmp_unsigned("<=", lanes, _splat(builder, limit, _BYTES)))
 
     return types.int64(costs, types.int64, row_costs, types.uint8), emit
@@ -130,11 +130,11 @@ def heaviest_product(_: Any, weights: Any, at: Any, scales: Any, start: Any) -> 
     """The key of the largest `scales[i] * weights[at + i]`, among the `BLOCKS` values of i from `start` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        weights, at, scales, start = _unwrap(context, builder, signature, args)
+        weights, at, scales, start = unwrap(context, builder, signature, args)
         floats, ints = ir.VectorType(_F32, BLOCKS), ir.VectorType(_I32, BLOCKS)
-        factors = _load(builder, weights, builder.add(at, start), floats), _load(builder, scales, start, floats)
+        factors = load(builder, weights, builder.add(at, start), floats), load(builder, scales, start, floats)
         products = builder.bitcast(builder.fmul(*factors), ints)
-        weight = _call(builder, f"llvm.vector.reduce.smax.v{BLOCKS}i32", _I32, products)
+        weight = call(builder, f"llvm.vector.reduce.smax.v{BLOCKS}i32", _I32, products)
         winners = _mask(builder, builder.icmp_signed("==", products, _splat(builder, weight, ints)))
         row = builder.add(start, builder.cttz(winners, cgutils.true_bit))
         return builder.or_(builder.shl(builder.zext(weight, _I64), _I64(32)), row)
@@ -147,26 +147,26 @@ def add_overlaps(_: Any, rows: Any, first: Any, last: Any, start: Any, end: Any,
     """Add to `PANEL` sums how far an interval overlaps those of some rows, each of `PANEL` starts and as many ends."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        rows, first, last, start, end, sums = _unwrap(context, builder, signature, args)
+        rows, first, last, start, end, sums = unwrap(context, builder, signature, args)
         start, end, places = _splat(builder, start, _FLOATS), _splat(builder, end, _FLOATS), range(0, PANEL, LANES)
         totals = [cgutils.alloca_once_value(builder, _FLOATS([0.0] * LANES)) for _ in places]
         with cgutils.for_range_slice(builder, first, last, _I64(1)) as (row, _):
             data = builder.gep(rows, [builder.mul(row, _I64(2 * PANEL))])
             for place, total in zip(places, totals, strict=True):
-                starts, ends = (_load(builder, data, _I64(at), _FLOATS) for at in (place, PANEL + place))
+                starts, ends = (load(builder, data, _I64(at), _FLOATS) for at in (place, PANEL + place))
                 low = builder.select(builder.fcmp_ordered(">", start, starts), start, starts)
                 high = builder.select(builder.fcmp_ordered("<", end, ends), end, ends)
                 length = builder.bitcast(builder.fsub(high, low), _INTS)
-                positive = _call(builder, f"llvm.smax.v{LANES}i32", _INTS, length, _INTS([0] * LANES))
+                positive = call(builder, f"llvm.smax.v{LANES}i32", _INTS, length, _INTS([0] * LANES))
                 builder.store(builder.fadd(builder.load(total), builder.bitcast(positive, _FLOATS)), total)
         for place, total in zip(places, totals, strict=True):
-            added = builder.fadd(_load(builder, sums, _I64(place), _FLOATS), builder.load(total))
-            builder.store(added, builder.bitcast(builder.gep(sums, [_I64(place)]), _FLOATS.as_pointer()), align=1)
+            added = builder.fadd(load(builder, sums, _I64(place), _FLOATS), builder.load(total))
+            store(builder, sums, _I64(place), added)
 
     return types.void(rows, types.int64, types.int64, types.float32, types.float32, sums), emit
 
 
-def _unwrap(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+def unwrap(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     """The arguments, with each array replaced by the address of its data."""
     return [
         context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
@@ -174,8 +174,12 @@ def _unwrap(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     ]
 
 
-def _load(builder: Any, data: Any, at: Any, vector: Any) -> Any:
+def load(builder: Any, data: Any, at: Any, vector: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(data, [at]), vector.as_pointer()), align=1)
+
+
+def store(builder: Any, data: Any, at: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(builder.gep(data, [at]), vector.type.as_pointer()), align=1)
 
 
 def _splat(builder: Any, value: Any, vector: Any) -> Any:
@@ -187,6 +191,6 @@ def _mask(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), _I64)
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tu_transforms.topology.simd import BLOCKS, LANES, aligned
+from tu_transforms.topology.sorting import RUN
 
 COSTS_PER_OCTAVE = 32
 """A *cost* is a logarithm in one byte: it grows by this much each time that a weight halves."""
@@ -51,6 +52,7 @@ class Scratch(NamedTuple):
     blocks: np.ndarray
     scanned: np.ndarray  # The key that each column's last scan found.
     walked: np.ndarray  # How many of each row's keys are known to lie inside its component.
+    sorted: np.ndarray
 
 
 def build_tables(magnitudes: np.ndarray) -> Tables:
@@ -100,8 +102,8 @@ def magnitudes_of(tables: Tables) -> np.ndarray:
     return magnitudes
 
 
-def new_scratch(tables: Tables, max_edges: int) -> Scratch:
-    """Make room for one record at a time, with up to `max_edges` heavy edges."""
+def new_scratch(tables: Tables, max_edges: int, size: int) -> Scratch:
+    """Make room for one record at a time, with up to `max_edges` heavy edges and a diagram of that size."""
     rows, n = tables.block * BLOCKS, tables.n
     weights, sources, targets = np.empty((3, max_edges + LANES), np.uint32)
     parent, live, hooked, hook_weights, stragglers, next_member = np.empty((6, n + 1), np.uint32)
@@ -122,6 +124,7 @@ def new_scratch(tables: Tables, max_edges: int) -> Scratch:
         blocks=np.empty(n, np.uint32),
         scanned=np.empty(n, np.int64),
         walked=np.empty(rows, np.uint32),
+        sorted=aligned(size + RUN, np.int32),
     )
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tu_transforms.connectors.files.progress import Progress
 from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
 from tu_transforms.records.formats.lines import Unfinished
-from tu_transforms.records.limits import CHUNK_ROWS
+from tu_transforms.records.limits import CHUNK_ROWS, POLL_CHUNKS
 from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
 
@@ -27,6 +27,7 @@ PATIENCE_SECONDS = 60.0
 
 _MAX_CHUNKS = 16
 _BACKLOG_FILES, _BACKLOG_BYTES = 4, 1 << 18  # Less than this is read in a moment, and so in any order.
+_KEPT_BYTES = 128 << 20  # So much of a backlog's text stays parsed between the look at its times and its turn.
 _Work = Generator[Chunk | None, None, None]
 """Yields None where it has no chunk yet, so that its caller keeps control."""
 
@@ -59,12 +60,14 @@ class FolderSource(Source):
         self._work: _Work | None = None
         self._unread_from: float | None = None
         self._is_reachable = False
+        self._kept: dict[tuple[str, int], list[Chunk]] = {}
+        self._room = 0.0
 
     def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
         """Return the next records of the files that have settled."""
         chunks: list[Chunk] = []
         deadline, name, arrivals = time.monotonic() + timeout, self._pattern, self._arrivals
-        while sum(map(len, chunks)) < CHUNK_ROWS and len(chunks) < _MAX_CHUNKS:
+        while sum(map(len, chunks)) < POLL_CHUNKS * CHUNK_ROWS and len(chunks) < _MAX_CHUNKS:
             if not self._work:
                 ready = arrivals.ready()
                 self._work, self._is_reachable = self._read_all(ready) if ready else None, arrivals.reachable
@@ -107,7 +110,7 @@ class FolderSource(Source):
             for file in ready:
                 yield from self._read(file)
             return
-        self._unread_from, held = -math.inf, math.inf
+        self._unread_from, self._room, held = -math.inf, _KEPT_BYTES, math.inf
         surveyed: list[tuple[list[float], Waiting]] = []
         for file in ready:
             surveyed.append(((yield from self._survey(file, self._earliest)), file))
@@ -121,29 +124,34 @@ class FolderSource(Source):
                 yield chunk
             if file.trouble == "unreachable" and time.monotonic() - file.since < self._patience:
                 held = min(held, times[0])
+        self._kept.clear()
 
     def _survey(self, file: Waiting, earliest: Callable[[Chunk], float]) -> Generator[None, None, list[float]]:
         """Return the earliest time that a file still holds before each of its chunks, and after the last."""
         times: list[float] = []
+        kept, room = list[Chunk](), self._room
         try:
-            for chunk in self._chunks(file):
+            for chunk in self._chunks(file, records := self._progress.resume(file.entry)):
                 times += [earliest(chunk)] if chunk else []
+                kept = [*kept, chunk] if (room := room - _text_bytes(chunk)) >= 0 else []
                 yield None
+            if kept:
+                self._kept[file.entry.path, records], self._room = kept, room
         except Unfinished:
             pass
         except Exception:  # Reading the file will say what is wrong with it. Until then it may hold any time.
             return [-math.inf]
         return [*itertools.accumulate(reversed(times), min, initial=math.inf)][::-1]
 
-    def _chunks(self, file: Waiting) -> Iterator[Chunk]:
-        records, whole = self._progress.resume(file.entry), file.trouble == "unfinished"
-        return read_after(file.entry, records, whole=whole, root=self._root, stated=self._stated)
+    def _chunks(self, file: Waiting, records: int) -> Iterable[Chunk]:
+        whole, kept = file.trouble == "unfinished", self._kept.pop((file.entry.path, records), None)
+        return kept or read_after(file.entry, records, whole=whole, root=self._root, stated=self._stated)
 
     def _read(self, file: Waiting) -> _Work:
         """Yield a file's new records, counting them first so that the positions are right at every yield."""
         entry, source, reason = file.entry, files.as_unicode(file.entry.path), None
         try:
-            for chunk in self._chunks(file):
+            for chunk in self._chunks(file, self._progress.resume(entry)):
                 self._progress.advance(entry, len(chunk))
                 yield chunk
         except Exception as error:  # No file, however damaged, may stop the stream.
@@ -170,3 +178,9 @@ class FolderSource(Source):
         was_last_try, file.trouble = file.trouble == "unfinished", "unfinished"
         file.first, file.since = file.entry, now
         return was_last_try
+
+
+def _text_bytes(chunk: Chunk) -> float:
+    """Return the size of the text behind a chunk. It is infinite for one that is not worth keeping, or not compact."""
+    is_compact = chunk.raw is not None and not any(isinstance(column, list) for column in chunk.columns.values())
+    return max(sum(map(len, chunk.raw or ())), 1 << 16) if is_compact else math.inf

@@ -58,7 +58,7 @@ class KafkaSource(Source):
         self._thread.start()
 
     def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
-        """Gather messages until the timeout, or until a chunk is full."""
+        """Gather messages until the timeout, or until a few chunks are full."""
         bounds, reader = self._bounds, self._reader
         self._next = bounds.starts | self._next
         is_another = bounds.topic_id not in (None, self._topic_id)
@@ -69,7 +69,7 @@ class KafkaSource(Source):
         # Pausing unassigns, which drops what was prefetched and has the end announced afresh on resuming.
         wanted = self._next if self._lost_at is None else {}
         reader.assign({number: at for number, at in wanted.items() if self._partition(number) not in paused})
-        chunks = reader.gather(timeout).values()
+        chunks = reader.gather_several(timeout)
         self._next |= reader.next | reader.lost
         if reader.lost:
             self._lost_at, reader.lost = time.monotonic(), {}

@@ -14,7 +14,8 @@ from tu_transforms.connectors.kafka.client import KafkaClient
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats.messages import messages_chunk
-from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS
+from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS, POLL_CHUNKS
+from tu_transforms.scoring.threads import in_parallel
 from tu_transforms.timestamps import NO_TIME
 
 _DEFAULTS = {
@@ -129,6 +130,25 @@ class Topic:
 
     def gather(self, timeout: float, stops: Mapping[int, int] | None = None) -> dict[int, Chunk]:
         """Read until the timeout or until a chunk is full. With `stops`, end when a partition has reached its stop."""
+        return self._chunks(self._messages(timeout, stops))
+
+    def gather_several(self, timeout: float) -> list[Chunk]:
+        """Go on for as long as chunks fill up, but for a few at most. Other threads parse them meanwhile."""
+
+        def runs() -> Iterator[dict[int, list[Any]]]:
+            deadline = time.monotonic() + timeout
+            for _ in range(POLL_CHUNKS):
+                yield (run := self._messages(deadline - time.monotonic(), None))
+                if sum(map(len, run.values())) < CHUNK_ROWS:
+                    return
+
+        chunks = [chunk for run in in_parallel(self._chunks, runs()) for chunk in run.values()]
+        return sorted(chunks, key=lambda chunk: chunk.source)
+
+    def _chunks(self, gathered: Mapping[int, list[Any]]) -> dict[int, Chunk]:
+        return {number: _chunk(f"{self.address.key}/{number}", messages) for number, messages in gathered.items()}
+
+    def _messages(self, timeout: float, stops: Mapping[int, int] | None) -> dict[int, list[Any]]:
         gathered: dict[int, list[Any]] = {}
         deadline, count, size = time.monotonic() + timeout, 0, 0
         while count < CHUNK_ROWS and size < CHUNK_BYTES:
@@ -145,7 +165,7 @@ class Topic:
                 count, size = count + 1, size + len(message)
             if stops and number in stops and self.next.get(number, stops[number]) >= stops[number]:
                 break
-        return {number: _chunk(f"{self.address.key}/{number}", messages) for number, messages in gathered.items()}
+        return gathered
 
     def read(self, ranges: Mapping[int, range], patience: float) -> Generator[tuple[int, Chunk], None, None]:
         """Yield what is left of one range of each of some partitions, giving up after so many seconds without any."""

@@ -1,6 +1,5 @@
 """JSON objects as columns: from lines, from an array, or spread over several lines."""
 
-import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +24,10 @@ from tu_transforms.records.limits import (
 
 _NOT_BY_LINE = re.compile(r'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*")')
 _TOKEN = re.compile(r'"[^"\\]*+"|\\.|[{}"]', re.DOTALL)
-_PADDING = b" \t\x00\x1a\x1e"
+_PADDING = b" \t\n\x00\x1a\x1e"
 _BLOCK = 1 << 20
+_FEW_LINES, _MORE_LINES = 4, 64
+_TYPES = {bool: pa.bool_(), float: pa.float64()}
 
 
 def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | None = None) -> Iterator[Chunk]:
@@ -45,7 +46,9 @@ def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | No
 
 
 def _lines(text: IO[str], whole: bool) -> Iterator[Record]:
-    for number, data, problem in lines.ended(lines.read_lines(text), whole=whole):
+    for number, data, problem in lines.read_lines(text):
+        if not (whole or data.endswith(b"\n")):
+            raise Unfinished(f"line {number} has no end")
         if (data := data.strip(_PADDING).removesuffix(b",")) or problem:
             yield Record(number, data, problem)
 
@@ -158,17 +161,21 @@ def check_limits(record: dict[str, Any], text: bytes) -> None:
 
 def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
     # Arrow would read two objects from one line, or one from two, and the rows would lose their places.
-    if not all(line.startswith(b"{") and line.endswith(b"}") and b"\n" not in line for line in lines):
+    text, lengths = b"\n".join(lines), np.fromiter(map(len, lines), np.int64, len(lines))
+    letters, ends = np.frombuffer(text, np.uint8), np.cumsum(lengths + 1) - 1
+    if lengths.min() < 2 or np.count_nonzero(letters == ord("\n")) >= len(lines):
         return None
-    if any(map(has_too_many_values, lines)):
+    if (letters[ends - lengths] != ord("{")).any() or (letters[ends - 1] != ord("}")).any():
         return None
-    text = b"\n".join(lines)
+    if any(has_too_many_values(lines[row]) for row in np.flatnonzero(lengths > _BLOCK)):
+        return None
     # The types are stated, since Arrow's guesses would depend on a record's neighbours: an id could become a date.
-    for whole_lists in (pa.int64(), pa.float64()):
+    for count, whole_lists in ((_FEW_LINES, pa.int64()), (_MORE_LINES, pa.float64())):
+        sample = lines[:: -(-len(lines) // max(1, min(count, _BLOCK // 16 // len(lines[0]))))]
         try:
-            schema = pa.schema(_type(_object(lines[0]), whole_lists, pa.int64()))
+            schema = pa.schema(_type(list(map(_object, sample)), whole_lists, pa.int64()))
             table = pyarrow.json.read_json(
-                io.BytesIO(text),
+                pa.BufferReader(text),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
                 pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
             )
@@ -179,9 +186,15 @@ def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
     return None
 
 
-def _type(value: Any, whole_lists: pa.DataType, whole: pa.DataType) -> pa.DataType:
-    if isinstance(value, dict):
-        return pa.struct({key: _type(item, whole_lists, whole) for key, item in value.items()})
-    if isinstance(value, list):
-        return pa.list_(_type(value[0] if value else 0.0, whole_lists, whole_lists))
-    return {bool: pa.bool_(), int: whole, float: pa.float64()}.get(type(value), pa.string())
+def _type(values: list[Any], whole_lists: pa.DataType, whole: pa.DataType) -> pa.DataType:
+    """Return the type of the first of some values that is not null. Whole numbers among fractions are floats."""
+    first = next((value for value in values if value is not None), None)
+    if isinstance(first, dict):
+        objects = [value for value in values if isinstance(value, dict)]
+        return pa.struct({key: _type([one.get(key) for one in objects], whole_lists, whole) for key in first})
+    if isinstance(first, list):
+        items = [value[0] for value in values if isinstance(value, list) and value]
+        return pa.list_(_type(items or [0.0], whole_lists, whole_lists))
+    if type(first) is int and any(isinstance(value, float) for value in values):
+        return pa.float64()
+    return _TYPES.get(type(first), whole if type(first) is int else pa.string())

@@ -46,22 +46,22 @@ def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def read_lines(text: IO[str]) -> Iterator[Record]:
-    """Yield every line. Of an oversized one only the start is kept."""
+def read_lines(text: IO[str]) -> Iterator[tuple[int, bytes, str | None]]:
+    """Yield the fields of a Record for every line. Of an oversized one only the start is kept."""
     number = 0
     while line := text.readline(MAX_RECORD_BYTES + 1):
         number += 1
         if len(line) <= MAX_RECORD_BYTES:
-            yield Record(number, as_bytes(line.removeprefix("\ufeff")))
+            yield number, line.removeprefix("\ufeff").encode(errors="surrogateescape"), None
             continue
         start, size = as_bytes(line[:KEPT_BYTES]), len(line)
         while line and not line.endswith("\n"):
             line = text.readline(1 << 20)
             size += len(line)
-        yield Record(number, start + line[-1:].encode(), oversized(size))
+        yield number, start + line[-1:].encode(), oversized(size)
 
 
-def ended(lines: Iterable[Record], *, whole: bool) -> Iterator[Record]:
+def ended(lines: Iterable[tuple[int, bytes, str | None]], *, whole: bool) -> Iterator[Record]:
     """Take the endings off lines. A last line without one counts only if the file is `whole`."""
     for number, data, problem in lines:
         if not whole and not data.endswith(b"\n"):
