@@ -1,4 +1,4 @@
-"""The public data sets of the benchmarks. docs/benchmarks.md says where to get each."""
+"""The public data sets of the benchmarks. README.md says where to get each."""
 
 import gzip
 from pathlib import Path

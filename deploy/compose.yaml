@@ -5,7 +5,7 @@
 name: tu-drift
 
 x-tu-drift: &tu-drift
-  image: tu-drift:0.1.0
+  image: tu-drift:0.2.0
   platform: linux/amd64
   pull_policy: never
   volumes: &data

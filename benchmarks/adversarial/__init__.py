@@ -1,1 +1,1 @@
-"""The adversarial detector against four attacks and harmless noise. docs/adversarial.md has the protocol."""
+"""The adversarial detector against four attacks and harmless noise. README.md has the protocol."""

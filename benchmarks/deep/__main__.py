@@ -1,4 +1,4 @@
-"""Detection and speed on models that other people trained. docs/detectors.md gives the protocol."""
+"""Detection and speed on models that other people trained. benchmarks/README.md gives the protocol."""
 
 import argparse
 import os

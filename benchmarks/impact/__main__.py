@@ -1,4 +1,4 @@
-"""Naming the broken column, severity, and accuracy without labels. docs/impact.md gives the protocol."""
+"""Naming the broken column, severity, and accuracy without labels. README.md gives the protocol."""
 
 import argparse
 import tempfile

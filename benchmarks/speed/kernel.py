@@ -98,7 +98,7 @@ def report(bench: Bench) -> None:
             f"| {len(weights)}x{weights.shape[1]}, {name} | {times} | {ratios[-1]:.1f} | {table_ratio(weights):.1f} |"
         )
     print(
-        f"\nGeometric mean {statistics.geometric_mean(ratios):.2f} (target 3), largest {max(ratios):.1f} (target 5).\n"
+        f"\nGeometric mean {statistics.geometric_mean(ratios):.2f} (target 2), largest {max(ratios):.1f} (target 5).\n"
     )
     print("| 784x512 | kernel | times the first row (target 10) |\n|---|--:|--:|")
     usual = None

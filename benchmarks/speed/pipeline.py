@@ -5,7 +5,7 @@ import timeit
 
 from benchmarks.speed.runs import Bench, run
 
-_MODELS = {"fashion_mlp": (300_000, 0.35), "fashion_cnn": (30_000, 0.7)}
+_MODELS = {"fashion_mlp": (300_000, 0.5), "fashion_cnn": (30_000, 0.7)}
 _PLAIN_BATCHES = (128, 1024)
 _REPEATS = 3
 _LINES = 60_000
@@ -50,7 +50,7 @@ def one_record(bench: Bench) -> None:
 
         rounds = [[_microseconds(work, x) for work in (scorer.score, call)] for _ in range(15)]
         ours, own = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| `{model}` | {ours:,.0f} | {own:,.0f} | {ours / own:.1f} | 3 or less |", flush=True)
+        print(f"| `{model}` | {ours:,.0f} | {own:,.0f} | {ours / own:.1f} | 2 or less |", flush=True)
 
 
 def _microseconds(work, records) -> float:

@@ -56,14 +56,14 @@ def test_rotation_loses_and_doubles_nothing(tmp_path, pattern, restart):
 
 def test_a_new_file_of_an_unknown_format_is_reported_once_but_no_document_is(tmp_path):
     append(tmp_path / "a.jsonl", 1)
-    (tmp_path / "old.avro").write_text("was here before")
+    (tmp_path / "old.dat").write_text("was here before")
     time.sleep(0.02)
     source = follow(tmp_path)
     drain(source)
-    for name in ("b.avro", "README.md", "a.jsonl.crc", "c.jsonl.tmp"):
+    for name in ("b.dat", "README.md", "a.jsonl.crc", "c.jsonl.tmp"):
         (tmp_path / name).write_text("something")
     assert [reason for poll in polled(source, 0.6) for reason in poll.unread] == [
-        f"the format of {tmp_path / 'b.avro'} is unknown"
+        f"the format of {tmp_path / 'b.dat'} is unknown; give `format`"
     ]
 
 

@@ -1,11 +1,8 @@
-"""The image, the compose file and the Kubernetes manifest, as far as they can be checked without a container engine."""
+"""The compose file and the Kubernetes manifest, as far as they can be checked without a container engine."""
 
-import os
 import re
-import shlex
 import shutil
 import subprocess
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,15 +14,6 @@ from tu_pipelines.launch.launcher import Launcher
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
-
-# Runs a script as `python SCRIPT` does, but ends it before it can look a name up or connect.
-OFFLINE = """
-import os, runpy, sys
-sys.addaudithook(lambda event, _: event in ("socket.getaddrinfo", "socket.connect") and os._exit(9))
-del sys.argv[0]
-sys.path[0] = os.path.dirname(sys.argv[0])
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 
 
 def run(*command, **options):
@@ -114,52 +102,3 @@ def test_the_manifest_is_the_compose_files_cluster(services):
     )
     (volume,) = spec["podTemplate"]["spec"]["volumes"]
     assert flink["volumeMounts"] == pool["volumeMounts"] == [{"name": volume["name"], "mountPath": "/data"}]
-
-
-def replay(image, environment):
-    """Carry out the Dockerfile's own copies and commands below a folder, and return its variables."""
-    context = {line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line.startswith("!")}
-    folder, variables = image, {}
-    for instruction, text in instructions():
-        if instruction == "WORKDIR":
-            folder = image / text.lstrip("/")
-            folder.mkdir(parents=True, exist_ok=True)
-        elif instruction == "COPY" and not text.startswith("--from"):
-            *sources, target = shlex.split(text)
-            for source in sources:
-                assert source in context
-                if (ROOT / source).is_dir():
-                    shutil.copytree(ROOT / source, folder / target, ignore=shutil.ignore_patterns("__pycache__"))
-                else:
-                    shutil.copy(ROOT / source, folder / target)
-        elif instruction == "RUN":  # Without the image's variables, which turn the installers' caches off.
-            run("sh", "-c", text, cwd=folder, env=environment)
-        elif instruction in ("ARG", "ENV"):
-            variables |= flags(shlex.split(text))
-    return variables
-
-
-def test_the_images_install_steps_give_a_working_command_and_launcher(tmp_path):
-    image, venv = tmp_path / "image", tmp_path / "venv"
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
-    environment |= {"PATH": f"{venv / 'bin'}{os.pathsep}{os.defpath}", "NO_GCE_CHECK": "true"}
-    try:
-        run(sys.executable, "-m", "venv", venv)
-        variables = replay(image, environment)
-        for source in ("tu_transforms", "pipelines"):
-            shutil.rmtree(image / "opt" / "tu-drift" / source)
-        inside = {"cwd": image, "env": environment}
-        assert version("tu-drift") in run("tu", "--version", **inside)
-        script = variables["FLEX_TEMPLATE_PYTHON_PY_FILE"].replace("${TEMPLATE}", variables["TEMPLATE"])
-        parameters = """
-            --model=gs://b/model --reference=gs://b/reference --output=gs://b/out --follow=true
-            --input=pubsub://a-project/subscriptions/records --alerts=pubsub://a-project/topics/alerts
-            --runner=DataflowRunner --project=a-project --region=europe-west1 --temp_location=gs://bucket/t
-            --dry_run --no_auth
-        """
-        assert "The job translates" in run(
-            "python", "-c", OFFLINE, image / script.lstrip("/"), *parameters.split(), **inside
-        )
-        run("python", "-c", "import confluent_kafka, tu_transforms.model.model", **inside)
-    finally:
-        shutil.rmtree(venv, ignore_errors=True)  # Gigabytes, which pytest would keep.

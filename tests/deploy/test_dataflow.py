@@ -84,7 +84,7 @@ COMMON = {
     "features": "a,b",
     "id_column": "key",
     "time_column": "at",
-    "sdk_container_image": "tu-drift:0.1.0",
+    "sdk_container_image": "tu-drift:0.2.0",
 }
 PARAMETERS = {
     "reference": COMMON
@@ -267,7 +267,7 @@ def test_a_template_launches_with_every_parameter_and_does_not_wait(monkeypatch,
     job = launch(monkeypatch, template, PARAMETERS[template] | from_google)
     assert job.proto.name == "a-job"
     for environment in job.proto_pipeline.components.environments.values():
-        assert beam_runner_api_pb2.DockerPayload.FromString(environment.payload).container_image == "tu-drift:0.1.0"
+        assert beam_runner_api_pb2.DockerPayload.FromString(environment.payload).container_image == "tu-drift:0.2.0"
     assert not job.options.view_as(SetupOptions).save_main_session  # A worker could not import the launcher's.
 
 

@@ -36,7 +36,7 @@ def direct(rows, columns):
 
 
 def observed(planar):
-    return Features(*[None] * 5, planar)
+    return Features(*[None] * 5, planar=planar)
 
 
 def tied(count, seed):

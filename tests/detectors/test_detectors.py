@@ -29,7 +29,7 @@ def observations(count, seed, classes=3, shares=None, spread=1.0, width=16):
     logits = np.zeros((count, classes), np.float32)
     logits[np.arange(count), labels] = random.uniform(8, 30, count) / spreads
     diagrams = {"a": -np.sort(-np.abs(x)), "b": -np.sort(-50 * np.abs(x[:, :6]))}
-    return Features(labels, np.ones(count), logits, diagrams, x, planar(x))
+    return Features(labels, np.ones(count), logits, diagrams, x, planar=planar(x))
 
 
 def planar(x):
@@ -41,7 +41,7 @@ def rows(observed, index):
     diagrams = {layer: found[index] for layer, found in observed.diagrams.items()}
     o = observed
     x = o.embedding[index]
-    return Features(o.classes[index], o.confidence[index], o.logits[index], diagrams, x, planar(x))
+    return Features(o.classes[index], o.confidence[index], o.logits[index], diagrams, x, planar=planar(x))
 
 
 def rounded(observed):
@@ -131,7 +131,7 @@ def test_extreme_records_have_finite_scores(name, size):
     diagrams = {layer: np.full_like(found, size) for layer, found in o.diagrams.items()}
     logits = np.where(o.logits > 0, size, -np.inf).astype(np.float32)
     x = np.full_like(o.embedding, size)
-    extreme = Features(o.classes, o.confidence, logits, diagrams, x, planar(x))
+    extreme = Features(o.classes, o.confidence, logits, diagrams, x, planar=planar(x))
     assert np.isfinite(usual()(name, extreme)["score"]).all()
 
 

@@ -11,18 +11,23 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read_kafka, save_lines
+from tests.formats.test_elements import elements
 from tests.local.log import follow
-from tests.support import World, network, records, save, stream, table, tu
+from tests.support import CENTRES, START, WIDTH, World, network, records, save, stream, table, tu
 from tu_transforms import Scorer
+from tu_transforms.beam.coders import ElementCoder
 from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.beam.windows import _SummaryCoder
+from tu_transforms.model.package import Package
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.storage.lock import lease
 
 DETECTORS = ("nearest", "empty", "adversarial")
+PACKAGE = Package(source="a/model", task="classification", class_names=("no", "yes"), max_tokens=512)
 
 
 def with_sites(data):
@@ -72,7 +77,10 @@ def freeze(folder):
     follow(world, folder / "checkpoint", MESSAGES[:140], finish=False)
     follow_folder(world, save_lines(MESSAGES[:140], folder / "arriving" / "a.jsonl"), folder / "followed", 140)
     freeze_full_reference(folder)
+    freeze_labelled_reference(folder)
     freeze_job(world, folder / "job")
+    freeze_elements(folder)
+    PACKAGE.write(folder)
     freeze_positions(folder)
     with lease(str(folder / "_lock")):
         shutil.copy(folder / "_lock", folder / "lease.json")
@@ -88,6 +96,30 @@ def freeze_full_reference(folder):
     (folder / "full-expected.json").write_text(json.dumps(expected))
 
 
+def judged_by_labelled(folder, output):
+    """Return what the reference with labels and a season says of a broken column."""
+    live = stream([0], per_minute=200)
+    x = np.stack(live["x"].to_numpy()) + 9 * np.eye(WIDTH, dtype=np.float32)[1]
+    world = World(folder / "model", folder / "labelled-reference", None, None)
+    (row,) = world.run(save(table(x, timestamp=live["timestamp"]), output / "in/x.parquet"), output / "in/out").windows
+    return {name: row[name] for name in ("columns", "estimate", "severity")}
+
+
+def freeze_labelled_reference(folder):
+    x = records(300, 2, shift=0.6)
+    labels = np.linalg.norm(x[:, None] - CENTRES, axis=2).argmin(axis=1)
+    held = table(x, label=labels, timestamp=START + np.arange(len(x)) * 864_000_000)
+    flags = ["--input", save(table(records(200, 1, shift=0.6)), folder / "train.parquet"), "--season", "day"]
+    flags += ["--calibration", save(held, folder / "held.parquet"), "--output", folder / "labelled-reference"]
+    tu("reference", "--model", folder / "model", *flags)
+    (folder / "labelled-expected.json").write_text(json.dumps(judged_by_labelled(folder, folder)))
+
+
+def freeze_elements(folder):
+    stored = {name: base64.b64encode(ElementCoder().encode(one)).decode() for name, one in elements().items()}
+    (folder / "elements.json").write_text(json.dumps(stored))
+
+
 def freeze_job(world, folder):
     """Freeze a streaming job's plan, and what its runner would keep in a checkpoint."""
     job = Job(world, folder, {})
@@ -96,6 +128,7 @@ def freeze_job(world, folder):
     job.judge(MESSAGES[:140], 1)
     states = {name: [base64.b64encode(item).decode() for item in items] for name, items in job.states.items()}
     (folder / "states.json").write_text(json.dumps(states))
+    job.folder.write_judged(json.loads(job.states["closer"][0]))
     (folder / "progress.json").write_text(progress.dumps())
     (folder / "accumulator.json").write_bytes(_SummaryCoder().encode(*job.summarise(MESSAGES[:20])))
 

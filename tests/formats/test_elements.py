@@ -47,7 +47,10 @@ def test_stored_elements_open_whole(sample):
     stored = {
         name: ElementCoder().decode(base64.b64decode(text)) for name, text in json.loads(sample.read_text()).items()
     }
-    assert_close(plain(stored), plain(elements()))
+    found, expected = plain(stored), plain(elements())
+    for row in expected["batch"]["scores"] if sample.stem == "version-1" else ():
+        del row["reference_id"]
+    assert_close(found, expected)
 
 
 def test_an_element_is_json_and_comes_back_the_same():

@@ -9,16 +9,18 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tests.formats.freeze import DETECTORS, scores_of, with_sites
+from tests.formats.freeze import DETECTORS, PACKAGE, judged_by_labelled, scores_of, with_sites
 from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read, read_kafka, save_lines
 from tests.local.log import follow
-from tests.support import Output, World, records, save, story, stream, tu
+from tests.support import Output, World, assert_close, records, save, story, stream, tu
 from tu_transforms import Scorer
+from tu_transforms.alarms.state import MonitorState
 from tu_transforms.beam.elements import FileEnd, Work
 from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.beam.windows import _SummaryCoder
 from tu_transforms.connectors.files.source import FolderSource
 from tu_transforms.errors import StorageError
+from tu_transforms.model.package import Package
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.scoring.scores import flag_events, read_flagged
 from tu_transforms.storage import lock
@@ -108,6 +110,14 @@ def test_a_reference_with_windows_and_segments_judges(frozen, tmp_path):
     output = world.run(source, tmp_path / "out", "--segment-by", "site")
     assert [row["segment"] for row in output.windows] == [None, "north", "south"] * 2
     assert ("shift", "firing", 1) in output.story
+
+
+@pytest.mark.parametrize("frozen", VERSIONS[1:], ids=lambda path: path.name)
+def test_the_formats_that_came_with_version_2_open(frozen, tmp_path):
+    assert_close(judged_by_labelled(frozen, tmp_path), json.loads((frozen / "labelled-expected.json").read_text()))
+    assert Package.read(frozen) == PACKAGE
+    (firing,) = MonitorState.from_json(OutputFolder(str(frozen / "job")).read_judged()).firing()
+    assert firing[0] == "shift"
 
 
 def test_a_flag_keeps_its_id_and_its_fields(frozen):

@@ -104,7 +104,7 @@ def test_the_dashboard_rules_and_manual_name_what_is_served(metrics, tmp_path):
     dashboard = (ROOT / "deploy/grafana/dashboard.json").read_text()
     served = set(re.findall(r"^\w+", metrics, re.MULTILINE))
     assert set(re.findall(r"\b(?:tu|process)_\w+", dashboard + RULES.read_text())) <= served
-    manual = (ROOT / "docs/alerts.md").read_text()
+    manual = (ROOT / "docs/running.md").read_text()
     assert not [name for name in served if name.startswith("tu_") and name not in manual]
     queries = [target["expr"] for panel in json.loads(dashboard)["panels"] for target in panel["targets"]]
     stats = [panel for panel in json.loads(dashboard)["panels"] if panel["type"] == "stat"]

@@ -190,7 +190,8 @@ def test_the_decision_threshold(tmp_path, threshold):
 def test_a_reference_brings_its_threshold(tmp_path):
     export_mlp(tmp_path, [W[:, :2]], [[0.0, 0.0]])
     built = Model.load(tmp_path, decision_threshold=0.2)
-    reference = SimpleNamespace(manifest={"model": identity.describe(built)}, probes=identity.probes(built, {"x": X}))
+    probes = identity.probes(built, {"x": X})
+    reference = SimpleNamespace(manifest={"model": identity.describe(built)}, probes=probes, task=built.task)
     assert identity.bound(Model.load(tmp_path), reference).decision_threshold == 0.2
     with pytest.raises(ModelError, match=r"built with 0\.2"):
         identity.bound(built.with_decision_threshold(0.7), reference)
@@ -210,6 +211,7 @@ def test_a_remote_keras_file_is_copied(tmp_path, monkeypatch):
 
     keras = pytest.importorskip("keras")
     keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)]).save(tmp_path / "m.keras")
+    monkeypatch.setattr(FileSystems, "exists", lambda name: name.endswith(".keras"))
     monkeypatch.setattr(FileSystems, "open", lambda name, compression_type: (tmp_path / "m.keras").open("rb"))
     assert Model.load("fake://bucket/m.keras").classes == 3
 

@@ -123,6 +123,7 @@ def test_a_remote_folder_is_copied(path, model, monkeypatch):
 
     files = {f"fake://bucket/m/7/{file.relative_to(path)}": file for file in path.rglob("*") if file.is_file()}
     listing = [MatchResult("", [FileMetadata(name, 1) for name in files])]
+    monkeypatch.setattr(FileSystems, "exists", files.__contains__)
     monkeypatch.setattr(FileSystems, "match", lambda patterns: listing)
     monkeypatch.setattr(FileSystems, "open", lambda name, compression_type: files[name].open("rb"))
     np.testing.assert_array_equal(Model.load("fake://bucket/m").forward(X).logits, model.forward(X).logits)

@@ -70,8 +70,7 @@ def test_large_layers(shape):
     assert_exact(rng.normal(size=shape), records(rng, shape[0])[:2])
 
 
-def test_a_diagram_does_not_depend_on_its_batch(monkeypatch):
-    monkeypatch.setattr(dense, "_WEIGHTS_PER_PASS", 500)
+def test_a_diagram_does_not_depend_on_its_batch():
     rng = np.random.default_rng(2)
     graph, x = DenseGraph(rng.normal(size=(70, 50))), records(rng, 70)
     np.testing.assert_array_equal(graph.diagrams(x), [graph.diagrams([record])[0] for record in x])

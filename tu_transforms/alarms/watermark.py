@@ -1,4 +1,4 @@
-"""How far event time has come in a source of several partitions. docs/live.md states the rules."""
+"""How far event time has come in a source of several partitions. docs/running.md states the rules."""
 
 import enum
 import math

@@ -16,14 +16,22 @@ class Strata:
     """Calibration records in groups of one predicted class and one slot of the season, with each group's sums.
 
     `whole` is the baseline of all these records. `widest` is that of the whole stream, if these are a segment's.
+    `split_by` is a further class for each record, which parts the groups into `subgroups`.
     """
 
     def __init__(
-        self, records: Arrays, summariser: Summariser, invalid_share: float, widest: "Baseline | None" = None
+        self,
+        records: Arrays,
+        summariser: Summariser,
+        invalid_share: float,
+        widest: "Baseline | None" = None,
+        split_by: np.ndarray | int = 0,
     ) -> None:
         self.records, self.summariser, self.invalid_share = records, summariser, invalid_share
         keys = records["predicted_class"].astype(np.int64) * _SLOTS + records.get("slot", 0)
+        keys = keys * summariser.classes + split_by
         found, self.group, self.counts = np.unique(keys, return_inverse=True, return_counts=True)
+        found, self.subgroups = np.divmod(found, summariser.classes)
         self.labels, self.slots = np.divmod(found, _SLOTS)
         by_class = np.bincount(self.labels, self.counts, summariser.classes)
         self.is_pooled = bool(2 * by_class[are_thin(by_class)].sum() > by_class.sum())
@@ -40,14 +48,17 @@ class Strata:
         if (wanted := summary.sums.get("slots")) is None:
             return self.whole
         if np.count_nonzero(wanted) > 1:
-            return self._mixed(wanted)
+            return Baseline(self, self.weights(summary))
         if (slot := int(wanted.argmax())) not in self._of_slot:
-            self._of_slot[slot] = self._mixed(wanted)
+            self._of_slot[slot] = Baseline(self, self.weights(summary))
         return self._of_slot[slot]
 
-    def _mixed(self, wanted: np.ndarray) -> "Baseline":
+    def weights(self, summary: Summary) -> np.ndarray:
+        """Return the weight of a record of each group, for a summary's mix of slots."""
+        if (wanted := summary.sums.get("slots")) is None:
+            return np.ones(len(self.counts))
         unmatched = wanted[self._slot_counts == 0].sum() / len(self.group)
-        return Baseline(self, wanted[self.slots] / self._slot_counts[self.slots] + unmatched)
+        return wanted[self.slots] / self._slot_counts[self.slots] + unmatched
 
     def sums(self, measure: str) -> np.ndarray:
         """Return each group's sum of a measure, (groups, its width)."""

@@ -1,4 +1,4 @@
-"""A window's accuracy without its labels. docs/impact.md gives the method and its errors."""
+"""A window's accuracy without its labels. docs/method.md gives the method."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _NORMAL_90 = 1.645
 _SINKHORN_STEPS = 100
 _TINY = 1e-12
 _DAMAGING_EFFECTS = 0.25, 0.6
-# The errors of the method itself, as standard deviations. docs/impact.md says what they were fitted on.
+# The errors of the method itself, as standard deviations. benchmarks/impact says what they were fitted on.
 _BASE_ERROR, _DAMAGE_ERROR, _MIX_ERROR, _FALL_ERROR, _BLEND_ERROR = 0.005, 0.07, 0.2, 0.1, 0.3
 # A fall in accuracy matters from 5 points on, or from 2 if it doubles the errors.
 _LARGE_FALL, _LEAST_FALL = 0.05, 0.02

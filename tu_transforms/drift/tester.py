@@ -15,9 +15,11 @@ from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.seasons import STEADY, Season, SeasonalTraffic, Traffic
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
-from tu_transforms.drift.window_tests import TESTS, Outcome
+from tu_transforms.drift.true_classes import TrueClasses
+from tu_transforms.drift.window_tests import TESTS, Outcome, class_mix
 
 MIN_SEGMENT_CALIBRATION = 30
+_SURE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Norm:
     past: history.History | None
     traffic: Traffic = STEADY
     is_own: bool = True
+    true_classes: TrueClasses | None = None
 
 
 class WindowTester:
@@ -76,6 +79,22 @@ class WindowTester:
         self, summary: Summary, norm: Norm, baseline: Baseline, names: Iterable[str] | None = None
     ) -> dict[str, Outcome]:
         """Run those of the tests that the reference serves and the summary has enough records for."""
+        outcomes = self._outcomes(summary, norm, baseline, names)
+        if not (norm.true_classes and self._has_moved(outcomes)) or class_mix(summary, baseline).p_value > _SURE:
+            return outcomes
+        if other := norm.true_classes.baseline(summary):
+            again = self._outcomes(summary, norm, other, outcomes.keys() - {"class_mix", "invalid"})
+            return outcomes if self._has_moved(again) else outcomes | again
+        return outcomes
+
+    def _has_moved(self, outcomes: dict[str, Outcome]) -> bool:
+        """Say whether anything but the classes has moved, by as little as any alarm could take note of."""
+        found = (outcomes[name] for name in ("mean_diagram", "tu", "columns") if name in outcomes)
+        return any(np.any((p_value <= _SURE) & (effect >= self.policy.min_effect / 2)) for p_value, effect in found)
+
+    def _outcomes(
+        self, summary: Summary, norm: Norm, baseline: Baseline, names: Iterable[str] | None
+    ) -> dict[str, Outcome]:
         outcomes = {}
         for name in (name for name in names or self._tests if name in self._tests):
             records = summary.count + (summary.invalid if name == "invalid" else 0)
@@ -97,6 +116,8 @@ class WindowTester:
         if calibration.season and not windowing.by_count:
             span = int(calibration.records["time"].min()), int(calibration.records["time"].max())
             traffic = SeasonalTraffic(calibration.season, windowing, records["time"], span)
+        true_classes = TrueClasses(strata) if calibration.probabilities and "logits" in records else None
+        learnt = whole.past if whole else None
         if len(windows := history.usable_windows(past)) >= history.MIN_WINDOWS:
-            return Norm(strata, history.History(past, windows, strata, self._tests), traffic)
-        return Norm(strata, whole.past if whole else None, traffic)
+            learnt = history.History(past, windows, strata, self._tests)
+        return Norm(strata, learnt, traffic, true_classes=true_classes)

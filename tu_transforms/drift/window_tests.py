@@ -1,4 +1,4 @@
-"""Two-sample tests of a window's summary against the calibration records. docs/alarms.md derives them."""
+"""Two-sample tests of a window's summary against the calibration records. docs/method.md derives them."""
 
 import math
 from collections.abc import Callable

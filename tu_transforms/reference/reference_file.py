@@ -1,4 +1,4 @@
-"""The reference's Parquet file: a manifest in its metadata, and one row per array. See docs/outputs.md."""
+"""The reference's Parquet file: a manifest in its metadata, and one row per array. See docs/formats.md."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""Exact diagrams of a convolution's unrolled activation graphs. docs/kernel.md explains the method."""
+"""Exact diagrams of a convolution's unrolled activation graphs. docs/architecture.md explains the method."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Exact diagrams of a dense layer's activation graphs. docs/method.md explains the method."""
+"""Exact diagrams of a dense layer's activation graphs. docs/architecture.md explains the method."""
 
 import threading
 from typing import Any
@@ -42,7 +42,7 @@ class DenseGraph:
         alive = magnitudes.max(axis=0) > 0
         alive[alive.argmax()] = True
         self._tables = build_tables(magnitudes if alive.all() else magnitudes[:, alive])
-        self._max_edges = 3 * self._tables.n + m // 16
+        self._max_edges = 7 * self._tables.n // 2 + m // 16
         self._threads = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from tu_transforms.topology.jit import step
 from tu_transforms.topology.simd import (
     BLOCKS,
     INDEX,
+    STRIP,
     bits,
     cheapest_blocks,
     count_bits,
@@ -119,6 +120,9 @@ def _scan_lone_columns(tables: Tables, scratch: Scratch, count: int) -> None:
     columns, waiting = scratch.hooked, 0
     for k in range(count):
         j = np.int64(columns[k])
+        ahead = np.int64(columns[min(k + 2, count - 1)]) * tables.block
+        for line in range(ahead, ahead + min(tables.block, 32)):
+            prefetch(tables.costs, line * BLOCKS)
         blocks = _candidate_blocks(tables, scratch, j)
         if count_bits(blocks) > BLOCKS // 4:
             scratch.best[uintp(j)] = scratch.scanned[uintp(j)] = _scan_blocks(tables, scratch, j, blocks)
@@ -141,8 +145,8 @@ def _queue(tables: Tables, scratch: Scratch, place: int, j: int, blocks: int) ->
     scratch.hooked[uintp(place)], scratch.blocks[uintp(place)] = j, blocks
     at = (j * tables.m + lowest_bit(blocks) * tables.block) * (blocks != 0)
     prefetch(tables.columns, at)
-    prefetch(tables.columns, at + 16)
-    prefetch(tables.columns, at + tables.block)
+    prefetch(tables.columns, at + STRIP - 1)
+    prefetch(tables.columns, at + tables.block - 1)
     return blocks != 0
 
 
@@ -209,10 +213,7 @@ def _scan_blocks(tables: Tables, scratch: Scratch, j: int, blocks: int) -> int:
 @step
 def _scan_rows(tables: Tables, scratch: Scratch, j: int, start: int, size: int) -> int:
     """The key of column j's heaviest edge to some rows and a few after them. Those past the last weigh nothing."""
-    best = 0
-    for first in range(start, min(start + size, tables.m), BLOCKS):
-        best = max(best, heaviest_product(tables.columns, j * tables.m, scratch.outside, first))
-    return best
+    return heaviest_product(tables.columns, j * tables.m, scratch.outside, start, min(start + size, tables.m))
 
 
 @step

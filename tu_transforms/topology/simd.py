@@ -16,8 +16,11 @@ from numpy.typing import DTypeLike
 LANES = 8
 """Floats in a vector. Arrays that are read or written by the vector have this many spare items at the end."""
 
-BLOCKS = 32
-"""Bytes in a vector. The rows are cut into this many blocks, one for each byte."""
+BLOCKS = 64
+"""Bytes in a cache line. The rows are cut into this many blocks, one for each byte."""
+
+STRIP = 16
+"""Floats in a cache line."""
 
 PANEL = 48
 """Sums that stay in registers: six vectors."""
@@ -126,20 +129,30 @@ def cheapest_blocks(_: Any, costs: Any, at: Any, row_costs: Any, slack: Any) -> 
 
 
 @intrinsic
-def heaviest_product(_: Any, weights: Any, at: Any, scales: Any, start: Any) -> Any:
-    """The key of the largest `scales[i] * weights[at + i]`, among the `BLOCKS` values of i from `start` on."""
+def heaviest_product(_: Any, weights: Any, at: Any, scales: Any, start: Any, stop: Any) -> Any:
+    """The key of the largest `scales[i] * weights[at + i]`, for i from `start` on, in whole strips up to `stop`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        weights, at, scales, start = unwrap(context, builder, signature, args)
-        floats, ints = ir.VectorType(_F32, BLOCKS), ir.VectorType(_I32, BLOCKS)
-        factors = load(builder, weights, builder.add(at, start), floats), load(builder, scales, start, floats)
-        products = builder.bitcast(builder.fmul(*factors), ints)
-        weight = call(builder, f"llvm.vector.reduce.smax.v{BLOCKS}i32", _I32, products)
-        winners = _mask(builder, builder.icmp_signed("==", products, _splat(builder, weight, ints)))
-        row = builder.add(start, builder.cttz(winners, cgutils.true_bit))
-        return builder.or_(builder.shl(builder.zext(weight, _I64), _I64(32)), row)
+        weights, at, scales, start, stop = unwrap(context, builder, signature, args)
+        floats, ints = ir.VectorType(_F32, STRIP), ir.VectorType(_I32, STRIP)
+        best, rows = (cgutils.alloca_once_value(builder, ints([0] * STRIP)) for _ in range(2))
+        with cgutils.for_range_slice(builder, start, stop, _I64(STRIP)) as (first, _):
+            factors = load(builder, weights, builder.add(at, first), floats), load(builder, scales, first, floats)
+            products = builder.bitcast(builder.fmul(*factors), ints)
+            own = builder.add(_splat(builder, builder.trunc(first, _I32), ints), ints(list(range(STRIP))))
+            wins = builder.icmp_signed(">", products, builder.load(best))
+            builder.store(builder.select(wins, own, builder.load(rows)), rows)
+            builder.store(call(builder, f"llvm.smax.v{STRIP}i32", ints, products, builder.load(best)), best)
+        keys = ir.VectorType(_I64, STRIP)
+        high, low = (builder.zext(builder.load(part), keys) for part in (best, rows))
+        return call(
+            builder,
+            f"llvm.vector.reduce.smax.v{STRIP}i64",
+            _I64,
+            builder.or_(builder.shl(high, keys([32] * STRIP)), low),
+        )
 
-    return types.int64(weights, types.int64, scales, types.int64), emit
+    return types.int64(weights, types.int64, scales, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -188,7 +201,8 @@ def _splat(builder: Any, value: Any, vector: Any) -> Any:
 
 
 def _mask(builder: Any, flags: Any) -> Any:
-    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), _I64)
+    mask = builder.bitcast(flags, ir.IntType(flags.type.count))
+    return mask if mask.type == _I64 else builder.zext(mask, _I64)
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:

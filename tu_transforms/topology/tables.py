@@ -121,7 +121,7 @@ def new_scratch(tables: Tables, max_edges: int, size: int) -> Scratch:
         hook_weights=hook_weights,
         stragglers=stragglers,
         next_member=next_member,
-        blocks=np.empty(n, np.uint32),
+        blocks=np.empty(n, np.int64),
         scanned=np.empty(n, np.int64),
         walked=np.empty(rows, np.uint32),
         sorted=aligned(size + RUN, np.int32),
