@@ -245,3 +245,8 @@ def test_a_backlog_is_judged_as_it_is_read_and_none_of_it_is_late(world, tmp_pat
     assert sum(output.scores["late"]) == 2 and not output.alerts
     assert [row["count"] for row in output.windows[:39]] == [100] * 39
     assert output.windows[0]["start"] == f"{START.astype('datetime64[s]')}Z"
+
+
+def test_a_tiny_input_without_a_valid_record_alarms_in_windows_that_count(world, tmp_path):
+    (source := tmp_path / "by_column.json").write_text(json.dumps({"x": {"0": [1] * WIDTH, "1": [2] * WIDTH}}))
+    assert "is not a number" in only_firing(world.run(source, tmp_path / "out", "--window", 500), "invalid")

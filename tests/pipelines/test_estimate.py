@@ -78,8 +78,12 @@ def test_labels_as_people_store_them(column, labels):
     assert to_labels(column, 2).tolist() == labels
 
 
+GIVEN = set()
+
+
 def prepare(record):
     order = record["order"]
+    GIVEN.add((order["kind"], type(order["cents"])))
     return [order["cents"] / 100 + (order["kind"] == "gift"), *record["rest"]]
 
 
@@ -93,6 +97,7 @@ def test_behind_preprocess_the_users_own_columns_are_named(world, tmp_path):
     shared = ["--model", world.model, "--preprocess", f"{__name__}:prepare"]
     printed = tu("reference", *shared, "--input", orders("train.parquet", 4000, 1), "--output", tmp_path / "ref").out
     assert "watched      order.cents, order.kind\n" in printed
+    assert {("gift", int), ("own", int)} == GIVEN
     orders("live/a.parquet", 300, 2), orders("live/b.parquet", 300, 3, cents=np.full(300, 5000))
     flags = ["--reference", tmp_path / "ref", "--input", tmp_path / "live", "--window", 300]
     tu("monitor", *shared, *flags, "--output", tmp_path / "out")

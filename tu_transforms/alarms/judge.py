@@ -86,6 +86,14 @@ class Judge:
             return self._alarms(None, last or 0).start_invalid(context, verdict)
         return []
 
+    def none_valid(self) -> list[Event]:
+        """Start the `invalid` alarm for a whole input without a valid record, even if it was too small to test."""
+        alarms, last = self._state.segments.get(None), self._state.silence.last
+        if not (alarms and alarms.gathered.invalid):
+            return []
+        verdict = Verdict(self._tester, last, None, alarms.gathered, 1, "invalid")
+        return alarms.start_invalid(Context(self.writer, {}), verdict)
+
     def _alarms(self, segment: str | None, index: int) -> SegmentAlarms:
         if segment not in self._state.segments:
             self._state.segments[segment] = SegmentAlarms()

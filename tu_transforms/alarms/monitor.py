@@ -84,12 +84,12 @@ class WindowedMonitor:
 
     def finish(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
         """Judge all of a bounded input, whose windows come whole and in order, and any that were open before it."""
-        state, last, placed, self._is_bounded = self.state, self.state.silence.last, 0, True
+        state, last, placed, valid, self._is_bounded = self.state, self.state.silence.last, 0, 0.0, True
         yield self._counted(self._take_owed())
         for window in windows:
             self.add(window)
             if window.index in state.open:
-                placed += window.overall.records
+                placed, valid = placed + window.overall.records, valid + window.overall.count
                 if not misdated.is_suspect(self._windowing, window.index, state):
                     yield self._counted(self._close_through(window.index))
         for index in sorted(state.open):
@@ -99,6 +99,7 @@ class WindowedMonitor:
         if state.silence.last == last and (due := self._judge.silence_due) is not None:  # No record came in time.
             ending.alerts.extend(self._judge.empty_through(due))
         ending.alerts.extend(self._judge.unplaced(is_all=True, placed=placed))
+        ending.alerts.extend(self._judge.none_valid() if placed and not valid else [])
         self._take_unplaced()
         yield self._counted(ending)
 

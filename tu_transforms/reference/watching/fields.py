@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays
+from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.drift.cells import MAX_COLUMNS, Column
 from tu_transforms.records.batch import content_hashes, texts
 from tu_transforms.records.cell_text import is_gap
@@ -24,6 +24,7 @@ PREFIX = "field/"
 """A key is this, `value` or `length`, and the field's dotted path."""
 _NUMBER = InputSpec("", "float32", ())
 _TRIED_RECORDS = 20
+_ABSENT = object()
 
 Record = dict[str, Any]
 
@@ -39,7 +40,7 @@ def learn(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout)
     flat, columns = [dict(_leaves("", record)) for record in records], list[Column]()
     for path in list(dict.fromkeys(path for fields in flat for path in fields))[: 4 * MAX_COLUMNS]:
         found = [None if is_gap(value := fields.get(path)) else value for fields in flat]
-        if not _is_used(records[:_TRIED_RECORDS], path, found, specs, layout):
+        if not _is_used(records[:_TRIED_RECORDS], path, [one.get(path, _ABSENT) for one in flat], specs, layout):
             continue
         key = f"{PREFIX}value/{path}"
         if 2 * sum(isinstance(value, str | bytes) for value in found) <= sum(value is not None for value in found):
@@ -63,12 +64,20 @@ def values(view: View, columns: Sequence[Column], rows: np.ndarray) -> Arrays:
     return found
 
 
-def with_value(records: Sequence[Record], key: str, value: Any) -> list[Record] | None:
-    """Return the records with one field the same in all, or None if it cannot be set."""
-    _, part, path = key.split("/", 2)
-    if isinstance(value, float) and all(isinstance(dict(_leaves("", one)).get(path), int | None) for one in records):
-        value = round(value)
-    return None if part == LENGTH else [_replaced(record, path, value) for record in records]
+def examples(records: Sequence[Record], column: Column) -> dict[int, Any]:
+    """Return a value of the records' own for each cell that they reach. The user's function gets no invented one."""
+    _, part, path = column.key.split("/", 2)
+    found = [] if part == LENGTH else [dict(_leaves("", record)).get(path, _ABSENT) for record in records]
+    if not (found := [value for value in found if value is not _ABSENT]):
+        return {}
+    read = (_words if column.edges is None else _numbers)(found)
+    order = np.arange(len(read)) if column.edges is None else read.argsort()
+    return {cell: found[order[rows[len(rows) // 2]]] for cell, rows in groups(column.cells(read[order]))}
+
+
+def with_value(records: Sequence[Record], key: str, value: Any) -> list[Record]:
+    """Return the records with one field the same in all."""
+    return [_replaced(record, key.split("/", 2)[2], value) for record in records]
 
 
 def converted(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout) -> tuple[Arrays, np.ndarray]:
@@ -85,7 +94,7 @@ def _is_used(
         return content_hashes(*converted(changed, specs, layout)).tolist()
 
     others = [_replaced(record, path, value) for record, value in zip(records, reversed(found), strict=False)]
-    return not result(records) == result(others) == result([_replaced(record, path, None) for record in records])
+    return not result(records) == result(others) == result([_replaced(record, path, _ABSENT) for record in records])
 
 
 def _leaves(path: str, record: Mapping[str, Any], depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -100,7 +109,7 @@ def _replaced(record: Record, path: str, value: Any) -> Record:
     parents = (name for name in record if path.startswith(f"{name}.") and isinstance(record[name], dict))
     if path not in record and (parent := next(parents, None)) is not None:
         return record | {parent: _replaced(record[parent], path[len(parent) + 1 :], value)}
-    return record | {path: value}
+    return {name: item for name, item in (record | {path: value}).items() if item is not _ABSENT}
 
 
 def _numbers(column: Any) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups, take
-from tu_transforms.drift.cells import CELLS, Column
+from tu_transforms.drift.cells import CELLS, UNSEEN, Column
 from tu_transforms.errors import InputError
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch
@@ -20,6 +21,7 @@ _POOL_RECORDS, _POOL_VALUES = 10_000, 4_000_000
 _MOST_RECORDS, _FEWEST_RECORDS = 400, 30
 _PRODUCTS = 1e11
 _CALLS = 40_000  # Of the user's own function.
+_EXAMPLES = 2000
 _INPUT = "/"
 
 
@@ -50,8 +52,10 @@ def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model
     rows, weights = _chosen(pooled, shares, int(np.clip(affordable / trials, _FEWEST_RECORDS, _MOST_RECORDS)))
     records, before = take(pooled, rows), pooled["predicted_class"][rows]
     usual = _answers(model, *_arrays(records, model, layout), len(rows))
+    own = list(pooled.get(watching.RECORD, ()))[:: -(-len(pooled["key"]) // _EXAMPLES)]
     for index, column in enumerate(columns):
-        for cell, after in _trials(column, records, model, layout).items():
+        examples = fields.examples(own, column) if own else column.examples()
+        for cell, after in _trials(column, examples, records, model, layout).items():
             if model.task != CLASSIFICATION:
                 # A value counts as changed from half a standard deviation on, and labels if any of them is.
                 limit = usual.std(axis=0) / 2 if model.task == REGRESSION else 0
@@ -62,7 +66,19 @@ def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model
             lost = np.bincount(before[moved], weights[moved], model.classes)
             gained = np.bincount(after[kept, 0].astype(int), weights[kept], model.classes)
             found[index, cell] = np.array([lost, gained]) / np.where(shares > 0, shares, 1)
+        if own:
+            _complete(found[index])
     return found
+
+
+def _complete(by_cell: np.ndarray) -> None:
+    """Fill in the cells that no record reaches. A number takes the nearest cell's, and any other the mean."""
+    tried = np.flatnonzero(~np.isnan(by_cell[:, 0, 0]))
+    if len(inside := tried[tried > UNSEEN]) > 1:
+        for cell in set(range(CELLS)) - set(tried):
+            by_cell[cell] = (
+                by_cell[inside[np.abs(inside - cell).argmin()]] if cell > UNSEEN else by_cell[inside].mean(0)
+            )
 
 
 def _chosen(pooled: Arrays, shares: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -80,13 +96,16 @@ def _chosen(pooled: Arrays, shares: np.ndarray, count: int) -> tuple[np.ndarray,
     return np.concatenate(rows), np.concatenate(weights)
 
 
-def _trials(column: Column, records: Arrays, model: Model, layout: Layout) -> dict[int, np.ndarray]:
+def _trials(
+    column: Column, examples: dict[int, Any], records: Arrays, model: Model, layout: Layout
+) -> dict[int, np.ndarray]:
     """Return the model's answers for each cell that the column can be put in."""
     found = {}
-    for cell, value in column.examples().items():
+    for cell, value in examples.items():
+        trial: tuple[Arrays, np.ndarray] | None
         if watching.RECORD in records:
             changed = fields.with_value(list(records[watching.RECORD]), column.key, value)
-            trial = fields.converted(changed, model.inputs, layout) if changed else None
+            trial = fields.converted(changed, model.inputs, layout)
         else:
             arrays, valid = _arrays(records, model, layout)
             set_arrays = inputs.with_value(model.inputs, arrays, column.key, value)
