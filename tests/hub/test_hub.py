@@ -31,8 +31,9 @@ def convert(source, folder, status=0):
 
 
 def without_pytorch(*arguments):
-    script = "import sys; sys.modules.update(torch=None, tensorflow=None); from tu_pipelines import cli; cli.main()"
-    subprocess.run([sys.executable, "-c", script, *map(str, arguments)], check=True)
+    script = "import sys, atexit; atexit.register(lambda: print({'torch', 'tensorflow'} & set(sys.modules)))\n"
+    script += "from tu_pipelines import cli; cli.main()"
+    assert subprocess.check_output([sys.executable, "-c", script, *map(str, arguments)], text=True).endswith("set()\n")
 
 
 def reviews(count):
