@@ -66,8 +66,10 @@ def test_distilbert_from_a_csv_to_an_alarm_with_its_class_names(tmp_path):
     flags = ["--reference", tmp_path / "ref", "--input", tmp_path / "live.csv", "--window", 60]
     without_pytorch("monitor", "--model", folder, *flags, "--output", tmp_path / "out")
     assert [row["shifted"] for row in Output(tmp_path / "out").windows] == [False, True]
-    tu("report", tmp_path / "out")
-    assert "class NEGATIVE" in (tmp_path / "out/report.html").read_text()
+    tu("report", tmp_path / "out", "--input", tmp_path / "live.csv")
+    page = (tmp_path / "out/report.html").read_text()
+    assert "class NEGATIVE" in page
+    assert any(text in page for text in logs)
 
     texts, scorer = [*reviews(6), "Ünïcode 🙂", "so long " * 900], Scorer(folder, tmp_path / "ref")
     together = scorer.score({"text": texts}).to_pylist()

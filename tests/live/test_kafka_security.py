@@ -22,10 +22,11 @@ def test_tls_and_sasl_with_a_private_authority_and_the_lag_of_the_monitors_group
     trust = "ssl.ca.pem=" + certificate.replace("\n", "\\n") if inline else "ssl.ca.location=authority.pem"
     (tmp_path / "client.properties").write_text(f"{LOGIN}{trust}\nmessage.max.bytes=20000000\n")
     topic, alerts = broker.topic(), broker.topic()
-    source, sink = (f"{broker.address(one)}?config={tmp_path / 'client.properties'}" for one in (topic, alerts))
+    source, sink, config = broker.address(topic), broker.address(alerts), tmp_path / "client.properties"
     broker.produce(topic, as_json(stream([1.0, 0])))
     group = confluent_kafka.Consumer(broker.settings | {"group.id": name})
-    with Monitor(world.flags, source, tmp_path / "out", "--alerts", sink, "--name", name) as monitor:
-        assert next(read_alerts(sink, follow=True)).kind == "shift"
+    flags = "--alerts", sink, "--name", name, "--kafka-config", config
+    with Monitor(world.flags, source, tmp_path / "out", *flags) as monitor:
+        assert next(read_alerts(sink, follow=True, kafka_config=config)).kind == "shift"
         monitor.until(lambda: group.committed([confluent_kafka.TopicPartition(topic, 0)], 10)[0].offset == 200)
     group.close()

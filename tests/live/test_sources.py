@@ -9,6 +9,7 @@ from tests.connectors.events import alert
 from tests.formats.steps import MESSAGES, Job
 from tests.formats.steps import read as places_of
 from tests.live.servers import Kafka, wait_for
+from tu_transforms import read_alerts
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.connectors import addresses
@@ -60,12 +61,14 @@ def test_kafka_start_modes_and_positions(kafka):
 
 def test_kafka_pauses_and_finds_new_partitions(kafka):
     topic, admin = kafka.topic(), kafka.admin()
-    kafka.produce(topic, values(*range(5000)))
+    kafka.produce(topic, values(*range(20_000)))
     with opened(kafka.address(topic)) as source:
-        [(name, first)] = wait_for(lambda: source.poll(0.2).chunks)
+        chunks = wait_for(lambda: source.poll(0.2).chunks)
+        [name], first = {name for name, _ in chunks}, [raw for _, chunk in chunks for raw in chunk.raw]
         poll = source.poll(0.2, paused=[name])
-        assert len(first) <= 2048 and not poll.chunks and poll.backlog == {name: Backlog.ORDERED}
-        assert first.raw + read(source, 5000 - len(first)) == values(*range(5000))
+        assert max(len(chunk) for _, chunk in chunks) <= 2048
+        assert not poll.chunks and poll.backlog == {name: Backlog.ORDERED}
+        assert first + read(source, 20_000 - len(first)) == values(*range(20_000))
         source.poll(0.1, paused=[name])
         assert read(source, 0) == []
         admin.create_partitions([NewPartitions(topic, 2)])[topic].result(30)
@@ -170,12 +173,11 @@ def test_pubsub_drops_what_was_stored_but_not_acknowledged(pubsub, monkeypatch):
         opened(subscription + "-other")
 
 
-def test_pubsub_with_ordering_keys_is_read_without_waiting_for_acknowledgements(pubsub):
+def test_alerts_come_in_order_from_a_subscription_with_ordering(pubsub):
     topic, _ = pubsub.topic()
     subscription = topic.replace("topics", "subscriptions") + "-ordered"
     paths = {"name": addresses.parse(subscription).path, "topic": addresses.parse(topic).path}
     pubsub.subscriber.create_subscription(paths | {"enable_message_ordering": True})
     with contextlib.closing(open_sink(addresses.parse(topic))) as sink:
         sink.send([alert(place) for place in range(20)])
-    with opened(subscription) as source:
-        assert [json.loads(raw) for raw in read(source, 20)] == [alert(place) for place in range(20)]
+    assert [found.event for found in read_alerts(subscription)] == [alert(place) for place in range(20)]

@@ -1,11 +1,13 @@
 import hashlib
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.support import START, Output, assert_close, save, stream
+from tests.support import START, Output, assert_close, save, stream, tu
+from tu_transforms import read_alerts
 from tu_transforms.errors import StorageError
 from tu_transforms.storage.lock import lease, locked
 
@@ -90,6 +92,29 @@ def test_every_night_takes_the_same_command_and_a_backfill_tells_no_sink(world, 
     assert (sent.read_bytes() if sent.exists() else b"") == told
     assert [row["count"] for run in (*ran, missed) for row in run.windows if row["count"]] == [100] * 4
     assert night(4).alerts[-1] == json.loads(sent.read_text().splitlines()[-1])
+
+
+def test_the_folder_of_nights_gives_every_alert_and_a_backfilled_silence_comes_last(world, tmp_path):
+    nights, shifts = tmp_path / "nights", [0, 0, 0, 1.0, 1.0]
+
+    def night(day):
+        source = save(stream([*[None] * day, shifts[day]]), tmp_path / f"{day}.parquet")
+        return world.monitor(source, nights / f"day{day}", "--state-in", nights).out
+
+    def report():
+        tu("report", nights, "--output", tmp_path / "report.html")
+        return re.findall(r'class="badge \w+">(\w+)', (tmp_path / "report.html").read_text())
+
+    printed = [night(day) for day in (0, 2, 3, 4)]
+    assert re.search("Still firing:\n.*shift alarm", printed[-1])
+    assert [(alert.kind, alert.firing) for alert in read_alerts(nights)] == [
+        ("silence", True),
+        ("silence", False),
+        ("shift", True),
+    ]
+    assert report() == ["firing", "recovered"]
+    night(1)
+    assert report() == ["firing", "backfilled"]
 
 
 def test_a_missing_night_is_named(world, tmp_path):

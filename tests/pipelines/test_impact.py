@@ -61,6 +61,7 @@ def test_the_reference_prints_its_columns_and_accuracy(shop):
         r"accuracy +9\d\.\d% on [\d,]+ labelled calibration records; precision 0\.\d+, recall", shop.printed
     )
     assert "device_trust" in shop.printed
+    assert re.search(r"segments +(\w\w, ){4}\w\w\n", shop.printed)
     assert "Note:" not in shop.printed
 
 
@@ -98,7 +99,9 @@ def test_a_null_is_critical_at_once_and_the_alarm_that_it_worsens_is_sent_again(
     assert over["data"]["since"] == warning["time"]
     assert [json.loads(line) for line in (tmp_path / "pager.jsonl").read_text().splitlines()] == [critical, over]
     page = words(report(output.path))
-    assert "1 alarm fired and has ended: shift from 2026-11-02 08:00 to 20:00 UTC. Critical: `device_trust`" in page
+    assert "1 alarm fired and has ended: shift from 2026-11-02 08:00 to 20:00 UTC. Critical: device_trust is" in page
+    lowest = min(row["estimate"]["accuracy"] for row in output.windows if row["shifted"])
+    assert f"Over its 10 shifted windows, the estimated accuracy was {lowest:.2f} at the lowest" in page
 
 
 def test_a_harmless_campaign_neither_pages_nor_fails(shop, tmp_path):
@@ -148,6 +151,8 @@ def test_late_labels_give_the_real_figures_across_nightly_folders(shop, tmp_path
         assert row["labelled"] == len(own)
         assert row["accuracy"] == (pytest.approx((own["label"] == own["predicted_class"]).mean()) if len(own) else None)
         assert row["estimate"]["usual"] > 0.9
-    assert "Its interval holds the real one in" in tu(*command, "--label-column", "fraud").out
+    printed, real = tu(*command, "--label-column", "fraud").out, (truth["label"] == truth["predicted_class"]).mean()
+    assert f"The real accuracy is {real:.3f} over all {len(truth):,} labelled records." in printed
+    assert "Its interval holds the real one in" in printed
     tu("report", *command[1:], "--label-column", "fraud")
     assert 'class="real" d="M' in (tmp_path / "two/report.html").read_text()

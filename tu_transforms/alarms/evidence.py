@@ -1,6 +1,6 @@
 """What a firing alert says: the cause, the place and the harm in words, and the figures behind them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,8 @@ def of(kind: str, verdict: Verdict, others: Mapping[str | None, Verdict], before
     judged = sum(other.shifted is not None for name, other in others.items() if name is not None)
     if 0 < len(shifted) <= min(judged / 2, _DESCRIBED_COLUMNS):
         cause += f". The shift is in {'segment' if len(shifted) == 1 else 'the segments'} {', '.join(shifted)}"
-    harm = ", and ".join([*([] if kind == "class_mix" else _predictions(verdict)), *_estimate(facts)])
+    predictions = [] if kind == "class_mix" else _predictions(verdict)
+    harm = ", and ".join([*predictions, *_estimate(facts, calibration.class_names)])
     return cause + (f". {harm[0].upper()}{harm[1:]}" if harm else ""), facts
 
 
@@ -95,11 +96,11 @@ def _predictions(verdict: Verdict) -> list[str]:
     return [f"predictions of class {name!r} {way} from {percent(usual[label])} to {percent(shares[label])}"]
 
 
-def _estimate(facts: Facts) -> list[str]:
+def _estimate(facts: Facts, names: Sequence[str]) -> list[str]:
     """Name the figure that has lost the largest part of its usual value, since accuracy hides a rare class.
 
     A few records make recall and precision jump, so a warning has the accuracy. The column's influence is added
-    unless that figure alone shows why an alarm is critical.
+    unless that figure alone shows why an alarm is critical. Where it is unknown, the share of flags stands in.
     """
     estimate, is_critical = facts["estimate"], facts["severity"] == CRITICAL
     influence = next((column["influence"] for column in facts["columns"]), None)
@@ -110,7 +111,11 @@ def _estimate(facts: Facts) -> list[str]:
             if estimate.get(name) is not None and estimate[f"usual_{name}"]:
                 pairs[name] = estimate[name], estimate[f"usual_{name}"]
         kept, name = min((now / (usual or 1), name) for name, (now, usual) in pairs.items())
-        clauses.append(f"{name} is estimated at {pairs[name][0]:.2f} (usually {pairs[name][1]:.2f})")
+        figure = name if name == "accuracy" or not names else f"the {name} of class {names[1]!r}"
+        clauses.append(f"{figure} is estimated at {pairs[name][0]:.2f} (usually {pairs[name][1]:.2f})")
     if influence is not None and (kept > _TELLING_PART or not is_critical):
-        clauses.insert(0, f"it changes about {percent(influence)} of predictions, counted by class")
+        clauses.insert(0, f"it changes about {percent(influence)} of predictions in the average class")
+    if facts["columns"] and influence is None and facts["ood_count"]:
+        share, usual = facts["ood_count"] / facts["count"], facts["usual_ood_share"]
+        clauses.append(f"{percent(share)} of records are flagged (usually {percent(usual)})")
     return clauses

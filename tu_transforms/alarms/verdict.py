@@ -10,7 +10,7 @@ import numpy as np
 from tu_transforms.alarms.hysteresis import Signs
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.estimate import Estimate, estimate
-from tu_transforms.drift.impact import Impact, moved_columns
+from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.drift.window_tests import Outcome
@@ -125,7 +125,9 @@ class Verdict:
         if (probabilities := self.tester.calibration.probabilities) is None or "classes" not in self.summary.sums:
             return None
         p_value, effect = self.outcomes.get("mean_diagram", (1, 0))
-        is_fault = p_value <= _SURE_FAULT and sum(column["influence"] is not None for column in columns) <= 1
+        influences = [column["influence"] for column in columns if column["influence"] is not None]
+        # A small window cannot make the diagrams' test sure, but one harmful column is a fault all the same.
+        is_fault = len(influences) <= 1 and (p_value <= _SURE_FAULT or sum(influences) >= CRITICAL_INFLUENCE)
         return estimate(self.summary, self.baseline, probabilities, effect if is_fault else 0)
 
     def _losses(self) -> Signs:

@@ -47,8 +47,9 @@ def read_alerts(
     """Yield the alerts in a stream, without other messages and without repeats of the last 100,000.
 
     Args:
-        source: A monitor's output folder, a folder or file of JSON Lines, `kafka://HOST:PORT/TOPIC` or
-            `pubsub://PROJECT/subscriptions/NAME`. A Pub/Sub message is acknowledged when the next is asked for.
+        source: A monitor's output folder, the folder that holds nightly ones, a folder or file of JSON Lines,
+            `kafka://HOST:PORT/TOPIC` or `pubsub://PROJECT/subscriptions/NAME`. A Pub/Sub message is acknowledged
+            when the next is asked for.
         follow: Wait for more, rather than stop at the current end.
         kafka_config: A file of librdkafka properties.
     """

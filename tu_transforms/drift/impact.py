@@ -17,7 +17,7 @@ from tu_transforms.settings import CRITICAL, WARNING
 MOST_COLUMNS = 10
 
 _BROKEN_WEIGHT = 2
-_CRITICAL_INFLUENCE = 0.15
+CRITICAL_INFLUENCE = 0.15
 _SEPARATE_COLUMNS = 3  # Influence is measured one column at a time, and says little about more that move together.
 
 
@@ -33,7 +33,7 @@ class Impact:
     @property
     def critical_column(self) -> str | None:
         """The likeliest cause among the columns that each change enough predictions to be critical."""
-        return next((row["name"] for row in self.columns if (row["influence"] or 0) >= _CRITICAL_INFLUENCE), None)
+        return next((row["name"] for row in self.columns if (row["influence"] or 0) >= CRITICAL_INFLUENCE), None)
 
     def severity(self, kind: str) -> str:
         """Return how much the harm of an alarm of that kind matters. Harm that cannot be judged is critical."""
@@ -43,7 +43,7 @@ class Impact:
         if self.estimate:
             return CRITICAL if self.estimate.has_fallen() else WARNING
         is_judged = 0 < len(influences) <= self.suspects <= _SEPARATE_COLUMNS and None not in influences
-        return WARNING if kind == "class_mix" or (is_judged and sum(influences) < _CRITICAL_INFLUENCE) else CRITICAL
+        return WARNING if kind == "class_mix" or (is_judged and sum(influences) < CRITICAL_INFLUENCE) else CRITICAL
 
     def to_json(self) -> dict[str, Any]:
         columns = [{key: value for key, value in row.items() if key != "index"} for row in self.columns[:MOST_COLUMNS]]

@@ -45,8 +45,8 @@ class AlarmPolicy(AlarmSettings):
             span, windows = "30 days", 30 * DAY / self.windowing.size
         return (
             f"On a clean stream, at most 1 window in {1 / rate:,.0f} is called shifted, and at most "
-            f"{alarms * windows:,.2g} false alarms are to be expected in {span}. A false slow-drift alarm takes "
-            f"{_SLOW_RARITY / (2 * rate):,.0f} windows or more on average."
+            f"{alarms * windows:,.2g} false alarms are to be expected in {span}. Slow drift raises at most "
+            f"one of them in {_SLOW_RARITY / (2 * rate):,.0f} windows, on average."
         )
 
     def closes_at(self, index: int) -> int:

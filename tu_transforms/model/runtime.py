@@ -84,4 +84,4 @@ def first_line(error: BaseException) -> str:
     """Return the cause of a runtime's error, without the stack of graph nodes that comes before it."""
     lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
     lines = [line for line in lines if line and not line.startswith(_TRACE_LINES)]
-    return lines[0][:300] if lines else type(error).__name__
+    return lines[0][:300].removesuffix(".") if lines else type(error).__name__

@@ -26,7 +26,11 @@ def _table(rows: list[Row]) -> str:
         lines.append([window, printable(row["segment"] or "(all)"), f"{row['labelled']:,}", *figures, interval])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    if both := [row for row in rows if row["segment"] is None and row["estimate"] and row["labelled"]]:
+    if whole := [row for row in rows if row["segment"] is None and row["labelled"]]:
+        count = sum(row["labelled"] for row in whole)
+        accuracy = sum(row["accuracy"] * row["labelled"] for row in whole) / count
+        text.append(f"The real accuracy is {accuracy:.3f} over all {count:,} labelled records.")
+    if both := [row for row in whole if row["estimate"]]:
         error = sum(abs(row["accuracy"] - row["estimate"]["accuracy"]) for row in both) / len(both)
         covered = sum(row["estimate"]["low"] <= row["accuracy"] <= row["estimate"]["high"] for row in both)
         text.append(

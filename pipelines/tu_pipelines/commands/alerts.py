@@ -11,8 +11,11 @@ from tu_transforms.connectors.alerts import Alert, read_alerts
 def run(*, source: str, follow: bool, kafka_config: str | None, text: bool) -> None:
     """Print one alert a line, as its JSON event or as text."""
     try:
+        alert = None
         for alert in read_alerts(source, follow=follow, kafka_config=kafka_config):
             print(_readable(alert) if text else json.dumps(alert.event, separators=(",", ":")), flush=True)
+        if text and alert is None:
+            print("There are no alerts.", file=sys.stderr)
     except KeyboardInterrupt:
         pass
     except BrokenPipeError:  # Python flushes once more as it exits, and would complain.

@@ -39,6 +39,7 @@ def describe(reference: Reference) -> dict[str, Any]:
     return reference.manifest | {
         "suggested_flags": "" if is_followed else flags,
         "tu_quantiles": reference.tu_quantiles,
+        "segments": sorted(set(reference.calibration.get("segment", ()))),
         "classes": [{"class": label, "fit": fit, "calibration": kept} for label, (fit, kept) in enumerate(counts)],
     }
 
@@ -63,6 +64,7 @@ def render(facts: dict[str, Any]) -> str:
         *_columns(facts),
         *_accuracy(facts.get("labels") or {}),
         *([f"  season       {facts['season']}, in {facts['timezone']}"] if facts.get("season") else []),
+        *_listed("segments", facts["segments"]),
         *_edges(facts),
         f"  TU quantiles {quantiles}",
         f"  {'class':<12} {'fitted':>9} {'calibration':>12}",

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tu_pipelines.terminal import printable
-from tu_transforms.alarms.events import severity
+from tu_transforms.alarms.events import severity, subject
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.settings import CRITICAL
@@ -27,9 +27,14 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
         f"Windows: {total['windows']:,}, {total['shifted']:,} shifted{small}",
         f"Alarms:  {total['alarms']:,} fired, {len(firing):,} still firing",
     ]
-    lines += [f"  {alert_line(alert)}" for alert in itertools.islice(folder.rows("alerts"), _SHOWN_ALERTS)]
+    shown = list(itertools.islice(folder.rows("alerts"), _SHOWN_ALERTS))
+    lines += ["Alerts, the oldest first:"] * bool(shown) + [f"  {alert_line(alert)}" for alert in shown]
     if total["alerts"] > _SHOWN_ALERTS:
         lines.append(f"  and {total['alerts'] - _SHOWN_ALERTS:,} more alerts")
+    ids = {alert["id"] for alert in shown}
+    if others := [kept.get("message") or subject(kind, where) for kind, where, kept in firing if kept["id"] not in ids]:
+        lines += ["Still firing, beside those:" if shown else "Still firing:"]
+        lines += [f"  {printable(message)}" for message in others[:_SHOWN_ALERTS]]
     if total["backfill"]:
         lines.append("These records are older than --state-in, so they were judged by themselves. Its alarms stand.")
     if 2 * total["too_small"] > total["windows"]:

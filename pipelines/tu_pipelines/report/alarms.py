@@ -4,22 +4,25 @@ import datetime
 import re
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tu_transforms.alarms import events
 from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.rows import Row
 from tu_transforms.alarms.state import Firing
 from tu_transforms.settings import CRITICAL
 
+_BACKFILLED = "backfilled"
 ADVICE = {
     "shift": (
-        "Ask what changed upstream: a unit, an encoding, a sensor, a release. If the change is real and lasting, "
-        "retrain and build a new reference."
+        "Ask what changed upstream: a unit, an encoding, a release, or a new source or topic. If the change is real "
+        "and lasting, retrain and build a new reference."
     ),
     "slow_drift": "Label a recent sample, and measure the accuracy.",
     "class_mix": "The model may be fine. Ask whether the traffic should have changed.",
     "invalid": "Read the reasons under Rejected records, fix the producer, and replay them. If records are late, "
     "check their clocks, or raise --allowed-lateness.",
-    "silence": "Check the producer and the source.",
+    "silence": "Check the producer and the source. If a nightly run was missed, run it with its date.",
 }
 
 
@@ -37,6 +40,8 @@ class Alarm:
     """The end of the window in which it was found to be over."""
     ending: str | None = None
     severity: str = CRITICAL
+    message: str = ""
+    """That of its latest firing alert, which the state keeps of an earlier run's alarm too."""
 
     @property
     def harm(self) -> float:
@@ -57,9 +62,9 @@ class Alarm:
     @property
     def finding(self) -> str:
         """What it found, as a clause."""
-        if not self.facts:
+        if not self.message:
             return "it began in an earlier run, whose report has the details"
-        return re.split(rf"\): {self.title} alarm(?: got worse)?[:.] ", self.facts["message"])[-1].removesuffix(".")
+        return re.split(rf"\): {self.title} alarm(?: got worse)?[:.] ", self.message)[-1].removesuffix(".")
 
 
 def span(window: Row) -> tuple[float, float]:
@@ -68,12 +73,19 @@ def span(window: Row) -> tuple[float, float]:
     return _seconds(window["start"]), _seconds(window["end"])
 
 
-def gather(alerts: list[Row], firing: list[Firing]) -> list[Alarm]:
-    """Return the alarms, the worst first: by severity, then those that still fire, the whole stream's, and by harm."""
+def gather(alerts: list[Row], firing: list[Firing], windows: np.ndarray) -> list[Alarm]:
+    """Return the alarms, the worst first: by severity, then those that still fire, the whole stream's, and by harm.
+
+    A silence whose windows all have records by now comes last.
+    """
     # An alarm that an earlier run started has no alert here, and shows only in the state.
     alarms = {
         at.get("firing_id", at["id"]): Alarm(
-            kind, segment, at["time"] and _seconds(at["time"]), severity=events.severity(at)
+            kind,
+            segment,
+            at["time"] and _seconds(at["time"]),
+            severity=events.severity(at),
+            message=at.get("message", ""),
         )
         for kind, segment, at in firing
     }
@@ -83,14 +95,27 @@ def gather(alerts: list[Row], firing: list[Firing]) -> list[Alarm]:
         known = Alarm(data["kind"], data["segment"], start, severity=events.severity(data))
         alarm = alarms.setdefault(first_id(alert), known)
         if alert["type"] == events.FIRING:
-            alarm.facts, alarm.severity = data, known.severity
+            alarm.facts, alarm.severity, alarm.message = data, known.severity, data["message"]
             alarm.start = alarm.start if "replaces" in data else _border(data["window"], 0)
         else:
             alarm.end, alarm.ending = _border(data["window"], 1), data["reason"]
-    return sorted(
-        alarms.values(),
-        key=lambda a: (a.severity != CRITICAL, not a.firing, a.segment is not None, -a.harm, -(a.start or 0)),
-    )
+    for alarm in alarms.values():
+        if alarm.kind == "silence" and alarm.segment is None and _is_filled(alarm, windows):
+            alarm.ending = _BACKFILLED
+    return sorted(alarms.values(), key=_rank)
+
+
+def _rank(alarm: Alarm) -> tuple[float, ...]:
+    lesser = alarm.ending == _BACKFILLED, alarm.severity != CRITICAL, not alarm.firing, alarm.segment is not None
+    return *lesser, -alarm.harm, -(alarm.start or 0)
+
+
+def _is_filled(alarm: Alarm, windows: np.ndarray) -> bool:
+    """Say whether an alarm has ended, and every one of its windows has records."""
+    if alarm.start is None or alarm.end is None:
+        return False
+    own = windows[(windows["start"] >= alarm.start) & (windows["end"] <= alarm.end) & (windows["count"] > 0)]
+    return len(own) > 1 and bool(np.isclose((own["end"] - own["start"]).sum(), alarm.end - alarm.start))
 
 
 def _border(window: Row, side: int) -> float | None:

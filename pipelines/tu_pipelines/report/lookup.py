@@ -23,7 +23,7 @@ from tu_transforms.settings import Stated
 def add_contents(
     records: Iterable[Row], patterns: Sequence[str], reading: Row, given: Stated, columns: Collection[str]
 ) -> int:
-    """Give rows of scores a `picture` or their `cells` in some columns, and return how many are in the input."""
+    """Give rows of scores a `picture`, or `cells` and a text model's `texts`. Return how many are in the input."""
     stated = Stated(reading.get("format") or given.format, given.encoding or reading.get("encoding"))
     paths, found = find_files(patterns, stated.format)[0], 0
     layout = Layout(
@@ -33,6 +33,7 @@ def add_contents(
         remembered={name: tuple(columns) for name, columns in reading["columns"].items()},
     )
     specs = [InputSpec(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in reading["inputs"]]
+    texts = reading["columns"].get(specs[0].name, [])[:1] if [spec.dtype for spec in specs] == ["string"] else []
     for record, chunk in _find(records, paths, stated):
         if chunk.at(layout.id_column) is not None and decode(chunk, [], layout).ids[0].as_py() != record["id"]:
             continue  # The file has changed.
@@ -43,6 +44,7 @@ def add_contents(
                 continue
         with contextlib.suppress(TuDriftError):
             record["cells"] = {name: text for name in columns if (text := _cell(chunk, layout, name)) is not None}
+            record["texts"] = {name: text for name in texts if (text := _cell(chunk, layout, name)) is not None}
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 import jinja2
+import numpy as np
 
 from tu_pipelines.report import alarms, evidence, reading, runs
 from tu_pipelines.report.timeline import Timeline
@@ -34,7 +35,7 @@ def run(paths: Sequence[str], output: str | None, given: ReportSettings) -> None
 def render(outputs: Sequence[runs.Output], given: ReportSettings) -> str:
     folders, (latest, state) = [output.folder for output in outputs], outputs[-1]
     settings, inputs, windows = state.run, given.inputs, reading.windows(folders)
-    found = alarms.gather(reading.alerts(folders), state.monitor.firing() if state.monitor else [])
+    found = alarms.gather(reading.alerts(folders), state.monitor.firing() if state.monitor else [], windows)
     real = []
     if given.labels:
         from tu_pipelines.report.labels import accuracies
@@ -62,6 +63,7 @@ def render(outputs: Sequence[runs.Output], given: ReportSettings) -> str:
         scores=scores,
         timeline=Timeline(windows, found, settings.usual_tu_quantiles),
         alarms=found,
+        course=_course(found[0], windows) if found else None,
         real=real,
         rejections=rejections,
         rejected=sum(row["count"] for row in rejections),
@@ -72,6 +74,15 @@ def render(outputs: Sequence[runs.Output], given: ReportSettings) -> str:
             "reasons": _REASONS,
         },
     )
+
+
+def _course(alarm: alarms.Alarm, windows: np.ndarray) -> dict[str, float] | None:
+    """Return the lowest and the latest estimated accuracy of an alarm that has lasted for several shifted windows."""
+    if alarm.start is None or not alarm.facts.get("estimate") or alarm.segment is not None:
+        return None
+    own = (windows["start"] >= alarm.start) & (windows["end"] <= (alarm.end or np.inf)) & windows["shifted"]
+    found = windows["accuracy"][own & np.isfinite(windows["accuracy"])]
+    return {"windows": len(found), "lowest": found.min(), "latest": found[-1]} if len(found) > 1 else None
 
 
 def _template() -> jinja2.Template:

@@ -45,7 +45,9 @@ def _listing(path: str) -> list[files.Entry]:
         return files.match(path)
     found = files.match(files.join(path, "alerts"))
     if not found and not OutputFolder(path).has_state():  # Not a monitor's output, then.
-        found = [entry for entry in files.match(path) if posixpath.dirname(entry.path) == path]
+        nights = files.folders_with(path, OutputFolder.STATE)
+        found = [entry for night in nights for entry in files.match(files.join(night, "alerts"))]
+        found += [entry for entry in files.match(path) if posixpath.dirname(entry.path) == path]
     return [entry for entry in found if entry.path.endswith(".jsonl")]
 
 

@@ -1,8 +1,7 @@
 """Reading a Pub/Sub subscription, for the live source and for the reader of alerts.
 
 It uses pulls that return at once. A pull that waits, and the client's streaming pull, are still sent messages after
-their reader has gone, and those come late: on Google's emulator by 10 to 20 seconds. The streaming pull also gives
-only one message of an ordering key until that is acknowledged, and we acknowledge once a checkpoint.
+their reader has gone, and those come late: on Google's emulator by 10 to 20 seconds.
 """
 
 import contextlib

@@ -55,7 +55,7 @@ def _load(file: Path) -> Any:
     try:
         return keras.models.load_model(str(file), compile=False, safe_mode=True)
     except Exception as error:  # Keras reports an unknown layer or function with any type of exception.
-        cause = first_line(error).split(". ")[0].rstrip(".")
+        cause = first_line(error).split(". ")[0]
         raise ModelError(f"Keras cannot rebuild {file.name}, as with custom objects: {cause}. {fix}") from error
 
 
