@@ -77,7 +77,8 @@ def reference(beam_args: tuple[str, ...], **flags: Any) -> None:
     from tu_pipelines.launch.launcher import Launcher
 
     settings, launcher = declared.ReferenceSettings(**flags), Launcher(beam_args)
-    import_runtime(settings.model)
+    if not launcher.dry_run:
+        import_runtime(settings.model)
     reference.run(settings, launcher)
 
 
@@ -93,8 +94,9 @@ def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
     config, launcher = MonitorConfig(**flags), Launcher(beam_args)
     if config.fail_on_alarm and (launcher.is_dataflow or (config.follow and not launcher.in_process)):
         raise click.UsageError("--fail-on-alarm needs a run that this command sees end. Use --alerts instead.")
-    with contextlib.suppress(ModelError):  # Loading says so too, and a monitor that resumes may keep its old model.
-        import_runtime(config.model)
+    if not launcher.dry_run:
+        with contextlib.suppress(ModelError):  # Loading says so too, and a monitor that resumes may keep its old model.
+            import_runtime(config.model)
     if config.follow and not launcher.in_process:
         cluster.run(config, launcher)
     elif (local.run(config, rereader()) if config.follow else batch.run(config, launcher)) and config.fail_on_alarm:

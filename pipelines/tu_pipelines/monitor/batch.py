@@ -8,7 +8,7 @@ import click
 
 from tu_pipelines.launch import preflight
 from tu_pipelines.launch.launcher import Launcher
-from tu_pipelines.monitor import resume, summary
+from tu_pipelines.monitor import nights, resume, summary
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_pipelines.settings import MonitorSettings
 from tu_transforms import DetectShift, Score
@@ -36,6 +36,7 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
     """Monitor the input once, however often this is retried, and say whether an alarm fired or is still firing."""
     folder = config.folder
     if launcher.dry_run:
+        config.night = nights.Night(None)  # Looking for the earlier night would open a path.
         _flow(config, launcher, config.job(), [Part(path) for path in config.inputs], RunState(run=Run()))
         return False
     if config.night.is_backfill:
