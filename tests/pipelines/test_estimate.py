@@ -48,6 +48,23 @@ def test_the_estimate_follows_damage_and_is_not_misled_by_class_shares(world, tm
     assert told == [("class_mix", "warning", None), ("shift", "critical", "x[0]")]
     (tmp_path / "other.csv").write_text("id,label\nnobody,1\n")
     assert "such as 'nobody'" in tu("accuracy", output.path, "--labels", tmp_path / "other.csv", status=2).err
+    (tmp_path / "other.csv").write_text("id,label\nnobody,\n")
+    assert "No record has a label" in tu("accuracy", output.path, "--labels", tmp_path / "other.csv", status=2).err
+
+
+def test_a_harmless_column_that_moves_too_leaves_the_estimate_of_a_fault_alone(world, tmp_path):
+    x, y = labelled(4000, 2)
+    build(world, tmp_path, x, label=y)
+    broken = labelled(4000, 3)[0]
+    broken[:, 0] += 3
+    imputed = broken.copy()
+    imputed[::10, 1] = np.median(x[:, 1])
+    source = save(table(np.concatenate([broken, imputed])), tmp_path / "live.parquet")
+    alone, both = (
+        World(world.model, tmp_path / "ref", None, None).run(source, tmp_path / "out", "--window", 4000).windows
+    )
+    assert [column["name"] for column in both["columns"]] == ["x[0]", "x[1]"]
+    assert both["estimate"]["accuracy"] == pytest.approx(alone["estimate"]["accuracy"], abs=0.01)
 
 
 def test_a_wrong_order_of_columns_is_pointed_out(world, tmp_path):

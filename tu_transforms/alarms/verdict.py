@@ -23,6 +23,7 @@ Where the reference watches columns, their share is taken from that of `mean_dia
 """
 
 _SURE_FAULT, _SUSPECT = 1e-3, 0.01
+_LEAST_CAUSE = 0.1  # Of the greatest influence. In a large window some columns move that the model hardly uses.
 # A rise in flags from 1% to 2% matters, but its effect is only 0.08. So this test needs less of the least effect.
 _EFFECT_SCALE = {"flagged": 0.3}
 # A window is calm if its effect is under 0.8 times, or its p-value over 10 times, what would count against it.
@@ -126,8 +127,9 @@ class Verdict:
             return None
         p_value, effect = self.outcomes.get("mean_diagram", (1, 0))
         influences = [column["influence"] for column in columns if column["influence"] is not None]
+        causes = [influence for influence in influences if influence >= _LEAST_CAUSE * max(influences)]
         # A small window cannot make the diagrams' test sure, but one harmful column is a fault all the same.
-        is_fault = len(influences) <= 1 and (p_value <= _SURE_FAULT or sum(influences) >= CRITICAL_INFLUENCE)
+        is_fault = len(causes) <= 1 and (p_value <= _SURE_FAULT or sum(causes) >= CRITICAL_INFLUENCE)
         return estimate(self.summary, self.baseline, probabilities, effect if is_fault else 0)
 
     def _losses(self) -> Signs:

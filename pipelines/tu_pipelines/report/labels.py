@@ -73,7 +73,9 @@ def _labels(settings: LabelFileSettings, classes: int, names: Sequence[str]) -> 
             ids.append(decode(chunk, [], layout, reads_time=False).ids.filter(found >= 0))
             labels.append(found[found >= 0])
     if unread:
-        click.echo(f"{unread:,} lines of the labels cannot be read, and are left out.", err=True)
+        click.echo(f"Some lines of the labels cannot be read, and are left out: {unread:,}.", err=True)
+    if not any(map(len, labels)):
+        raise InputError(f"No record has a label in the column {name!r}. Check --labels and --label-column.")
     return pa.concat_arrays(ids)[::-1], np.concatenate(labels)[::-1]
 
 
