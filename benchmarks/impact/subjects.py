@@ -24,7 +24,7 @@ from tu_transforms.scoring.scorer import as_chunk
 IMAGE_MODELS = ["fashion_mlp", "cifar10_cnn", "mnist_mlp", "cifar10_resnet32"]
 TABLES = ["acs_employment", "covertype", "nyc_flights", "elec2"]
 CHOSEN_ON = [*IMAGE_MODELS[:2], *TABLES[:2]]
-"""The constants of the estimate and of the ranking were chosen on these alone."""
+"""The constants of the estimate were chosen on these. README.md names the one exception."""
 FAULTS = {
     "times 100": lambda x, column, spread: 100 * x[:, column],
     "zero": lambda x, column, spread: 0,
