@@ -48,16 +48,17 @@ def run(data, seed, folder):
         paged = {
             a["data"]["window"]["start"] for a in alerts if a["type"].endswith("firing") and a["subject"] != "silence"
         }
-        return np.array([row["shifted"] or row["start"] in paged for row in rows]), subjects, effects
+        alarmed = np.array([row["shifted"] or row["start"] in paged for row in rows])
+        return alarmed, subjects, effects, np.array([row["severity"] == "critical" for row in rows])
 
     build = ["reference", "--model", folder / "model", "--input", save("train", train)]
     build += ["--calibration", save("calibration", calibration)]
     tu(*build, "--output", folder / "history", "--window", "7d")
     tu(*build, "--output", folder / "plain")
     # The injected fault: demand is reported at twice its value.
-    faulty, subjects, _ = monitor("faulty", held_out.assign(nswdemand=held_out["nswdemand"] * 2))
-    shifted, _, effects = monitor("later", later)
-    quiet, quiet_subjects, _ = monitor("held_out", held_out)
+    faulty, subjects, *_ = monitor("faulty", held_out.assign(nswdemand=held_out["nswdemand"] * 2))
+    shifted, _, effects, critical = monitor("later", later)
+    quiet, quiet_subjects, *_ = monitor("held_out", held_out)
 
     def accuracy(frame):
         right = network.predict(((frame[FEATURES] - mean) / spread).to_numpy()) == frame["y"]
@@ -72,8 +73,9 @@ def run(data, seed, folder):
         "injected shift fires": "shift" in subjects,
         "held-out accuracy": accuracy(held_out).mean(),
         "later weeks alarmed": shifted.mean(),
-        "accuracy when alarmed": weekly[shifted].mean() if shifted.any() else np.nan,
-        "accuracy when quiet": weekly[~shifted].mean() if not shifted.all() else np.nan,
+        "later weeks critical": critical.mean(),
+        "accuracy when critical": pd.Series(weekly[critical]).mean(),
+        "accuracy otherwise": pd.Series(weekly[~critical]).mean(),
         "Spearman, effect and accuracy": stats.spearmanr(effects, weekly).statistic,
     }
 

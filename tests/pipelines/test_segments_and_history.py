@@ -54,3 +54,20 @@ def test_alarms_must_exceed_the_variation_of_past_windows(world, tmp_path):
 
 def test_too_short_a_history_is_refused(world, tmp_path):
     assert "fill 3 windows" in rebuilt(world, tmp_path, hours([0] * 3, 30), "--window", "1h", status=2)
+
+
+def test_a_column_that_wanders_may_leave_its_range_a_little_but_not_far(world, tmp_path):
+    def wandering(moves, seed):
+        x = records(400 * len(moves), seed)
+        x[:, 0] += np.repeat(moves, 400)
+        x[:, 0] = x[:, 0].clip(*limits)
+        return x, START + np.repeat(np.arange(len(moves)), 400) * HOUR
+
+    limits = np.quantile(records(4000, 0)[:, 0], [0.01, 0.99])
+    x, times = wandering(np.linspace(-1, 1, 16), 1)
+    monitored = rebuilt(world, tmp_path, table(x, timestamp=times), "--window", "1h")
+    x, times = wandering([0.5, 0.5], 2)
+    x[:8, 0] = x[400:, 0] = limits[1] + 2
+    live = save(table(x, timestamp=times), tmp_path / "live.parquet")
+    little, far = monitored.run(live, tmp_path / "out", "--window", "1h").windows
+    assert (little["columns"], far["columns"][0]["finding"]) == ([], "range")

@@ -12,6 +12,7 @@ from scipy import special
 
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.drift.baseline import Baseline, Strata
+from tu_transforms.drift.columns.column_test import FINDINGS
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
 from tu_transforms.drift.window_tests import Outcome
 from tu_transforms.timestamps import DAY
@@ -21,6 +22,7 @@ MAX_WINDOWS = 100
 RECORDS_PER_WINDOW = 500
 
 _MIN_SPREAD = 0.01
+_RANGE, _DISTRIBUTION = FINDINGS.index("range"), FINDINGS.index("distribution")
 
 Tests = Mapping[str, Callable[[Summary, Baseline], Outcome]]
 
@@ -47,6 +49,10 @@ class History:
             name: (past.mean(axis=0), np.maximum(past.std(axis=0, ddof=1), _MIN_SPREAD) * math.sqrt(1 + 1 / len(past)))
             for name, past in self._effects.items()
         }
+        if "columns" in self._moments:
+            # A column that wanders inside its range will now and then leave it, even if it never did in these windows.
+            spread = self._moments["columns"][1]
+            spread[:, _RANGE] = np.maximum(spread[:, _RANGE], spread[:, _DISTRIBUTION])
 
     def discount(self, name: str, outcome: Outcome) -> Outcome:
         """Raise a p-value to the chance of so large an effect in one more such window, by Student's prediction."""
