@@ -27,7 +27,7 @@ _TOKEN = re.compile(r'"[^"\\]*+"|\\.|[{}"]', re.DOTALL)
 _PADDING = b" \t\n\x00\x1a\x1e"
 _BLOCK = 1 << 20
 _FEW_LINES, _MORE_LINES = 4, 64
-_TYPES = {bool: pa.bool_(), float: pa.float64()}
+_TYPES: dict[type, pa.DataType] = {bool: pa.bool_(), float: pa.float64()}
 
 
 def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | None = None) -> Iterator[Chunk]:
@@ -167,7 +167,7 @@ def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
         return None
     if (letters[ends - lengths] != ord("{")).any() or (letters[ends - 1] != ord("}")).any():
         return None
-    if any(has_too_many_values(lines[row]) for row in np.flatnonzero(lengths > _BLOCK)):
+    if any(has_too_many_values(lines[row]) for row in np.flatnonzero(lengths > _BLOCK).tolist()):
         return None
     # The types are stated, since Arrow's guesses would depend on a record's neighbours: an id could become a date.
     for count, whole_lists in ((_FEW_LINES, pa.int64()), (_MORE_LINES, pa.float64())):
