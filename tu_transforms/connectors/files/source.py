@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Collection, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from tu_transforms.connectors.source import Poll, Source, own_positions, parse_s
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
 from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.limits import CHUNK_ROWS, POLL_CHUNKS
+from tu_transforms.scoring.threads import in_parallel
 from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
 
@@ -30,6 +31,8 @@ _BACKLOG_FILES, _BACKLOG_BYTES = 4, 1 << 18  # Less than this is read in a momen
 _KEPT_BYTES = 128 << 20  # So much of a backlog's text stays parsed between the look at its times and its turn.
 _Work = Generator[Chunk | None, None, None]
 """Yields None where it has no chunk yet, so that its caller keeps control."""
+_Rest = tuple[int, Iterator[Chunk]] | Exception
+"""How many of a file's records were read before and the chunks of the others, or why they cannot be had."""
 
 
 class FolderSource(Source):
@@ -112,8 +115,8 @@ class FolderSource(Source):
             return
         self._unread_from, self._room, held = -math.inf, _KEPT_BYTES, math.inf
         surveyed: list[tuple[list[float], Waiting]] = []
-        for file in ready:
-            surveyed.append(((yield from self._survey(file, self._earliest)), file))
+        for file, rest_of_file in zip(ready, in_parallel(_begun, map(self._rest, ready)), strict=True):
+            surveyed.append(((yield from self._survey(file, rest_of_file, self._earliest)), file))
         surveyed.sort(key=lambda pair: pair[0][0])
         for number, (times, file) in enumerate(surveyed, 1):
             following = surveyed[number][0][0] if number < len(surveyed) else math.inf
@@ -126,12 +129,23 @@ class FolderSource(Source):
                 held = min(held, times[0])
         self._kept.clear()
 
-    def _survey(self, file: Waiting, earliest: Callable[[Chunk], float]) -> Generator[None, None, list[float]]:
+    def _rest(self, file: Waiting) -> _Rest:
+        try:
+            return (records := self._progress.resume(file.entry)), iter(self._chunks(file, records))
+        except Exception as error:
+            return error
+
+    def _survey(
+        self, file: Waiting, rest: _Rest, earliest: Callable[[Chunk], float]
+    ) -> Generator[None, None, list[float]]:
         """Return the earliest time that a file still holds before each of its chunks, and after the last."""
         times: list[float] = []
         kept, room = list[Chunk](), self._room
         try:
-            for chunk in self._chunks(file, records := self._progress.resume(file.entry)):
+            if isinstance(rest, Exception):
+                raise rest
+            records, chunks = rest
+            for chunk in chunks:
                 times += [earliest(chunk)] if chunk else []
                 kept = [*kept, chunk] if (room := room - _text_bytes(chunk)) >= 0 else []
                 yield None
@@ -178,6 +192,17 @@ class FolderSource(Source):
         was_last_try, file.trouble = file.trouble == "unfinished", "unfinished"
         file.first, file.since = file.entry, now
         return was_last_try
+
+
+def _begun(rest: _Rest) -> _Rest:
+    """Read a file's first chunk, so that other threads can parse a backlog of small files side by side."""
+    if isinstance(rest, Exception):
+        return rest
+    records, chunks = rest
+    try:
+        return records, itertools.chain(list(itertools.islice(chunks, 1)), chunks)
+    except Exception as error:
+        return error
 
 
 def _text_bytes(chunk: Chunk) -> float:
