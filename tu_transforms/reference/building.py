@@ -99,7 +99,8 @@ class Builder:
         used = measures.pop("row")
         measures |= {"key": keys[used], "time": batch.times[used], "label": labelled.read(batch, layout, model)[used]}
         if fitted.columns:
-            measures["cells"] = watching.measure(fitted.columns, batch, used, model.inputs, layout)["cells"]
+            values = watching.read(fitted.columns, batch, used, model.inputs, layout)
+            measures["cells"] = watching.measure(fitted.columns, values)["cells"]
         if layout.segment_column:
             measures["segment"] = batch.segments.to_numpy(zero_copy_only=False)[used]
         samples = {"calibration": Sample(MAX_SEASONAL_CALIBRATION if self.season else MAX_CALIBRATION).add(measures)}

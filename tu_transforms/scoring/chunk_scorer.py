@@ -89,22 +89,23 @@ class ChunkScorer:
             for chunk in chunks
         ]
         alike = (list(group) for _, group in itertools.groupby(batches, _form))
-        return [self._scored(*found, layout) for group in alike for found in self._together(group)]
+        return [self._scored(*found, layout) for group in alike for found in self._together(group, layout)]
 
-    def _together(self, batches: list[Batch]) -> Iterator[tuple[Batch, Arrays, Faults]]:
+    def _together(self, batches: list[Batch], layout: Layout) -> Iterator[tuple[Batch, Arrays, Faults]]:
         """Measure batches of one form at once, and yield each with its own measures and faults."""
         borders = np.cumsum([0, *(len(batch.chunk) for batch in batches)]).tolist()
         valid = np.concatenate([batch.valid + start for batch, start in zip(batches, borders, strict=False)])
         measures, faults = self._measure(concatenate([dict(batch.inputs) for batch in batches]), valid, windows=True)
-        for batch, (start, stop) in zip(batches, itertools.pairwise(borders), strict=True):
-            own = take(measures, slice(*np.searchsorted(measures["row"], [start, stop])))
+        parts = [slice(*ends) for ends in itertools.pairwise(np.searchsorted(measures["row"], borders))]
+        rows = [measures["row"][part] - start for part, start in zip(parts, borders, strict=False)]
+        if scored := [(batch, own) for batch, own in zip(batches, rows, strict=True) if len(own)]:
+            measures = self._for_windows(measures, scored, layout)
+        for batch, part, own, (start, stop) in zip(batches, parts, rows, itertools.pairwise(borders), strict=True):
             failed = {row - start: fault for row, fault in faults.items() if start <= row < stop}
-            yield batch, (own if len(own["row"]) else {}) | {"row": own["row"] - start}, batch.faults | failed
+            yield batch, (take(measures, part) if len(own) else {}) | {"row": own}, batch.faults | failed
 
     def _scored(self, batch: Batch, measures: Arrays, faults: Faults, layout: Layout) -> ScoredBatch:
         chunk = batch.chunk
-        if len(measures["row"]):
-            measures = self._for_windows(measures, batch, layout)
         measures["id"] = batch.ids.to_numpy(zero_copy_only=False)[measures["row"]]
         rows = np.full(len(chunk), -1)
         rows[measures["row"]] = np.arange(len(measures["row"]))
@@ -120,14 +121,15 @@ class ChunkScorer:
             late=np.zeros(len(chunk), bool),
         )
 
-    def _for_windows(self, measures: Arrays, batch: Batch, layout: Layout) -> Arrays:
-        """Add the measures that the columns, the season and the estimate need."""
-        rows, times = measures["row"], batch.times[measures["row"]]
-        watched = watching.measure(self.reference.columns, batch, rows, self.model.inputs, layout)
-        fingerprints = watched.pop("fingerprint", np.zeros(len(rows), np.uint64))
+    def _for_windows(self, measures: Arrays, scored: list[tuple[Batch, np.ndarray]], layout: Layout) -> Arrays:
+        """Add what the columns, the season and the estimate need to the measures of some batches' rows."""
+        columns, times = self.reference.columns, np.concatenate([batch.times[rows] for batch, rows in scored])
+        values = [watching.read(columns, batch, rows, self.model.inputs, layout) for batch, rows in scored]
+        watched = watching.measure(columns, concatenate(values))
+        fingerprints = watched.pop("fingerprint", np.zeros(len(times), np.uint64))
         if "logits" in measures:
-            places = np.where(times == NO_TIME, batch.chunk.positions[rows], times)
-            watched["draw"] = logit_sample.draws(fingerprints, places)
+            positions = np.concatenate([batch.chunk.positions[rows] for batch, rows in scored])
+            watched["draw"] = logit_sample.draws(fingerprints, np.where(times == NO_TIME, positions, times))
         return self.reference.for_windows(measures | watched | ({"time": times} if self.reference.season else {}))
 
     def _measure(self, inputs: Mapping[str, np.ndarray], valid: np.ndarray, *, windows: bool) -> tuple[Arrays, Faults]:

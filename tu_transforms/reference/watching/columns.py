@@ -60,23 +60,27 @@ def are_own(columns: Sequence[Column]) -> bool:
     return any(column.key.startswith(fields.PREFIX) for column in columns)
 
 
-def measure(
+def read(
     columns: Sequence[Column], batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layout: Layout
 ) -> Arrays:
-    """Return the `cells` of some rows, a `fingerprint` of their values, and the unseen values that may be quoted."""
+    """Return the columns' values in some rows, by key."""
+    if are_own(columns):
+        return fields.values(layout.view(batch.chunk), columns, rows)
+    chosen = batch.inputs if len(rows) == len(batch.chunk) else take(batch.inputs, rows)
+    return inputs.values(specs, chosen, [column.key for column in columns])
+
+
+def measure(columns: Sequence[Column], values: Arrays) -> Arrays:
+    """Return the `cells` of the records' values, a `fingerprint` of each, and the unseen values that may be quoted."""
     if not columns:
         return {}
-    if are_own(columns):
-        values = fields.values(layout.view(batch.chunk), columns, rows)
-    else:
-        chosen = batch.inputs if len(rows) == len(batch.chunk) else take(batch.inputs, rows)
-        values = inputs.values(specs, chosen, [column.key for column in columns])
-    cells, fingerprint = cells_of(columns, values), np.zeros(len(rows), np.uint64)
+    cells = cells_of(columns, values)
+    fingerprint = np.zeros(len(cells), np.uint64)
     measures = {"cells": cells}
     for column, found in zip(columns, cells.T, strict=True):
         fingerprint *= np.uint64(1_000_003)
         fingerprint += found if column.edges is None else np.nan_to_num(values[column.key]).view(np.uint32)
         if column.has_few_categories and (unseen := found == UNSEEN).any():
-            quotes = measures[UNSEEN_VALUES + column.key] = np.full(len(rows), "", object)
+            quotes = measures[UNSEEN_VALUES + column.key] = np.full(len(cells), "", object)
             quotes[unseen] = [files.as_unicode(as_text(text[:_LONGEST_QUOTE])) for text in values[column.key][unseen]]
     return measures | {"fingerprint": fingerprint}
