@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-browser test-install test-live test-deploy test-buckets test-prism test-hub lint
+# The tests start many processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test test-slow test-browser test-install test-live test-deploy test-buckets test-prism test-hub lint
 
 install: $(VENV)/.installed
 
@@ -16,7 +19,10 @@ demo: install
 	$(BIN)/tu demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 # Needs Chromium.
 test-browser: install

@@ -20,6 +20,8 @@ from tu_transforms.output.state import Run, RunState
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats.json_text import parse_json
 
+pytestmark = pytest.mark.slow
+
 MINUTES, PER_MINUTE, STEPS, LASTS = 16, 120, 3, 4
 EPOCH = START.astype("datetime64[s]").astype(int)
 HARMS = {

@@ -20,6 +20,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_a_commit_loses_and_doubles_nothing(world, tmp_path, monkeypatch):
     data = stream([0, 1.0, 0, 0], per_minute=50)
     expected = world.run(save(data, tmp_path / "in.parquet"), tmp_path / "replay")

@@ -60,6 +60,7 @@ def test_the_page_of_flags_is_that_of_the_command():
     assert flags.PAGE.read_text() == flags.text(), "Run: python -m tests.manual.flags"
 
 
+@pytest.mark.slow
 def test_a_keras_model_and_csv_files_lead_to_an_alarm_and_its_report(tmp_path):
     import keras
 

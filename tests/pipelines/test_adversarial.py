@@ -16,6 +16,8 @@ from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.reference.edge_choice import EdgeChoice
 from tu_transforms.settings import BuildSettings, as_flags
 
+pytestmark = pytest.mark.slow
+
 
 def build(world, output, *flags):
     inputs = ["--input", world.train, "--calibration", world.calibration, "--detector", "adversarial"]

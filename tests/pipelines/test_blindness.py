@@ -14,6 +14,8 @@ from tests.local.log import follow
 from tests.support import START, WIDTH, Output, as_json, records, save, stream, table, tu
 from tu_transforms.output.folder import OutputFolder
 
+pytestmark = pytest.mark.slow
+
 HOUR = np.timedelta64(1, "h")
 
 

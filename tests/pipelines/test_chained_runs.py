@@ -11,6 +11,8 @@ from tu_transforms import read_alerts
 from tu_transforms.errors import StorageError
 from tu_transforms.storage.lock import lease, locked
 
+pytestmark = pytest.mark.slow
+
 MINUTES = [0, 0, 1.0, 1.0, 0, None, None, 0, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12, 0.12]
 
 

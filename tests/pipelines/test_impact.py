@@ -13,6 +13,8 @@ from tests.local.log import follow
 from tests.pipelines.report.test_report import report, words
 from tests.support import Output, World, assert_close, tu
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):

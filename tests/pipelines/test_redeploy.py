@@ -9,6 +9,8 @@ from tests.live.monitor import Monitor
 from tests.support import as_json, stream, tu
 from tu_transforms import Reference
 
+pytestmark = pytest.mark.slow
+
 SHIFTS = [0, 0, 0, 0, 0, 0, 0, 1.0, 1.0, 1.0, 1.0, 0, 0, 0]
 
 

@@ -1,5 +1,9 @@
+import pytest
+
 from tests import damaged
 from tests.support import story
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_damaged_gappy_stream_gives_the_same_in_every_mode(world, tmp_path):

@@ -8,6 +8,8 @@ import pytest
 from tests.support import World, records, save, table, tu
 from tu_transforms.drift.seasons import Season
 
+pytestmark = pytest.mark.slow
+
 ZONE = "America/New_York"
 
 

@@ -2,8 +2,11 @@ import dataclasses
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from tests.support import START, records, save, table, tu
+
+pytestmark = pytest.mark.slow
 
 HOUR = 3_600_000_000
 

@@ -9,6 +9,8 @@ from tests.support import WIDTH, World, network, records, save, stream, table, t
 from tu_transforms import Model, Scorer
 from tu_transforms.model.tensorflow.export import export_mlp
 
+pytestmark = pytest.mark.slow
+
 
 def built(world, model, folder, *flags):
     inputs = ["--input", world.train, "--calibration", world.calibration]

@@ -16,6 +16,8 @@ from tests.support import WIDTH, Output, as_json, network, records, save, stream
 from tu_transforms import Model, Reference, Scorer, TuDriftError
 from tu_transforms.model.tensorflow.export import export_mlp
 
+pytestmark = pytest.mark.slow
+
 NAMES = [f"f{index}" for index in range(WIDTH)]
 
 

@@ -16,6 +16,8 @@ from tests.pipelines.report.runs import hostile, stretched
 from tests.support import START, as_json, records, save, stream, table, tu
 from tu_transforms.model.tensorflow.export import export_mlp
 
+pytestmark = pytest.mark.slow
+
 
 def report(folder, *flags):
     tu("report", folder, *flags)
