@@ -1,5 +1,6 @@
 """The code of release 0.1.0, from the git history."""
 
+import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -15,3 +16,10 @@ def released(folder):
     )
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return ["env", f"PYTHONPATH={folder}:{folder / 'pipelines'}", sys.executable, "-P", "-m", "tu_pipelines"]
+
+
+def with_its_reference(command, world, reference):
+    """Return the same world with a reference that the release has built."""
+    flags = ["--input", world.train, "--calibration", world.calibration, "--output", reference]
+    subprocess.run([*command, "reference", "--model", world.model, *flags], check=True)
+    return dataclasses.replace(world, reference=reference)

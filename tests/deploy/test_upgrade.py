@@ -6,7 +6,7 @@ from tests.deploy.cluster import Flink
 from tests.deploy.test_flink import scored
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
-from tests.released import released
+from tests.released import released, with_its_reference
 from tests.support import as_json, assert_close, save, stream
 
 OLD_FLINK = {"FLINK_VERSION": "1.19.3", "BEAM_RUNNER_VERSION": "2.70.0", "JAVA_TIER": "1"}
@@ -14,6 +14,7 @@ OLD_FLINK = {"FLINK_VERSION": "1.19.3", "BEAM_RUNNER_VERSION": "2.70.0", "JAVA_T
 
 def test_a_savepoint_of_the_release_restores_with_its_open_window_and_its_alarm(world, tmp_path):
     command, data = released(tmp_path / "release"), stream([0, 1.0, 1.0, 0, 0, 0])
+    world = with_its_reference(command, world, tmp_path / "reference")
     replay, lines = world.run(save(data, tmp_path / "in.parquet"), tmp_path / "replay"), as_json(data)
     options = ["--idle-timeout", "1h", "--checkpointing_interval", "2000"]
     with Kafka(tmp_path / "kafka") as kafka:
@@ -37,7 +38,10 @@ def test_a_savepoint_of_the_release_restores_with_its_open_window_and_its_alarm(
                 assert flink.checkpoints(flink.running_job())["restored"] == 1
             finally:
                 monitor.kill()
-    assert_close(live.windows, replay.windows[:5])
+    known = live.windows[0].keys()  # The release wrote fewer fields.
+    assert_close(
+        *([{name: row[name] for name in known} for row in rows] for rows in (live.windows, replay.windows[:5]))
+    )
     assert live.story == replay.story
     assert live.alerts[1]["data"]["firing_id"] == live.alerts[0]["id"]
     assert live.scores["id"] == replay.scores["id"]
@@ -48,6 +52,7 @@ def test_a_new_job_takes_over_the_positions_and_alarms_of_a_stopped_one(world, r
     data, program, cluster = stream([0, 1.0, 1.0, 1.0, 0, 0, 0]), {}, {"JAVA_TIER": "1"}
     if before == "the release":
         program = {"program": (command := released(tmp_path / "release"))}
+        world = with_its_reference(command, world, tmp_path / "reference")
         cluster = OLD_FLINK | {"PYTHONPATH": command[1].partition("=")[2], "PYTHONSAFEPATH": "1"}
     lines, options = as_json(data), ["--idle-timeout", "1h", "--checkpointing_interval", "2000"]
     with Kafka(tmp_path / "kafka") as kafka:

@@ -6,15 +6,13 @@ import subprocess
 import numpy as np
 
 from tests.live.monitor import Monitor
-from tests.released import released
-from tests.support import Output, World, assert_close, save, stream
+from tests.released import released, with_its_reference
+from tests.support import Output, assert_close, save, stream
 
 
 def test_a_follow_output_that_the_release_stopped_halfway_resumes(world, tmp_path):
     command, data = released(tmp_path / "release"), stream([0, 1.0, 1.0, 0, 0, None, 0, 0])
-    old = World(world.model, tmp_path / "reference", None, None)
-    flags = ["--input", world.train, "--calibration", world.calibration, "--output", old.reference]
-    subprocess.run([*command, "reference", "--model", world.model, *flags], check=True)
+    old = with_its_reference(command, world, tmp_path / "reference")
     subprocess.run(
         [
             *command,
