@@ -26,7 +26,8 @@ def loop(folder, path, way, note):
         tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
         tokenizer.enable_padding()
         records.sort(key=len)
-        size, feed = 16, lambda texts: _tokens(tokenizer.encode_batch(texts))
+        names = [wanted.name for wanted in session.get_inputs()]
+        size, feed = 16, lambda texts: _tokens(tokenizer.encode_batch(texts), names)
     note(0)
     with concurrent.futures.ThreadPoolExecutor(1 if way == "threads" else cores) as pool:
         batches = (records[start : start + size] for start in range(0, len(records), size))
@@ -40,6 +41,6 @@ def _pixels(file, side):
     return np.asarray(image.resize(size, Image.Resampling.BICUBIC))[top : top + 224, left : left + 224]
 
 
-def _tokens(encoded):
-    ids, mask = (np.array([getattr(one, name) for one in encoded]) for name in ("ids", "attention_mask"))
-    return {"input_ids": ids, "attention_mask": mask}
+def _tokens(encoded, names):
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    return {name: np.array([getattr(one, fields[name]) for one in encoded]) for name in names}

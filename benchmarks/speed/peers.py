@@ -16,7 +16,7 @@ def nannyml(calibration, path, names):
     import nannyml
 
     texts = [name for name in names if not pd.api.types.is_numeric_dtype(calibration[name])]
-    options = {"timestamp_column_name": "timestamp", "chunk_period": "H", "treat_as_categorical": texts}
+    options = {"timestamp_column_name": "timestamp", "chunk_period": "h", "treat_as_categorical": texts}
     calculator = nannyml.UnivariateDriftCalculator(names, **options).fit(calibration)
 
     def work():
