@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # It imports `optimize` on first use, and a monitor fits nothing.
+from scipy import special
 
 from tu_transforms.detectors.features import Arrays
 
@@ -32,7 +33,7 @@ class Probabilities:
         outcomes = labels == (1 if classes == 2 else predicted)
         knots, rows = np.unique(_margins(records, classes)[labelled], return_inverse=True)
         counts = np.bincount(rows)
-        steps = optimize.isotonic_regression(np.bincount(rows, outcomes) / counts, weights=counts)
+        steps = scipy.optimize.isotonic_regression(np.bincount(rows, outcomes) / counts, weights=counts)
         corners = np.unique([*steps.blocks[:-1], *steps.blocks[1:] - 1])
         scaling = _scaling(records["logits"][labelled], labels) if "logits" in records else np.eye(classes + 1)[0]
         return cls(knots[corners], steps.x[corners], scaling)
@@ -73,7 +74,7 @@ def _scaling(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return (away @ away / 2 - np.vdot(logs, truth)) / len(labels), gradient / len(labels)
 
     bounds = [(1e-6, None), *[(None, None)] * logits.shape[1]]
-    return np.asarray(optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-12).x)
+    return np.asarray(scipy.optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-12).x)
 
 
 def centred(logits: np.ndarray) -> Arrays:

@@ -8,7 +8,7 @@ true shares are estimated from the confusion matrix, as by Lipton, Wang and Smol
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize
+import scipy  # It imports `optimize` on first use, which few runs come to.
 
 from tu_transforms.drift.baseline import Baseline, Strata
 from tu_transforms.drift.summary import Summary
@@ -29,7 +29,7 @@ class TrueClasses:
         strata, classes = self._strata, len(summary.shares)
         weights, confusion = strata.weights(summary), np.zeros((classes, classes))
         np.add.at(confusion, (strata.labels, strata.subgroups), weights * strata.counts)
-        factors, unexplained = optimize.nnls(confusion / confusion.sum(), summary.shares, maxiter=100 * classes)
+        factors, unexplained = scipy.optimize.nnls(confusion / confusion.sum(), summary.shares, maxiter=100 * classes)
         found = Baseline(strata, weights * np.maximum(factors, _LEAST_WEIGHT)[strata.subgroups])
         is_sound = unexplained <= _MOST_UNEXPLAINED and found.effective_size(summary.shares) >= _LEAST_RECORDS
         return found if is_sound else None

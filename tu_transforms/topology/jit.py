@@ -40,8 +40,9 @@ class _OptionalCache(FunctionCache):
     """Numba's cache, except that a disk error costs only time and a change to any file in this folder voids it."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import its whole library, for half a second. Code without its runtime calls none of that.
         with contextlib.suppress(OSError):
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
