@@ -18,6 +18,11 @@ def released(folder):
     return ["env", f"PYTHONPATH={folder}:{folder / 'pipelines'}", sys.executable, "-P", "-m", "tu_pipelines"]
 
 
+def cut_like(written, windows):
+    """Return windows with only the fields of one that the release has written, which has fewer."""
+    return [{name: window[name] for name in written} for window in windows]
+
+
 def with_its_reference(command, world, reference):
     """Return the same world with a reference that the release has built."""
     flags = ["--input", world.train, "--calibration", world.calibration, "--output", reference]

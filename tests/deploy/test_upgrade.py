@@ -6,7 +6,7 @@ from tests.deploy.cluster import Flink
 from tests.deploy.test_flink import scored
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
-from tests.released import released, with_its_reference
+from tests.released import cut_like, released, with_its_reference
 from tests.support import as_json, assert_close, save, stream
 
 OLD_FLINK = {"FLINK_VERSION": "1.19.3", "BEAM_RUNNER_VERSION": "2.70.0", "JAVA_TIER": "1"}
@@ -38,10 +38,7 @@ def test_a_savepoint_of_the_release_restores_with_its_open_window_and_its_alarm(
                 assert flink.checkpoints(flink.running_job())["restored"] == 1
             finally:
                 monitor.kill()
-    known = live.windows[0].keys()  # The release wrote fewer fields.
-    assert_close(
-        *([{name: row[name] for name in known} for row in rows] for rows in (live.windows, replay.windows[:5]))
-    )
+    assert_close(cut_like(live.windows[0], live.windows), cut_like(live.windows[0], replay.windows[:5]))
     assert live.story == replay.story
     assert live.alerts[1]["data"]["firing_id"] == live.alerts[0]["id"]
     assert live.scores["id"] == replay.scores["id"]

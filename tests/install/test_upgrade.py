@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 
 from tests.live.monitor import Monitor
-from tests.released import released, with_its_reference
+from tests.released import cut_like, released, with_its_reference
 from tests.support import Output, assert_close, save, stream
 
 
@@ -40,7 +40,7 @@ def test_a_follow_output_that_the_release_stopped_halfway_resumes(world, tmp_pat
     assert output.scores["id"] == whole.scores["id"]
     assert output.scores["ood"] == whole.scores["ood"]
     np.testing.assert_allclose(output.scores["score"], whole.scores["score"], rtol=1e-4, atol=1e-3)
-    assert_close([{name: row[name] for name in whole.windows[0]} for row in output.windows], whole.windows[:6])
+    assert_close(cut_like(whole.windows[0], output.windows), whole.windows[:6])
     assert output.story == whole.story
     # The alarm that the release started keeps its ids. Later ones also take theirs from their records.
     assert [alert["id"] for alert in output.alerts[:2]] == [alert["id"] for alert in whole.alerts[:2]]
