@@ -9,11 +9,11 @@ from benchmarks.speed.runs import run
 from tests.model.onnx_models import mlp
 from tu_transforms.model.tensorflow.export import export_mlp
 
-_TURNS = 2
+_TURNS = 4
 
 
 def throughput(name, model, records, folder):
-    """Both are timed from just before their first record is decoded to their end."""
+    """The loop is timed from just before it decodes a record, and the monitor from before it builds its pipeline."""
     reference_of(model, records[:600], records[600:800]).write(folder / "reference")
     flags = ["--model", model, "--reference", folder / "reference", "--input", save(folder / "live.parquet", records)]
     rates = {"tu monitor": [], "threads": [], "side by side": []}
@@ -22,6 +22,7 @@ def throughput(name, model, records, folder):
         rates["tu monitor"].append(found.rate(len(records)))
         for way in ("threads", "side by side"):
             rates[way].append(run("plain_onnx", model, folder / "live.parquet", way).rate(len(records)))
+    print({way: np.round(turns, 1).tolist() for way, turns in rates.items()})
     ours, *plain = map(statistics.mean, rates.values())
     print(f"{name}: {ours:.1f} records a second, against {np.round(plain, 1)}: {ours / max(plain):.2f}", flush=True)
 

@@ -33,6 +33,17 @@ def test_a_network_has_the_diagrams_of_its_savedmodel_and_of_scipy(world, tmp_pa
     np.testing.assert_allclose(ours.forward(X).probabilities, theirs.forward(X).probabilities, atol=1e-5)
 
 
+@pytest.mark.parametrize(("limit", "passes"), [("_LAYER_VALUES", [4, 3]), ("_INPUT_VALUES", [1] * 7)])
+def test_records_too_large_for_one_pass_are_split_and_keep_their_order(tmp_path, monkeypatch, limit, passes):
+    expected = Model.load(path := mlp(tmp_path / "m.onnx", *network())).forward(X).probabilities
+    monkeypatch.setattr(f"tu_transforms.model.model.{limit}", 1)
+    model, seen = Model.load(path), []
+    tap = model._tap
+    model._tap = lambda arrays: seen.append(len(arrays[0])) or tap(arrays)
+    np.testing.assert_allclose(model.forward(X).probabilities, expected, atol=1e-6)
+    assert seen == passes
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -134,7 +145,8 @@ def test_what_cannot_be_checked_is_refused_by_name(tmp_path):
 
 def test_it_is_monitored_as_the_savedmodel_is_and_without_tensorflow(world, tmp_path):
     source, model = save(stream([0, 2.0, 0, 0]), tmp_path / "in.parquet"), mlp(tmp_path / "m.onnx", *network())
-    script = "import sys; sys.modules['tensorflow'] = None; from tu_pipelines import cli; cli.main()"
+    slow_to_import = "import sys; sys.modules['tensorflow'] = sys.modules['scipy.optimize'] = None"
+    script = f"{slow_to_import}; from tu_pipelines import cli; cli.main()"
     flags = ["--model", model, "--input", source, "--reference", world.reference, "--output", tmp_path / "onnx"]
     subprocess.run([sys.executable, "-c", script, "monitor", *flags], check=True)
     assert_close(Output(tmp_path / "onnx").windows, world.run(source, tmp_path / "tensorflow").windows)

@@ -13,7 +13,7 @@ def scorer(world):
 
 def test_one_record_and_many_slices_give_the_same_rows(scorer, monkeypatch):
     x = records(150, 5)
-    monkeypatch.setattr(slices, "_MOST_VALUES", 7 * WIDTH)
+    monkeypatch.setattr(slices, "_MOST_BYTES", 7 * WIDTH * 4)
     (table := scorer.score(x)).validate(full=True)
     assert table["id"].to_pylist() == [f"input#{row}" for row in range(150)]
     for row in (0, 77, 149):

@@ -34,11 +34,11 @@ def make_read_only(install):
     (install / "__pycache__").touch()
 
 
-def run(install, home):
+def run(install, home, script=RUN):
     """The kernel's answer in a new process, and whether it came from the cache."""
     env = {name: value for name, value in os.environ.items() if name not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")}
     result = subprocess.run(
-        [sys.executable, "-c", RUN], cwd=install.parents[1], env=env | {"HOME": str(home)}, capture_output=True
+        [sys.executable, "-c", script], cwd=install.parents[1], env=env | {"HOME": str(home)}, capture_output=True
     )
     assert (result.returncode, result.stderr) == (0, b"")
     return tuple(map(int, result.stdout.split()))
@@ -50,6 +50,12 @@ def test_a_read_only_install_caches_in_the_home_until_a_source_changes(install, 
     assert run(install, tmp_path) == (42, 1)
     (install / "simd.py").write_text("")
     assert run(install, tmp_path) == (42, 0)
+
+
+def test_a_cached_kernel_loads_without_the_library_of_the_compiler(install, tmp_path):
+    script = f"{RUN}; import sys; print(int('numba.np.arraymath' in sys.modules))"
+    assert run(install, tmp_path, script) == (42, 0, 1)
+    assert run(install, tmp_path, script) == (42, 1, 0)
 
 
 def test_kernels_run_with_nowhere_to_write(install):

@@ -42,7 +42,8 @@ def pooled(site: Site, value: np.ndarray, records: int, mask: np.ndarray | None)
         found = np.empty((records, 2 * x.shape[-1]), np.float32)
         _pool(x.reshape(records, -1, x.shape[-1]), found)
     else:
-        found = np.hstack([x.mean(axis=(1, 2)), x.max(axis=(1, 2))])
+        planes = np.moveaxis(x, -1, 1).reshape(records, x.shape[-1], -1)
+        found = np.hstack([np.einsum("rcp->rc", planes) / planes.shape[2], planes.max(axis=2)])
     return found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), np.float32(1e-30))
 
 

@@ -20,6 +20,11 @@ from tu_transforms.model.runtime import Runtime, first_line
 from tu_transforms.model.self_check import check_convolutions, check_layers
 from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION
 
+# Values per pass, as input and in all layers. More would spill from the processor's caches.
+_INPUT_VALUES = 1_000_000
+_LAYER_VALUES = 6_000_000
+_FEW_RECORDS = 4  # A deep network spills with one record already, and a few share the cost of reading its weights.
+
 
 @dataclass(frozen=True, eq=False)
 class Forward:
@@ -74,6 +79,7 @@ class Model:
         self.fingerprint = fingerprint(basis)
         self._embedded = basis[-1]
         self._batch_size = found.batch_size
+        self._most_records = max(_LAYER_VALUES // sum(layer.size for layer in found.layers), _FEW_RECORDS)
         self.kept_entries: tuple[np.ndarray, ...] = ()
         self._cut_graphs: dict[str, CutGraph] = {}
         self._choose(layers)
@@ -226,16 +232,19 @@ class Model:
             return self._graphs
 
     def _run_in_batches(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        """Run all records at once, or as the runtime groups them, or padded and split to a batch size built in."""
-        if groups := self._runtime.batches(arrays):
-            results, order = [self._run([array[rows] for array in arrays]) for rows in groups], np.concatenate(groups)
-            return [np.concatenate(parts)[order.argsort()] for parts in zip(*results, strict=True)]
-        if self._batch_size is None:
+        if not (batches := self._runtime.batches(arrays) or self._batches(arrays)):
             return self._run(arrays)
-        count = len(arrays[0])
-        batches = np.minimum(np.arange(count + -count % self._batch_size), count - 1).reshape(-1, self._batch_size)
         results = [self._run([array[rows] for array in arrays]) for rows in batches]
-        return [np.concatenate(parts)[:count] for parts in zip(*results, strict=True)]
+        order = np.concatenate(batches).argsort(kind="stable")[: len(arrays[0])]
+        return [np.concatenate(parts)[order] for parts in zip(*results, strict=True)]
+
+    def _batches(self, arrays: list[np.ndarray]) -> list[np.ndarray] | None:
+        """Return the rows of each pass, or None if one takes them all. The last row fills up a built-in batch size."""
+        count = len(arrays[0])
+        if size := self._batch_size:
+            return list(np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size))
+        passes = math.ceil(max(count / self._most_records, sum(array.size for array in arrays) / _INPUT_VALUES))
+        return np.array_split(np.arange(count), min(passes, count)) if passes > 1 else None
 
     def _run(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         count = len(arrays[0])

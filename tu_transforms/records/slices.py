@@ -7,16 +7,16 @@ from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.limits import CHUNK_ROWS
 from tu_transforms.records.spec import InputSpec
 
-_MOST_VALUES = 1_000_000
+_MOST_BYTES = 4_000_000
 _LEAST_VALUES = 100_000  # Below this, a part costs more to hand to a thread than to score.
 _OPEN_AXIS = 1000
 
 
 def slices(chunk: Chunk, specs: Sequence[InputSpec], threads: int = 1) -> Iterator[Chunk]:
     """Yield a chunk in even parts whose decoded inputs are of bounded size: one for each thread, if it is worth it."""
-    values = len(chunk) * _values(specs)
-    busy = max(min(threads, values // _LEAST_VALUES), 1)
-    parts = min(busy * math.ceil(values / _MOST_VALUES / busy), len(chunk))
+    size = len(chunk) * sum(_values([spec]) * (1 if spec.dtype == "uint8" else 4) for spec in specs)
+    busy = max(min(threads, len(chunk) * _values(specs) // _LEAST_VALUES), 1)
+    parts = min(busy * math.ceil(size / _MOST_BYTES / busy), len(chunk))
     if parts <= 1:
         yield chunk
         return

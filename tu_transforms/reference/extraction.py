@@ -11,10 +11,7 @@ from tu_transforms.model.model import Forward, Model
 from tu_transforms.records.chunk import Fault, Faults
 from tu_transforms.topology.jit import jit
 
-# Values per forward pass: as input, as diagrams, and in all layers. More would spill from the processor's caches.
-_INPUT_VALUES = 1_000_000
-_DIAGRAM_VALUES = 2_500_000
-_LAYER_VALUES = 6_000_000
+_DIAGRAM_VALUES = 2_500_000  # In one run of rows. More would spill from the processor's caches.
 _LARGEST = np.float32(1e30)  # Past this, an activation times a weight may overflow.
 
 
@@ -22,11 +19,9 @@ def extract(
     model: Model, inputs: Mapping[str, np.ndarray], rows: np.ndarray, faults: Faults
 ) -> Iterator[tuple[np.ndarray, Features]]:
     """Yield runs of `rows`, each with what the model shows of it. Rows that it fails on are added to `faults`."""
+    diagram_size = sum(layer.size for layer in (model.available_layers if model.kept_entries else model.layers))
+    step = max(1, _DIAGRAM_VALUES // diagram_size)
     for alike in by_shape(inputs, rows):
-        input_size = sum(np.size(array[alike[0]]) for array in inputs.values())
-        diagram_size = sum(layer.size for layer in (model.available_layers if model.kept_entries else model.layers))
-        layer_size = sum(layer.size for layer in model.available_layers)
-        step = max(1, min(_INPUT_VALUES // input_size, _DIAGRAM_VALUES // diagram_size, _LAYER_VALUES // layer_size))
         runs = [alike] if len(alike) <= step else np.array_split(alike, math.ceil(len(alike) / step))
         for run in runs:
             yield from _extract(model, inputs, run, faults)
