@@ -33,17 +33,20 @@ def spread(candidates: Sequence[InnerSite]) -> tuple[InnerSite, ...]:
 
 
 def pooled(site: Site, value: np.ndarray, records: int, mask: np.ndarray | None) -> np.ndarray:
-    """Return a vector of length 1 a record: a convolution's channel means and maxima, or the mean unmasked token."""
-    x = site.activations(value, records).astype(np.float32, copy=False)
+    """Return a vector of length 1 a record: a convolution's channel means and maxima, or the mean unmasked token.
+
+    `value` is what `Runtime.to_pool` names.
+    """
     if site.kind != "conv":
+        x = site.activations(value, records)
         weights = mask.reshape(records, -1) != 0 if mask is not None and mask.size == x[..., 0].size else True
         found = (np.broadcast_to(weights, x.shape[:2]).astype(np.float32)[:, None] @ x)[:, 0]
-    elif x.flags.c_contiguous:
+    elif value.ndim == 2:
+        found = value
+    else:
+        x = np.ascontiguousarray(site.activations(value, records))
         found = np.empty((records, 2 * x.shape[-1]), np.float32)
         _pool(x.reshape(records, -1, x.shape[-1]), found)
-    else:
-        planes = np.moveaxis(x, -1, 1).reshape(records, x.shape[-1], -1)
-        found = np.hstack([np.einsum("rcp->rc", planes) / planes.shape[2], planes.max(axis=2)])
     return found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), np.float32(1e-30))
 
 

@@ -96,7 +96,8 @@ class Model:
         self._tapped = list(dict.fromkeys([*self._exposed, self._embedded]))
         if convolutions := [(self._sites[layer.name], layer) for layer in self._tapped if layer.geometry]:
             check_convolutions(self._runtime, self.head, convolutions)
-        inputs = [self._sites[layer.name].input for layer in self._tapped] + [one.site.input for one in self.inner]
+        inputs = [self._sites[layer.name].input for layer in self._tapped]
+        inputs += [self._runtime.to_pool(one.site) for one in self.inner]
         self._tap = self._runtime.tap([self.head.tensor, self.head.scores, *inputs])
         self._graphs: dict[str, ActivationGraph] = {}
         self._graphs_lock = threading.Lock()

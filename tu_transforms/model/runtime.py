@@ -72,6 +72,9 @@ class Runtime(Protocol):
     def shape_of(self, tensor: str) -> str:
         """Return a name under which `tap` fetches just the shape of a tensor."""
 
+    def to_pool(self, site: Site) -> str:
+        """Return a name for a site's input or, of a convolution, for a row a record of its channel means and maxima."""
+
 
 def probe_numbers(draws: np.ndarray, dtype: str) -> np.ndarray:
     """Turn numbers in [0, 1] into pixels, or into indices that any embedding has."""

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from tu_transforms.errors import ModelError
 
-SHAPE_SUFFIX = ":shape"
+SHAPE_SUFFIX, POOLED_SUFFIX = ":shape", ":pooled"
 _COPY_SUFFIX = ":copy"
 _FATAL_ONLY = 4
 
@@ -59,11 +59,10 @@ class Graph:
     def _cut(self, fetches: Sequence[str]) -> Any:
         added, names = [], []
         for index, fetch in enumerate(fetches):
-            tensor, is_own = fetch.removesuffix(SHAPE_SUFFIX), fetch in self.producers and fetch not in names
+            is_own = fetch in self.producers and fetch not in names
             names.append(fetch if is_own else f"{fetch}{_COPY_SUFFIX}{index}")
-            if not is_own:
-                added.append(helper.make_node("Identity" if tensor == fetch else "Shape", [tensor], names[-1:]))
-        nodes = [*self.ancestors(fetch.removesuffix(SHAPE_SUFFIX) for fetch in fetches), *added]
+            added += [] if is_own else _computing(fetch, names[-1])
+        nodes = [*self.ancestors([*names, *(name for node in added for name in node.input)]), *added]
         used = {name for node in nodes for name in operands(node)}
         inputs = [value for value in self.model.graph.input if value.name in used or value in self.inputs]
         weights = [tensor for name, tensor in self.initializers.items() if name in used]
@@ -71,6 +70,21 @@ class Graph:
         graph = helper.make_graph(nodes, "tapped", inputs, outputs, weights)
         versions = {"ir_version": self.model.ir_version, "opset_imports": self.model.opset_import}
         return helper.make_model(graph, functions=self.model.functions, **versions)
+
+
+def _computing(fetch: str, output: str) -> list[Node]:
+    """Return the nodes that give a tensor, its shape, or its channel means and maxima, as the fetch's suffix asks."""
+    if not fetch.endswith(POOLED_SUFFIX):
+        tensor = fetch.removesuffix(SHAPE_SUFFIX)
+        return [helper.make_node("Identity" if tensor == fetch else "Shape", [tensor], [output])]
+    single, means, maxima, both = (f"{output}:{part}" for part in ("single", "means", "maxima", "both"))
+    return [
+        helper.make_node("Cast", [fetch.removesuffix(POOLED_SUFFIX)], [single], to=onnx.TensorProto.FLOAT),
+        helper.make_node("GlobalAveragePool", [single], [means]),
+        helper.make_node("GlobalMaxPool", [single], [maxima]),
+        helper.make_node("Concat", [means, maxima], [both], axis=1),
+        helper.make_node("Flatten", [both], [output]),
+    ]
 
 
 def attributes(node: Node) -> dict[str, Any]:

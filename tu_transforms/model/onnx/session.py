@@ -11,10 +11,11 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.head import chosen_head
 from tu_transforms.model.onnx import heads
-from tu_transforms.model.onnx.graph import SHAPE_SUFFIX, Graph
+from tu_transforms.model.onnx.graph import POOLED_SUFFIX, SHAPE_SUFFIX, Graph
 from tu_transforms.model.onnx.probes import Probes
 from tu_transforms.model.onnx.sites import find_sites
 from tu_transforms.model.runtime import OutputSpec, ProbeMaker, Tap, first_line
+from tu_transforms.model.sites import Site
 from tu_transforms.records.spec import InputSpec
 
 _DATA_ERRORS = (failures.InvalidArgument, failures.Fail, failures.RuntimeException, UnicodeError)
@@ -47,6 +48,10 @@ class Session:
 
     def shape_of(self, tensor: str) -> str:
         return tensor + SHAPE_SUFFIX
+
+    def to_pool(self, site: Site) -> str:
+        """The runtime keeps images in a layout of its own, and pools them faster than it hands them out."""
+        return site.input + POOLED_SUFFIX if site.kind == "conv" else site.input
 
     def batches(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         return None

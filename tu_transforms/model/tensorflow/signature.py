@@ -12,6 +12,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.runtime import OutputSpec, Runtime, Tap, first_line
+from tu_transforms.model.sites import Site
 from tu_transforms.model.tensorflow.examples import Feature, find_features
 from tu_transforms.model.tensorflow.graph import SHAPE_SUFFIX, FlatGraph
 from tu_transforms.model.tensorflow.keras_files import open_keras
@@ -90,6 +91,9 @@ class Signature:
 
     def shape_of(self, tensor: str) -> str:
         return tensor + SHAPE_SUFFIX
+
+    def to_pool(self, site: Site) -> str:
+        return site.input
 
     def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
         tensors = dict(zip((spec.name for spec in self.inputs), self._tensors(arrays), strict=True))
