@@ -45,7 +45,9 @@ def make_bases(buildah, folder):
         (folder / name).write_text(LAUNCHER)
         (folder / name).chmod(0o755)
     (system := folder / "system").mkdir()
-    (system / "tmp").mkdir()
+    for name in ("tmp", "etc"):
+        (system / name).mkdir()
+    (system / "etc/passwd").write_text("root:x:0:0::/tmp:/bin/sh\n")  # Beam names a job after its user.
     for name in ("bin", "lib", "lib64"):
         (system / name).symlink_to(f"usr/{name}")
     run(sys.executable, "-m", "venv", system / "python")
