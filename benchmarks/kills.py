@@ -16,7 +16,7 @@ import numpy as np
 
 from tests.support import START, Output, save, table, tu
 from tu_transforms.model.tensorflow.export import export_mlp
-from tu_transforms.scoring.threads import cores
+from tu_transforms.threads import cores
 
 WIDTH, RECORDS = 200, 2000
 

@@ -19,7 +19,7 @@ from tu_pipelines.commands.evaluate import separation
 from tu_transforms import Model, Reference
 from tu_transforms.detectors.features import Arrays, Features, concatenate
 from tu_transforms.detectors.measures.neighbours import Neighbours
-from tu_transforms.reference.extraction import extract
+from tu_transforms.fitting.extraction import extract
 
 FAR_MODELS = ("mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn")
 DETECTORS = ("confidence", "tu", "combined")

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from tu_transforms.connectors.alerts import read_alerts as read_alerts
     from tu_transforms.errors import TuDriftError as TuDriftError
     from tu_transforms.model.model import Model as Model
-    from tu_transforms.reference.reference import Reference as Reference
-    from tu_transforms.scoring.scorer import Scorer as Scorer
+    from tu_transforms.reference import Reference as Reference
+    from tu_transforms.scorer import Scorer as Scorer
     from tu_transforms.topology.dense import DenseGraph as DenseGraph
 
 _HOMES = {
@@ -25,9 +25,9 @@ _HOMES = {
     "DenseGraph": "topology.dense",
     "DetectShift": "beam.detect_shift",
     "Model": "model.model",
-    "Reference": "reference.reference",
+    "Reference": "reference",
     "Score": "beam.score",
-    "Scorer": "scoring.scorer",
+    "Scorer": "scorer",
     "TUModelHandler": "beam.handler",
     "TuDriftError": "errors",
     "read_alerts": "connectors.alerts",

@@ -11,8 +11,8 @@ from benchmarks.running import measures_of, reference_of, shifted_share
 from tu_pipelines.commands.evaluate import separation
 from tu_transforms import Scorer
 from tu_transforms.detectors.features import concatenate
-from tu_transforms.reference.extraction import extract
-from tu_transforms.scoring.threads import in_parallel
+from tu_transforms.fitting.extraction import extract
+from tu_transforms.threads import in_parallel
 
 
 def outliers(path, sets, random):

@@ -10,8 +10,8 @@ from tu_pipelines.launch.launcher import Launcher
 from tu_pipelines.settings import JsonSettings, ReferenceSettings
 from tu_transforms import BuildReference
 from tu_transforms.beam.build_reference import BuildJob
-from tu_transforms.connectors.files.parts import Part
-from tu_transforms.reference import reference_file
+from tu_transforms.fitting import reference_file
+from tu_transforms.records.parts import Part
 
 
 def run(settings: ReferenceSettings, launcher: Launcher) -> None:

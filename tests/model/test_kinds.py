@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tu_pipelines.commands.inspect_model import describe, render
 from tu_transforms.errors import ModelError
+from tu_transforms.fitting import identity
 from tu_transforms.model.geometry import Geometry
 from tu_transforms.model.model import Model
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.examples import serialize
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.reference import identity
 
 RNG = np.random.default_rng(2)
 W = RNG.normal(size=(4, 3)).astype(np.float32)

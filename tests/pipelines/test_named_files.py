@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from tests.support import as_json, records, save, stream, tu
-from tu_transforms.connectors.files.finding import find_files
 from tu_transforms.connectors.files.source import FolderSource
 from tu_transforms.errors import InputError
+from tu_transforms.records.finding import find_files
 from tu_transforms.settings import Stated
 from tu_transforms.storage import files
 

@@ -13,8 +13,8 @@ import pytest
 from pyarrow import feather
 
 from tu_pipelines.launch import preflight
-from tu_transforms.connectors.files.parts import Part
 from tu_transforms.records.limits import CHUNK_BYTES
+from tu_transforms.records.parts import Part
 from tu_transforms.settings import UNSTATED
 from tu_transforms.storage import buckets
 

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tu_transforms.connectors.files.parts import Part
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.parts import Part
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import to_tensor
 from tu_transforms.records.times import to_times

@@ -15,15 +15,15 @@ from PIL import Image
 
 from tests.support import START, records
 from tu_transforms import Scorer
-from tu_transforms.connectors.files.parts import Part
 from tu_transforms.records import images
 from tu_transforms.records.batch import decode
 from tu_transforms.records.cell_text import numbers
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.parts import Part
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.scoring.scorer import as_chunk
+from tu_transforms.scorer import as_chunk
 
 LIST = {"type": "array", "items": "double"}
 

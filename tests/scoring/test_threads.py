@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tu_transforms.scoring import threads
+from tu_transforms import threads
 
 
 @pytest.fixture(autouse=True)

@@ -15,18 +15,18 @@ from tu_transforms.detectors.flagger import served
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import SettingsError
+from tu_transforms.fitting import reference_file
+from tu_transforms.fitting.building import Builder, Fitted
+from tu_transforms.fitting.edge_choice import EdgeChoice
+from tu_transforms.fitting.passes import Pass, PassPart
 from tu_transforms.model.model import Model
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.slices import slices
-from tu_transforms.reference import reference_file
-from tu_transforms.reference.building import Builder, Fitted
-from tu_transforms.reference.edge_choice import EdgeChoice
-from tu_transforms.reference.passes import Pass, PassPart
-from tu_transforms.scoring.threads import cores, in_parallel
 from tu_transforms.settings import BuildSettings
 from tu_transforms.storage import files
+from tu_transforms.threads import cores, in_parallel
 
 
 class BuildJob(BuildSettings):

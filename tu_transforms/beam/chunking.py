@@ -11,9 +11,9 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tu_transforms.connectors.files.parts import Part
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault, arrow_columns, row_columns
 from tu_transforms.records.limits import CHUNK_ROWS, rows_per_chunk
+from tu_transforms.records.parts import Part
 from tu_transforms.timestamps import NO_TIME
 
 _SOURCE = "pcollection"

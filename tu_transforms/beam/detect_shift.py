@@ -15,7 +15,7 @@ from tu_transforms.beam.windows import SummariseWindows
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.errors import SettingsError
-from tu_transforms.reference.reference import Reference
+from tu_transforms.reference import Reference
 from tu_transforms.scoring.job import MonitorJob, ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import AlarmSettings, ReferencePath

@@ -11,19 +11,19 @@ import pyarrow as pa
 from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import logit_sample, probabilities
 from tu_transforms.errors import RecordError
+from tu_transforms.fitting import identity
+from tu_transforms.fitting.extraction import extract
+from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, decode
 from tu_transforms.records.chunk import Chunk, Fault, Faults
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.slices import bundles, slices
-from tu_transforms.reference import identity
-from tu_transforms.reference.extraction import extract
-from tu_transforms.reference.reference import Reference
-from tu_transforms.reference.watching import columns as watching
+from tu_transforms.reference import Reference
 from tu_transforms.scoring import scores
 from tu_transforms.scoring.scored import ScoredBatch
-from tu_transforms.scoring.threads import cores, in_parallel
+from tu_transforms.threads import cores, in_parallel
 from tu_transforms.timestamps import NO_TIME
 
 

@@ -14,12 +14,12 @@ from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.errors import StorageError
+from tu_transforms.fitting.identity import model_for
 from tu_transforms.records.batch import event_times
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Binding, Layout
-from tu_transforms.reference.identity import model_for
-from tu_transforms.reference.reference import Reference
+from tu_transforms.reference import Reference
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import ScoreSettings

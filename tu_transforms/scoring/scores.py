@@ -10,7 +10,7 @@ from tu_transforms.alarms import events
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION
-from tu_transforms.reference.reference import Reference
+from tu_transforms.reference import Reference
 from tu_transforms.settings import CLASSIFICATION
 from tu_transforms.storage.versions import OUTPUT_VERSION
 from tu_transforms.timestamps import NO_TIME

@@ -58,7 +58,7 @@ def convert(source: str, output: str) -> None:
 def inspect(path: str, **flags: Any) -> None:
     """Show what a model or a reference holds."""
     from tu_pipelines.commands import inspect_model, inspect_reference
-    from tu_transforms.reference import reference_file
+    from tu_transforms.fitting import reference_file
 
     settings = declared.InspectSettings(**flags)
     if files.exists(reference_file.location(path)):

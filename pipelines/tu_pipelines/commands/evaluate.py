@@ -11,14 +11,14 @@ from sklearn.metrics import roc_auc_score
 from tu_pipelines.launch import preflight
 from tu_pipelines.settings import EvaluateSettings
 from tu_transforms import Reference
-from tu_transforms.connectors.files.parts import Part
 from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.detectors.flagger import ANY_QUANTILE, DETECTORS, Detector
 from tu_transforms.errors import InputError, SettingsError
+from tu_transforms.fitting.extraction import extract
+from tu_transforms.fitting.identity import model_for
 from tu_transforms.records.batch import decode
 from tu_transforms.records.layout import Layout
-from tu_transforms.reference.extraction import extract
-from tu_transforms.reference.identity import model_for
+from tu_transforms.records.parts import Part
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.settings import DetectorSettings
 

@@ -15,7 +15,7 @@ from tu_transforms.detectors.p_values import records_needed
 from tu_transforms.drift.cells import MAX_COLUMNS
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import MIN_LABELLED
-from tu_transforms.reference.reference import Reference
+from tu_transforms.reference import Reference
 from tu_transforms.settings import CLASSIFICATION, DetectorSettings, PathLike, as_flags
 
 _FEW = 20

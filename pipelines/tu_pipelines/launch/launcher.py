@@ -14,8 +14,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tu_pipelines.launch import beam_options
 from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import Parts
-from tu_transforms.connectors.files.parts import Part
 from tu_transforms.errors import SettingsError, TuDriftError
+from tu_transforms.records.parts import Part
 
 _IN_PROCESS = {"", "direct", "directrunner", "switchingdirectrunner", "fnapirunner"}
 

@@ -11,12 +11,12 @@ from typing import Any
 import click
 
 from tu_transforms.connectors import addresses
-from tu_transforms.connectors.files.finding import find_files
-from tu_transforms.connectors.files.parts import Part, plan
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk, Fault
+from tu_transforms.records.finding import find_files
 from tu_transforms.records.layout import Layout, listing
+from tu_transforms.records.parts import Part, plan
 from tu_transforms.records.slices import slices
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.settings import Stated

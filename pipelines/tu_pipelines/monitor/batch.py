@@ -14,10 +14,10 @@ from tu_pipelines.settings import MonitorSettings
 from tu_transforms import DetectShift, Score
 from tu_transforms.alarms import replay
 from tu_transforms.beam.write import write_outputs
-from tu_transforms.connectors.files.parts import Part
 from tu_transforms.connectors.outbox import deliver
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import Run, RunState
+from tu_transforms.records.parts import Part
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.storage import files
 

@@ -17,8 +17,8 @@ from tu_transforms.beam.streaming.pubsub import ScoreMessages, read_pubsub
 from tu_transforms.connectors.addresses import KafkaAddress, PubSubAddress
 from tu_transforms.connectors.opening import require_extra
 from tu_transforms.errors import SettingsError
+from tu_transforms.fitting import reference_file
 from tu_transforms.output.state import Run, RunState
-from tu_transforms.reference import reference_file
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.storage import files
 

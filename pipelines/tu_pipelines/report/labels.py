@@ -12,14 +12,14 @@ from tu_pipelines.report.alarms import span
 from tu_pipelines.report.runs import Output
 from tu_pipelines.settings import LabelFileSettings
 from tu_transforms.alarms.rows import Row
-from tu_transforms.connectors.files.finding import find_files
-from tu_transforms.connectors.files.parts import plan
 from tu_transforms.drift.summary import OTHER_SEGMENTS
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import cell
+from tu_transforms.records.finding import find_files
 from tu_transforms.records.labels import NOT_A_CLASS, to_labels
 from tu_transforms.records.layout import Layout, listing
+from tu_transforms.records.parts import plan
 from tu_transforms.settings import CLASSIFICATION
 from tu_transforms.timestamps import SECOND
 

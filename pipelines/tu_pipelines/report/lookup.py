@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tu_pipelines.report.pictures import picture
 from tu_transforms.alarms.rows import Row
-from tu_transforms.connectors.files.finding import find_files
-from tu_transforms.connectors.files.parts import Part, chunks_at
 from tu_transforms.errors import TuDriftError
 from tu_transforms.records.batch import decode
 from tu_transforms.records.cell_text import is_gap, numbers
 from tu_transforms.records.chunk import Chunk, cell
+from tu_transforms.records.finding import find_files
 from tu_transforms.records.formats.readers import is_image
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.parts import Part, chunks_at
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.settings import Stated
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tu_transforms.connectors.files.finding import find_files
-from tu_transforms.connectors.files.parts import Part, plan
 from tu_transforms.errors import InputError
 from tu_transforms.records.chunk import cell
 from tu_transforms.records.examples import _example_class
+from tu_transforms.records.finding import find_files
 from tu_transforms.records.formats import arrays, json_text, lines, tfrecord
+from tu_transforms.records.parts import Part, plan
 
 IDS, VALUES = ["007", "é8", "9"], [1.5, -1234.25, 3.0]
 TABLE = pa.table({"id": IDS, "x": VALUES})

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from tu_transforms.connectors.files.finding import NO_RECORDS, fixed_part, is_readable, mixture, refuse_tables
-from tu_transforms.connectors.files.parts import unrotated
 from tu_transforms.connectors.files.progress import Progress
 from tu_transforms.errors import StorageError
+from tu_transforms.records.finding import NO_RECORDS, fixed_part, is_readable, mixture, refuse_tables
 from tu_transforms.records.formats.readers import SEQUENTIAL, suffix_of
 from tu_transforms.records.layout import listing
+from tu_transforms.records.parts import unrotated
 from tu_transforms.retry import OutageLog
 from tu_transforms.storage import files
 from tu_transforms.storage.files import Entry

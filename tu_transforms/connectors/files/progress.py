@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from tu_transforms.connectors.files.parts import head_checksum, unrotated
 from tu_transforms.records.formats.readers import SEQUENTIAL, suffix_of
+from tu_transforms.records.parts import head_checksum, unrotated
 from tu_transforms.storage.files import Entry
 
 _REPLACED = " (replaced)"

@@ -10,16 +10,16 @@ import numpy as np
 
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.files.arrivals import Arrivals, Waiting
-from tu_transforms.connectors.files.finding import fixed_part
-from tu_transforms.connectors.files.parts import read_after
 from tu_transforms.connectors.files.progress import Progress
 from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
+from tu_transforms.records.finding import fixed_part
 from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.limits import CHUNK_ROWS, POLL_CHUNKS
-from tu_transforms.scoring.threads import in_parallel
+from tu_transforms.records.parts import read_after
 from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
+from tu_transforms.threads import in_parallel
 
 SETTLE_SECONDS = 1.0
 """How long a file's size and time must stay the same before it is read."""

@@ -15,7 +15,7 @@ from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS, POLL_CHUNKS
-from tu_transforms.scoring.threads import in_parallel
+from tu_transforms.threads import in_parallel
 from tu_transforms.timestamps import NO_TIME
 
 _DEFAULTS = {

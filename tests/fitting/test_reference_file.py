@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from tu_transforms.errors import StorageError
-from tu_transforms.reference import reference_file
-from tu_transforms.reference.reference import Reference
+from tu_transforms.fitting import reference_file
+from tu_transforms.reference import Reference
 from tu_transforms.scoring import scores
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.errors import InputError, ModelError
 from tu_transforms.model.model import Model
-from tu_transforms.reference.reference import Reference
+from tu_transforms.reference import Reference
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import files
 

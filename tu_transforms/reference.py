@@ -20,8 +20,8 @@ from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import Calibration, WindowTester
 from tu_transforms.errors import SettingsError
-from tu_transforms.reference import reference_file
-from tu_transforms.reference.reference_file import Row
+from tu_transforms.fitting import reference_file
+from tu_transforms.fitting.reference_file import Row
 from tu_transforms.settings import CLASSIFICATION, PathLike
 
 _MEAN = "frechet_mean"

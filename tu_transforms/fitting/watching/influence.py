@@ -9,12 +9,12 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, groups, take
 from tu_transforms.drift.cells import CELLS, UNSEEN, Column
 from tu_transforms.errors import InputError
+from tu_transforms.fitting.extraction import by_shape, select
+from tu_transforms.fitting.watching import columns as watching
+from tu_transforms.fitting.watching import fields, inputs
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.layout import Layout
-from tu_transforms.reference.extraction import by_shape, select
-from tu_transforms.reference.watching import columns as watching
-from tu_transforms.reference.watching import fields, inputs
 from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION
 
 _POOL_RECORDS, _POOL_VALUES = 10_000, 4_000_000

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from tu_transforms.errors import InputError
+from tu_transforms.fitting.identity import model_for
 from tu_transforms.model.model import Model
 from tu_transforms.records.chunk import Chunk, Column, arrow_columns, distinct, row_columns
-from tu_transforms.reference.identity import model_for
-from tu_transforms.reference.reference import Reference
+from tu_transforms.reference import Reference
 from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.settings import DetectorSettings, PathLike
 from tu_transforms.storage import files

@@ -8,6 +8,7 @@ import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.drift.cells import MAX_COLUMNS, Column
+from tu_transforms.fitting.watching.inputs import LENGTH, lengths
 from tu_transforms.records.batch import content_hashes, texts
 from tu_transforms.records.cell_text import is_gap
 from tu_transforms.records.chunk import Chunk, row_columns
@@ -18,7 +19,6 @@ from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.statistics import image_steps
 from tu_transforms.records.tensors import to_tensor
 from tu_transforms.records.view import View
-from tu_transforms.reference.watching.inputs import LENGTH, lengths
 
 PREFIX = "field/"
 """A key is this, `value` or `length`, and the field's dotted path."""

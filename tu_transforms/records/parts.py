@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tu_transforms.connectors.files.finding import Found
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.finding import Found
 from tu_transforms.records.formats import image_files, parquet
 from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.formats.readers import (

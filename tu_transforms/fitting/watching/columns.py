@@ -7,10 +7,10 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_text, cells_of
 from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
+from tu_transforms.fitting.watching import fields, inputs
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.reference.watching import fields, inputs
 from tu_transforms.storage import files
 
 SAMPLE = 10_000

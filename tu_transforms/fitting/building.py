@@ -16,17 +16,17 @@ from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summary import MIN_RECORDS
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError, SettingsError
+from tu_transforms.fitting import identity, labelled
+from tu_transforms.fitting.edge_choice import EdgeChoice
+from tu_transforms.fitting.extraction import extract, select
+from tu_transforms.fitting.passes import Pass, PassPart, Tally
+from tu_transforms.fitting.watching import columns as watching
+from tu_transforms.fitting.watching import influence
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, content_hashes, decode
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout
-from tu_transforms.reference import identity, labelled
-from tu_transforms.reference.edge_choice import EdgeChoice
-from tu_transforms.reference.extraction import extract, select
-from tu_transforms.reference.passes import Pass, PassPart, Tally
-from tu_transforms.reference.reference import Reference
-from tu_transforms.reference.watching import columns as watching
-from tu_transforms.reference.watching import influence
+from tu_transforms.reference import Reference
 from tu_transforms.timestamps import NO_TIME
 
 HELD_OUT_ONE_IN = 5
