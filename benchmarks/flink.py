@@ -15,10 +15,10 @@ from benchmarks.running import reference_of
 from tests.deploy.cluster import Flink
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
+from tu_transforms.beam.job import ScoringJob
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.scoring import scores
-from tu_transforms.scoring.job import ScoringJob
 
 
 def written(output):

@@ -47,7 +47,7 @@ def until(condition):
 
 def main(kills, folder):
     context, random = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
-    context.set_forkserver_preload(["__main__", "tu_pipelines.monitor.local", "tu_transforms.model.tensorflow.export"])
+    context.set_forkserver_preload(["__main__", "tu_pipelines.monitor.follow", "tu_transforms.model.tensorflow.export"])
     prepare(folder)
     flags = ["monitor", "--model", folder / "model", "--reference", folder / "reference", "--input", folder / "in"]
     live, state, sink = Output(folder / "live"), folder / "live" / "_state.json", folder / "sink.jsonl"

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from tu_pipelines import cli
 from tu_transforms import Reference
-from tu_transforms.alarms.monitor import WindowedMonitor
+from tu_transforms.alarms.judge import Judge
 from tu_transforms.detectors.features import concatenate
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
@@ -65,7 +65,7 @@ def shifted_share(scorer, measures, random, size=200, windows=50):
     tester = scorer.reference.tester(AlarmPolicy(window=size), "combined", 0.99)
     drawn = (random.choice(len(measures["tu"]), size, replace=False) for _ in range(windows))
     summaries = (WindowSummary(0, scorer.reference.summariser.summary(measures, rows)) for rows in drawn)
-    return np.mean([WindowedMonitor(tester).judge(summary).rows[0]["shifted"] for summary in summaries])
+    return np.mean([Judge(tester).judge(summary).rows[0]["shifted"] for summary in summaries])
 
 
 def reference_of(model, fit, calibration, *flags):

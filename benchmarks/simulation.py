@@ -59,7 +59,7 @@ class Population:
         drawn = {name: column[rows] for name, column in self.measures.items()}
         drawn["ood"] = self._flags(drawn["score"], drawn["score"])
         layers = {f"layer_{index}": 8 for index in range(drawn["tu_layers"].shape[1])}
-        norm = Calibration("simulated", layers, drawn, {}, 0.0, Summariser(drawn, self.classes, 0))
+        norm = Calibration("simulated", layers, drawn, {}, 0.0, Summariser("simulated", drawn, self.classes, 0))
         if "cells" in drawn:
             columns = [Column.of_numbers(f"c{k}", str(k), np.arange(100.0)) for k in range(drawn["cells"].shape[1])]
             changes = np.zeros((len(columns), CELLS, 2, self.classes))
@@ -94,7 +94,7 @@ class Population:
                 sums["cells"] = np.concatenate([np.bincount(column, weights, CELLS) for column in cells])
             if "slot" in measures:
                 sums["slots"] = np.bincount(measures["slot"][rows], weights, NO_SLOT + 1)
-            return Summary(size, 0, int(weights @ flags[rows]), sums)
+            return Summary.of(sums, count=size, flagged=weights @ flags[rows])
 
         index = 0
         while True:
@@ -102,7 +102,7 @@ class Population:
                 members = np.flatnonzero(chances * (measures.get("slot", hour) == hour))
             sizes = random.multinomial(count, [1 / segments] * segments) if segments else ()
             parts = {f"s{number}": draw(int(size)) for number, size in enumerate(sizes) if size}
-            yield WindowSummary(index, sum(parts.values(), Summary()) if parts else draw(count), parts)
+            yield WindowSummary.of(index, "simulated", parts or {None: draw(count)})
             index += 1
 
     @staticmethod

@@ -14,7 +14,7 @@ from benchmarks.datasets import images
 from benchmarks.running import measures_of, reference_of
 from benchmarks.simulation import Population
 from tu_transforms import Scorer
-from tu_transforms.alarms.monitor import WindowedMonitor
+from tu_transforms.alarms.judge import Judge
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
 
@@ -67,7 +67,7 @@ def power(options, random):
             measures = measures_of(scorer, x)
             drawn = np.array([random.choice(len(x), WINDOW, replace=False) for _ in range(200)])
             summaries = (judge.calibration.summariser.summary(measures, window) for window in drawn)
-            ours = [WindowedMonitor(judge).judge(WindowSummary(0, summary))[0][0]["shifted"] for summary in summaries]
+            ours = [Judge(judge).judge(WindowSummary(0, summary))[0][0]["shifted"] for summary in summaries]
             found = softmax(outputs(x), axis=1)
             bbsd = np.min([ks_p_values(usual[:, k], found[drawn, k]) for k in range(10)], axis=0) <= RATE / 10
             ks = ks_p_values(scorer.reference.calibration["tu"], measures["tu"][drawn]) <= RATE
@@ -97,7 +97,7 @@ def false_alarms(population, random, draws):
         for _ in range(repeats):
             judge = source.judge(random, 10_000 if source is seasonal else 2000, false_alarm_rate=RATE, min_effect=0)
             for index, size in enumerate(sizes):
-                rows, _ = WindowedMonitor(judge).judge(next(source.windows(judge, random, size, **options)))
+                rows, _ = Judge(judge).judge(next(source.windows(judge, random, size, **options)))
                 alarms[index] += any(row["shifted"] for row in rows)
         rates[f"{case} ({repeats} draws)"] = alarms / repeats
     print(
@@ -108,7 +108,7 @@ def false_alarms(population, random, draws):
 
 def month(population, random, per_minute):
     judge = population.judge(random)
-    monitor, totals = WindowedMonitor(judge), collections.Counter()
+    monitor, totals = Judge(judge), collections.Counter()
     for window in itertools.islice(population.windows(judge, random, per_minute), 30 * 1440):
         totals.update(monitor.judge(window).totals())
     window.index += 1

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tu_transforms.connectors.alerts import read_alerts as read_alerts
     from tu_transforms.errors import TuDriftError as TuDriftError
     from tu_transforms.model.model import Model as Model
+    from tu_transforms.monitor import Monitor as Monitor
     from tu_transforms.reference import Reference as Reference
     from tu_transforms.scorer import Scorer as Scorer
     from tu_transforms.topology.dense import DenseGraph as DenseGraph
@@ -25,6 +26,7 @@ _HOMES = {
     "DenseGraph": "topology.dense",
     "DetectShift": "beam.detect_shift",
     "Model": "model.model",
+    "Monitor": "monitor",
     "Reference": "reference",
     "Score": "beam.score",
     "Scorer": "scorer",

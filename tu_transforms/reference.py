@@ -107,7 +107,7 @@ class Reference:
     @cached_property
     def summariser(self) -> Summariser:
         """Summarises windows in the terms of this reference."""
-        return Summariser(self.calibration, len(self.fit_counts), self.fit.means.noise)
+        return Summariser(self.id, self.calibration, len(self.fit_counts), self.fit.means.noise)
 
     @property
     def task(self) -> str:

@@ -1,44 +1,81 @@
-"""Scores for records, with or without Beam."""
+"""From records to scores: the one step that runs the model, in every way of running."""
 
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tu_transforms.errors import InputError
-from tu_transforms.fitting.identity import model_for
-from tu_transforms.model.model import Model
-from tu_transforms.records.chunk import Chunk, Column, arrow_columns, distinct, row_columns
+from tu_transforms.detectors.features import Arrays, concatenate, take
+from tu_transforms.drift import examples, probabilities
+from tu_transforms.errors import RecordError
+from tu_transforms.fitting import identity
+from tu_transforms.fitting.extraction import extract
+from tu_transforms.fitting.watching import columns as watching
+from tu_transforms.records.batch import Batch, decode, event_times
+from tu_transforms.records.chunk import Chunk, Fault, Faults
+from tu_transforms.records.conversion import Conversion
+from tu_transforms.records.layout import Layout
+from tu_transforms.records.memory import as_chunk
+from tu_transforms.records.slices import bundles, slices
 from tu_transforms.reference import Reference
-from tu_transforms.scoring.chunk_scorer import ChunkScorer
+from tu_transforms.scoring import scores
+from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import DetectorSettings, PathLike
-from tu_transforms.storage import files
+from tu_transforms.threads import cores, in_parallel
+from tu_transforms.timestamps import NO_TIME
+
+
+class Reading(NamedTuple):
+    """How the records of a run are read."""
+
+    layout: Layout
+    reads_time: bool = True
+    """Whether a time that cannot be read makes a record invalid."""
+    needs_time: bool = False
+    """Whether a time that is absent does."""
+    keeps_outputs: bool = False
+    """Whether the model's own outputs stay among the measures."""
+
+    def times(self, chunk: Chunk) -> np.ndarray:
+        return event_times(self.layout.view(chunk), self.layout).times
 
 
 class Scorer:
-    """Scores records against a reference. Threads may share one. Only `score` is public.
+    """Scores records against a reference. Threads may share one, and it can be pickled. Only `score` is public.
 
     Args:
-        model, reference: loaded, or their paths. A model that the reference was not built from is refused.
+        model: a path, or a model in memory. One that the reference was not built from is refused.
+        reference: a `Reference`, or its path.
         detector: which detector gives `score`, `p_value` and `ood`.
         quantile: between 0 and 1. About `1 - quantile` of clean records are flagged.
-        preprocess: `MODULE:FUNCTION`, if the reference was built with one.
+        preprocess: the function that the reference was built with, if any.
     """
 
     def __init__(
         self,
-        model: Model | PathLike,
+        model: Any,
         reference: Reference | PathLike,
         *,
         detector: str = DetectorSettings.detector,
         quantile: float = DetectorSettings.quantile,
-        preprocess: str | None = None,
+        preprocess: Any = None,
     ) -> None:
         self.reference = reference if isinstance(reference, Reference) else Reference.read(reference)
-        loaded = model if isinstance(model, Model) else model_for(files.absolute(model), self.reference)
-        self._scorer = ChunkScorer(loaded, self.reference, detector, quantile, preprocess)
-        self.model = self._scorer.model
+        self._settings = {"detector": detector, "quantile": quantile, "preprocess": preprocess}
+        self._flagger = self.reference.flagger(detector, quantile)
+        self._conversion = Conversion.stored(self.reference.manifest["conversion"], preprocess)
+        self.model = identity.bound(identity.model_for(model, self.reference), self.reference)
+        if detector == "adversarial":
+            self.model = identity.with_edges(self.model, self.reference)
+        self.schema = scores.schema(self.reference)
+        self._plain_layout = self.completed(Layout())
+
+    def __reduce__(self) -> Any:
+        return functools.partial(Scorer, **self._settings), (self.model, self.reference)
 
     def score(self, x: Any) -> pa.Table:
         """Return one row of scores per record, in order.
@@ -46,39 +83,118 @@ class Scorer:
         `x` is an array with one record a row, a dict of such arrays by input or column name, a list of dicts, an
         Arrow table or a pandas frame. An invalid record raises a TuDriftError that names it.
         """
-        return self._scorer.table(as_chunk(x, self.model.inputs[0].name))
+        tables = []
+        faults: list[tuple[int, Fault]] = []
+        for table, found in in_parallel(self._table, self._slices([as_chunk(x, self.model.inputs[0].name)])):
+            tables.append(table)
+            faults += found
+        if faults:
+            position, fault = min(faults)
+            raise RecordError(f"Record {position} is invalid ({len(faults)} in all): {fault.reason}")
+        return tables[0] if len(tables) == 1 else pa.concat_tables(tables or [self.schema.empty_table()])
+
+    def batches(self, chunks: Iterable[Chunk], reading: Reading) -> Iterator[ScoredBatch]:
+        """Score chunks on all cores, in batches of bounded size and in order. Invalid records are rejected."""
+        work = functools.partial(self._bundle, reading._replace(layout=self.completed(reading.layout)))
+        return itertools.chain.from_iterable(in_parallel(work, bundles(self._slices(chunks), self.model.inputs)))
+
+    def completed(self, layout: Layout) -> Layout:
+        """Return a layout with the reference's conversion, and its columns unless others have been settled on."""
+        columns = self.reference.manifest["columns"]
+        names = [spec.name for spec in self.model.inputs] if len(columns) == 1 else columns
+        return dataclasses.replace(
+            layout,
+            remembered=layout.remembered or dict(zip(names, map(tuple, columns.values()), strict=True)),
+            conversion=self._conversion,
+            is_text=watching.texts_among(self.reference.columns),
+        )
+
+    def check_columns(self, layout: Layout) -> None:
+        """Refuse a column's alias that the model has no use for."""
+        self.completed(layout).check_names(self.model.inputs, {})
+
+    def _slices(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        return (part for chunk in chunks if len(chunk) for part in slices(chunk, self.model.inputs, cores()))
+
+    def _table(self, chunk: Chunk) -> tuple[pa.Table, list[tuple[int, Fault]]]:
+        batch = decode(chunk, self.model.inputs, self._plain_layout, reads_time=False)
+        measures, faults = self._measure(batch.inputs, batch.valid, None)
+        table = scores.table(self.schema, self.reference.id, batch, measures)
+        return table, [(chunk.positions[row], fault) for row, fault in (batch.faults | faults).items()]
+
+    def _bundle(self, reading: Reading, chunks: list[Chunk]) -> list[ScoredBatch]:
+        decoded = functools.partial(
+            decode,
+            specs=self.model.inputs,
+            layout=reading.layout,
+            reads_time=reading.reads_time,
+            needs_time=reading.needs_time,
+            segments=self.reference.summariser.segments,
+        )
+        alike = itertools.groupby(map(decoded, chunks), _form)
+        return [scored for _, batches in alike for scored in self._together(list(batches), reading)]
+
+    def _together(self, batches: list[Batch], reading: Reading) -> Iterator[ScoredBatch]:
+        """Measure batches of one form in one call of the model, and give each its own measures and faults."""
+        borders = np.cumsum([0, *(len(batch.chunk) for batch in batches)]).tolist()
+        valid = np.concatenate([batch.valid + start for batch, start in zip(batches, borders, strict=False)])
+        measures, faults = self._measure(concatenate([dict(batch.inputs) for batch in batches]), valid, reading)
+        parts = [slice(*ends) for ends in itertools.pairwise(np.searchsorted(measures["row"], borders))]
+        rows = [measures["row"][part] - start for part, start in zip(parts, borders, strict=False)]
+        scored = [(batch, own) for batch, own in zip(batches, rows, strict=True) if len(own)]
+        if scored:
+            measures = self._for_windows(measures, scored, reading.layout)
+        for batch, part, own, (start, stop) in zip(batches, parts, rows, itertools.pairwise(borders), strict=True):
+            failed = {row - start: fault for row, fault in faults.items() if start <= row < stop}
+            own_measures = take(measures, part) | {"row": own}
+            table = scores.table(self.schema, self.reference.id, batch, own_measures)
+            yield ScoredBatch.of(batch, table, own_measures, batch.faults | failed)
+
+    def _for_windows(self, measures: Arrays, scored: list[tuple[Batch, np.ndarray]], layout: Layout) -> Arrays:
+        """Add what the columns, the season and the estimate need to the measures of some batches' rows."""
+        columns = self.reference.columns
+        times = np.concatenate([batch.times[rows] for batch, rows in scored])
+        values = [watching.read(columns, batch, rows, self.model.inputs, layout) for batch, rows in scored]
+        watched = watching.measure(columns, concatenate(values))
+        fingerprints = watched.pop("fingerprint", np.zeros(len(times), np.uint64))
+        if "logits" in measures:
+            positions = np.concatenate([batch.chunk.positions[rows] for batch, rows in scored])
+            watched["draw"] = examples.draws(fingerprints, np.where(times == NO_TIME, positions, times))
+        return self.reference.for_windows(measures | watched | {"time": times})
+
+    def _measure(
+        self, inputs: Mapping[str, np.ndarray], valid: np.ndarray, reading: Reading | None
+    ) -> tuple[Arrays, Faults]:
+        """Return the measures of the valid records, each with its `row`, and the faults of those that fail.
+
+        Without a `reading` they are for no window, and have only what the scores need.
+        """
+        estimates = reading is not None and self.reference.probabilities is not None
+        detectors = [self._flagger.detector, "confidence"] if estimates else [self._flagger.detector]
+        faults = Faults()
+        runs = []
+        for rows, features in extract(self.model, inputs, valid, faults):
+            measures = self.reference.fitted.measure(features, detectors, windows=reading is not None) | {"row": rows}
+            if estimates:
+                measures |= probabilities.centred(features.logits)
+            if self.model.classes > 1:
+                measures["confidence"] = features.confidence
+            if features.prediction is not None:
+                measures["prediction"] = features.prediction
+            if reading and reading.keeps_outputs:
+                measures["outputs"] = features.outputs
+            runs.append(measures)
+        if not runs:
+            return {"row": np.empty(0, int)}, faults
+        measures = concatenate(runs)
+        if len(runs) > 1:
+            measures = take(measures, np.argsort(measures["row"]))
+        return self._flagger(measures), faults
 
 
-def as_chunk(x: Any, name: str) -> Chunk:
-    """Return what `Scorer.score` takes as a chunk. A bare array becomes the column `name`."""
-    columns: Mapping[str, Column]
-    if isinstance(x, pa.Table | pa.RecordBatch):
-        columns = arrow_columns(x)
-    elif hasattr(x, "iloc"):
-        columns = _frame_columns(x.to_frame(name) if x.ndim == 1 else x)
-    elif isinstance(x, list) and x and isinstance(x[0], Mapping):
-        columns = row_columns(x)
-    else:
-        named = x if isinstance(x, Mapping) else {name: x}
-        columns = {key: values if isinstance(values, list) else _array(values) for key, values in named.items()}
-    lengths = {len(column) if getattr(column, "ndim", 1) else -1 for column in columns.values()}
-    if len(lengths) != 1 or -1 in lengths:
-        raise InputError("Give arrays of one length, with one record a row. A single record is x[None].")
-    return Chunk("input", columns, np.arange(lengths.pop()), has_schema=True)
-
-
-def _frame_columns(frame: Any) -> dict[str, Column]:
-    """Convert each column by itself, so that one that Arrow cannot hold matters only if it is used."""
-    named = [(level, frame.index.get_level_values(level)) for level in frame.index.names if level not in (None, *frame)]
-    named += frame.items()
-    names = distinct([str(name) for name, _ in named])
-    return {name: _array(values) for name, (_, values) in zip(names, named, strict=True)}
-
-
-def _array(values: Any) -> Column:
-    if not hasattr(values, "isna"):
-        return np.asarray(values)
-    try:
-        return arrow_columns(pa.table({"": pa.array(values)}))[""]
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):
-        return [None if is_missing else value for value, is_missing in zip(values, values.isna(), strict=True)]
+def _form(batch: Batch) -> object:
+    """Return what is equal for batches whose inputs can be joined. One whose records differ in shape stays alone."""
+    for array in batch.inputs.values():
+        if array.dtype == object and len(array) and isinstance(array.flat[0], np.ndarray):
+            return id(batch)
+    return [(name, array.dtype, array.shape[1:]) for name, array in batch.inputs.items()]

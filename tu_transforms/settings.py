@@ -80,7 +80,7 @@ class Settings:
     def __post_init__(self) -> None:
         for declared in self.declared():
             if "Sequence" in str(declared.type) and (given := getattr(self, declared.name)) is not None:
-                setattr(self, declared.name, (given,) if isinstance(given, str) else tuple(given))
+                setattr(self, declared.name, (given,) if isinstance(given, str | os.PathLike) else tuple(given))
 
     @classmethod
     def declared(cls) -> list[dataclasses.Field[Any]]:
@@ -192,6 +192,26 @@ class AlarmSettings(Settings):
     allowed_lateness: str | datetime.timedelta = setting("0s", "DURATION", "How long after its end a window is judged.")
     false_alarm_rate: float = setting(0.001, "CHANCE", "The chance that a clean window is called shifted.")
     min_effect: float = setting(0.25, "SIZE", "The smallest shift that counts, in standard deviations.")
+
+
+class KafkaSettings(Settings):
+    """How to reach Kafka."""
+
+    kafka_config: str | None = path(None, "FILE", "Kafka client properties, for SASL and TLS.")
+
+
+class RunSettings(KafkaSettings, ScoreSettings, AlarmSettings):
+    """The arguments of `Monitor`."""
+
+    output: PathLike | None = path(None, "DIR", "The folder for scores, windows, alerts and rejected records.")
+    state_in: PathLike | None = path(None, "DIR", "Start from the state in an earlier run's output.")
+    idle_timeout: str = setting("5s", "DURATION", "A partition this quiet no longer holds windows open.")
+    alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, Kafka, Pub/Sub or a webhook.")
+    min_severity: str = setting(WARNING, "LEVEL", "What --alerts and --fail-on-alarm heed: warning, or only critical.")
+    flags: Sequence[str] = path((), "SINK", "Send flagged records to files, Kafka or Pub/Sub.")
+    metrics_port: int | None = setting(None, "PORT", "Serve Prometheus metrics.")
+    metrics_host: str = setting("127.0.0.1", "HOST", "The address to serve them on.")
+    overwrite: bool = setting(False, "", "Replace an earlier run in the output folder.")
 
 
 class BuildSettings(LabelSettings, PredictionSettings, SegmentSettings, ColumnSettings, ModelPath):

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.datasets import images
 from benchmarks.running import for_resnet, save, tu
 from tu_transforms import Scorer
-from tu_transforms.alarms.monitor import WindowedMonitor
+from tu_transforms.alarms.judge import Judge
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.model.tensorflow.export import export_mlp
@@ -54,7 +54,7 @@ class Subject:
     def row(self, x):
         """Return the row of `windows` for one window of records."""
         chunk, summariser = as_chunk(self.inputs(x), self.scorer.model.inputs[0].name), self.scorer.reference.summariser
-        monitor = WindowedMonitor(self._tester)
+        monitor = Judge(self._tester)
         for batch in self.scorer._scorer.score([chunk], Layout()):
             monitor.add(*batch.windows(summariser, Windowing(_ALL, by_count=True)))
         return monitor.advance(_ALL).rows[0]

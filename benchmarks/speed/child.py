@@ -52,15 +52,16 @@ def tu_following(count: str, *arguments: str) -> None:
     from tu_pipelines.process import prepare_process
 
     prepare_process()
+    from tu_pipelines.monitor.follow import Follower
     from tu_transforms.connectors.files.source import FolderSource
-    from tu_transforms.local.follower import Follower
 
     def run(follower, _):
-        while follower._totals["read"] < int(count):
+        totals = follower.monitor.stream.state.totals
+        while totals["read"] < int(count):
             follower.step()
-            if follower._totals["read"]:
-                note(follower._totals["read"])
-        follower.commit()
+            if totals["read"]:
+                note(totals["read"])
+        follower.save()
         first["end"] = time.time()
 
     chunks, Follower.run = FolderSource._chunks, run

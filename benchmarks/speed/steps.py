@@ -27,13 +27,13 @@ def measure(model: str, reference: str, path: str) -> dict[str, float]:
     from tu_pipelines.process import prepare_process
 
     prepare_process()
-    from tu_transforms import Model
+    from tu_transforms import Model, threads
+    from tu_transforms import scorer as scoring
+    from tu_transforms.beam.job import ScoringJob
     from tu_transforms.detectors.fit import Fit
     from tu_transforms.drift.windowing import Windowing
     from tu_transforms.records.parts import Part
-    from tu_transforms import threads
-    from tu_transforms.scoring import chunk_scorer, scores
-    from tu_transforms.scoring.job import ScoringJob
+    from tu_transforms.scoring import scores
 
     seconds = collections.Counter()
 
@@ -48,15 +48,15 @@ def measure(model: str, reference: str, path: str) -> dict[str, float]:
         return run
 
     job = ScoringJob(model=model, reference=reference, detector="combined", quantile=0.99)
-    scorer, threads.cores = job.scorer(), lambda: 1
-    list(job.score(scorer, [next(Part(path).chunks())]))
+    scorer, threads.cores = job.loaded().scorer(), lambda: 1
+    list(job.score([next(Part(path).chunks())]))
     chunks = timed("Reading Parquet", list)(Part(path).chunks())
-    chunk_scorer.decode = timed("Validating, ids and times", chunk_scorer.decode)
+    scoring.decode = timed("Validating, ids and times", scoring.decode)
     Model.forward = timed("The model", Model.forward)
     Model.diagrams_of = timed("Spanning trees", Model.diagrams_of)
     Fit.measure = timed("Distances, whitening and neighbours", Fit.measure)
     before = seconds.total()
-    batches = timed(rest := "p-values and the table", list)(job.score(scorer, chunks))
+    batches = timed(rest := "p-values and the table", list)(job.score(chunks))
     seconds[rest] -= seconds.total() - before - seconds[rest]
     summariser, minute = scorer.reference.summariser, Windowing.parse("1m")
     timed("Window summaries", list)(batch.windows(summariser, minute) for batch in batches)

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulation import Population
-from tu_transforms.alarms.monitor import WindowedMonitor
+from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift import window_tests
 from tu_transforms.drift.summary import MAX_SEGMENTS, Summary, WindowSummary
@@ -27,8 +27,8 @@ def play(script, seed=0, **settings):
             options = dict(*options)
             invalid = options.pop("invalid", 0)
             window = next(population.windows(judge, random, count, **options))
-            window.index, window.overall.invalid = index, invalid
-            monitor = WindowedMonitor(judge, state)
+            window = WindowSummary.of(index, "simulated", {None: window.overall + Summary.of(invalid=invalid)})
+            monitor = Judge(judge, state)
             for alert in monitor.judge(window)[1]:
                 SCHEMA.validate(alert)
                 story.append((alert["subject"], alert["type"][9:], int(alert["data"]["window"]["start"][14:16])))
@@ -78,7 +78,7 @@ def test_the_false_alarm_rate_holds(case, count):
     alarms = 0
     for _ in range(draws):
         judge = population.judge(random, false_alarm_rate=0.05, min_effect=0)
-        rows, _ = WindowedMonitor(judge).judge(next(population.windows(judge, random, count, **options)))
+        rows, _ = Judge(judge).judge(next(population.windows(judge, random, count, **options)))
         alarms += any(row["shifted"] for row in rows)
     assert alarms <= stats.binom.ppf(0.99, draws, 0.05)
 
@@ -89,7 +89,7 @@ def test_the_default_false_alarm_rate_holds(count):
     random, population, alarms = np.random.default_rng(count), Population.synthetic(3, size=4000), 0
     for _ in range(40):
         judge = population.judge(random, min_effect=0)
-        monitor, windows = WindowedMonitor(judge), population.windows(judge, random, count)
+        monitor, windows = Judge(judge), population.windows(judge, random, count)
         alarms += sum(monitor.judge(window).rows[0]["shifted"] for window in itertools.islice(windows, 100))
     assert judge.policy.false_alarm_rate == 0.001
     assert alarms <= stats.binom.ppf(0.99, 4000, 0.001)
@@ -103,19 +103,19 @@ def test_a_shift_fires_at_every_size(count):
 def test_the_test_of_shares_is_close_to_fishers():
     for events, count, usual in itertools.product([1, 2, 5, 10], [10, 200, 5000], [0, 1, 20, 300]):
         exact = stats.fisher_exact([[events, count - events], [usual, 2000 - usual]], alternative="greater").pvalue
-        found = window_tests._rise(events, count, usual / 2000, 2000).p_value
+        found = window_tests.rise(events, count, usual / 2000, 2000).p_value
         assert found >= min(0.6 * exact, 0.3)
         assert found < 1e-3 or exact > 1e-6
 
 
 def test_segments_past_the_cap_are_pooled_whatever_the_order():
-    parts = [WindowSummary(0, Summary(1), {f"s{index % 300}": Summary(1)}) for index in range(900)]
+    parts = [WindowSummary.of(0, "", {f"s{index % 300}": Summary.of(count=1)}) for index in range(900)]
     results = []
     for seed in range(2):
         merged = WindowSummary(0)
         for index in np.random.default_rng(seed).permutation(900):
             merged = merged.merged(parts[index], {"s7"})
-        results.append({name: summary.count for name, summary in merged.segments.items()})
+        results.append({name: summary.count for name, summary in merged.parts().items() if name})
     assert results[0] == results[1]
     assert (len(results[0]), results[0]["s7"], results[0]["(other)"]) == (MAX_SEGMENTS + 1, 3, 600)
 
@@ -123,8 +123,8 @@ def test_segments_past_the_cap_are_pooled_whatever_the_order():
 def test_the_state_stays_bounded_when_segments_come_and_go():
     random = np.random.default_rng(0)
     judge = CLEAN.judge(random)
-    monitor, bad, alerts = WindowedMonitor(judge), next(SHIFTED.windows(judge, random, 200)).overall, []
+    monitor, bad, alerts = Judge(judge), next(SHIFTED.windows(judge, random, 200)).overall, []
     for index in range(5):
-        alerts += monitor.judge(WindowSummary(index, bad, {f"{index}-{n}": bad for n in range(50)}))[1]
+        alerts += monitor.judge(WindowSummary.of(index, "simulated", {f"{index}-{n}": bad for n in range(50)}))[1]
     assert len(monitor.state.segments) == 201
     assert sum(alert["data"].get("reason") == "expired" for alert in alerts) == 50

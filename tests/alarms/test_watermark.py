@@ -73,10 +73,10 @@ def test_a_partition_far_ahead_in_a_backlog_waits():
     assert step.watermark.ahead(backlog) == ["b"]
 
 
-@pytest.mark.parametrize(("behind", "moved"), [(1, 100), (YEAR, 0)])
-def test_a_flood_of_garbage_moves_a_live_stream_on_but_not_a_replay(behind, moved):
+def test_the_times_of_messages_count_only_until_a_record_states_its_own():
     watermark, busy = Marks().watermark, {"a": Backlog.ORDERED}
-    watermark.observe("a", np.full(20, (NOW - behind) * SECOND), NOW)
-    for second in range(101):
-        watermark.observe_garbage("a", np.array([(NOW + second - 1) * SECOND]), NOW + second)
-    assert watermark.advance(busy, NOW + 100) == (NOW - behind + moved) * SECOND
+    watermark.observe("a", np.full(20, PAST * SECOND), NOW, are_own=False)
+    assert watermark.advance(busy, NOW) == PAST * SECOND
+    watermark.observe("a", np.full(20, (PAST + 1) * SECOND), NOW)
+    watermark.observe("a", np.full(100, NOW * SECOND), NOW, are_own=False)
+    assert watermark.advance(busy, NOW) == (PAST + 1) * SECOND

@@ -4,20 +4,23 @@ import dataclasses
 import json
 import shutil
 import time
+from pathlib import Path
 from unittest import mock
 
 import pytest
 from apache_beam.utils.shared import Shared
 from apache_beam.utils.timestamp import Timestamp
 
-from tests.formats.steps import MESSAGES, Cell, Job
-from tests.support import Output, tu
-from tu_transforms.beam.elements import FilePiece, Tick
+from tests.formats.steps import FIRST_WINDOW, MESSAGES, Cell, Job
+from tests.support import Output, story, tu
+from tu_transforms.beam.elements import FileEnd, FilePiece, Tick
+from tu_transforms.beam.job import ScoringJob
+from tu_transforms.beam.judging import JudgeStreamFn
 from tu_transforms.beam.streaming.pubsub import _FilingGateFn
 from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run, RunState
-from tu_transforms.scoring.job import ScoringJob
+from tu_transforms.runs.plans import Progress
 
 
 def test_a_drain_writes_the_file_that_is_open(world, tmp_path):
@@ -51,3 +54,55 @@ def test_a_worker_refuses_a_reference_that_was_replaced(world, tmp_path):
     tu("reference", "--model", world.model, "--input", world.calibration, "--output", tmp_path / "reference")
     with pytest.raises(StorageError, match="was replaced while a job was using it"):
         dataclasses.replace(job, shared=Shared()).loaded()
+
+
+def test_a_file_is_completed_from_the_gate_and_the_gathered_pieces(world, tmp_path):
+    job = Job(world, tmp_path, {})
+    (first,), (second,) = job.gate([*MESSAGES[:3], b"not JSON"]), job.gate(MESSAGES[3:5])
+    for element in (first, FileEnd(first.file, 2), second):
+        job.gather(element)
+    output = Output(Path(job.folder.path))
+    assert (output.scores["id"], len(output.rows("rejected"))) == (["r0", "r1", "r2", "r3", "r4"], 1)
+
+
+def test_a_job_goes_on_with_its_waiting_window_and_its_alarm(world, tmp_path):
+    job = Job(world, tmp_path, {})
+    assert story(job.judge(MESSAGES[:140], 1).alerts) == [("shift", "firing", 1)]
+    judged = job.judge(MESSAGES[140:], 3)
+    assert [row["count"] for row in judged.rows] == [60, 60]
+    assert story(judged.alerts) == [("shift", "resolved", 3)]
+
+
+PING = b'{"ping": 1}'
+
+
+@pytest.mark.parametrize("pings", [30, 300])
+def test_messages_without_a_time_close_no_window(world, tmp_path, pings):
+    """The broker stamps them with the present, long after the records that are being replayed."""
+    job, sent, progress = Job(world, tmp_path, {}), [], Progress()
+    timeless = json.dumps({"x": json.loads(MESSAGES[0])["x"]}).encode()
+    for messages, closed in [
+        ([PING], None),
+        (MESSAGES[:140], FIRST_WINDOW + 1),
+        ([PING], FIRST_WINDOW + 1),
+        ([timeless], FIRST_WINDOW + 1),
+    ]:
+        sent += messages * (pings if len(messages) == 1 else 1)
+        progress = job.plan(sent, dataclasses.replace(progress, topic_id=None)).after
+        assert (progress.offsets, progress.closed) == ({"0": len(sent)}, closed)
+
+
+def test_valid_messages_that_never_state_a_time_go_by_the_brokers(world, tmp_path):
+    timeless = json.dumps({"x": json.loads(MESSAGES[0])["x"]}).encode()
+    closed = Job(world, tmp_path, {}).plan([timeless] * 30, Progress()).after.closed
+    assert abs(closed - time.time() // 60) <= 3
+
+
+def test_a_topic_of_nothing_but_invalid_messages_raises_an_alarm(world, tmp_path):
+    job = Job(world, tmp_path, {})
+    windowing = job.job.policy.windowing
+    (window,) = job.score([PING] * 200).in_stream(None, windowing).windows(job.job.summariser(), windowing)
+    step = JudgeStreamFn(job.job)
+    step.setup()
+    (closing,) = step.process(("", (window.index, window)), None, None, Cell(job.states, step.MONITOR), None)
+    assert [alert["subject"] for alert in closing.judged.alerts] == ["invalid"]

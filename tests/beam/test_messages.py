@@ -9,12 +9,12 @@ from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.transforms.window import TimestampedValue
 
 from tests.support import Output, records
+from tu_transforms.beam.job import MonitorJob, ScoringJob
 from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.pubsub import ScoreMessages
 from tu_transforms.connectors.delivery import Route
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.output.folder import OutputFolder
-from tu_transforms.scoring.job import MonitorJob, ScoringJob
 
 HOUR = 3600
 

@@ -5,10 +5,11 @@ import contextlib
 import pytest
 
 from tests.connectors.broker import topic_of
-from tests.local.log import judging_job
-from tu_transforms.beam.streaming.planner import Planner, Progress
+from tests.monitor.log import judging_job
+from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.runs.plans import Progress
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,9 @@ import pytest
 from scipy import ndimage
 
 from benchmarks.simulation import Population
-from tu_transforms.alarms.monitor import WindowedMonitor
-from tu_transforms.drift import logit_sample
+from tu_transforms.alarms.judge import Judge
+from tu_transforms.drift import examples, findings
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
-from tu_transforms.drift.columns import findings
 from tu_transforms.records.statistics import statistics
 
 RANDOM = np.random.default_rng(0)
@@ -56,10 +55,12 @@ def test_blur_lowers_sharpness_and_darkening_does_not(axes):
 
 
 def test_the_sample_of_logits_is_bounded_and_merges_in_any_order():
-    draws = logit_sample.draws(np.zeros(3000, np.uint64), np.arange(3000))
+    draws = examples.draws(np.zeros(3000, np.uint64), np.arange(3000))
     rows = np.column_stack([draws, RANDOM.random(3000) < 0.01, RANDOM.normal(size=(3000, 2))]).astype(np.float32)
-    one, other = (logit_sample.kept(part) for part in np.split(RANDOM.permutation(rows), [700]))
-    np.testing.assert_array_equal(merged := logit_sample.merged(other, one), logit_sample.kept(rows))
+    one, other = (examples.logit_sample(part) for part in np.split(RANDOM.permutation(rows), [700]))
+    np.testing.assert_array_equal(
+        merged := (examples.Examples(logits=other) + examples.Examples(logits=one)).logits, examples.logit_sample(rows)
+    )
     assert np.bincount(merged[:, 1].astype(int)).tolist() == [250, rows[:, 1].sum()]
 
 
@@ -71,6 +72,6 @@ def test_columns_and_seasons_keep_the_false_alarm_rate(options):
         tester = population.judge(random, 10_000, false_alarm_rate=0.05, min_effect=0)
         for size in (20, 200, 2000, 100_000):
             window = next(population.windows(tester, random, size, **options))
-            shifted.append(WindowedMonitor(tester).judge(window).rows[0]["shifted"])
+            shifted.append(Judge(tester).judge(window).rows[0]["shifted"])
     assert None not in shifted
     assert sum(shifted) <= 9

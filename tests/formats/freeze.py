@@ -4,7 +4,6 @@ The first folder is made and deleted again; outputs record its path.
 Run it once for each new format version, and never again on a released one.
 """
 
-import base64
 import contextlib
 import json
 import shutil
@@ -15,15 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read_kafka, save_lines
-from tests.formats.test_elements import elements
-from tests.local.log import follow
+from tests.monitor.log import follow
 from tests.support import CENTRES, START, WIDTH, World, network, records, save, stream, table, tu
 from tu_transforms import Scorer
-from tu_transforms.beam.coders import ElementCoder
-from tu_transforms.beam.streaming.planner import Progress
-from tu_transforms.beam.windows import _SummaryCoder
 from tu_transforms.model.package import Package
 from tu_transforms.model.tensorflow.export import export_mlp
+from tu_transforms.runs.plans import Progress
 from tu_transforms.storage.lock import lease
 
 DETECTORS = ("nearest", "empty", "adversarial")
@@ -79,7 +75,6 @@ def freeze(folder):
     freeze_full_reference(folder)
     freeze_labelled_reference(folder)
     freeze_job(world, folder / "job")
-    freeze_elements(folder)
     PACKAGE.write(folder)
     freeze_positions(folder)
     with lease(str(folder / "_lock")):
@@ -115,22 +110,13 @@ def freeze_labelled_reference(folder):
     (folder / "labelled-expected.json").write_text(json.dumps(judged_by_labelled(folder, folder)))
 
 
-def freeze_elements(folder):
-    stored = {name: base64.b64encode(ElementCoder().encode(one)).decode() for name, one in elements().items()}
-    (folder / "elements.json").write_text(json.dumps(stored))
-
-
 def freeze_job(world, folder):
-    """Freeze a streaming job's plan, and what its runner would keep in a checkpoint."""
+    """Freeze what a streaming job keeps in its output."""
     job = Job(world, folder, {})
     progress = job.plan(MESSAGES[:140], Progress()).after
-    job.gather(*job.gate([*MESSAGES[:3], b"not JSON"]))
     job.judge(MESSAGES[:140], 1)
-    states = {name: [base64.b64encode(item).decode() for item in items] for name, items in job.states.items()}
-    (folder / "states.json").write_text(json.dumps(states))
-    job.folder.write_judged(json.loads(job.states["closer"][0]))
+    job.folder.write_judged(json.loads(job.states["monitor"][0]))
     (folder / "progress.json").write_text(progress.dumps())
-    (folder / "accumulator.json").write_bytes(_SummaryCoder().encode(*job.summarise(MESSAGES[:20])))
 
 
 def freeze_positions(folder):

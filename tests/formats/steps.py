@@ -9,8 +9,9 @@ from apache_beam.utils.timestamp import Timestamp
 from google.pubsub_v1 import PubsubMessage
 
 from tests.connectors.broker import topic_of
-from tests.local.log import judging_job
+from tests.monitor.log import judging_job
 from tests.support import START, Output, as_json, stream, tu
+from tu_pipelines.monitor.follow import Follower
 from tu_transforms.beam.judging import JudgeStreamFn
 from tu_transforms.beam.streaming.outputs import _encode, _WriteFileFn
 from tu_transforms.beam.streaming.planner import Planner
@@ -20,7 +21,6 @@ from tu_transforms.connectors.addresses import PubSubAddress
 from tu_transforms.connectors.kafka.source import KafkaSource
 from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.connectors.pubsub.source import PubSubSource
-from tu_transforms.local.follower import Follower
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.formats.messages import messages_chunk
 
@@ -62,9 +62,7 @@ class Job:
 
     def score(self, messages):
         places = np.arange(len(messages))
-        (batch,) = self.job.scoring.score(
-            self.job.scoring.scorer(), [messages_chunk("log", messages, places, places * 0)]
-        )
+        (batch,) = self.job.scoring.score([messages_chunk("log", messages, places, places * 0)])
         return batch
 
     def summarise(self, messages):
@@ -93,7 +91,7 @@ class Job:
         step.setup()
         waiting, earliest = Bag(self.states, step.WAITING), Cell(self.states, step.EARLIEST)
         for window in self.summarise(messages):
-            step.process(("", window), waiting, earliest, mock.Mock())
+            list(step.process(("", (window.index, window)), waiting, earliest, None, mock.Mock()))
         now = last_instant(self.job.policy, FIRST_WINDOW + minute)
         (closing,) = step.judge_due(now, waiting, earliest, Cell(self.states, step.MONITOR), mock.Mock())
         return closing.judged
@@ -130,11 +128,11 @@ def follow_folder(world, folder, output, total, *flags, seconds=30, last_step=Tr
 
     def run(follower, stop):
         deadline = time.monotonic() + seconds
-        while follower.status({}).totals.get("read", 0) < total and time.monotonic() < deadline:
+        while follower.monitor.status().totals.get("read", 0) < total and time.monotonic() < deadline:
             follower.step()
         if last_step:
             follower.step()
-        follower.commit()
+        follower.save()
 
     with mock.patch.object(Follower, "run", run):
         tu("monitor", *world.flags, "--input", folder, "--output", output, "--follow", *flags)

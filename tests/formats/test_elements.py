@@ -1,6 +1,5 @@
-"""The elements that a runner holds in its checkpoints. `elements/` has their bytes as each version wrote them."""
+"""The elements that a runner holds in its checkpoints."""
 
-import base64
 import dataclasses
 import json
 from pathlib import Path
@@ -8,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from apache_beam.coders import FastPrimitivesCoder, TupleCoder, VarIntCoder
 
 from tests.formats.steps import FIRST_WINDOW, MESSAGES, Job
-from tests.support import World, assert_close
+from tests.support import World
 from tu_transforms.beam.coders import ElementCoder
-from tu_transforms.beam.elements import FileEnd, Tick, Work
+from tu_transforms.beam.elements import FileEnd, Tick
 from tu_transforms.errors import StorageError
+from tu_transforms.runs.plans import Work
 
 HERE = Path(__file__).parent
 
@@ -35,6 +34,8 @@ def plain(value):
         return {"type": type(value)} | {
             found.name: plain(getattr(value, found.name)) for found in dataclasses.fields(value)
         }
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return [plain(item) for item in value]
     if isinstance(value, dict):
         return {name: plain(item) for name, item in value.items()}
     return (
@@ -42,29 +43,13 @@ def plain(value):
     )
 
 
-@pytest.mark.parametrize("sample", sorted(HERE.glob("elements/*.json")), ids=lambda path: path.stem)
-def test_stored_elements_open_whole(sample):
-    stored = {
-        name: ElementCoder().decode(base64.b64decode(text)) for name, text in json.loads(sample.read_text()).items()
-    }
-    found, expected = plain(stored), plain(elements())
-    for row in expected["batch"]["scores"] if sample.stem == "version-1" else ():
-        del row["reference_id"]
-    assert_close(found, expected)
-
-
 def test_an_element_is_json_and_comes_back_the_same():
     for element in elements().values():
         encoded = ElementCoder().encode(element)
-        assert json.loads(encoded[1:])["format_version"] == 2 and b"tu_transforms" not in encoded
+        assert json.loads(encoded)["format_version"] == 3 and b"tu_transforms" not in encoded
         assert plain(ElementCoder().decode(encoded)) == plain(element)
-
-
-def test_a_pickle_within_a_pair_opens_too():
-    before, now = (TupleCoder([coder, VarIntCoder()]) for coder in (FastPrimitivesCoder(), ElementCoder()))
-    assert now.decode(before.encode((Tick(3), 4))) == (Tick(3), 4)
 
 
 def test_a_newer_element_is_refused():
     with pytest.raises(StorageError, match="version 9"):
-        ElementCoder().decode(ElementCoder().encode(Tick(3)).replace(b'version": 2', b'version": 9'))
+        ElementCoder().decode(ElementCoder().encode(Tick(3)).replace(b'version": 3', b'version": 9'))

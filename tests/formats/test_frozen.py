@@ -1,6 +1,5 @@
 """What earlier versions stored must open whole."""
 
-import base64
 import json
 import re
 import shutil
@@ -11,17 +10,16 @@ import pytest
 
 from tests.formats.freeze import DETECTORS, PACKAGE, judged_by_labelled, scores_of, with_sites
 from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read, read_kafka, save_lines
-from tests.local.log import follow
-from tests.support import Output, World, assert_close, records, save, story, stream, tu
+from tests.monitor.log import follow
+from tests.support import Output, World, assert_close, records, save, stream, tu
 from tu_transforms import Scorer
-from tu_transforms.alarms.state import MonitorState
-from tu_transforms.beam.elements import FileEnd, Work
-from tu_transforms.beam.streaming.planner import Progress
-from tu_transforms.beam.windows import _SummaryCoder
 from tu_transforms.connectors.files.source import FolderSource
 from tu_transforms.errors import StorageError
 from tu_transforms.model.package import Package
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.output.state import Run, RunState
+from tu_transforms.runs import takeover
+from tu_transforms.runs.plans import Progress, Work
 from tu_transforms.scoring.scores import flag_events, read_flagged
 from tu_transforms.storage import lock
 
@@ -40,9 +38,7 @@ def its_world(frozen):
 
 @pytest.fixture
 def job(frozen, its_world, tmp_path):
-    stored = json.loads((frozen / "job/states.json").read_text())
-    states = {name: [base64.b64decode(item) for item in items] for name, items in stored.items()}
-    return Job(its_world, shutil.copytree(frozen / "job", tmp_path / "job"), states)
+    return Job(its_world, shutil.copytree(frozen / "job", tmp_path / "job"), {})
 
 
 def test_there_is_a_sample():
@@ -116,7 +112,9 @@ def test_a_reference_with_windows_and_segments_judges(frozen, tmp_path):
 def test_the_formats_that_came_with_version_2_open(frozen, tmp_path):
     assert_close(judged_by_labelled(frozen, tmp_path), json.loads((frozen / "labelled-expected.json").read_text()))
     assert Package.read(frozen) == PACKAGE
-    (firing,) = MonitorState.from_json(OutputFolder(str(frozen / "job")).read_judged()).firing()
+    stopped = RunState(run=Run(window="1m", inputs=["kafka://localhost:1/log"], reference_id="its own"))
+    folder = OutputFolder(str(shutil.copytree(frozen / "job", tmp_path / "job")))
+    (firing,) = takeover.state_of(folder, stopped).monitor.firing()
     assert firing[0] == "shift"
 
 
@@ -163,25 +161,10 @@ def test_a_plan_is_replayed_and_its_progress_planned_from(frozen, job):
     assert (work.start, work.stop, work.closed) == (140, 240, progress.closed)
 
 
-def test_a_file_is_completed_from_the_gate_and_the_gathered_pieces(job):
-    (piece,) = job.gate(MESSAGES[3:5])
-    assert json.loads(job.states["gate"][0])["pieces"] == 2
-    job.gather(piece)
-    job.gather(FileEnd(piece.file, 2))
-    output = Output(Path(job.folder.path))
-    assert (output.scores["id"], len(output.rows("rejected"))) == (["r0", "r1", "r2", "r3", "r4"], 1)
-
-
-def test_a_job_goes_on_with_its_waiting_window_and_its_alarm(job):
-    judged = job.judge(MESSAGES[140:], 3)
-    assert [row["count"] for row in judged.rows] == [60, 60]
-    assert story(judged.alerts) == [("shift", "resolved", 3)]
-
-
-def test_an_accumulator_merges(frozen, job):
-    (rest,) = job.summarise(MESSAGES[20:60])
-    window = _SummaryCoder().decode((frozen / "job/accumulator.json").read_bytes())
-    assert window.merged(rest, job.job.summariser().segments).overall.count == 60
+def test_a_stopped_job_is_taken_over_from_its_plans(job):
+    state = takeover.state_of(job.folder, RunState(run=Run(window="1m", inputs=["kafka://localhost:1/log"])))
+    assert [source["offsets"] for source in state.sources.values()] == [{"0": 0}]
+    assert state.replay["unwritten"] == [[0, 0, 140, None]]
 
 
 def newer(content):
@@ -190,18 +173,10 @@ def newer(content):
     return json.dumps(stored | {"format_version": 99}).encode()
 
 
-@pytest.mark.parametrize("name", ["gate", "waiting", "closer"])
-def test_a_newer_state_of_a_job_is_refused(job, name):
-    job.states[name] = [newer(item) for item in job.states[name]]
-    with pytest.raises(StorageError, match="version 99"):
-        job.gate(MESSAGES[:1]) if name == "gate" else job.judge(MESSAGES[140:], 3)
-
-
 @pytest.mark.parametrize(
     ("name", "load"),
     [
         ("job/progress.json", lambda path, job: Progress.loads(path.read_text())),
-        ("job/accumulator.json", lambda path, job: _SummaryCoder().decode(path.read_bytes())),
         ("job/_plans/000000000000.json", lambda path, job: job.planner.next(None, Progress())),
         ("lease.json", lambda path, job: lock.lease(str(path)).__enter__()),
     ],

@@ -17,7 +17,7 @@ from tu_transforms.alarms.events import FIRING, RESOLVED
 from tu_transforms.connectors.addresses import parse
 from tu_transforms.connectors.opening import open_sink
 from tu_transforms.errors import SettingsError
-from tu_transforms.local.metrics import Status, serve
+from tu_transforms.runs.metrics import Status, serve
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/rules.yml"

@@ -11,12 +11,12 @@ from tests.formats.steps import read as places_of
 from tests.live.servers import Kafka, wait_for
 from tu_transforms import read_alerts
 from tu_transforms.alarms.watermark import Backlog
-from tu_transforms.beam.streaming.planner import Progress
 from tu_transforms.connectors import addresses
 from tu_transforms.connectors.kafka.source import KafkaSource
 from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.connectors.opening import open_sink, open_source
 from tu_transforms.errors import SettingsError
+from tu_transforms.runs.plans import Progress
 
 
 def opened(address, positions=None, start="earliest", config=None):

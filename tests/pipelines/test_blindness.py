@@ -10,7 +10,7 @@ import pytest
 
 from tests.alarms.test_alarms import SCHEMA
 from tests.formats.steps import follow_folder, save_lines
-from tests.local.log import follow
+from tests.monitor.log import follow
 from tests.support import START, WIDTH, Output, as_json, records, save, stream, table, tu
 from tu_transforms.output.folder import OutputFolder
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.impact import payments
 from tests.alarms.test_alarms import SCHEMA
-from tests.local.log import follow
+from tests.monitor.log import follow
 from tests.pipelines.report.test_report import report, words
 from tests.support import Output, World, assert_close, tu
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from tu_transforms.alarms import events
 from tu_transforms.drift.policy import AlarmPolicy
-from tu_transforms.drift.windowing import NO_WINDOW
 from tu_transforms.settings import CRITICAL
 
 _ENDINGS = {
@@ -19,7 +18,7 @@ _ENDINGS = {
 
 
 LABELS = ("severity", "column")
-"""What all the alerts of an alarm repeat, so that a receiver can route them alike. An alarm from 0.1.0 has neither."""
+"""What all the alerts of an alarm repeat, so that a receiver can route them alike."""
 
 
 def labels(source: dict[str, Any]) -> dict[str, Any]:
@@ -28,21 +27,23 @@ def labels(source: dict[str, Any]) -> dict[str, Any]:
 
 def remembered(alert: events.Event, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
     """Return what an alarm keeps of its latest alert. `earlier` is what it kept before it got worse."""
-    data, earlier = alert["data"], earlier or {}
-    named = sorted({*earlier.get("named", ()), *(column["name"] for column in data.get("columns", ()))})
-    kept = {"id": alert["id"], "time": data.get("since", alert.get("time")), "named": named}
-    kept |= {"firing_id": data["firing_id"]} if "firing_id" in data else {}
-    return kept | {"message": data["message"], "window": data["window"]} | labels(data)
+    data = alert["data"]
+    named = {column["name"] for column in data.get("columns", ())}
+    if earlier:
+        named.update(earlier["named"])
+    return {"id": alert["id"], "time": data.get("since", alert.get("time")), "named": sorted(named)} | _gist(data)
 
 
 def reminder(name: str, reference_id: str, kind: str, segment: str | None, firing: dict[str, Any]) -> events.Event:
     """Return an alarm's latest alert, without its evidence, for a sink that has to be told again."""
-    message = firing.get("message") or f"{name}: the {kind.replace('_', ' ')} alarm is firing."
-    data = {"kind": kind, "segment": segment, "message": message, "window": firing.get("window", NO_WINDOW)}
-    data |= labels(firing) | ({"firing_id": firing["firing_id"]} if "firing_id" in firing else {})
-    subject, data = events.subject(kind, segment), data | {"reference_id": reference_id}
+    data = {"kind": kind, "segment": segment, "reference_id": reference_id} | _gist(firing)
+    subject = events.subject(kind, segment)
     alert = events.event(source=name, subject=subject, type=events.FIRING, place=None, time=firing["time"], data=data)
     return alert | {"id": firing["id"]}
+
+
+def _gist(data: dict[str, Any]) -> dict[str, Any]:
+    return {name: data[name] for name in ("firing_id", "message", "window", *LABELS) if name in data}
 
 
 def first_id(alert: events.Event) -> str:
@@ -99,9 +100,7 @@ class AlertWriter:
         reason, words = _ENDINGS[cause]
         facts = {"reason": reason, "firing_id": firing.get("firing_id", firing["id"]), "since": firing["time"], **facts}
         facts |= labels(firing) | {"columns": [], "estimate": None}
-        # An alarm from a state of version 1 ends under the id that it would have had then, which may have been sent.
-        origin = [firing["id"]] if "window" in firing else []
-        return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, origin)
+        return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, [firing["id"]])
 
     def _alert(
         self, type: str, kind: str, segment: str | None, index: int | None, text: str, facts: Any, origin: list[str]

@@ -32,5 +32,5 @@ def subject(kind: str, segment: str | None) -> str:
 
 
 def severity(data: dict[str, Any]) -> str:
-    """Return the severity in an alert's data. An alarm that began under 0.1.0 has none, and its harm is unknown."""
+    """Return the severity in an alert's data. One that states none is of unknown harm."""
     return str(data.get("severity") or CRITICAL)

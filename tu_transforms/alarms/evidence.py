@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.alarms.verdict import Verdict
-from tu_transforms.drift import explanation
+from tu_transforms.drift import explanation, findings
 from tu_transforms.drift.cells import CELLS
-from tu_transforms.drift.columns import findings
 from tu_transforms.drift.explanation import MOST, percent
-from tu_transforms.drift.shares import signed_roots
 from tu_transforms.drift.summary import Summary
+from tu_transforms.drift.window_tests import signed_roots
 from tu_transforms.settings import CRITICAL
 
 _DESCRIBED_COLUMNS = 3
@@ -48,7 +47,7 @@ def of(kind: str, verdict: Verdict, others: Mapping[str | None, Verdict], before
 
 def _segments(verdicts: Mapping[str | None, Verdict]) -> list[Facts]:
     rows: list[Facts] = [
-        {"segment": name, "effect": outcome.effect, "shifted": verdict.shifted}
+        {"segment": name, "effect": float(outcome.effect), "shifted": verdict.shifted}
         for name, verdict in verdicts.items()
         if name is not None and (outcome := verdict.outcomes.get("mean_diagram"))
     ]
@@ -65,7 +64,9 @@ def _column(verdict: Verdict, index: int, finding: str, before: Summary) -> Fact
     words, cells = findings.in_words(column, finding, *shares.values())
     share, usual = (float(values[cells].sum()) for values in shares.values())
     example = (
-        f", such as {summary.unseen[column.key]!r}," if finding == "unseen" and column.key in summary.unseen else ""
+        f", such as {summary.examples.unseen[column.key]!r},"
+        if finding == "unseen" and column.key in summary.examples.unseen
+        else ""
     )
     hours = "" if not calibration.season else " at this hour" if _slots(summary) == 1 else " in these hours"
     text = f"`{column.name}` {words}{example} in {percent(share)} of records (usually {percent(usual)}{hours})"

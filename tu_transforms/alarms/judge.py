@@ -1,125 +1,326 @@
-"""Moves all the alarms of a stream on: by a window, by a gap, or by records that reached no window."""
+"""Summaries go in; the rows of windows and the alerts come out. Every way of running drives this one class."""
 
+import copy
 import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
 
+from tu_transforms.alarms import belief, events
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.rows import Judged, window_rows
-from tu_transforms.alarms.segment import Context, SegmentAlarms
+from tu_transforms.alarms.segment import Context, RecentWindows, SegmentAlarms
 from tu_transforms.alarms.silence import SILENT_RECORDS
 from tu_transforms.alarms.state import MonitorState
-from tu_transforms.alarms.verdict import Verdict
-from tu_transforms.drift.summary import MAX_SEGMENTS, OTHER_SEGMENTS, Summary, WindowSummary
+from tu_transforms.alarms.verdict import Verdict, verdicts
+from tu_transforms.drift.summary import MAX_SEGMENTS, OTHER_SEGMENTS, UNPLACED, Summary, WindowSummary
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.settings import NO_SEGMENT
 
 _MAX_REMEMBERED = 2 * MAX_SEGMENTS
 _FORGET_AFTER = 1000  # Windows without a segment.
+_MOST_FAR_AHEAD = 1000  # Open windows that the stream may never reach.
+_FAR_WINDOWS = 10_000
+_FIRST_UNTIMED = 100  # So many records without a time may come before the first that has one.
 
 
 class Judge:
-    """Changes the alarms in a `state`, and returns their alerts."""
+    """Holds the open windows of one stream, judges each once, and moves the alarms on.
 
-    def __init__(self, tester: WindowTester, state: MonitorState) -> None:
-        self._tester, self._state, self._policy = tester, state, tester.policy
-        self._traffic = tester.norm(None).traffic
+    A live stream calls `add` and `advance`, and a bounded input calls `finish`. `state` is all that it remembers.
+    """
 
-    @property
-    def silence_due(self) -> int | None:
-        return self._state.silence.due(self._traffic)
+    def __init__(self, tester: WindowTester, state: MonitorState | None = None) -> None:
+        self.state = copy.deepcopy(state) or MonitorState()
+        self._policy = tester.policy
+        self._windowing = tester.policy.windowing
+        self._successor: tuple[int, WindowTester] | None = None
+        self._is_bounded = False
+        self._placed = self._valid = 0
+        self._use(tester)
 
-    @property
-    def writer(self) -> AlertWriter:
-        return AlertWriter(self._policy, self._tester.calibration.reference_id, self._state.mark)
+    def add(self, window: WindowSummary) -> int:
+        """Take in a part of a window. Return how many records are late, since their window has closed."""
+        state = self.state
+        known = self.tester.calibration.summariser.segments
+        if window.index == UNPLACED:
+            state.unplaced = state.unplaced.merged(window, known)
+        elif state.closed is not None and window.index <= state.closed:
+            self.add(window.as_late())
+            return window.records
+        elif window.records:
+            earlier = state.open.get(window.index)
+            state.open[window.index] = earlier.merged(window, known) if earlier else window
+            self._placed += window.records
+            self._valid += int(window.rows.count.sum())
+        return 0
 
-    def window(self, window: WindowSummary, unplaced: WindowSummary) -> Judged:
-        """Test a window that has records. The `unplaced` ones count with its invalid ones."""
-        self._state.mark = window.mark()
-        index, writer = window.index, self.writer
-        own, strays = dict(window.parts()), dict(unplaced.parts())
-        ready = {name: self._alarms(name, index).gather(own.get(name, Summary())) for name in own | strays}
-        # The whole stream has half of the false-alarm rate, and the segments that are tested share the rest.
-        tested = sum(summary is not None for name, summary in ready.items() if name is not None)
-        whole, each = 0.5 if tested else 1, 0.5 / max(tested, 1)
-        verdicts = {
-            name: Verdict(self._tester, index, name, summary or Summary(), whole if name is None else each)
-            for name, summary in ready.items()
-        }
-        rows = window_rows(window, self._policy.windowing, writer.reference_id)
+    def place_unplaced(self, index: int) -> None:
+        """Put the records that came before any had a time into the window of the first that has one."""
+        if self.state.closed is None and not self.state.open and not self.state.unplaced.overall.unread:
+            self.add(dataclasses.replace(self._take_unplaced(), index=index))
+
+    def advance(self, watermark: int | None, *, is_idle: bool = False) -> Judged:
+        """Judge the windows that a watermark closes, and raise an alarm if records no longer reach any."""
+        judged = self._take_owed()
+        if watermark is not None:
+            index = self._policy.last_closed(watermark)
+            if not self._reach.is_unreachable(index):
+                judged.extend(self._close_through(index))
+        if len(self.state.open) > _MOST_FAR_AHEAD:
+            judged.extend(self._set_aside(self._far_ahead()[_MOST_FAR_AHEAD:]))
+        unplaced = self.state.unplaced.overall
+        if watermark is not None or is_idle or unplaced.unread or unplaced.records + unplaced.late >= _FIRST_UNTIMED:
+            judged.alerts.extend(self._unplaced_alerts(is_all=is_idle))
+        return self._counted(judged)
+
+    def drop_unreachable(self) -> Judged:
+        """Write the windows that the stream cannot reach, without a verdict."""
+        return self._counted(self._set_aside(filter(self._reach.is_unreachable, sorted(self.state.open))))
+
+    def stall(self, finding: str) -> Judged:
+        """Raise the silence alarm, since no window can close for that reason. The next window ends it."""
+        return self._counted(Judged([], self.state.silence.start(self._writer, finding)))
+
+    def reopen(self, time: int) -> bool:
+        """Open the windows from that time on again, and say so, if wrong clocks or idle time closed them unused."""
+        state = self.state
+        index = time // self._windowing.size
+        if state.closed is None or index > state.closed or not state.silence.go_back(index):
+            return False
+        state.closed = state.silence.last
+        return True
+
+    def close(self) -> Judged:
+        """Judge the windows that are open, since nothing more will come. Those of wrong clocks get no verdict."""
+        state = self.state
+        judged = self._take_owed()
+        for index in sorted(state.open):
+            if self._reach.believes(index, state.open):
+                judged.extend(self._close_through(index))
+        judged.extend(self._set_aside(sorted(state.open)))
+        judged.alerts.extend(self._unplaced_alerts(is_all=True, placed=self._placed))
+        whole = state.segments.get(None)
+        if self._placed and not self._valid and whole and whole.gathered.invalid:  # Too few to test, but all there is.
+            verdict = self._invalid(state.silence.last, whole.gathered)
+            judged.alerts.extend(whole.start_invalid(Context(self._writer, {}), verdict))
+        self._take_unplaced()
+        return self._counted(judged)
+
+    def finish(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
+        """Judge all of a bounded input, whose windows come whole and in order, and any that were open before it."""
+        state = self.state
+        last = state.silence.last
+        self._is_bounded = True
+        yield self._counted(self._take_owed())
+        for window in windows:
+            self.add(window)
+            if window.index in state.open and self._reach.believes(window.index, state.open):
+                yield self._counted(self._close_through(window.index))
+        has_come = state.silence.last != last or any(self._reach.believes(index, state.open) for index in state.open)
+        due = state.silence.due(self._traffic)
+        if not has_come and due is not None:
+            yield self._counted(Judged([], self._empty_through(due)))
+        yield self.close()
+
+    def backfill(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
+        """Judge a bounded input from the stream's past by itself. The present's state and alarms stay as they are."""
+        past = Judge(self.tester)
+        present = {events.subject(kind, segment) for kind, segment, _ in self.state.firing()}
+
+        def results() -> Iterator[Judged]:
+            yield from past.finish(windows)
+            yield past.state.superseded(self._writer, same_stream=False, cause="backfilled").owed
+
+        self.state.totals["backfill"] = 1
+        yield self._counted(self._take_owed())
+        for rows, alerts in results():
+            yield self._counted(Judged(rows, [alert for alert in alerts if alert["subject"] not in present]))
+
+    def next_border(self) -> int:
+        """Return the first window that the stream has yet to reach. Windows of wrongly dated records do not count."""
+        state = self.state
+        reached = [index for index in state.open if self._reach.believes(index, state.open)]
+        return max([*reached, UNPLACED if state.closed is None else state.closed]) + 1
+
+    def succeed(self, tester: WindowTester, border: int) -> None:
+        """Judge the windows from `border` on by another reference."""
+        self._successor = border, tester
+        closed = self.state.closed
+        self._arrive_at(UNPLACED + 1 if closed is None else closed + 1)
+
+    def judge(self, window: WindowSummary) -> Judged:
+        """Test the next window that has records, and move the alarms on."""
+        state = self.state
+        window = window.for_reference(state.reference_id)
+        alerts = self._empty_through(window.index - 1)
+        # Nothing says when the unplaced records of a bounded input came. They wait for a gap to explain, or the end.
+        unplaced = WindowSummary(UNPLACED)
+        if not self._is_bounded or any(alert["subject"] == "invalid" for alert in alerts):
+            unplaced = self._take_unplaced()
+        state.mark = window.mark()
+
+        own = window.parts()
+        strays = unplaced.parts()
+        ready = {name: self._alarms(name, window.index).gather(own.get(name, Summary())) for name in own | strays}
+        found = verdicts(self.tester, window.index, ready)
+        rows = window_rows(window, self._windowing, state.reference_id)
+        too_small = {name: summary for name, summary in own.items() if summary is not ready[name]}
+        described = found | verdicts(self.tester, window.index, too_small)
         for row in rows:
-            verdict, summary = verdicts[row["segment"]], own[row["segment"]]
-            row |= (verdict if verdict.summary is summary else dataclasses.replace(verdict, summary=summary)).row()
-        alerts = self._state.silence.heard(index, window.overall.records, writer, self._traffic)
-        for name, verdict in verdicts.items():
-            context = Context(writer, verdicts if name is None else {})
-            alerts += self._state.segments[name].step(context, verdict, strays.get(name, Summary()))
-        return Judged(rows, alerts + self._silent_segments(window, unplaced) + self._forget(index))
+            row |= described[row["segment"]].row()
 
-    def empty_through(self, index: int) -> list[Event]:
+        alerts += state.silence.heard(window, self._writer, self._traffic)
+        alerts += self._step_alarms(Context(self._writer, found), strays)
+        alerts += self._silent_segments(window, own, unplaced)
+        return Judged(rows, alerts + self._forget(window.index))
+
+    @property
+    def _writer(self) -> AlertWriter:
+        return AlertWriter(self._policy, self.state.reference_id, self.state.mark)
+
+    @property
+    def _reach(self) -> belief.Reach:
+        return self.state.reach(self._windowing)
+
+    def _use(self, tester: WindowTester) -> None:
+        self.tester = tester
+        self._traffic = tester.norm(None).traffic
+        self.state.use_reference(tester.calibration.reference_id)
+
+    def _arrive_at(self, index: int) -> None:
+        if self._successor and index >= self._successor[0]:
+            self._use(self._successor[1])
+            self._successor = None
+
+    def _close_through(self, index: int) -> Judged:
+        state = self.state
+        judged = Judged([], [])
+        if state.closed is None or index > state.closed:
+            state.closed = index
+            for closing in sorted(earlier for earlier in state.open if earlier <= index):
+                self._arrive_at(closing)
+                judged.extend(self.judge(state.open.pop(closing)))
+            self._arrive_at(index + 1)
+            judged.alerts.extend(self._empty_through(index))
+        return judged
+
+    def _step_alarms(self, context: Context, strays: Mapping[str | None, Summary]) -> list[Event]:
+        """Move each segment's alarms on. The records that missed every window count with its invalid ones."""
+        segments = self.state.segments
+        found = context.verdicts
+        index = found[None].index
+        missed = {name: found[name].summary + stray for name, stray in strays.items() if stray.examples.reasons}
+        invalid = {**found, **verdicts(self.tester, index, missed, "invalid", found)}
+        alerts = []
+        calm = {}
+        for name, verdict in found.items():
+            alerts += segments[name].step("shift", context, verdict)
+            alerts += segments[name].step("invalid", context, invalid[name])
+            # A shift moves the class mix too, and would linger in the slow test's memory. One alarm is enough.
+            if segments[name].alarms["shift"].firing:
+                segments[name].recent = RecentWindows()
+            elif verdict.summary.records and not verdict.shifted:
+                calm[name] = segments[name].recent.add(verdict.summary)
+        for name, slow in verdicts(self.tester, index, calm, "slow_drift", found).items():
+            alerts += segments[name].step("slow_drift", context, slow)
+            alerts += segments[name].step("class_mix", context, found[name])
+        return alerts
+
+    def _empty_through(self, index: int) -> list[Event]:
         """Take note that the windows up to that one have closed without a record.
 
         That is no silence if records have come and missed them. The `invalid` alarm then gives their reason.
         """
-        silence, unplaced = self._state.silence, self._state.unplaced.overall
-        if silence.last is None or index <= silence.last or (due := self.silence_due) is None or index < due:
+        silence = self.state.silence
+        if silence.last is None or index <= silence.last:
             return []
+        due = silence.due(self._traffic)
+        if due is None or index < due:
+            return []
+        unplaced = self.state.unplaced.overall
         if unplaced.records + unplaced.late >= max(SILENT_RECORDS, silence.rate / 2):
-            return self.unplaced(is_all=True, placed=0)
-        return silence.start(self.writer, traffic=self._traffic)
+            return self._unplaced_alerts(is_all=True, placed=0)
+        return silence.start(self._writer, traffic=self._traffic)
 
-    def unplaced(self, *, is_all: bool, placed: int | None = None) -> list[Event]:
+    def _unplaced_alerts(self, *, is_all: bool, placed: int | None = None) -> list[Event]:
         """Start the `invalid` alarm without waiting for a window, if so many records reach none that it is sure.
 
         They are held against the `placed` ones, which by default are a usual window's. If there are none, and no
         more are on their way since this `is_all`, one record is enough.
         """
-        state, last = self._state, self._state.silence.last
-        if not state.unplaced.overall.reasons:
+        state = self.state
+        if not state.unplaced.overall.examples.reasons:
             return []
         if placed is None:
-            placed = max(round(state.silence.rate), sum(window.overall.records for window in state.open.values()))
-        context = Context(dataclasses.replace(self.writer, mark=state.mark + state.unplaced.mark()), {})
-        summary = state.unplaced.overall + Summary(count=placed)
-        verdict = Verdict(self._tester, last if last is None else last + 1, None, summary, 1, "invalid")
+            placed = max(round(state.silence.rate), sum(window.records for window in state.open.values()))
+        last = state.silence.last
+        verdict = self._invalid(None if last is None else last + 1, state.unplaced.overall + Summary.of(count=placed))
         signs = verdict.signs("invalid")
-        if (signs and signs.overwhelming) or (is_all and not placed):
-            return self._alarms(None, last or 0).start_invalid(context, verdict)
-        return []
-
-    def none_valid(self) -> list[Event]:
-        """Start the `invalid` alarm for a whole input without a valid record, even if it was too small to test."""
-        alarms, last = self._state.segments.get(None), self._state.silence.last
-        if not (alarms and alarms.gathered.invalid):
+        if not (signs and signs.overwhelming) and not (is_all and not placed):
             return []
-        verdict = Verdict(self._tester, last, None, alarms.gathered, 1, "invalid")
-        return alarms.start_invalid(Context(self.writer, {}), verdict)
+        writer = dataclasses.replace(self._writer, mark=state.mark + state.unplaced.mark())
+        return self._alarms(None, last or 0).start_invalid(Context(writer, {}), verdict)
+
+    def _invalid(self, index: int | None, summary: Summary) -> Verdict:
+        return verdicts(self.tester, index, {None: summary}, "invalid")[None]
 
     def _alarms(self, segment: str | None, index: int) -> SegmentAlarms:
-        if segment not in self._state.segments:
-            self._state.segments[segment] = SegmentAlarms()
-        self._state.segments[segment].seen = index
-        return self._state.segments[segment]
+        if segment not in self.state.segments:
+            self.state.segments[segment] = SegmentAlarms()
+        self.state.segments[segment].seen = index
+        return self.state.segments[segment]
 
-    def _silent_segments(self, window: WindowSummary, unplaced: WindowSummary) -> list[Event]:
-        alerts, total, writer = [], window.overall.records, self.writer
-        for name, alarms in self._state.segments.items():
+    def _silent_segments(
+        self, window: WindowSummary, parts: Mapping[str | None, Summary], unplaced: WindowSummary
+    ) -> list[Event]:
+        alerts = []
+        for name, alarms in self.state.segments.items():
             if name is None:
                 continue
-            busy = self._tester.norm(name).traffic.within(window.index, window.index)
-            if summary := window.segments.get(name):
-                regular = 0 if name in (NO_SEGMENT, OTHER_SEGMENTS) else int(summary.count) + summary.earlier
-                alerts += alarms.heard(writer, name, window.index, regular, total - summary.records, busy)
-            elif name not in unplaced.segments and OTHER_SEGMENTS not in window.segments:  # It may have been pooled.
-                alerts += alarms.missing(writer, name, window.index, total, busy)
+            busy = self.tester.norm(name).traffic.within(window.index, window.index)
+            if name in parts:
+                valid = 0 if name in (NO_SEGMENT, OTHER_SEGMENTS) else int(parts[name].count + parts[name].earlier)
+                others = window.records - int(parts[name].records)
+                alerts += alarms.heard(self._writer, name, window.index, valid, others, busy)
+            elif name not in unplaced.segments and OTHER_SEGMENTS not in parts:  # It may have been pooled.
+                alerts += alarms.missing(self._writer, name, window.index, window.records, busy)
         return alerts
 
     def _forget(self, index: int) -> list[Event]:
         """Keep the state bounded when segments come and go."""
-        segments, alerts = self._state.segments, []
+        segments = self.state.segments
         names = sorted((name for name in segments if name is not None), key=lambda name: -segments[name].seen)
+        alerts = []
         for rank, name in enumerate(names):
             if rank >= _MAX_REMEMBERED or index - segments[name].seen > _FORGET_AFTER:
                 for kind, alarm in segments.pop(name).alarms.items():
                     if alarm.firing:
-                        alerts.append(self.writer.resolved(kind, name, index, alarm.firing, "expired"))
+                        alerts.append(self._writer.resolved(kind, name, index, alarm.firing, "expired"))
         return alerts
+
+    def _far_ahead(self) -> list[int]:
+        horizon = (self.state.closed or min(self.state.open)) + _FAR_WINDOWS
+        far = (index for index, window in self.state.open.items() if window.records < belief.AGREEING)
+        return sorted(index for index in far if index > horizon or self._reach.is_unreachable(index))
+
+    def _set_aside(self, indices: Iterable[int]) -> Judged:
+        """Write misdated windows without a verdict. They do not move the stream on."""
+        judged = Judged([], [])
+        for index in indices:
+            judged.rows.extend(window_rows(self.state.open.pop(index), self._windowing, self.state.reference_id))
+        return judged
+
+    def _take_unplaced(self) -> WindowSummary:
+        unplaced = self.state.unplaced
+        self.state.unplaced = WindowSummary(UNPLACED)
+        return unplaced
+
+    def _take_owed(self) -> Judged:
+        owed = self.state.owed
+        self.state.owed = Judged([], [])
+        return owed
+
+    def _counted(self, judged: Judged) -> Judged:
+        if judged.rows or judged.alerts:
+            self.state.totals.update(judged.totals())
+        return judged

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy import special
 
-from tu_transforms.alarms.verdict import Verdict
+from tu_transforms.alarms.verdict import verdicts
 from tu_transforms.detectors.features import groups
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.seasons import NO_SLOT, Season
@@ -91,8 +91,8 @@ def _windows(times: np.ndarray, policy: AlarmPolicy) -> list[np.ndarray]:
 def _moved(tester: WindowTester, windows: list[np.ndarray]) -> int:
     """Return how many windows count against the stream, or 0 if chance can explain so many."""
     calibration, tried = tester.calibration, np.random.default_rng(0).permutation(len(windows))[:_MOST_WINDOWS]
-    summaries = (calibration.summariser.sums(calibration.records, windows[index]) for index in tried)
-    verdicts = (Verdict(tester, 0, None, summary, 1) for summary in summaries)
-    moved = sum(bool(verdict.shifted or verdict.moved("class_mix")) for verdict in verdicts)
+    summary = calibration.summariser.sums(calibration.records, [windows[index] for index in tried])
+    found = [verdicts(tester, 0, {None: summary[row]})[None] for row in range(len(tried))]
+    moved = sum(bool(verdict.shifted or verdict.moved("class_mix")) for verdict in found)
     rate = min(2 * tester.policy.false_alarm_rate, 1)
     return moved if moved and special.bdtrc(moved - 1, len(tried), rate) < _CHANCE else 0

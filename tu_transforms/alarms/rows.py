@@ -32,22 +32,22 @@ class Judged(NamedTuple):
             "too_small": sum(row["shifted"] is None for row in overall),
             "alerts": len(self.alerts),
             "alarms": sum("replaces" not in data for data in firing),
-            "critical": sum(events.severity(data) == CRITICAL for data in firing),
+            "critical": sum(data["severity"] == CRITICAL for data in firing),
         }
 
 
 def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) -> list[Row]:
     """Return the rows of a window, without verdicts, in the order of its `parts`."""
-    borders = windowing.borders(window.index, window.overall.records)
+    borders = windowing.borders(window.index, window.records)
     return [
         {
             "format_version": OUTPUT_VERSION,
             **borders,
             "segment": segment,
-            "count": summary.count + summary.earlier,
-            "invalid": summary.invalid,
-            "ood_count": summary.flagged,
-            "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
+            "count": int(summary.count + summary.earlier),
+            "invalid": int(summary.invalid),
+            "ood_count": int(summary.flagged),
+            "tu_quantiles": quantile_sketch.quantiles(summary.sums),
             "tests": {},
             "shifted": None,
             "severity": None,
@@ -55,5 +55,5 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "estimate": None,
             "reference_id": reference_id,
         }
-        for segment, summary in window.parts()
+        for segment, summary in window.parts().items()
     ]

@@ -1,18 +1,27 @@
-"""The silence alarm: windows close without a record of the stream, or of a segment, where many were to be expected."""
+"""The third rule of time: when absence is silence.
 
+It is when 14 records were to be expected of the stream, or of a segment, and none has come. That shows only as
+windows close, so it is also silence when the clock says that none can close.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms.alarms.alerts import AlertWriter, remembered
+from tu_transforms.alarms.belief import AGREEING
 from tu_transforms.alarms.events import Event
+from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.seasons import STEADY, Traffic
+from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.timestamps import SECOND
 
 SILENT_RECORDS = 14  # The chance that none comes where 14 are expected is one in a million.
-FEW = 25
-"""Fewer records than this may all have wrong clocks, and so say nothing about where the stream is."""
 _RATE_MEMORY = 0.9
 _REGULAR_WINDOWS = 3
 _LEAST_TRAFFIC = 0.25  # A few records in a closed hour must not pass for a huge rate.
+_SHORTEST_OUTAGE, _LONGEST_OUTAGE = 10, 60  # An outage is waited out for two windows, within so many seconds.
+_LEAST_WAIT_SECONDS = 45
 
 
 def _finding(rate: float) -> tuple[str, dict[str, Any]]:
@@ -30,52 +39,79 @@ class Silence:
     firing: dict[str, Any] | None = None
     outage: list[int] | None = None
     """The windows on either side of the last outage."""
+    surplus: float = 0.0
+    """The last window's records without a time that are more than it would hold. They belong to later ones."""
+
+    @property
+    def silent_windows(self) -> float:
+        """How many empty windows of average traffic are silence."""
+        return (SILENT_RECORDS + 2 * self.surplus) / self.rate if self.rate else math.inf
 
     def due(self, traffic: Traffic) -> int | None:
         """Return the window by whose end the alarm starts unless a record comes; None if it fires, or few ever came."""
-        if self.last is None or self.firing or self.seen < FEW:
+        if self.last is None or self.firing or self.seen < AGREEING:
             return None
-        return traffic.reaches(self.last + 1, SILENT_RECORDS / self.rate)
+        return traffic.reaches(self.last + 1, self.silent_windows)
 
     def go_back(self, index: int) -> bool:
         """Return to before a window, and say so, if it was empty and hardly anything has been judged since."""
         if self.last is None or index > self.last:
             return True
-        if self.seen < FEW:
+        if self.seen < AGREEING:
             self.last, self.rate, self.seen = None, 0, 0
-        elif self.outage and self.outage[0] < index < self.outage[1] > self.last - _REGULAR_WINDOWS:
-            self.last, self.outage = self.outage[0], None
-        else:
+            return True
+        if self.outage is None:
             return False
+        before, after = self.outage
+        if not before < index < after or self.last - after >= _REGULAR_WINDOWS:
+            return False
+        self.last = before
+        self.outage = None
         return True
 
     def start(self, writer: AlertWriter, finding: str | None = None, traffic: Traffic = STEADY) -> list[Event]:
         """Start the alarm, unless it fires already. A `finding` says what else than empty windows is the cause."""
         if self.firing:
             return []
-        first = None if self.last is None else traffic.reaches(self.last + 1, 1e-6)  # Closed hours are no silence.
-        usual, facts = _finding(self.rate * (1 if first is None else traffic.within(first, first)))
+        first = None
+        expected = self.rate
+        if self.last is not None:
+            first = traffic.next_open(self.last)
+            expected *= traffic.within(first, first)
+        usual, facts = _finding(expected)
         alert = writer.firing("silence", None, first, finding or usual, facts)
         self.firing = remembered(alert)
         return [alert]
 
-    def heard(self, index: int, records: int, writer: AlertWriter, traffic: Traffic = STEADY) -> list[Event]:
+    def heard(self, window: WindowSummary, writer: AlertWriter, traffic: Traffic = STEADY) -> list[Event]:
         """Take in the next window that has records, which ends the alarm."""
-        alerts, empty = [], 0 if self.last is None else max(index - self.last - 1, 0)
-        # An outage counts as at most three empty windows, so that a long one does not wipe out the usual rate.
-        is_outage = self.firing or (empty and (due := self.due(traffic)) is not None and index > due)
-        own, gap = max(traffic.within(index, index), _LEAST_TRAFFIC), traffic.within(index - empty, index - 1)
-        elapsed, memory = own + (min(gap, 3) if is_outage else gap), _RATE_MEMORY
-        if is_outage and self.last is not None:
+        index = window.index
+        empty = 0 if self.last is None else max(index - self.last - 1, 0)
+        own = max(traffic.within(index, index), _LEAST_TRAFFIC)
+        gap = traffic.within(index - empty, index - 1)
+        due = self.due(traffic)
+        if self.last is not None and (self.firing or (empty and due is not None and index > due)):
             self.outage = [self.last, index]
-        if self.firing:
-            alerts.append(writer.resolved("silence", None, index, self.firing, "recovered", empty_windows=empty))
-            self.firing = None
-        if (self.seen < FEW and records >= SILENT_RECORDS) or not self.seen:  # The first full window sets the rate.
-            memory, elapsed = 0, own
-        self.rate = self.rate * memory**elapsed + (1 - memory**elapsed) * records / elapsed
-        self.last, self.seen = index, self.seen + records
-        return alerts
+            gap = min(gap, _REGULAR_WINDOWS)  # A long outage must not wipe out the usual rate.
+
+        surplus = 0.0
+        if self.seen >= AGREEING:
+            surplus = min(float(window.overall.untimed), max(window.records - self.rate * own, 0))
+        records = window.records - surplus
+        if not self.seen or (self.seen < AGREEING and records >= SILENT_RECORDS):  # The first full window sets it.
+            self.rate = records / own
+        else:
+            memory = _RATE_MEMORY ** (own + gap)
+            self.rate = memory * self.rate + (1 - memory) * (records + self.surplus) / (own + gap)
+        self.surplus = surplus
+        self.last = index
+        self.seen += window.records
+
+        if not self.firing:
+            return []
+        alert = writer.resolved("silence", None, index, self.firing, "recovered", empty_windows=empty)
+        self.firing = None
+        return [alert]
 
 
 @dataclass
@@ -83,7 +119,6 @@ class Absence:
     """How many records a segment usually has beside the others, and for how long it has had none.
 
     `busy` is the segment's usual traffic in a window, where an average one has 1.
-
     It counts only windows that have records, so a silence of the whole stream is not also one of each segment.
     """
 
@@ -99,25 +134,62 @@ class Absence:
     closed: int = 0
     """The windows of the gap in which the season brings none of its records."""
 
-    def heard(self, records: int, others: int, busy: float, *, was_silent: bool) -> int:
-        """Take in a window with valid records of the segment, and return how many before it had none."""
-        whole, gap = self.gap, self.gap - self.closed
-        self.gap, self.closed, self.missed = 0, 0, 0.0
-        if not was_silent:
-            self.usual_gap = max(self.usual_gap, gap)
-        if others:
+    def heard(self, records: int, others: int, busy: float, *, was_silent: bool) -> None:
+        """Take in a window with records of the segment, of which so many are valid."""
+        gap = 0 if was_silent else self.gap - self.closed
+        self.usual_gap = max(self.usual_gap, gap)
+        self.gap = self.closed = 0
+        self.missed = 0.0
+        if records and others:
             weight = max(1 - _RATE_MEMORY, 1 / (self.shared + 1))
-            self.rate += weight * (records / max(busy, _LEAST_TRAFFIC) / (1 if was_silent else 1 + gap) - self.rate)
+            self.rate += weight * (records / max(busy, _LEAST_TRAFFIC) / (1 + gap) - self.rate)
             self.others += weight * (others - self.others)
             self.shared += 1
-        return whole
 
     def missing(self, index: int, others: int, busy: float) -> tuple[str, dict[str, Any]] | None:
         """Take in a window without the segment. Return the finding and its facts, if that makes it silent."""
-        self.since, self.gap = self.since if self.gap > self.closed else index, self.gap + 1
+        if self.gap == self.closed:
+            self.since = index
+        self.gap += 1
         self.closed += not busy
         if self.shared < _REGULAR_WINDOWS:
             return None
         self.missed += self.rate * busy * min(others / self.others, 1)  # Little is expected of a window cut short.
-        is_long = self.missed >= SILENT_RECORDS and self.gap - self.closed > 2 * self.usual_gap
-        return _finding(self.rate * busy) if is_long else None
+        if self.missed < SILENT_RECORDS or self.gap - self.closed <= 2 * self.usual_gap:
+            return None
+        return _finding(self.rate * busy)
+
+
+class Stalls:
+    """Notices by the wall clock, in seconds, that no window of a live stream can close."""
+
+    def __init__(self, policy: AlarmPolicy, idle_after: float) -> None:
+        window = policy.windowing.size / SECOND
+        self._outage = idle_after + min(max(2 * window, _SHORTEST_OUTAGE), _LONGEST_OUTAGE)
+        self._wait = max(3 * window + policy.lateness / SECOND + idle_after, _LEAST_WAIT_SECONDS)
+        if policy.windowing.by_count:
+            self._outage = idle_after + _LONGEST_OUTAGE
+            self._wait = math.inf
+        self._down_since: float | None = None
+        self._waiting_since: float | None = None
+        self._closed: int | None = None
+
+    def finding(self, now: float, *, unreachable: list[str], has_read: bool, closed: int | None) -> str | None:
+        """Take in one round of polls, and say why no window closes, if that has lasted."""
+        if closed != self._closed:
+            self._closed = closed
+            self._waiting_since = self._down_since = None
+        if unreachable:
+            self._down_since = self._down_since or now
+            if now - self._down_since >= self._outage:
+                return f"{' and '.join(unreachable)} cannot be read, so no window is judged"
+        else:
+            self._down_since = None
+        if has_read:
+            self._waiting_since = self._waiting_since or now
+            if now - self._waiting_since >= self._wait:
+                return (
+                    f"records keep coming, but no window has closed for {now - self._waiting_since:,.0f} seconds, "
+                    "since their times stand still or a backlog holds the windows open"
+                )
+        return None

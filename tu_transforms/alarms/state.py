@@ -1,15 +1,15 @@
-"""All that a `WindowedMonitor` remembers, and its form in JSON."""
+"""All that a `Judge` remembers, and its form in JSON."""
 
 import collections
-import math
+import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from tu_transforms.alarms import events
-from tu_transforms.alarms.rows import Judged
-from tu_transforms.alarms.segment import SegmentAlarms
+from tu_transforms.alarms.alerts import AlertWriter
+from tu_transforms.alarms.belief import Reach
+from tu_transforms.alarms.rows import Judged, window_rows
+from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
 from tu_transforms.alarms.silence import Silence
-from tu_transforms.drift.slow_drift import RecentWindows
 from tu_transforms.drift.summary import UNPLACED, Summary, WindowSummary
 from tu_transforms.drift.windowing import Windowing
 
@@ -21,6 +21,8 @@ Firing = tuple[str, str | None, dict[str, Any]]
 class MonitorState:
     """The open windows and the alarms of one stream."""
 
+    reference_id: str = ""
+    """The reference that judged the last window."""
     closed: int | None = None
     """The index of the last window that has closed, with or without records."""
     open: dict[int, WindowSummary] = field(default_factory=dict)
@@ -41,43 +43,69 @@ class MonitorState:
             found += [(kind, segment, alarm.firing) for kind, alarm in alarms.alarms.items() if alarm.firing]
         return found
 
-    def hand_over(self, first: float = -math.inf) -> None:
-        """Leave the open windows from `first` on to another reference, which cannot read their sums."""
-        self.open |= {index: window.for_another_reference() for index, window in self.open.items() if index >= first}
+    def reach(self, windowing: Windowing) -> Reach:
+        return Reach(windowing, self.silence.last, self.silence.silent_windows)
 
-    def forget_recent(self) -> None:
-        """Drop the sums of judged windows, as another reference takes over. The alarms stay."""
-        for alarms in self.segments.values():
-            alarms.drift, alarms.gathered = RecentWindows(), Summary()
+    def use_reference(self, reference_id: str) -> None:
+        """Drop the sums of judged windows if another reference made them. The alarms stay."""
+        if reference_id != self.reference_id:
+            self.reference_id = reference_id
+            for alarms in self.segments.values():
+                alarms.recent = RecentWindows()
+                alarms.gathered = Summary()
 
     def next_ordinal(self, windowing: Windowing) -> int:
         """In count windows, return the place of the next record."""
-        waiting = sum(window.overall.records for window in self.open.values())
+        waiting = sum(window.records for window in self.open.values())
         return waiting + (0 if self.closed is None else windowing.end(self.closed))
 
+    def superseded(self, writer: AlertWriter, *, same_stream: bool, cause: str) -> "MonitorState":
+        """Return the state after ending the alarms, and writing the open windows without a verdict.
+
+        `writer` is the earlier run's. With the `same_stream`, which means the same name and window length, the
+        silence alarm and the place in time carry over.
+        """
+        windowing = writer.policy.windowing
+        kept = MonitorState(totals=self.totals, owed=copy.deepcopy(self.owed))
+        for kind, segment, firing in self.firing():
+            if same_stream and (kind, segment) == ("silence", None):
+                continue
+            index = self.silence.last
+            if index is not None and kind == "silence":
+                index += 1
+            kept.owed.alerts.append(writer.resolved(kind, segment, index, firing, cause))
+        for window in self.open.values():
+            kept.owed.rows.extend(window_rows(window, windowing, writer.reference_id))
+        if same_stream:
+            kept.closed = self.closed
+            kept.silence = copy.copy(self.silence)
+            kept.mark = self.mark
+            for index in sorted(self.open):  # These windows are not judged, but neither were they silent.
+                if self.reach(windowing).believes(index, self.open):
+                    kept.owed.alerts.extend(kept.silence.heard(self.open[index], writer))
+        return kept
+
     def to_json(self) -> dict[str, Any]:
-        alarms: dict[str, Any] = {
-            "last": self.silence.last,
-            "rate": self.silence.rate,
-            "seen": self.silence.seen,
-            "silence": self.silence.firing,
-            "tracks": [[segment, alarms.to_json()] for segment, alarms in self.segments.items()],
-            "firing": [events.subject(kind, segment) for kind, segment, _ in self.firing()],
+        return {
+            "reference_id": self.reference_id,
+            "closed": self.closed,
+            "open": [window.to_json() for window in self.open.values()],
+            "silence": dict(vars(self.silence)),
+            "segments": [[segment, alarms.to_json()] for segment, alarms in self.segments.items()],
+            "unplaced": self.unplaced.to_json(),
+            "mark": self.mark,
+            "totals": dict(self.totals),
         }
-        windows = [window.to_json() for window in self.open.values()]
-        alarms |= {"unplaced": self.unplaced.to_json(), "mark": self.mark, "outage": self.silence.outage}
-        return {"totals": dict(self.totals), "watch": alarms, "closed": self.closed, "open": windows}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Undo `to_json`. A cluster's state of version 1 has its totals under `watch`."""
-        alarms = stored["watch"]
         return cls(
+            reference_id=stored["reference_id"],
             closed=stored["closed"],
             open={window["index"]: WindowSummary.from_json(window) for window in stored["open"]},
-            silence=Silence(alarms["last"], alarms["rate"], alarms["seen"], alarms["silence"], alarms.get("outage")),
-            segments={segment: SegmentAlarms.from_json(found) for segment, found in alarms["tracks"]},
-            unplaced=WindowSummary.from_json(alarms["unplaced"]) if "unplaced" in alarms else WindowSummary(UNPLACED),
-            mark=alarms.get("mark", ""),
-            totals=collections.Counter(stored.get("totals", alarms.get("totals"))),
+            silence=Silence(**stored["silence"]),
+            segments={segment: SegmentAlarms.from_json(found) for segment, found in stored["segments"]},
+            unplaced=WindowSummary.from_json(stored["unplaced"]),
+            mark=stored["mark"],
+            totals=collections.Counter(stored["totals"]),
         )

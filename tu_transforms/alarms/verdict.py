@@ -1,19 +1,19 @@
 """What the tests of one window and segment say about each kind of alarm."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tu_transforms.alarms.hysteresis import Signs
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.estimate import Estimate, estimate
 from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import WindowTester
-from tu_transforms.drift.window_tests import Outcome
+from tu_transforms.drift.window_tests import TESTS, Outcome
 
 _SHIFT = {"mean_diagram": 0.8, "tu": 0.1, "flagged": 0.1, "columns": 0.2}
 KINDS = {"shift": _SHIFT, "slow_drift": _SHIFT, "class_mix": {"class_mix": 0.1}, "invalid": {"invalid": 0.1}}
@@ -33,6 +33,37 @@ _CALM_LEVEL = {"slow_drift": 100}
 _LATE_SHARE, _BAD_LATE, _OVERWHELMING_LATE = 0.1, 5, 50
 
 
+class Signs(NamedTuple):
+    """What one window means to an alarm."""
+
+    overwhelming: bool
+    bad: bool
+    calm: bool
+
+
+def verdicts(
+    tester: WindowTester,
+    index: int | None,
+    parts: Mapping[str | None, Summary],
+    only: str | None = None,
+    like: Mapping[str | None, "Verdict"] = {},
+) -> dict[str | None, "Verdict"]:
+    """Test the segments of a window. The whole stream has half of the false-alarm rate, and they share the rest.
+
+    Further tests of the same window take their shares from the first verdicts, which they are `like`.
+    """
+    segments = sum(bool(summary.records) for name, summary in parts.items() if name is not None)
+    found = {}
+    for name, tested in zip(parts, tester.test(list(parts.items()), KINDS[only] if only else TESTS), strict=True):
+        budget = 1.0
+        if like:
+            budget = like[name].budget
+        elif segments:
+            budget = 0.5 if name is None else 0.5 / segments
+        found[name] = Verdict(tester, index, name, tested.summary, tested.baseline, tested.outcomes, budget, only)
+    return found
+
+
 @dataclass(frozen=True)
 class Verdict:
     """What the tests found in one window of one segment. `budget` is its share of the false-alarm rate."""
@@ -41,18 +72,11 @@ class Verdict:
     index: int | None
     segment: str | None
     summary: Summary
+    baseline: Baseline
+    outcomes: dict[str, Outcome]
     budget: float
     only: str | None = None
     """The kind of alarm whose tests are run, if not all are needed."""
-
-    @cached_property
-    def baseline(self) -> Baseline:
-        return self.tester.norm(self.segment).strata.baseline(self.summary)
-
-    @cached_property
-    def outcomes(self) -> dict[str, Outcome]:
-        names = KINDS[self.only] if self.only else None
-        return self.tester.outcomes(self.summary, self.tester.norm(self.segment), self.baseline, names)
 
     def tests(self) -> dict[str, dict[str, float]]:
         """Return each test's outcome. That of `columns` is its surest finding's."""
@@ -123,7 +147,8 @@ class Verdict:
         return Signs(any(overwhelming), any(bad), all(calm))
 
     def _estimate(self, columns: list[dict[str, Any]]) -> Estimate | None:
-        if (probabilities := self.tester.calibration.probabilities) is None or "classes" not in self.summary.sums:
+        probabilities = self.tester.calibration.probabilities
+        if probabilities is None or not self.summary.count or "classes" not in self.summary.sums:
             return None
         p_value, effect = self.outcomes.get("mean_diagram", (1, 0))
         influences = [column["influence"] for column in columns if column["influence"] is not None]

@@ -9,9 +9,8 @@ import numpy as np
 
 from tu_transforms.beam import counting
 from tu_transforms.beam.chunking import chunks
+from tu_transforms.beam.job import Loaded, ScoringJob
 from tu_transforms.errors import InputError, ModelError
-from tu_transforms.scoring.chunk_scorer import ChunkScorer
-from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import as_flags
 from tu_transforms.storage import files
@@ -31,14 +30,14 @@ class _ScoreAllFn(beam.DoFn):
 
     def __init__(self, jobs: Sequence[ScoringJob]) -> None:
         self._jobs = jobs
-        self._scorers: dict[int, ChunkScorer] = {}
+        self._loaded: dict[int, Loaded] = {}
 
     def process(self, part: Any) -> Iterator[Any]:
         for chunk in chunks(part):
             for candidate, job in enumerate(self._jobs):
                 try:
-                    self._scorers[candidate] = job.scorer()
-                    for batch in job.score(self._scorers[candidate], [chunk]):
+                    self._loaded[candidate] = job.loaded()
+                    for batch in job.score([chunk]):
                         yield from _sums(candidate, batch)
                 except (InputError, ModelError) as error:
                     raise type(error)(f"Candidate {job.model}: {error}") from None
@@ -49,7 +48,7 @@ def _sums(candidate: int, batch: ScoredBatch) -> Iterator[Any]:
     tu, p_value, confidence = (batch.scores[name].to_numpy() for name in ("tu", "p_value", "confidence"))
     values = np.stack([tu, 1 - p_value, confidence], axis=1)
     faults = {rejected["segment"]: rejected["reason"] for rejected in reversed(batch.rejected)}
-    for segment in [None] if batch.segments is None else set(batch.segments):
+    for segment in set(batch.segments):
         rows = batch.rows if segment is None else batch.rows[batch.segments == segment]
         valid = rows[rows >= 0]
         sums = [len(valid), len(rows) - len(valid), *values[valid].sum(axis=0).tolist()]

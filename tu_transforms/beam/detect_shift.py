@@ -9,14 +9,14 @@ from tu_transforms.alarms.rows import Judged
 from tu_transforms.beam import counting, judging
 from tu_transforms.beam.elements import FilePiece, Tick
 from tu_transforms.beam.gate import GateFn, sharded
+from tu_transforms.beam.job import MonitorJob, ScoringJob
 from tu_transforms.beam.score import job_of, score_tables
 from tu_transforms.beam.transform import JobTransform
-from tu_transforms.beam.windows import SummariseWindows
+from tu_transforms.beam.windows import Due, SummariseWindows
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.errors import SettingsError
 from tu_transforms.reference import Reference
-from tu_transforms.scoring.job import MonitorJob, ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import AlarmSettings, ReferencePath
 
@@ -76,25 +76,27 @@ def _JudgeWindows(batches: beam.PCollection, *, job: MonitorJob) -> Any:
         if job.scratch:
             packed = batches | "Store" >> beam.FlatMap(judging.store_windows, job)
         else:
-            packed = batches | SummariseWindows(job=job) | "Pack" >> beam.Map(lambda keyed: judging.pack(keyed[1]))
+            packed = batches | SummariseWindows(job=job) | "Pack" >> beam.Map(lambda due: judging.pack(due[1]))
         # A side input, since the step must also run when there is no window at all.
         once = batches.pipeline | "Once" >> beam.Create([None])
         judged = once | "Judge" >> beam.ParDo(judging.JudgeAllFn(job), beam.pvalue.AsIter(packed))
     else:
         marked = sharded(batches, job.policy, _SHARDS) | "Gate" >> beam.ParDo(GateFn(job))
-        judged = judge_stream(marked, job, "SummariseWindows")
+        judged = judge_stream(marked, job)
     split = judged | "Split" >> beam.FlatMap(_split).with_outputs("alerts", "state", main="windows")
     results["scores"] = marked | "Scores" >> beam.FlatMap(score_tables)
     return results | {name: split[name] for name in ("windows", "alerts", "state")}
 
 
-def judge_stream(elements: beam.PCollection, job: MonitorJob, windows_label: str) -> beam.PCollection:
-    """The steps of `DetectShift` from marked batches and Ticks to a `Closing` for each window.
-
-    The streaming job of `tu monitor` applies them too, under the labels that its running jobs know them by.
-    """
-    windows = elements | "Count" >> beam.FlatMap(_for_windows) | windows_label >> SummariseWindows(job=job)
-    return windows | "Judge" >> beam.ParDo(judging.JudgeStreamFn(job))
+def judge_stream(elements: beam.PCollection, job: MonitorJob) -> beam.PCollection:
+    """The steps from marked batches and Ticks to a `Closing` for each window. The alarms' state has one key."""
+    return (
+        elements
+        | "Count" >> beam.FlatMap(_for_windows)
+        | SummariseWindows(job=job)
+        | "Key" >> beam.Map(lambda due: ("stream", due)).with_output_types(tuple[str, Due])
+        | "Judge" >> beam.ParDo(judging.JudgeStreamFn(job))
+    )
 
 
 def _counted(batch: Any) -> dict[str, int]:

@@ -6,17 +6,6 @@ from tu_transforms.scoring.scored import ScoredBatch
 
 
 @dataclass(frozen=True)
-class Work:
-    """A range of Kafka offsets, the output file that it belongs to, and the last window that is closed to it."""
-
-    partition: int
-    start: int
-    stop: int
-    file: str
-    closed: int | None
-
-
-@dataclass(frozen=True)
 class FileEnd:
     """Says how many pieces a file has. It may overtake some of them."""
 

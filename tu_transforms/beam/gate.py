@@ -15,12 +15,12 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.alarms import misdated
+from tu_transforms.alarms import belief
 from tu_transforms.beam.coders import Shuffled
 from tu_transforms.beam.elements import Tick
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.windows import MILLISECOND, last_instant
 from tu_transforms.drift.policy import AlarmPolicy
-from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.storage import versions
 from tu_transforms.timestamps import DAY, NO_TIME, SECOND
@@ -33,7 +33,7 @@ _LIVE = 31 * DAY
 def to_shards(batch: Any, policy: AlarmPolicy, shards: int) -> Iterator[Any]:
     """Send a batch to one shard, and a Tick for each of its windows to all."""
     for index in np.unique(batch.times[batch.times != NO_TIME] // policy.windowing.size).tolist():
-        if not misdated.is_future(policy.windowing, index):
+        if not belief.is_future(index * policy.windowing.size):
             yield from ((shard, Tick(index)) for shard in range(shards))
     yield random.randrange(shards), batch
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
+from tu_transforms.beam.job import ScoringJob
 from tu_transforms.records.chunk import NO_POSITION, Chunk, row_columns
-from tu_transforms.scoring.chunk_scorer import ChunkScorer
-from tu_transforms.scoring.job import ScoringJob
+from tu_transforms.scorer import Scorer
 from tu_transforms.settings import DetectorSettings
 
 
@@ -24,14 +24,14 @@ class TUModelHandler(DetectorSettings, ModelHandler):
         ModelHandler.__init__(self)
         self._job = ScoringJob.of(self, reads_time=False).checked()
 
-    def load_model(self) -> ChunkScorer:
-        return self._job.scorer()
+    def load_model(self) -> Scorer:
+        return self._job.loaded().scorer()
 
     def run_inference(
-        self, batch: Sequence[Any], model: ChunkScorer, inference_args: dict[str, Any] | None = None
+        self, batch: Sequence[Any], model: Scorer, inference_args: dict[str, Any] | None = None
     ) -> Iterable[PredictionResult]:
         name = model.model.inputs[0].name
         records = [example if isinstance(example, Mapping) else {name: example} for example in batch]
         chunk = Chunk("pcollection", row_columns(records), np.full(len(batch), NO_POSITION))
-        rows = [row for scored in self._job.score(model, [chunk]) for row in scored.to_rows()]
+        rows = [row for scored in model.batches([chunk], self._job.reading) for row in scored.to_rows()]
         return [PredictionResult(example, row, model.reference.id) for example, row in zip(batch, rows, strict=True)]

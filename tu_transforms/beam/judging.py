@@ -1,8 +1,7 @@
-"""The steps that drive a `WindowedMonitor`. It needs windows in order, which no runner promises to deliver them in."""
+"""The steps that drive a `Judge`. It needs windows in order, which no runner promises to deliver them in."""
 
 import functools
 import itertools
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,19 +11,21 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.alarms import misdated
+from tu_transforms.alarms import belief
 from tu_transforms.alarms.alerts import reminder
 from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.monitor import WindowedMonitor
+from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.beam import coders, counting, scratch
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.windows import last_instant
-from tu_transforms.scoring.job import MonitorJob
+from tu_transforms.drift.summary import UNPLACED
 from tu_transforms.storage import versions
 from tu_transforms.timestamps import iso
 
-_STATE_VERSION = 2
+_STATE_VERSION = 3
+_CODER = coders.ElementCoder()
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class Closing:
 
 
 def pack(window: Any) -> scratch.Packed:
-    """Return a summary, compressed while it waits for all the other windows."""
-    return int(window.index), window.overall.records, zlib.compress(coders.dumps(window).encode(), 1)
+    """Return a summary in the form in which it waits for all the other windows."""
+    return int(window.index), window.records, _CODER.encode(window)
 
 
 def store_windows(batch: Any, job: MonitorJob) -> list[Any]:
@@ -57,30 +58,32 @@ class JudgeAllFn(beam.DoFn):
         self._job = job
 
     def process(self, _: None, packed: Iterable[Any]) -> Iterator[Any]:
-        job, shuffled = self._job, sorted(packed)
-        monitor, known = WindowedMonitor(job.tester(), job.start), job.summariser().segments
+        job = self._job
+        shuffled = sorted(packed)
+        judge = Judge(job.tester(), job.start)
+        known = job.summariser().segments
 
         def parts() -> Iterable[scratch.Packed]:
             return scratch.in_order(job.scratch) if job.scratch else shuffled
 
         def merged(group: Iterable[scratch.Packed]) -> Any:
-            summaries = (coders.loads(zlib.decompress(part[2])) for part in group)
+            summaries = (_CODER.decode(part[2]) for part in group)
             return functools.reduce(lambda one, other: one.merged(other, known), summaries)
 
-        is_backfill = misdated.is_backfill(job.start.closed, (part[:2] for part in parts()))
+        is_backfill = belief.is_backfill(job.start.closed, (part[:2] for part in parts()))
         windows = (merged(group) for _, group in itertools.groupby(parts(), lambda part: part[0]))
-        for judged in (monitor.backfill if is_backfill else monitor.finish)(windows):
+        for judged in judge.backfill(windows) if is_backfill else judge.finish(windows):
             counting.count(judged.totals())
             yield judged
-        yield monitor.state.to_json()
+        yield judge.state.to_json()
 
 
 class JudgeStreamFn(beam.DoFn):
     """Holds each window until the watermark shows that no earlier one can follow, and then judges it."""
 
-    WAITING = userstate.BagStateSpec("waiting", beam.coders.StrUtf8Coder())
+    WAITING = userstate.BagStateSpec("waiting", beam.coders.TupleCoder([beam.coders.VarIntCoder(), _CODER]))
     EARLIEST = userstate.ReadModifyWriteStateSpec("earliest", beam.coders.VarIntCoder())
-    MONITOR = userstate.ReadModifyWriteStateSpec("closer", beam.coders.StrUtf8Coder())
+    MONITOR = userstate.ReadModifyWriteStateSpec("monitor", beam.coders.StrUtf8Coder())
     DUE = userstate.TimerSpec("due", TimeDomain.WATERMARK)
 
     def __init__(self, job: MonitorJob) -> None:
@@ -94,14 +97,18 @@ class JudgeStreamFn(beam.DoFn):
         keyed: tuple[str, Any],
         waiting: Any = beam.DoFn.StateParam(WAITING),
         earliest: Any = beam.DoFn.StateParam(EARLIEST),
-        due: Any = beam.DoFn.TimerParam(DUE),
-    ) -> None:
-        if (window := keyed[1]) is None:
+        stored: Any = beam.DoFn.StateParam(MONITOR),
+        timer: Any = beam.DoFn.TimerParam(DUE),
+    ) -> Iterator[Any]:
+        due, window = keyed[1]
+        if due != UNPLACED:
+            self._hold([(due, window)], waiting, earliest, timer)
             return
-        waiting.add(coders.dumps(window))
-        if earliest.read() is None or window.index < earliest.read():
-            earliest.write(window.index)
-            due.set(last_instant(self._job.policy, window.index))
+        judge = self._restored(stored)  # The stream has no time yet, so no window will bring these records here.
+        judge.add(window)
+        closing = self._saved(judge, judge.advance(None), "0", stored)
+        if closing.judged.alerts:
+            yield closing
 
     @userstate.on_timer(DUE)
     def judge_due(
@@ -110,25 +117,39 @@ class JudgeStreamFn(beam.DoFn):
         waiting: Any = beam.DoFn.StateParam(WAITING),
         earliest: Any = beam.DoFn.StateParam(EARLIEST),
         stored: Any = beam.DoFn.StateParam(MONITOR),
-        due: Any = beam.DoFn.TimerParam(DUE),
+        timer: Any = beam.DoFn.TimerParam(DUE),
     ) -> Iterator[Any]:
         policy = self._job.policy
-        saved = versions.loads(stored.read() or "{}", "The job's saved alarm state", _STATE_VERSION)
-        monitor = WindowedMonitor(self._tester, MonitorState.from_json(saved) if saved else self._job.start)
-        windows = sorted(map(coders.loads, waiting.read()), key=lambda window: window.index)
-        ready = [window for window in windows if last_instant(policy, window.index) <= now]
+        held = sorted(waiting.read(), key=lambda due: (due[0], due[1].index))
+        ready = [due for due in held if last_instant(policy, due[0]) <= now]
         waiting.clear()
         earliest.clear()
-        for window in windows[len(ready) :]:
-            self.process(("", window), waiting, earliest, due)
+        self._hold(held[len(ready) :], waiting, earliest, timer)
         if not ready:
             return
-        late, judged = 0, Judged([], [])
-        for index, parts in itertools.groupby(ready, lambda window: window.index):
-            late += sum(map(monitor.add, parts))
-            judged.extend(monitor.advance(policy.closes_at(index)))
-        counting.count(judged.totals() | {"late": late})
-        reference_id, state = self._tester.calibration.reference_id, monitor.state.to_json()
-        reminders = [reminder(policy.name, reference_id, *alarm) for alarm in monitor.state.firing()]
-        yield Closing(judged, iso(ready[-1].index * policy.windowing.size).replace(":", ""), reminders, state)
+        judge = self._restored(stored)
+        judged = Judged([], [])
+        for index, parts in itertools.groupby(ready, lambda due: due[0]):
+            counting.count({"late": sum(judge.add(window) for _, window in parts)})
+            judged.extend(judge.advance(policy.closes_at(index)))
+        judged.extend(judge.drop_unreachable())
+        name = iso(ready[-1][0] * policy.windowing.size).replace(":", "")
+        yield self._saved(judge, judged, name, stored)
+
+    def _hold(self, held: list[Any], waiting: Any, earliest: Any, timer: Any) -> None:
+        for due in held:
+            waiting.add(due)
+            if earliest.read() is None or due[0] < earliest.read():
+                earliest.write(due[0])
+                timer.set(last_instant(self._job.policy, due[0]))
+
+    def _restored(self, stored: Any) -> Judge:
+        saved = versions.loads(stored.read() or "{}", "The job's saved alarm state", _STATE_VERSION)
+        return Judge(self._tester, MonitorState.from_json(saved) if saved else self._job.start)
+
+    def _saved(self, judge: Judge, judged: Judged, name: str, stored: Any) -> Closing:
+        counting.count(judged.totals())
+        state = judge.state.to_json()
         stored.write(versions.dumps(state, _STATE_VERSION))
+        reminders = [reminder(self._job.policy.name, state["reference_id"], *alarm) for alarm in judge.state.firing()]
+        return Closing(judged, name, reminders, state)

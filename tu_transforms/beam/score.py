@@ -6,9 +6,9 @@ from typing import Any
 import apache_beam as beam
 
 from tu_transforms.beam.chunking import Gather, chunks
+from tu_transforms.beam.job import ScoringJob
 from tu_transforms.beam.transform import JobTransform
 from tu_transforms.errors import SettingsError
-from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import ScoreSettings
 
@@ -74,7 +74,8 @@ class _ScoreChunksFn(beam.DoFn):
         self._job = job
 
     def setup(self) -> None:
-        self._scorer = self._job.scorer()
+        self._loaded = self._job.loaded()
+        self._loaded.scorer()
 
     def process(self, element: Any) -> Iterator[ScoredBatch]:
-        return self._job.score(self._scorer, chunks(element))
+        return self._job.score(chunks(element))

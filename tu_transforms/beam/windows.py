@@ -8,16 +8,17 @@ import apache_beam as beam
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, TimestampedValue
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from tu_transforms.alarms import misdated
+from tu_transforms.alarms import belief
 from tu_transforms.beam import coders
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.transform import MergeFn
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import UNPLACED, WindowSummary
-from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.timestamps import NO_TIME, SECOND
 
-KEY = "stream"
-_Merged = Any  # A WindowSummary or None. Beam reads the hints of a step, and can fail on a union of dataclasses.
+Due = tuple[int, coders.Shuffled]
+"""The window at whose close a summary is needed, or UNPLACED for at once, and the summary."""
+
 _COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
 MILLISECOND = 1000  # Runners keep timestamps no finer.
 _EARLIEST_STAMP = -60_000_000_000 * SECOND  # An element that is stamped earlier has no time.
@@ -25,7 +26,7 @@ _EARLIEST_STAMP = -60_000_000_000 * SECOND  # An element that is stamped earlier
 
 @beam.ptransform_fn
 def SummariseWindows(batches: beam.PCollection, *, job: MonitorJob) -> beam.PCollection:
-    """Emit each window's summary once, with a key, when the watermark passes its end plus the allowed lateness.
+    """Emit each window's summary once, as a `Due`, when the watermark passes its end plus the allowed lateness.
 
     Beam's own allowed lateness would fire a window again. Moving the windows and their contents later by that much
     delays the one firing instead. What crosses the shuffle is a summary per batch and window, never a record.
@@ -33,16 +34,23 @@ def SummariseWindows(batches: beam.PCollection, *, job: MonitorJob) -> beam.PCol
     policy = job.policy
     size = policy.windowing.size * _tick(policy)
     windows = FixedWindows(Duration(micros=size), Timestamp(micros=policy.lateness % size))
-    keyed = beam.typehints.KV[str, coders.Shuffled]
+    summarised = batches | "Summarise" >> beam.ParDo(_SummariseFn(job, batches.is_bounded)).with_output_types(Due)
+    at_once = summarised | "AtOnce" >> beam.Filter(lambda due: due[0] == UNPLACED).with_output_types(Due)
     merged = (
-        batches
-        | "Summarise" >> beam.ParDo(_SummariseFn(job, batches.is_bounded)).with_output_types(keyed)
+        summarised
+        | "Stamp" >> beam.FlatMap(_stamped, policy).with_output_types(tuple[tuple[int, int], coders.Shuffled])
         | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
         | "Merge" >> beam.CombinePerKey(_MergeWindowsFn(job))
         | "Unwindow" >> beam.WindowInto(GlobalWindows())
+        | "Due" >> beam.MapTuple(lambda key, window: (key[0], window)).with_output_types(Due)
     )
-    merged.element_type = keyed
-    return merged
+    return (merged, at_once) | beam.Flatten()
+
+
+def _stamped(due: Any, policy: AlarmPolicy) -> Iterator[Any]:
+    index, window = due
+    if index != UNPLACED:
+        yield TimestampedValue(((index, window.index), window), last_instant(policy, index))
 
 
 def last_instant(policy: AlarmPolicy, index: int) -> Timestamp:
@@ -56,43 +64,30 @@ def _tick(policy: AlarmPolicy) -> int:
 
 
 class _SummariseFn(beam.DoFn):
-    def __init__(self, job: MonitorJob, bounded: bool) -> None:
-        self._job, self._bounded = job, bounded
+    def __init__(self, job: MonitorJob, is_bounded: bool) -> None:
+        self._job = job
+        self._is_bounded = is_bounded
 
     def setup(self) -> None:
         self._summariser = self._job.summariser()
         self._warned = False
 
-    def process(self, batch: Any, stamp: Timestamp = beam.DoFn.TimestampParam) -> Iterator[TimestampedValue]:
-        """Take a ScoredBatch or a ready WindowSummary."""
-        policy = self._job.policy
+    def process(self, batch: Any, stamp: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
+        """Take a ScoredBatch, or the empty summary of a window that is closing."""
         if isinstance(batch, WindowSummary):
-            yield self._keyed(batch)
+            yield batch.index, batch
             return
-        if not self._warned and not policy.windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
+        windowing = self._job.policy.windowing
+        if not self._warned and not windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
             self._warned = True
             logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
-        present = None if self._bounded or stamp.micros < _EARLIEST_STAMP else policy.last_closed(stamp.micros) + 1
-        for window in batch.windows(self._summariser, policy.windowing):
-            is_ahead = window.index == UNPLACED or (
-                present is not None and misdated.is_unreachable(policy.windowing, window.index, present)
-            )
-            yield self._keyed(WindowSummary(present or 0, ahead=[window]) if is_ahead else window)
-
-    def _keyed(self, window: WindowSummary) -> TimestampedValue:
-        """A stream's alarm state needs one key. A batch has a key for each window, as many under one key are slow."""
-        key = str(window.index) if self._bounded else KEY
-        return TimestampedValue((key, window), last_instant(self._job.policy, window.index))
-
-
-class _SummaryCoder(beam.coders.Coder):
-    """The coder of an open window. A running job's graph holds this class by its name, so it must not move."""
-
-    def encode(self, window: _Merged) -> bytes:
-        return coders.dumps(window).encode()
-
-    def decode(self, encoded: bytes) -> _Merged:
-        return coders.loads(encoded)
+        present = None
+        if not self._is_bounded and stamp.micros >= _EARLIEST_STAMP:
+            present = self._job.policy.last_closed(stamp.micros) + 1
+        for window in batch.windows(self._summariser, windowing):
+            # The watermark may never reach these, so they arrive with the present window.
+            is_stray = window.index == UNPLACED or belief.Reach(windowing, present).is_unreachable(window.index)
+            yield (present if is_stray and present is not None else window.index), window
 
 
 class _MergeWindowsFn(MergeFn):
@@ -103,10 +98,12 @@ class _MergeWindowsFn(MergeFn):
         self._known = self._job.summariser().segments
 
     def get_accumulator_coder(self) -> beam.coders.Coder:
-        return _SummaryCoder()
+        return coders.ElementCoder()
 
-    def create_accumulator(self) -> _Merged:
-        return None
+    def create_accumulator(self) -> Any:
+        return WindowSummary(UNPLACED)
 
-    def add_input(self, merged: _Merged, window: _Merged) -> _Merged:
-        return merged.merged(window, self._known) if merged and window else merged or window
+    def add_input(self, merged: Any, window: Any) -> Any:
+        if merged.index == UNPLACED and not merged.segments:
+            return window
+        return merged.merged(window, self._known)

@@ -16,11 +16,11 @@ from apache_beam.utils.windowed_value import WindowedValue
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.beam import counting
 from tu_transforms.beam.detect_shift import Shifts
+from tu_transforms.beam.job import ScoringJob
 from tu_transforms.beam.score import Scored
 from tu_transforms.output.folder import STREAMS, OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import OutputFile, is_full
-from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.scoring.scores import schema
 
 

@@ -1,8 +1,10 @@
 """The calibration records as a window is compared with them: class by class, so that the class mix plays no part."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import scipy  # It imports `optimize` on first use, which few runs come to.
 
 from tu_transforms.detectors.features import Arrays, are_thin, groups
 from tu_transforms.drift.seasons import NO_SLOT
@@ -10,6 +12,9 @@ from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import Summary
 
 _SLOTS = NO_SLOT + 1
+_MOST_UNEXPLAINED = 0.03
+_LEAST_RECORDS = 100
+_LEAST_WEIGHT = 1e-3
 
 
 class Strata:
@@ -45,13 +50,37 @@ class Strata:
 
     def baseline(self, summary: Summary) -> "Baseline":
         """Return the records, weighted so that they have a summary's mix of slots. All stand in for an empty slot."""
-        if (wanted := summary.sums.get("slots")) is None:
+        wanted = summary.sums.get("slots")
+        if wanted is None or not wanted.any():
             return self.whole
         if np.count_nonzero(wanted) > 1:
             return Baseline(self, self.weights(summary))
         if (slot := int(wanted.argmax())) not in self._of_slot:
             self._of_slot[slot] = Baseline(self, self.weights(summary))
         return self._of_slot[slot]
+
+    def by_true_classes(self, summary: Summary) -> "Baseline | None":
+        """Return labelled records in the mix of true classes that gives a summary's predictions, if there is one.
+
+        A model errs, so when one true class grows, it also takes over a larger part of what is predicted as another.
+        The true shares are estimated from the confusion matrix, as by Lipton, Wang and Smola (2018).
+        """
+        strata = self._split_by_label
+        classes = self.summariser.classes
+        weights = strata.weights(summary)
+        confusion = np.zeros((classes, classes))
+        np.add.at(confusion, (strata.labels, strata.subgroups), weights * strata.counts)
+        factors, unexplained = scipy.optimize.nnls(confusion / confusion.sum(), summary.shares, maxiter=100 * classes)
+        found = Baseline(strata, weights * np.maximum(factors, _LEAST_WEIGHT)[strata.subgroups])
+        if unexplained > _MOST_UNEXPLAINED or found.effective_size(summary.shares) < _LEAST_RECORDS:
+            return None
+        return found
+
+    @cached_property
+    def _split_by_label(self) -> "Strata":
+        labels = self.records["label"]
+        truth = np.where(labels >= 0, labels, self.records["predicted_class"])
+        return Strata(self.records, self.summariser, self.invalid_share, self.widest, truth)
 
     def weights(self, summary: Summary) -> np.ndarray:
         """Return the weight of a record of each group, for a summary's mix of slots."""
@@ -63,7 +92,8 @@ class Strata:
     def sums(self, measure: str) -> np.ndarray:
         """Return each group's sum of a measure, (groups, its width)."""
         if measure not in self._sums:
-            self._sums[measure] = np.stack([self.summariser.total(self.records, measure, r) for r in self._members])
+            totals = [self.summariser.totals(self.records, measure, rows) for rows in self._members]
+            self._sums[measure] = np.concatenate(totals)
         return self._sums[measure]
 
     def products(self, weights: np.ndarray) -> np.ndarray:
@@ -159,3 +189,33 @@ class Baseline:
             return weights.sum() * self.size * self.pooled
         weights, means = weights * self.counts, self.means("vector")
         return self.strata.products(weights[self.strata.labels] * self._within_class) - (means.T * weights) @ means
+
+
+class Expected:
+    """What the rows of a summary should look like, each by its own baseline. Every array has one row for each."""
+
+    def __init__(self, summary: Summary, baselines: Sequence[Baseline]) -> None:
+        self._summary = summary
+        self.baselines = baselines
+        self.sizes = np.array([baseline.size for baseline in baselines])
+
+    @cached_property
+    def _pairs(self) -> list[tuple[np.ndarray, Baseline]]:
+        return list(zip(self._summary.shares, self.baselines, strict=True))
+
+    @cached_property
+    def effective_sizes(self) -> np.ndarray:
+        """How many calibration records each row's mix of classes is worth."""
+        return np.array([baseline.effective_size(shares) for shares, baseline in self._pairs])
+
+    def by_class(self, measure: str) -> np.ndarray:
+        """Return the mean of a measure in each row's own mix of classes."""
+        return np.stack([shares @ baseline.means(measure) for shares, baseline in self._pairs])
+
+    def usual(self, measure: str) -> np.ndarray:
+        """Return the mean of a measure in the usual mix of classes."""
+        return np.stack([baseline.usual(measure) for baseline in self.baselines])
+
+    def widest(self) -> "Expected":
+        """Return what the calibration records of all hours and segments would lead one to expect."""
+        return Expected(self._summary, [baseline.strata.widest for baseline in self.baselines])

@@ -107,12 +107,6 @@ def cells_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
     return np.stack([column.cells(values[column.key]) for column in columns], axis=1)
 
 
-def tally(cells: np.ndarray) -> np.ndarray:
-    """Count records by column and cell, flat."""
-    width = cells.shape[1] * CELLS
-    return np.bincount((cells + np.arange(0, width, CELLS)).ravel(), minlength=width).astype(np.float64)
-
-
 def stored(columns: Sequence[Column]) -> np.ndarray:
     """Return one JSON text a column."""
     return np.array([json.dumps(dataclasses.asdict(column)) for column in columns], object)

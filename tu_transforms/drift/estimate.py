@@ -84,7 +84,9 @@ def estimate(summary: Summary, baseline: Baseline, probabilities: Probabilities,
     """
     calibrated, chances = summary.sums["class_right"], baseline.means("right")[:, 0]
     damage = max(_unfamiliar(summary, baseline), float(np.interp(fault, _DAMAGING_EFFECTS, (0, 1))))
-    aligned = _aligned(summary, baseline, probabilities) if damage and summary.logits is not None else calibrated
+    aligned = (
+        _aligned(summary, baseline, probabilities) if damage and summary.examples.logits is not None else calibrated
+    )
     right = (1 - damage) * calibrated + damage * aligned
     # The model may do better or worse in a class or a segment than its confidence says.
     own = baseline.strata.whole
@@ -101,7 +103,7 @@ def estimate(summary: Summary, baseline: Baseline, probabilities: Probabilities,
         2 * spread * math.hypot(_BASE_ERROR, _DAMAGE_ERROR * math.sqrt(damage), _MIX_ERROR * mix * (1 - damage)),
         _FALL_ERROR * (usual_right.sum() - accuracy),
         _BLEND_ERROR * math.sqrt(damage * (1 - damage)) * (calibrated - aligned).sum() / summary.count,
-        _UNALIGNED_ERROR * damage * accuracy * (summary.logits is None),
+        _UNALIGNED_ERROR * damage * accuracy * (summary.examples.logits is None),
     )
     squares = baseline.shares * baseline.means("right_squares")[:, 0]
     margin = _NORMAL_90 * math.hypot(*errors)
@@ -122,8 +124,10 @@ def _aligned(summary: Summary, baseline: Baseline, probabilities: Probabilities)
     The logits are moved and scaled to their usual mean and variance. Each class then gets the bias that gives it its
     usual share, by Sinkhorn's steps.
     """
-    assert summary.logits is not None
-    counts, predicted, logits = summary.sums["classes"], summary.logits[:, 1].astype(int), summary.logits[:, 2:]
+    sample = summary.examples.logits
+    counts = summary.sums["classes"]
+    predicted = sample[:, 1].astype(int)
+    logits = sample[:, 2:]
     weights = (summary.shares / np.maximum(np.bincount(predicted, minlength=len(counts)), 1))[predicted]
     centred, usual_mean = logits - weights @ logits, baseline.usual("logits")
     usual_variance = max(baseline.usual("logit_squares")[0] - usual_mean @ usual_mean, 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.drift import quantile_sketch
+from tu_transforms.drift import quantile_sketch, reasons
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.summary import Summary
 
@@ -22,17 +22,18 @@ def percent(share: float) -> str:
 def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int], names: Sequence[str]) -> dict[str, Any]:
     """Return a window's figures beside the usual ones, with its layers and classes in order of how far they moved."""
     usual_tu = np.quantile(baseline.values("tu"), quantile_sketch.LEVELS).tolist()
+    has_sums = "classes" in summary.sums and summary.count
     return {
         "count": round(summary.count),
         "invalid": round(summary.invalid),
         "ood_count": round(summary.flagged),
         "usual_ood_share": float(baseline.usual("ood")[0]),
         "usual_invalid_share": baseline.invalid_share,
-        "tu_quantiles": quantile_sketch.quantiles(summary.tu_buckets),
+        "tu_quantiles": quantile_sketch.quantiles(summary.sums),
         "usual_tu_quantiles": dict(zip(map(str, quantile_sketch.LEVELS), usual_tu, strict=True)),
-        "layers": _layers(summary, baseline, layers) if summary.sums else [],
-        "classes": _classes(summary, baseline, names) if summary.sums else [],
-        "strangest": [{"id": name, "score": score} for score, name in summary.strangest],
+        "layers": _layers(summary, baseline, layers) if has_sums else [],
+        "classes": _classes(summary, baseline, names) if has_sums else [],
+        "strangest": [{"id": name, "score": score} for score, name in summary.examples.strangest],
     }
 
 
@@ -53,17 +54,23 @@ def finding(kind: str, tests: Mapping[str, Mapping[str, float]], facts: Mapping[
 
 def unjudged(summary: Summary, baseline: Baseline) -> tuple[str, dict[str, Any]]:
     """Return the finding of an `invalid` alarm, and the facts that only it has."""
-    total, clauses = summary.records + summary.late, []
-    if summary.unread:
-        clauses.append(f"{summary.unread:,} {'file was' if summary.unread == 1 else 'files were'} not read")
-    if summary.invalid > summary.unread:
+    late = int(summary.late)
+    unread = int(summary.unread)
+    total = summary.records + late
+    clauses = []
+    if unread:
+        clauses.append(f"{unread:,} {'file was' if unread == 1 else 'files were'} not read")
+    if summary.invalid > unread:
         usual = baseline.invalid_share
         clauses.append(f"{summary.invalid / total:.1%} of records are invalid, against {usual:.1%} usually")
-    if summary.late:
-        clauses.append(f"{summary.late / total:.1%} of records are late")
-    found = [{"reason": reason, "count": count} for count, reason, _ in summary.reasons.values()][:MOST]
-    commonest = f"; the commonest reason is: {found[0]['reason']}" if found else ""
-    return ", and ".join(clauses) + commonest, {"late": summary.late, "unread": summary.unread, "reasons": found}
+    if late:
+        clauses.append(f"{late / total:.1%} of records are late")
+    finding = ", and ".join(clauses)
+    commonest = reasons.commonest(summary.examples.reasons)[:MOST]
+    if commonest:
+        finding += f"; the commonest reason is: {commonest[0][1]}"
+    listed = [{"reason": reason, "count": count} for count, reason, _ in commonest]
+    return finding, {"late": late, "unread": unread, "reasons": listed}
 
 
 def _layers(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> list[dict[str, Any]]:

@@ -5,16 +5,15 @@ larger effect than the good windows showed.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import special
 
 from tu_transforms.detectors.features import Arrays, groups
-from tu_transforms.drift.baseline import Baseline, Strata
-from tu_transforms.drift.columns.column_test import FINDINGS
-from tu_transforms.drift.summary import MIN_RECORDS, Summary
-from tu_transforms.drift.window_tests import Outcome
+from tu_transforms.drift.baseline import Expected, Strata
+from tu_transforms.drift.summary import MIN_RECORDS
+from tu_transforms.drift.window_tests import FINDINGS, TESTS, Outcome
 from tu_transforms.timestamps import DAY
 
 MIN_WINDOWS = 8
@@ -23,8 +22,6 @@ RECORDS_PER_WINDOW = 500
 
 _MIN_SPREAD = 0.01
 _RANGE, _DISTRIBUTION = FINDINGS.index("range"), FINDINGS.index("distribution")
-
-Tests = Mapping[str, Callable[[Summary, Baseline], Outcome]]
 
 
 def usable_windows(records: Arrays) -> list[np.ndarray]:
@@ -35,16 +32,15 @@ def usable_windows(records: Arrays) -> list[np.ndarray]:
 class History:
     """The effects that each test finds in past windows."""
 
-    def __init__(self, records: Arrays, windows: list[np.ndarray], strata: Strata, tests: Tests) -> None:
-        effects: dict[str, list[np.ndarray]] = {name: [] for name in tests}
-        for rows in windows:
-            summary = strata.summariser.sums(records, rows)
-            baseline = strata.baseline(summary)
-            # A past window is one of so many parts of its baseline, and so looks closer to it than a new one would.
-            parts = len(windows) if baseline is strata.whole else max(len(np.unique(baseline.values("time") // DAY)), 2)
-            for name, test in tests.items():
-                effects[name].append(test(summary, baseline).effect * parts / (parts - 1))
-        self._effects = {name: np.array(found) for name, found in effects.items()}
+    def __init__(self, records: Arrays, windows: list[np.ndarray], strata: Strata, tests: Iterable[str]) -> None:
+        summary = strata.summariser.sums(records, windows)
+        expected = Expected(summary, [strata.baseline(summary[row]) for row in range(len(windows))])
+        # A past window is one of so many parts of its baseline, and so looks closer to it than a new one would.
+        parts = np.full(len(windows), len(windows))
+        for row, baseline in enumerate(expected.baselines):
+            if baseline is not strata.whole:
+                parts[row] = max(len(np.unique(baseline.values("time") // DAY)), 2)
+        self._effects = {name: (TESTS[name](summary, expected).effect.T * parts / (parts - 1)).T for name in tests}
         self._moments = {
             name: (past.mean(axis=0), np.maximum(past.std(axis=0, ddof=1), _MIN_SPREAD) * math.sqrt(1 + 1 / len(past)))
             for name, past in self._effects.items()

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tu_transforms.drift import findings
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, MISSING, UNSEEN
-from tu_transforms.drift.columns import findings
 from tu_transforms.drift.estimate import Estimate
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import Calibration

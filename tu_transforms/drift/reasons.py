@@ -11,7 +11,9 @@ Reasons = dict[str, tuple[int, str, str]]
 
 LATE = "they came after their window had closed"
 NO_TIME_GIVEN = "they have no time"
-_KEPT, _LONGEST = 20, 200
+_KEPT = 50
+_LONGEST = 200
+_POOLED = "\0"
 _VALUE = re.compile(r"(?<=: )(['\"]).*\1")
 _NUMBER = re.compile(r"(?<![\w.])[-+]?\d[\d.,]*(e[-+]?\d+)?")
 _ADVICE = re.compile(r"; |\. (?=[A-Z])")
@@ -36,11 +38,29 @@ def of_rejected(rows: Iterable[Mapping[str, Any]]) -> Reasons:
 
 
 def merged(first: Reasons, second: Reasons) -> Reasons:
-    """Return both tallies together, the commonest reason first. Past twenty reasons, the rarest are dropped."""
-    both = first | second
-    for key in first.keys() & second.keys():
-        both[key] = (first[key][0] + second[key][0], *min(first[key][1:], second[key][1:]))
-    return dict(sorted(both.items(), key=lambda item: (-item[1][0], item[0]))[:_KEPT])
+    """Return both tallies together. Past fifty patterns, the longest are pooled under one wording.
+
+    Which patterns stay depends on them alone and not on their counts, so the order of merging plays no part.
+    """
+    both = dict(first)
+    for key, reason in second.items():
+        _add(both, key, reason)
+    patterns = sorted(both.keys() - {_POOLED}, key=lambda key: (len(key), key))
+    for key in patterns[_KEPT:]:
+        _add(both, _POOLED, both.pop(key))
+    return both
+
+
+def commonest(tally: Reasons) -> list[tuple[int, str, str]]:
+    """Return the reasons, the commonest first."""
+    return sorted(tally.values(), key=lambda reason: (-reason[0], reason[1]))
+
+
+def _add(tally: Reasons, key: str, reason: tuple[int, str, str]) -> None:
+    if key in tally:
+        known = tally[key]
+        reason = (known[0] + reason[0], *min(known[1:], reason[1:]))
+    tally[key] = reason
 
 
 @functools.lru_cache(1024)

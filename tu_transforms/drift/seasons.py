@@ -65,6 +65,10 @@ class Traffic:
         """Return the window by whose end there has been so much traffic since the start of `first`."""
         return first + max(math.ceil(amount - 1e-9) - 1, 0)
 
+    def next_open(self, index: int) -> int:
+        """Return the first window after one that usually has any records."""
+        return self.reaches(index + 1, 1e-6)
+
 
 STEADY = Traffic()
 

@@ -1,20 +1,41 @@
 """From the measures of records to the summaries of their windows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
-from tu_transforms.drift import cells, logit_sample, quantile_sketch, reasons
+from tu_transforms.drift import quantile_sketch, reasons
+from tu_transforms.drift.cells import CELLS
+from tu_transforms.drift.examples import STRANGEST, Examples, logit_sample
 from tu_transforms.drift.seasons import NO_SLOT
-from tu_transforms.drift.summary import STRANGEST, Summary, WindowSummary
+from tu_transforms.drift.summary import Summary, WindowSummary, pooled
 
 TU_BINS = 32
 UNSEEN = "unseen/"
 """Before a column's key, this names the measure that holds its unseen values, and empty text for other records."""
-_SUMMED = ("vector", "profile", "tu_layers", "cells", "familiar")
+
+_SUMS = {
+    "classes": "predicted_class",
+    "class_tu": "tu",
+    "class_right": "right",
+    "tu_bins": "tu",
+    "slots": "slot",
+    **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar")},
+}
+"""The sums of a summary, each with the measure that it needs."""
+
+
+class Placed(NamedTuple):
+    """Records with their windows. Each array has an entry for each."""
+
+    rows: np.ndarray
+    """Its row of the measures, or else the bitwise inverse of its row among the rejected."""
+    indices: np.ndarray
+    segments: np.ndarray
+    is_untimed: np.ndarray
 
 
 class Summariser:
@@ -23,9 +44,10 @@ class Summariser:
     The measures for columns, seasons and the estimate are there only if the reference serves those.
     """
 
-    def __init__(self, calibration: Arrays, classes: int, noise: float) -> None:
+    def __init__(self, reference_id: str, calibration: Arrays, classes: int, noise: float) -> None:
+        self.reference_id = reference_id
         self.classes = classes
-        self.segments = frozenset(calibration["segment"].tolist() if "segment" in calibration else ())
+        self.segments = frozenset(np.ravel(calibration.get("segment", ())).tolist())
         """The segments that the calibration records come from."""
         self._edges = bin_edges(calibration["tu"], TU_BINS, noise)
 
@@ -33,64 +55,74 @@ class Summariser:
         """Return the bin of each TU, among bins that hold equal shares of the calibration records."""
         return np.searchsorted(self._edges, tu)
 
-    def total(self, measures: Arrays, name: str, rows: np.ndarray) -> np.ndarray:
-        """Return the sum of a measure over some rows, as a vector. Bins and cells are counted."""
-        if name == "tu_bins":
-            return np.bincount(self.tu_bins(measures["tu"][rows]), minlength=TU_BINS).astype(np.float64)
-        values = measures[name][rows].reshape(len(rows), -1)
-        return cells.tally(values) if name == "cells" else values.sum(axis=0, dtype=np.float64)
+    def totals(self, measures: Arrays, name: str, rows: np.ndarray, group: Any = 0, size: int = 1) -> np.ndarray:
+        """Return a sum over some rows in each of so many groups, (groups, its width). Bins and cells are counted."""
+        values = measures[_SUMS.get(name, name)][rows]
 
-    def sums(self, measures: Arrays, rows: np.ndarray) -> Summary:
-        """Return the part of a summary that the tests need."""
-        classes = measures["predicted_class"][rows]
-        sums: Arrays = {"classes": np.bincount(classes, minlength=self.classes).astype(np.float64)}
-        for name in measures.keys() & ("tu", "right"):
-            sums[f"class_{name}"] = np.bincount(classes, measures[name][rows], minlength=self.classes)
-        if "slot" in measures:
-            sums["slots"] = np.bincount(measures["slot"][rows], minlength=NO_SLOT + 1).astype(np.float64)
-        sums |= {name: self.total(measures, name, rows) for name in ("tu_bins", *measures.keys() & _SUMMED)}
-        return Summary(len(rows), 0, int(measures["ood"][rows].sum()), dict(sorted(sums.items())))
+        def counted(places: np.ndarray, width: int, weights: np.ndarray | None = None) -> np.ndarray:
+            flat = np.ravel(places.T + np.multiply(group, width, dtype=np.int64))
+            return np.bincount(flat, weights, size * width).reshape(size, width).astype(np.float64)
 
-    def summary(self, measures: Arrays, rows: np.ndarray, invalid: int = 0) -> Summary:
-        """Summarise some rows, beside which `invalid` records were rejected."""
-        if not len(rows):
-            return Summary(invalid=invalid)
-        summary, scores = self.sums(measures, rows), measures["score"][rows]
-        high = scores >= np.sort(scores)[-STRANGEST:][0]
-        strangest = sorted(zip(scores[high].tolist(), measures["id"][rows[high]].tolist(), strict=True), reverse=True)
-        summary.invalid, summary.strangest = invalid, strangest[:STRANGEST]
-        summary.tu_buckets = quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]))
-        if "draw" in measures:
-            parts = [measures[name][rows] for name in ("draw", "predicted_class", "logits")]
-            summary.logits = logit_sample.kept(np.column_stack(parts).astype(np.float32))
-        for name in (name for name in measures if name.startswith(UNSEEN)):
-            if value := min(filter(None, measures[name][rows]), default=""):
-                summary.unseen[name.removeprefix(UNSEEN)] = value
-        return summary
+        match name:
+            case "classes":
+                return counted(values, self.classes)
+            case "class_tu" | "class_right":
+                return counted(measures["predicted_class"][rows], self.classes, values)
+            case "tu_bins":
+                return counted(self.tu_bins(values), TU_BINS)
+            case "slots":
+                return counted(values, NO_SLOT + 1)
+            case "cells":
+                width = values.shape[1] * CELLS
+                return counted(values + np.arange(0, width, CELLS), width)
+        members = np.arange(size)[:, None] == np.broadcast_to(group, len(rows))
+        return members @ values.reshape(len(rows), -1).astype(np.float64)
+
+    def sums(self, measures: Arrays, parts: Sequence[np.ndarray]) -> Summary:
+        """Return what the tests need of a summary, with a row for each part, which lists rows of the measures."""
+        counts = np.array([len(rows) for rows in parts])
+        examples = np.full(len(parts), Examples(), object)
+        if not counts.any():
+            return Summary.of({}, examples, count=counts)
+        rows = np.concatenate(parts)
+        group = np.repeat(np.arange(len(parts)), counts)
+        served = [name for name, measure in _SUMS.items() if measure in measures]
+        sums = {name: self.totals(measures, name, rows, group, len(parts)) for name in served}
+        sums |= quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]), group, len(parts))
+        return Summary.of(sums, examples, count=counts, flagged=np.bincount(group, measures["ood"][rows], len(parts)))
 
     def windows(
-        self,
-        measures: Arrays,
-        rows: np.ndarray,
-        indices: np.ndarray,
-        segments: Sequence[str] | None,
-        rejected: Sequence[Mapping[str, Any]],
+        self, measures: Arrays, rejected: Sequence[Mapping[str, Any]], placed: Placed
     ) -> Iterator[WindowSummary]:
-        """Summarise records by window. Each has a window index, a segment, and a row.
+        """Summarise records by window."""
+        for index, members in groups(placed.indices):
+            segments, places = pooled(placed.segments[members], self.segments)
+            rows = placed.rows[members]
+            parts = [rows[own] for _, own in groups(np.array(places))]
+            valid = self.sums(measures, [part[part >= 0] for part in parts])
+            others = Summary.of(
+                examples=np.array([_examples(measures, rejected, part) for part in parts], object),
+                invalid=np.bincount(places, rows < 0),
+                untimed=np.bincount(places, placed.is_untimed[members]),
+            )
+            summary = Summary(valid.tallies + others.tallies, valid.sums, others.examples)
+            yield WindowSummary(int(index), self.reference_id, segments, summary)
 
-        That is its row of `measures`, or else the bitwise inverse of its row of `rejected`.
-        """
 
-        def summarise(chosen: np.ndarray) -> Summary:
-            summary = self.summary(measures, chosen[chosen >= 0], int((chosen < 0).sum()))
-            if summary.invalid:
-                summary.reasons = reasons.of_rejected(rejected[row] for row in ~chosen[chosen < 0])
-            return summary
-
-        names = [] if segments is None else sorted(set(segments))
-        code_of = {name: code for code, name in enumerate(names)}
-        codes = np.fromiter(map(code_of.get, () if segments is None else segments), np.int64)
-        for index, members in groups(indices):
-            parts = () if segments is None else groups(codes[members])
-            by_segment = {names[code]: summarise(rows[members[part]]) for code, part in parts}
-            yield WindowSummary(index).merged(WindowSummary(index, summarise(rows[members]), by_segment), self.segments)
+def _examples(measures: Arrays, rejected: Sequence[Mapping[str, Any]], part: np.ndarray) -> Examples:
+    why = reasons.of_rejected(rejected[row] for row in ~part[part < 0])
+    rows = part[part >= 0]
+    if not len(rows):
+        return Examples(reasons=why)
+    scores = measures["score"][rows]
+    high = scores >= np.sort(scores)[-STRANGEST:][0]
+    strangest = sorted(zip(scores[high].tolist(), measures["id"][rows[high]].tolist(), strict=True), reverse=True)
+    unseen = {}
+    for name in measures:
+        if name.startswith(UNSEEN) and any(measures[name][rows]):
+            unseen[name.removeprefix(UNSEEN)] = min(filter(None, measures[name][rows]))
+    logits = None
+    if "draw" in measures:
+        columns = [measures[name][rows] for name in ("draw", "predicted_class", "logits")]
+        logits = logit_sample(np.column_stack(columns).astype(np.float32))
+    return Examples(strangest[:STRANGEST], why, unseen, logits)

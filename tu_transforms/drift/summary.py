@@ -1,187 +1,211 @@
-"""The summary of a window: bounded in size, and the same whatever the order in which its parts are merged."""
+"""The summary of a window: arrays with a row for each segment, which are bounded in size and merge by addition."""
 
-import base64
-import collections
+import dataclasses
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
-from tu_transforms.drift import logit_sample, reasons
-from tu_transforms.drift.reasons import Reasons
+from tu_transforms.drift import reasons
+from tu_transforms.drift.examples import Examples
+from tu_transforms.storage import arrays
 
 MIN_RECORDS = 10
-STRANGEST = 10
 MAX_SEGMENTS = 100
 OTHER_SEGMENTS = "(other)"
 UNPLACED = -(1 << 62)
 """The index that stands for no window: that of records which are late, have no time, or are in an unread file."""
 
+TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread")
+NO_EXAMPLES = Examples()
 
-@dataclass
+
+def _tally(name: str) -> Any:
+    place = TALLIES.index(name)
+    return property(lambda summary: summary.tallies.T[place])
+
+
+@dataclass(frozen=True, eq=False)
 class Summary:
-    """Sums over the records of one window and segment."""
+    """Sums over the records of one segment or, with one more axis in front, over those of several."""
 
-    count: float = 0
-    invalid: float = 0
-    flagged: float = 0
+    tallies: np.ndarray = field(default_factory=lambda: np.zeros(len(TALLIES)))
     sums: Arrays = field(default_factory=dict)
-    tu_buckets: collections.Counter[int] = field(default_factory=collections.Counter)
-    strangest: list[tuple[float, str]] = field(default_factory=list)
-    """The highest scores, with their records' ids."""
-    late: int = 0
-    """Records that missed their window. They are not among the `records`."""
-    unread: int = 0
-    """Files whose records could not be read."""
-    reasons: Reasons = field(default_factory=dict)
-    logits: np.ndarray | None = None
-    """A `logit_sample`, if the reference has labels."""
-    unseen: dict[str, str] = field(default_factory=dict)
-    """By the key of a column: the first of its unseen values in alphabetical order."""
-    earlier: int = 0
+    """One that is absent is zero."""
+    examples: Any = NO_EXAMPLES
+    """`Examples`, or an array of them."""
+
+    count = _tally("count")
+    """The valid records, of which some are `flagged`."""
+    flagged = _tally("flagged")
+    invalid = _tally("invalid")
+    """The rejected records. The `untimed` ones among them took their place from the record before them."""
+    untimed = _tally("untimed")
+    earlier = _tally("earlier")
     """Valid records that another reference scored. They count in the window's row, but in no test."""
+    late = _tally("late")
+    """Records that missed their window. They are not among the `records`."""
+    unread = _tally("unread")
+    """Files whose records could not be read."""
 
-    def for_another_reference(self) -> "Summary":
-        return Summary(invalid=self.invalid, reasons=self.reasons, earlier=int(self.count) + self.earlier)
+    @classmethod
+    def of(cls, sums: Arrays | None = None, examples: Any = NO_EXAMPLES, **tallies: Any) -> "Summary":
+        """Return a summary with the named tallies, which are numbers or arrays of one length."""
+        given = np.broadcast_arrays(*(tallies.get(name, 0) for name in TALLIES))
+        return cls(np.stack(given, axis=-1, dtype=np.float64), sums or {}, examples)
 
-    def as_late(self) -> "Summary":
-        return Summary(late=self.records, reasons=reasons.one(reasons.LATE, self.records))
+    @classmethod
+    def stack(cls, summaries: Sequence["Summary"]) -> "Summary":
+        """Return the summaries of single segments as the rows of one."""
+        sums: Arrays = {}
+        for row, summary in enumerate(summaries):
+            for name, values in summary.sums.items():
+                if name not in sums:
+                    sums[name] = np.zeros((len(summaries), len(values)))
+                sums[name][row] = values
+        tallies = np.array([summary.tallies for summary in summaries]).reshape(-1, len(TALLIES))
+        return cls(tallies, sums, np.array([summary.examples for summary in summaries], object))
 
     @property
-    def records(self) -> int:
+    def records(self) -> Any:
         """How many records there are, valid or not."""
-        return int(self.count + self.invalid) + self.earlier
+        return self.count + self.invalid + self.earlier
 
-    @property
+    @cached_property
     def shares(self) -> np.ndarray:
         """Each class's share of the valid records."""
-        return self.sums["classes"] / self.count
+        return (self.sums["classes"].T / self.count).T
+
+    def __getitem__(self, rows: Any) -> "Summary":
+        return Summary(self.tallies[rows], {name: sums[rows] for name, sums in self.sums.items()}, self.examples[rows])
 
     def __add__(self, other: "Summary") -> "Summary":
-        both = self.sums.keys() & other.sums.keys()
-        sums = self.sums | other.sums | {name: self.sums[name] + other.sums[name] for name in both}
-        return Summary(
-            self.count + other.count,
-            self.invalid + other.invalid,
-            self.flagged + other.flagged,
-            sums,
-            self.tu_buckets + other.tu_buckets,
-            sorted(self.strangest + other.strangest, reverse=True)[:STRANGEST],
-            self.late + other.late,
-            self.unread + other.unread,
-            reasons.merged(self.reasons, other.reasons),
-            logit_sample.merged(self.logits, other.logits),
-            dict(sorted([*self.unseen.items(), *other.unseen.items()], reverse=True)),
-            self.earlier + other.earlier,
-        )
+        sums = {name: self.sums.get(name, 0) + other.sums.get(name, 0) for name in self.sums | other.sums}
+        return Summary(self.tallies + other.tallies, sums, self.examples + other.examples)
+
+    def regrouped(self, targets: Sequence[int], size: int) -> "Summary":
+        """Return a summary of so many rows, in which each of these rows is added to its target."""
+        if list(targets) == list(range(size)):
+            return self
+        moves = np.eye(size)[:, targets]
+        examples = np.full(size, NO_EXAMPLES, object)
+        np.add.at(examples, list(targets), self.examples)
+        return Summary(moves @ self.tallies, {name: moves @ sums for name, sums in self.sums.items()}, examples)
 
     def scaled(self, factor: float) -> "Summary":
-        """Return the sums as if each record weighed `factor`."""
-        sums = {name: values * factor for name, values in self.sums.items()}
-        return Summary(self.count * factor, self.invalid * factor, self.flagged * factor, sums)
+        """Return the sums of one segment as if each record weighed `factor`."""
+        return Summary(self.tallies * factor, {name: sums * factor for name, sums in self.sums.items()})
 
     def to_json(self) -> dict[str, Any]:
-        """Return the summary as plain values. Its sums are little-endian doubles in base64, which is quick to read."""
-        sums = {name: _encoded(values, "<f8") for name, values in self.sums.items()}
-        logits = None if self.logits is None else [self.logits.shape[1], _encoded(self.logits, "<f4")]
-        return {**vars(self), "sums": sums, "tu_buckets": sorted(self.tu_buckets.items()), "logits": logits}
+        return {
+            "tallies": self.tallies.tolist(),
+            "widths": {name: sums.shape[-1] for name, sums in self.sums.items()},
+            "sums": arrays.packed(np.concatenate([self.tallies[..., :0], *self.sums.values()], axis=-1)),
+            "examples": [examples.to_json() for examples in np.ravel(self.examples)],
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Summary":
-        logits = stored.get("logits")
-        return cls(
-            stored["count"],
-            stored["invalid"],
-            stored["flagged"],
-            {name: _doubles(values) for name, values in stored["sums"].items()},
-            collections.Counter(dict(stored["tu_buckets"])),
-            [(score, name) for score, name in stored["strangest"]],
-            stored.get("late", 0),
-            stored.get("unread", 0),
-            {key: tuple(found) for key, found in stored.get("reasons", {}).items()},
-            np.frombuffer(base64.b64decode(logits[1]), "<f4").reshape(-1, logits[0]) if logits else None,
-            stored.get("unseen", {}),
-            stored.get("earlier", 0),
-        )
+        values = arrays.unpacked(stored["sums"])
+        ends = np.cumsum(list(stored["widths"].values()), dtype=int)
+        sums = dict(zip(stored["widths"], np.split(values, ends, axis=-1), strict=False))
+        rows = values.shape[:-1]
+        examples = np.array([Examples.from_json(found) for found in stored["examples"]], object)
+        return cls(np.reshape(stored["tallies"], (*rows, len(TALLIES))), sums, examples.reshape(rows)[()])
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class WindowSummary:
-    """The summaries of one window: of all its records, and of each segment."""
+    """The records of one window. The segment None holds those of a stream without segments, and unread files."""
 
     index: int
-    overall: Summary = field(default_factory=Summary)
-    segments: dict[str, Summary] = field(default_factory=dict)
-    ahead: list["WindowSummary"] = field(default_factory=list)
-    """What travels with this window since Beam's watermark may never reach it: future ones, and unplaced records."""
+    reference_id: str = ""
+    """The reference in whose terms the sums are."""
+    segments: tuple[str | None, ...] = ()
+    rows: Summary = field(default_factory=lambda: Summary.stack([]))
 
-    def parts(self) -> list[tuple[str | None, Summary]]:
+    @classmethod
+    def of(cls, index: int, reference_id: str, parts: dict[str | None, Summary]) -> "WindowSummary":
+        return cls(index, reference_id, tuple(parts), Summary.stack(list(parts.values())))
+
+    @cached_property
+    def overall(self) -> Summary:
+        return self.rows.regrouped([0] * len(self.segments), 1)[0]
+
+    @cached_property
+    def records(self) -> int:
+        return int(self.rows.records.sum())
+
+    def parts(self) -> dict[str | None, Summary]:
         """Return the summary of all records under None, and then those of the segments in order."""
-        return [(None, self.overall), *sorted(self.segments.items())]
+        named = sorted((name, row) for row, name in enumerate(self.segments) if name is not None)
+        return {None: self.overall, **{name: self.rows[row] for name, row in named}}
 
-    @property
-    def is_tiny(self) -> bool:
-        """Whether there are too few records for any test."""
-        return self.overall.records < MIN_RECORDS
+    def merged(self, other: "WindowSummary", known: Collection[str] = ()) -> "WindowSummary":
+        """Return both parts of a window together, in the terms of the reference that made the `other`."""
+        if not other.segments:
+            return self
+        own = self.for_reference(other.reference_id)
+        segments, targets = pooled([*own.segments, *other.segments], known)
+        first = own.rows.regrouped(targets[: len(own.segments)], len(segments))
+        second = other.rows.regrouped(targets[len(own.segments) :], len(segments))
+        return WindowSummary(other.index, other.reference_id, segments, first + second)
+
+    def for_reference(self, reference_id: str) -> "WindowSummary":
+        """Return what a reference can read of the window: all if it made the sums, and else the tallies."""
+        if reference_id == self.reference_id:
+            return self
+        rows = self.rows
+        examples = np.array([Examples(reasons=found.reasons) for found in rows.examples], object)
+        kept = {name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread")}
+        counted = Summary.of({}, examples, earlier=rows.count + rows.earlier, **kept)
+        return dataclasses.replace(self, reference_id=reference_id, rows=counted)
 
     def as_late(self) -> "WindowSummary":
-        segments = {name: summary.as_late() for name, summary in self.segments.items()}
-        return WindowSummary(UNPLACED, self.overall.as_late(), segments)
-
-    def for_another_reference(self) -> "WindowSummary":
-        segments = {name: summary.for_another_reference() for name, summary in self.segments.items()}
-        return WindowSummary(self.index, self.overall.for_another_reference(), segments)
+        late = self.rows.records
+        examples = np.array([Examples(reasons=reasons.one(reasons.LATE, int(count))) for count in late], object)
+        return dataclasses.replace(self, index=UNPLACED, rows=Summary.of({}, examples, late=late))
 
     def mark(self) -> str:
         """Return a hash that tells these records from others. It rests on no sum of floats, so a retry repeats it."""
         found = self.overall
-        ids = sorted([name for _, name in found.strangest] + [reason[2] for reason in found.reasons.values()])
-        facts = [found.records, found.late, found.sums["classes"].tolist() if found.count else [], ids]
-        return name_hash(json.dumps(facts)).hex()[:16]
-
-    def merged(self, other: "WindowSummary", known: Collection[str] = ()) -> "WindowSummary":
-        """Return both parts of a window together. Segments past the cap are pooled, the `known` ones last.
-
-        Which segments stay depends on their names alone, so one that was pooled can never come back with a part of
-        its records.
-        """
-        segments = dict(self.segments)
-        for name, summary in other.segments.items():
-            segments[name] = segments[name] + summary if name in segments else summary
-        if len(segments) > MAX_SEGMENTS:
-            names = sorted(segments.keys() - {OTHER_SEGMENTS}, key=lambda name: (name not in known, name_hash(name)))
-            for name in names[MAX_SEGMENTS:]:
-                segments[OTHER_SEGMENTS] = segments.get(OTHER_SEGMENTS, Summary()) + segments.pop(name)
-        ahead: dict[int, WindowSummary] = {}
-        for window in self.ahead + other.ahead:
-            ahead[window.index] = ahead[window.index].merged(window, known) if window.index in ahead else window
-        return WindowSummary(other.index, self.overall + other.overall, segments, list(ahead.values()))
+        ids = [name for _, name in found.examples.strangest] + [name for *_, name in found.examples.reasons.values()]
+        classes = found.sums["classes"].tolist() if found.count and found.sums else []
+        return _hash(json.dumps([self.records, int(found.late), classes, sorted(ids)])).hex()[:16]
 
     def to_json(self) -> dict[str, Any]:
-        segments = {name: summary.to_json() for name, summary in self.segments.items()}
-        ahead = [window.to_json() for window in self.ahead]
-        return {"index": self.index, "overall": self.overall.to_json(), "segments": segments, "ahead": ahead}
+        named = {"index": self.index, "reference_id": self.reference_id, "segments": list(self.segments)}
+        return named | {"rows": self.rows.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "WindowSummary":
-        segments = {name: Summary.from_json(summary) for name, summary in stored["segments"].items()}
-        ahead = [cls.from_json(window) for window in stored.get("ahead", ())]
-        return cls(stored["index"], Summary.from_json(stored["overall"]), segments, ahead)
+        rows = Summary.from_json(stored["rows"])
+        return cls(stored["index"], stored["reference_id"], tuple(stored["segments"]), rows)
 
 
-def _encoded(values: np.ndarray, dtype: str) -> str:
-    return base64.b64encode(values.astype(dtype).tobytes()).decode()
+def pooled(names: Iterable[str | None], known: Collection[str]) -> tuple[tuple[str | None, ...], list[int]]:
+    """Return the segments that stand for some names, and each name's place among them.
+
+    Segments past the cap are pooled, the `known` ones last. Which stay depends on their names alone, so one that was
+    pooled can never come back with a part of its records.
+    """
+    names = list(names)
+    kept = dict.fromkeys(names)
+    if len(kept) > MAX_SEGMENTS:
+        ordinary = [name for name in kept if name is not None and name != OTHER_SEGMENTS]
+        ordinary.sort(key=lambda name: (name not in known, _hash(name)))
+        for name in ordinary[MAX_SEGMENTS:]:
+            del kept[name]
+            kept[OTHER_SEGMENTS] = None
+    places = {name: place for place, name in enumerate(kept)}
+    return tuple(kept), [places[name if name in places else OTHER_SEGMENTS] for name in names]
 
 
-def _doubles(stored: str | list[float]) -> np.ndarray:
-    """Version 1 stored a list."""
-    return np.frombuffer(base64.b64decode(stored), "<f8") if isinstance(stored, str) else np.array(stored, np.float64)
-
-
-def name_hash(name: str) -> bytes:
-    """Return an order of names that favours none, and is the same in every process."""
-    return hashlib.sha256(name.encode()).digest()
+def _hash(text: str) -> bytes:
+    """Return an order of texts that favours none, and is the same in every process."""
+    return hashlib.sha256(text.encode()).digest()

@@ -1,22 +1,20 @@
-"""Runs the window tests on a summary, against the calibration records of its segment and its hours."""
+"""Runs the window tests on summaries, each against the calibration records of its segment and its hours."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.drift import history
-from tu_transforms.drift.baseline import Baseline, Strata
+from tu_transforms.drift.baseline import Baseline, Expected, Strata
 from tu_transforms.drift.cells import Column
-from tu_transforms.drift.columns.column_test import FINDINGS, column_test
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.seasons import STEADY, Season, SeasonalTraffic, Traffic
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
-from tu_transforms.drift.true_classes import TrueClasses
-from tu_transforms.drift.window_tests import TESTS, Outcome, class_mix
+from tu_transforms.drift.window_tests import FINDINGS, TESTS, Outcome, class_mix
 
 MIN_SEGMENT_CALIBRATION = 30
 _SURE = 1e-3
@@ -49,15 +47,25 @@ class Norm:
     past: history.History | None
     traffic: Traffic = STEADY
     is_own: bool = True
-    true_classes: TrueClasses | None = None
+
+
+@dataclass(frozen=True)
+class Tested:
+    """The summary of one segment, its baseline, and the outcomes of the tests that it has enough records for."""
+
+    summary: Summary
+    norm: Norm
+    baseline: Baseline
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
 
 
 class WindowTester:
     """Compares summaries with one reference. It holds no state of the stream."""
 
     def __init__(self, calibration: Calibration, policy: AlarmPolicy) -> None:
-        self.calibration, self.policy = calibration, policy
-        self._tests = TESTS | ({"columns": column_test} if calibration.columns else {})
+        self.calibration = calibration
+        self.policy = policy
+        self._served = [name for name in TESTS if name != "columns" or calibration.columns]
         self._whole = self._norm(calibration.records, calibration.history, None)
         self._borrowed = Norm(self._whole.strata, self._whole.past, self._whole.traffic, is_own=False)
         self._segments: dict[str, Norm] = {}
@@ -69,55 +77,79 @@ class WindowTester:
         if segment not in self.calibration.summariser.segments:
             return self._borrowed
         if segment not in self._segments:
-            tables = (self.calibration.records, self.calibration.history)
-            own, past = (take(table, table["segment"] == segment) if table else {} for table in tables)
-            enough = len(own["tu"]) >= MIN_SEGMENT_CALIBRATION
-            self._segments[segment] = self._norm(own, past, self._whole) if enough else self._borrowed
+            own = _of_segment(self.calibration.records, segment)
+            self._segments[segment] = self._borrowed
+            if len(own["tu"]) >= MIN_SEGMENT_CALIBRATION:
+                self._segments[segment] = self._norm(own, _of_segment(self.calibration.history, segment), self._whole)
         return self._segments[segment]
 
-    def outcomes(
-        self, summary: Summary, norm: Norm, baseline: Baseline, names: Iterable[str] | None = None
-    ) -> dict[str, Outcome]:
-        """Run those of the tests that the reference serves and the summary has enough records for."""
-        outcomes = self._outcomes(summary, norm, baseline, names)
-        if not (norm.true_classes and self._has_moved(outcomes)) or class_mix(summary, baseline).p_value > _SURE:
-            return outcomes
-        if other := norm.true_classes.baseline(summary):
-            again = self._outcomes(summary, norm, other, outcomes.keys() - {"class_mix", "invalid"})
-            return outcomes if self._has_moved(again) else outcomes | again
-        return outcomes
+    def test(self, parts: Sequence[tuple[str | None, Summary]], names: Collection[str] = TESTS) -> list[Tested]:
+        """Run the named tests on the summaries of some segments, all at once."""
+        found = []
+        for segment, summary in parts:
+            norm = self.norm(segment)
+            found.append(Tested(summary, norm, norm.strata.baseline(summary)))
+        names = [name for name in self._served if name in names]
+        _run([name for name in names if name != "invalid"], [one for one in found if one.summary.count >= MIN_RECORDS])
+        counted = [one for one in found if one.summary.count + one.summary.invalid >= MIN_RECORDS]
+        _run([name for name in names if name == "invalid"], counted)
+        if self.calibration.probabilities and "logits" in self.calibration.records:
+            for tested in found:
+                self._allow_for_true_classes(tested)
+        return found
 
-    def _has_moved(self, outcomes: dict[str, Outcome]) -> bool:
+    def _allow_for_true_classes(self, tested: Tested) -> None:
+        """Take back a move that another mix of true classes explains."""
+        if not tested.norm.is_own or not self._has_moved(tested):
+            return
+        row = Summary.stack([tested.summary])
+        if class_mix(row, Expected(row, [tested.baseline])).p_value[0] > _SURE:
+            return
+        baseline = tested.norm.strata.by_true_classes(tested.summary)
+        if baseline is None:
+            return
+        again = Tested(tested.summary, tested.norm, baseline)
+        _run([name for name in tested.outcomes if name not in ("class_mix", "invalid")], [again])
+        if not self._has_moved(again):
+            tested.outcomes.update(again.outcomes)
+
+    def _has_moved(self, tested: Tested) -> bool:
         """Say whether anything but the classes has moved, by as little as any alarm could take note of."""
-        found = (outcomes[name] for name in ("mean_diagram", "tu", "columns") if name in outcomes)
+        found = [tested.outcomes[name] for name in ("mean_diagram", "tu", "columns") if name in tested.outcomes]
         return any(np.any((p_value <= _SURE) & (effect >= self.policy.min_effect / 2)) for p_value, effect in found)
 
-    def _outcomes(
-        self, summary: Summary, norm: Norm, baseline: Baseline, names: Iterable[str] | None
-    ) -> dict[str, Outcome]:
-        outcomes = {}
-        for name in (name for name in names or self._tests if name in self._tests):
-            records = summary.count + (summary.invalid if name == "invalid" else 0)
-            # Another population's class mix and distributions say nothing about what is normal in this one.
-            if records >= MIN_RECORDS and (norm.is_own or name != "class_mix"):
-                outcome = self._tests[name](summary, baseline)
-                outcomes[name] = norm.past.discount(name, outcome) if norm.past else outcome
-        if "columns" in outcomes:
-            p_values, effects = outcomes["columns"]
-            counted = norm.is_own | (np.array(FINDINGS) != "distribution")
-            outcomes["columns"] = Outcome(np.where(counted, p_values * len(p_values), np.inf), effects * counted)
-        return outcomes
-
     def _norm(self, records: Arrays, past: Arrays, whole: Norm | None) -> Norm:
-        calibration, windowing, traffic = self.calibration, self.policy.windowing, STEADY
-        strata = Strata(
-            records, calibration.summariser, calibration.invalid_share, whole.strata.whole if whole else None
-        )
-        if calibration.season and not windowing.by_count:
+        calibration = self.calibration
+        strata = Strata(records, calibration.summariser, calibration.invalid_share, whole and whole.strata.whole)
+        traffic = STEADY
+        if calibration.season and not self.policy.windowing.by_count:
             span = int(calibration.records["time"].min()), int(calibration.records["time"].max())
-            traffic = SeasonalTraffic(calibration.season, windowing, records["time"], span)
-        true_classes = TrueClasses(strata) if calibration.probabilities and "logits" in records else None
-        learnt = whole.past if whole else None
-        if len(windows := history.usable_windows(past)) >= history.MIN_WINDOWS:
-            learnt = history.History(past, windows, strata, self._tests)
-        return Norm(strata, learnt, traffic, true_classes=true_classes)
+            traffic = SeasonalTraffic(calibration.season, self.policy.windowing, records["time"], span)
+        windows = history.usable_windows(past)
+        if len(windows) >= history.MIN_WINDOWS:
+            return Norm(strata, history.History(past, windows, strata, self._served), traffic)
+        return Norm(strata, whole and whole.past, traffic)
+
+
+def _of_segment(records: Arrays, segment: str) -> Arrays:
+    return take(records, records["segment"] == segment) if records else {}
+
+
+def _run(names: Sequence[str], rows: Sequence[Tested]) -> None:
+    """Run tests, and add each row's outcomes to it."""
+    if not rows or not names:
+        return
+    summary = Summary.stack([row.summary for row in rows])
+    expected = Expected(summary, [row.baseline for row in rows])
+    for name in names:
+        for row, p_value, effect in zip(rows, *TESTS[name](summary, expected), strict=True):
+            # Another population's class mix and distributions say nothing about what is normal in this one.
+            if name == "class_mix" and not row.norm.is_own:
+                continue
+            if row.norm.past:
+                p_value, effect = row.norm.past.discount(name, Outcome(p_value, effect))
+            if name == "columns":
+                counts = row.norm.is_own | (np.array(FINDINGS) != "distribution")
+                p_value = np.where(counts, p_value * len(p_value), np.inf)
+                effect = effect * counts
+            row.outcomes[name] = Outcome(p_value, effect)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tu_transforms.alarms.alerts import AlertWriter, reminder
+from tu_transforms.alarms.belief import is_future
 from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.handover import superseded
-from tu_transforms.alarms.misdated import is_future
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.output import migration
 from tu_transforms.settings import AlarmSettings
 
 _STREAM = ("name", "window")
@@ -46,11 +46,6 @@ class Run:
     reading: dict[str, Any] = field(default_factory=dict)
     """How records were read. With this and the quantiles, a report needs no reference."""
 
-    def repeats(self, earlier: "Run") -> bool:
-        """Say whether this is a retry. A state of version 1 has only the first part of `files`, which is its sizes."""
-        sizes = self.files and self.files.partition("-")[0]
-        return earlier in (self, dataclasses.replace(self, files=sizes))
-
     def conflicts(self, other: "Run") -> list[str]:
         """Return the settings whose change keeps another run from going on with this one's windows and alarms."""
         return [name for name in (*_STREAM, *_SCORES) if getattr(self, name) != getattr(other, name)]
@@ -84,21 +79,18 @@ class RunState:
         changed = self.run.conflicts(run)
         if set(changed) - {"reference_id"}:
             same_stream = not set(changed) & set(_STREAM)
-            monitor = superseded(monitor, self._writer(), same_stream=same_stream, cause="superseded")
-        elif changed:
-            monitor.hand_over()
-            monitor.forget_recent()
-        elif self.swap:
-            monitor.hand_over(self.swap["border"])
+            monitor = monitor.superseded(self._writer(), same_stream=same_stream, cause="superseded")
         watermark = self.watermark if run.follow else {}
         return RunState(run=run, monitor=monitor, sources=self.sources, watermark=watermark, replay=self.replay)
 
     def in_the_present(self) -> "RunState":
         """Return the state, begun afresh if wrong dates have taken it so far ahead that every record would be late."""
-        monitor = self.monitor
-        if monitor is None or monitor.closed is None or not is_future(self._writer().policy.windowing, monitor.closed):
+        if self.monitor is None or self.monitor.closed is None:
             return self
-        afresh = superseded(monitor, self._writer(), same_stream=False, cause="misdated")
+        windowing = self._writer().policy.windowing
+        if windowing.by_count or not is_future(self.monitor.closed * windowing.size):
+            return self
+        afresh = self.monitor.superseded(self._writer(), same_stream=False, cause="misdated")
         return dataclasses.replace(self, monitor=afresh, watermark={})
 
     def _writer(self) -> AlertWriter:
@@ -110,12 +102,12 @@ class RunState:
         return [reminder(self.run.name, self.run.reference_id, *alarm) for alarm in firing]
 
     def to_json(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "monitor"}
-        return own | {"run": dataclasses.asdict(self.run)} | (self.monitor.to_json() if self.monitor else {})
+        return vars(self) | {"run": dataclasses.asdict(self.run), "monitor": self.monitor and self.monitor.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        names = ("sources", "watermark", "moves", "next_files", "judged_at", "swap", "replay")
-        plain = {name: stored[name] for name in names if name in stored}
-        monitor = MonitorState.from_json(stored) if "watch" in stored else None
-        return cls(run=Run(**stored["run"]), monitor=monitor, **plain)
+        stored = migration.run_state(stored)
+        state = cls(**{found.name: stored[found.name] for found in dataclasses.fields(cls) if found.name in stored})
+        state.run = Run(**stored["run"])
+        state.monitor = MonitorState.from_json(stored["monitor"]) if stored.get("monitor") else None
+        return state

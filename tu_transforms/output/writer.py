@@ -75,26 +75,23 @@ class Journal:
         self._files = {stream: OutputFile(stream, schema) for stream in STREAMS}
         self._numbers = dict.fromkeys(STREAMS, 0) | state.next_files
         self._opened_at: dict[str, float] = {}
-        self.changed = {stream for stream in STREAMS if not self._numbers[stream]}  # Readers find every stream at once.
+        self._changed = {
+            stream for stream in STREAMS if not self._numbers[stream]
+        }  # Readers find every stream at once.
 
     def add(self, stream: str, piece: pa.Table | list[Row]) -> None:
         if len(piece):
             self._files[stream].add(piece)
             self._opened_at.setdefault(stream, time.monotonic())
-            self.changed.add(stream)
-
-    @property
-    def is_full(self) -> bool:
-        """Whether a file has outgrown its size, and so should not wait in memory for the next commit."""
-        return any(is_full(size=file.size) for file in self._files.values())
+            self._changed.add(stream)
 
     def commit(self, state: RunState) -> None:
         """Make the outputs so far, and the state that accounts for them, durable as one."""
-        moves = [[self._files[name].stage(self._folder), name, self._numbers[name]] for name in sorted(self.changed)]
+        moves = [[self._files[name].stage(self._folder), name, self._numbers[name]] for name in sorted(self._changed)]
         # A restart begins new files, and so never has to read the old ones.
         next_files = {stream: number + (stream in self._opened_at) for stream, number in self._numbers.items()}
         self._folder.commit(dataclasses.replace(state, moves=moves, next_files=next_files))
-        self.changed.clear()
+        self._changed.clear()
         oldest = _REWRITTEN_SECONDS if files.is_local(self._folder.path) else 0  # A bucket may bill every version.
         for stream, opened_at in list(self._opened_at.items()):
             if is_full(size=self._files[stream].size, age=time.monotonic() - opened_at, oldest=oldest):

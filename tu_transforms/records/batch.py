@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,7 @@ class Batch:
     inputs: Mapping[str, np.ndarray]
     ids: pa.Array
     times: np.ndarray
+    has_own_time: np.ndarray
     segments: pa.Array
     faults: Faults
 
@@ -78,10 +79,12 @@ def decode(
     """
     view = layout.view(chunk)
     binding, inputs, faults = model_inputs(view, specs, layout)
-    times, bad_times = event_times(view, layout, required=needs_time)
+    times, has_own_time, bad_times = event_times(view, layout, required=needs_time)
     faults = (bad_times if reads_time else {}) | faults | chunk.faults
     ids = _ids(view, layout.id_column, inputs, times)
-    return Batch(chunk, binding, inputs, ids, times, _segments(view, layout.segment_column, segments), faults)
+    return Batch(
+        chunk, binding, inputs, ids, times, has_own_time, _segments(view, layout.segment_column, segments), faults
+    )
 
 
 def content_hashes(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
@@ -100,7 +103,14 @@ def _bytes(value: Any) -> bytes:
     return b"".join(map(_bytes, array.flat)) if array.dtype == object else array.tobytes()
 
 
-def event_times(view: View, layout: Layout, *, required: bool = False) -> tuple[np.ndarray, Faults]:
+class EventTimes(NamedTuple):
+    times: np.ndarray
+    are_own: np.ndarray
+    """Whether each record states its time."""
+    faults: Faults
+
+
+def event_times(view: View, layout: Layout, *, required: bool = False) -> EventTimes:
     """Return each row's time: that in its time column, or else its message's."""
     chunk, name = view.chunk, layout.time_column
     # A message has a time of its own, which only a time column that the user chose, or one at the top, overrules.
@@ -113,12 +123,13 @@ def event_times(view: View, layout: Layout, *, required: bool = False) -> tuple[
         )
     faults: Faults
     times, faults = (np.full(len(chunk), NO_TIME), {}) if column is None else to_times(column, name, layout.clock)
+    are_own = times != NO_TIME
     if chunk.message_times is not None:
-        times = np.where(times == NO_TIME, chunk.message_times, times)
+        times = np.where(are_own, times, chunk.message_times)
     if required:
         lacking = Fault("time", f"{name}: no time; name the time column with `time_column`, or use `window=500`")
         faults = dict.fromkeys(np.flatnonzero(times == NO_TIME).tolist(), lacking) | faults
-    return times, faults
+    return EventTimes(times, are_own, faults)
 
 
 def _segments(view: View, name: str | None, known: Collection[str]) -> pa.Array:

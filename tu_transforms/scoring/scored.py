@@ -2,8 +2,6 @@
 
 import base64
 import dataclasses
-import io
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +10,23 @@ import pyarrow as pa
 
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift import reasons
-from tu_transforms.drift.summariser import Summariser
+from tu_transforms.drift.summariser import Placed, Summariser
 from tu_transforms.drift.summary import UNPLACED, WindowSummary
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
-from tu_transforms.records.chunk import NO_POSITION
+from tu_transforms.records.batch import Batch
+from tu_transforms.records.chunk import NO_POSITION, Faults
+from tu_transforms.storage import arrays
 from tu_transforms.timestamps import NO_TIME
 
-_BY_RECORD = ("rows", "times", "by_message_time", "ordinals", "segments", "late")
+_BY_RECORD = ("rows", "times", "has_own_time", "places", "ordinals", "segments", "late")
 
 
 @dataclass(frozen=True)
 class ScoredBatch:
     """Every record of a chunk, either in `scores` or in `rejected`."""
 
+    source: str
     scores: pa.Table
     rejected: list[dict[str, Any]]
     measures: Arrays
@@ -33,58 +34,85 @@ class ScoredBatch:
     rows: np.ndarray
     """For each record, its row of `scores`, or -1. The remaining arrays also have one entry per record."""
     times: np.ndarray
-    by_message_time: np.ndarray
+    has_own_time: np.ndarray
+    """Whether it states its time, or else has its message's or none."""
+    places: np.ndarray
+    """The time by which it finds its window: its own, or that of a neighbour."""
     ordinals: np.ndarray
-    segments: np.ndarray | None
+    segments: np.ndarray
     late: np.ndarray
+
+    @classmethod
+    def of(cls, batch: Batch, scores: pa.Table, measures: Arrays, faults: Faults) -> "ScoredBatch":
+        chunk = batch.chunk
+        scored = measures["row"]
+        rows = np.full(len(chunk), -1)
+        rows[scored] = np.arange(len(scored))
+        return cls(
+            source=chunk.source,
+            scores=scores,
+            rejected=[batch.rejection(row, faults[row]) for row in sorted(faults)],
+            measures=measures | {"id": batch.ids.to_numpy(zero_copy_only=False)[scored]},
+            rows=rows,
+            times=batch.times,
+            has_own_time=batch.has_own_time,
+            places=batch.times,
+            ordinals=chunk.records_before + chunk.positions,
+            segments=batch.segments.to_numpy(zero_copy_only=False),
+            late=np.zeros(len(chunk), bool),
+        )
+
+    @property
+    def own_times(self) -> np.ndarray:
+        return self.times[self.has_own_time]
+
+    @property
+    def message_times(self) -> np.ndarray:
+        """The times of the valid records that state none. An invalid message says nothing about the stream's time."""
+        return self.times[~self.has_own_time & (self.rows >= 0) & (self.times != NO_TIME)]
 
     def late_after(self, closed: int | None, windowing: Windowing) -> "ScoredBatch":
         """Return the batch with the records of window `closed`, and of those before it, marked late."""
         if closed is None or windowing.by_count:
             return self
-        if not (late := (self.times != NO_TIME) & (self.times < windowing.end(closed))).any():
+        missed = (self.places != NO_TIME) & (self.places < windowing.end(closed))
+        if not missed.any():
             return self
+        late = missed & (self.times != NO_TIME)
         column = self.scores.schema.get_field_index("late")
         scores = self.scores.set_column(column, "late", pa.array(late[self.rows >= 0]))
-        return dataclasses.replace(self, scores=scores, late=late)
+        return dataclasses.replace(self, scores=scores, late=late, places=np.where(missed, NO_TIME, self.places))
+
+    def in_stream(self, closed: int | None, windowing: Windowing) -> "ScoredBatch":
+        """Like `late_after`. Before a stream has a time, invalid messages get no window, since it might never close."""
+        if closed is None and not len(self.own_times) and not len(self.message_times):
+            return dataclasses.replace(self, places=np.where(self.times == NO_TIME, self.places, NO_TIME))
+        return self.late_after(closed, windowing)
 
     def windows(self, summariser: Summariser, windowing: Windowing) -> list[WindowSummary]:
         """Summarise the batch by window. Late records, and those that cannot be given a time, are UNPLACED."""
         if windowing.by_count and (self.ordinals == NO_POSITION).any():
             raise InputError("Windows of a number of records need files, whose records have an order. Give a duration.")
-        places = self.ordinals if windowing.by_count else self._completed_times(windowing)
-        indices, untimed, rows = places // windowing.size, places == NO_TIME, self.rows.copy()
-        indices[untimed | self.late] = UNPLACED
+        places = self.ordinals if windowing.by_count else self.places
+        has_place = places != NO_TIME
+        rows = self.rows.copy()
         rows[self.rows < 0] = ~np.arange(len(self.rejected))
-        rows[untimed & (self.rows >= 0)] = ~len(self.rejected)
+        rows[~has_place & (self.rows >= 0)] = ~len(self.rejected)
         rejected = [*self.rejected, {"reason": reasons.NO_TIME_GIVEN, "source": "\0", "id": ""}]
-
-        def summarised(chosen: np.ndarray) -> Iterator[WindowSummary]:
-            segments: Any = None if self.segments is None else self.segments[chosen]
-            return summariser.windows(self.measures, rows[chosen], indices[chosen], segments, rejected)
-
-        late = [window.as_late() for window in summarised(self.late)] if self.late.any() else []
-        return [*summarised(~self.late), *late]
-
-    def _completed_times(self, windowing: Windowing) -> np.ndarray:
-        """Return the times, in which a rejected record that has none takes that of its neighbours.
-
-        A run of such records is spread between the two around it, if it is long enough to fill the windows between.
-        """
-        lacking = np.flatnonzero((self.times == NO_TIME) & (self.rows < 0))
-        if not len(lacking) or not len(timed := np.flatnonzero((self.times != NO_TIME) & ~self.late)):
-            return self.times
-        place = np.searchsorted(timed, lacking)
-        before, after = timed[np.maximum(place - 1, 0)], timed[np.minimum(place, len(timed) - 1)]
-        step = (self.times[after] - self.times[before]) // np.maximum(after - before, 1)
-        step[(step < 0) | (step > windowing.size)] = 0
-        times = self.times.copy()
-        times[lacking] = self.times[before] + step * (lacking - before)
-        return times
+        placed = Placed(
+            rows=rows,
+            indices=np.where(has_place, places // windowing.size, UNPLACED),
+            segments=self.segments,
+            is_untimed=(self.times == NO_TIME) & (not windowing.by_count),
+        )
+        punctual = summariser.windows(self.measures, rejected, Placed(*(values[~self.late] for values in placed)))
+        late = summariser.windows(self.measures, rejected, Placed(*(values[self.late] for values in placed)))
+        return [*punctual, *(window.as_late() for window in late)]
 
     def to_rows(self) -> list[dict[str, Any]]:
         """Return each record's row of `scores`, or of `rejected`."""
-        scores, rejected = self.scores.to_pylist(), iter(self.rejected)
+        scores = self.scores.to_pylist()
+        rejected = iter(self.rejected)
         return [scores[row] if row >= 0 else next(rejected) for row in self.rows]
 
     def totals(self) -> dict[str, int]:
@@ -92,38 +120,53 @@ class ScoredBatch:
         return {
             "read": len(self.rows),
             "scored": len(self.scores),
-            "flagged": int(self.measures["ood"].sum()) if len(self.scores) else 0,
+            "flagged": int(np.sum(self.measures.get("ood", 0))),
             "rejected": len(self.rejected),
             "late": int(self.late[self.rows >= 0].sum()),
         }
 
     def to_json(self) -> dict[str, Any]:
-        """Return the batch as plain values. Its table is in Arrow's stream format, and its arrays are in NumPy's."""
+        """Return the batch as plain values. Its table is in Arrow's stream format."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, self.scores.schema) as stream:
             stream.write(self.scores)
         return {
+            "source": self.source,
             "scores": base64.b64encode(sink.getvalue()).decode(),
             "rejected": self.rejected,
-            "measures": {name: _stored(array) for name, array in self.measures.items()},
-            "records": {name: _stored(getattr(self, name)) for name in _BY_RECORD},
+            "measures": {name: arrays.packed(array) for name, array in self.measures.items()},
+            "records": {name: arrays.packed(getattr(self, name)) for name in _BY_RECORD},
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ScoredBatch":
         table = pa.ipc.open_stream(base64.b64decode(stored["scores"])).read_all()
-        measures, records = ({name: _array(a) for name, a in stored[part].items()} for part in ("measures", "records"))
-        return cls(table, stored["rejected"], measures, **records)
+        measures = {name: arrays.unpacked(array) for name, array in stored["measures"].items()}
+        records = {name: arrays.unpacked(array) for name, array in stored["records"].items()}
+        return cls(stored["source"], table, stored["rejected"], measures, **records)
 
 
-def _stored(array: np.ndarray | None) -> str | list[str] | None:
-    if array is None or array.dtype == object:
-        return None if array is None else array.tolist()
-    np.save(buffer := io.BytesIO(), array)
-    return base64.b64encode(buffer.getvalue()).decode()
+class Neighbours:
+    """Gives a rejected record without a time the place of the last record of its source that has one.
 
+    Those at a source's start take the place of the first. So the result does not depend on the size of the batches.
+    """
 
-def _array(stored: str | list[str] | None) -> Any:
-    if isinstance(stored, str):
-        return np.load(io.BytesIO(base64.b64decode(stored)))
-    return None if stored is None else np.array(stored, object)
+    def __init__(self) -> None:
+        self._source = ""
+        self._last = NO_TIME
+
+    def placed(self, batch: ScoredBatch) -> ScoredBatch:
+        timed = np.flatnonzero(batch.times != NO_TIME)
+        before = self._last if batch.source == self._source else NO_TIME
+        if before == NO_TIME and len(timed):
+            before = batch.times[timed[0]]
+        known = np.append(before, batch.times[timed])
+        self._source = batch.source
+        self._last = known[-1]
+        lacking = np.flatnonzero((batch.times == NO_TIME) & (batch.rows < 0))
+        if not len(lacking):
+            return batch
+        places = batch.times.copy()
+        places[lacking] = known[np.searchsorted(timed, lacking)]
+        return dataclasses.replace(batch, places=places)

@@ -40,8 +40,9 @@ def schema(reference: Reference) -> pa.Schema:
     return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(OUTPUT_VERSION)})
 
 
-def table(layout: pa.Schema, reference_id: str, batch: Batch, rows: np.ndarray, measures: Arrays) -> pa.Table:
-    """Return the scores of some rows of a batch, none of them late."""
+def table(layout: pa.Schema, reference_id: str, batch: Batch, measures: Arrays) -> pa.Table:
+    """Return the scores of the rows of a batch that were measured, none of them late."""
+    rows = measures["row"]
     if not len(rows):
         return layout.empty_table()
     times, positions, whole = batch.times[rows], batch.chunk.positions[rows], len(rows) == len(batch.chunk)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 from sklearn.metrics import roc_auc_score
+from tu_transforms.scoring.chunk_scorer import ChunkScorer
 
 from tu_pipelines.launch import preflight
 from tu_pipelines.settings import EvaluateSettings
@@ -19,7 +20,6 @@ from tu_transforms.fitting.identity import model_for
 from tu_transforms.records.batch import decode
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.parts import Part
-from tu_transforms.scoring.chunk_scorer import ChunkScorer
 from tu_transforms.settings import DetectorSettings
 
 

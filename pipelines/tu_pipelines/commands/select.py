@@ -17,9 +17,9 @@ from tu_pipelines.process import import_runtime
 from tu_pipelines.settings import SelectSettings
 from tu_pipelines.terminal import printable
 from tu_transforms.beam.compare import CompareModels
+from tu_transforms.beam.job import ScoringJob
 from tu_transforms.detectors.flagger import ANY_QUANTILE
 from tu_transforms.errors import InputError, SettingsError
-from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.storage import files
 
 

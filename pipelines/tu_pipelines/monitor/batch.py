@@ -8,17 +8,19 @@ import click
 
 from tu_pipelines.launch import preflight
 from tu_pipelines.launch.launcher import Launcher
-from tu_pipelines.monitor import nights, resume, summary
-from tu_pipelines.monitor.config import MonitorConfig
+from tu_pipelines.monitor import summary
+from tu_pipelines.monitor.config import MonitorConfig, starting
 from tu_pipelines.settings import MonitorSettings
 from tu_transforms import DetectShift, Score
 from tu_transforms.alarms import replay
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.write import write_outputs
 from tu_transforms.connectors.outbox import deliver
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.records.parts import Part
-from tu_transforms.scoring.job import MonitorJob
+from tu_transforms.runs import resume
+from tu_transforms.runs.config import Night
 from tu_transforms.storage import files
 
 
@@ -29,34 +31,34 @@ def _flow(config: MonitorConfig, launcher: Launcher, job: MonitorJob, parts: lis
         shifts = scored | DetectShift.for_job(job)
         done = write_outputs(scored, shifts, config.folder, job.scoring, state)
         if launcher.is_dataflow:  # Nobody waits for the job, so it delivers its own events.
-            _ = done | "Deliver" >> beam.Map(deliver, config.name, config.routes, config.earlier_folder)
+            _ = done | "Deliver" >> beam.Map(deliver, config.name, config.routes, config.night.earlier)
 
 
 def run(config: MonitorConfig, launcher: Launcher) -> bool:
     """Monitor the input once, however often this is retried, and say whether an alarm fired or is still firing."""
     folder = config.folder
     if launcher.dry_run:
-        config.night = nights.Night(None)  # Looking for the earlier night would open a path.
+        config.night = Night(None)  # Looking for the earlier night would open a path.
         _flow(config, launcher, config.job(), [Part(path) for path in config.inputs], RunState(run=Run()))
         return False
     if config.night.is_backfill:
         click.echo("Later nights have run, so this one is a backfill. It sends nothing to the sinks.")
         config.routes = []
-    elif config.state_in and not config.earlier_folder:
+    elif config.state_in and not config.night.earlier:
         click.echo("No earlier run has left a state, so this one is the first.")
     job, parts, state = _checked(config)
     with resume.claim(config):
         if resume.own(config, state.run) and folder.is_finished():
             click.echo("This run has finished before. Its results stand.")
         else:
-            resume.clear(config, (part.path for part in parts))
+            resume.clear(config, state.run, (part.path for part in parts))
             folder.write_state(state)
             click.echo(replay.promise(job.tester()))
             _flow(config, launcher, job, parts, state)
             if launcher.is_dataflow:
                 return False
         alarmed = summary.show(folder, config.min_severity)
-        deliver(folder.path, config.name, config.routes, config.earlier_folder)
+        deliver(folder.path, config.name, config.routes, config.night.earlier)
     return alarmed
 
 
@@ -67,19 +69,22 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     defaults = MonitorSettings.start, MonitorSettings.idle_timeout
     if config.id_attribute or config.time_attribute or (config.start, config.idle_timeout) != defaults:
         raise SettingsError("--start, --idle-timeout, --id-attribute and --time-attribute need --follow. Drop them.")
-    job, patterns, windowing = config.checked_job(), config.inputs, config.policy.windowing
-    state = resume.inherited(config, config.run(job))
-    job = resume.starting(job, state)
+    job = config.checked_job()
+    scorer = config.loaded.scorer()
+    state = resume.inherited(config, config.run(scorer.reference))
     if state.replay:
         raise SettingsError("--state-in is a streaming job's output. Only --follow on its topic can take over from it.")
+    job = starting(job, state)
+
+    patterns = config.inputs
     if config.state_in and all(isinstance(path, str) and not files.match(path) for path in config.sources):
         click.echo(f"No file matches {', '.join(patterns)}, so this run counts as an empty one.", err=True)
         patterns = ()
+    windowing = config.policy.windowing
     before = job.start.next_ordinal(windowing) if windowing.by_count else 0
     parts = preflight.find_parts(patterns, config.stated, config.is_own, numbered=windowing.by_count, before=before)
-    scorer, scoring = job.scoring.scorer(), job.scoring
-    layout = preflight.settle_layout(
-        parts, scorer.model.inputs, scorer.completed(scoring.layout), needs_time=scoring.needs_time
-    )
-    job = dataclasses.replace(job, scoring=dataclasses.replace(scoring, binding=layout.remembered))
-    return job, parts, dataclasses.replace(state, run=config.run(job, files=preflight.fingerprint(parts)), monitor=None)
+    layout = scorer.completed(config.reading.layout)
+    layout = preflight.settle_layout(parts, scorer.model.inputs, layout, needs_time=config.reading.needs_time)
+    job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, binding=layout.remembered))
+    run = config.run(scorer.reference, files=preflight.fingerprint(parts))
+    return job, parts, dataclasses.replace(state, run=run, monitor=None)

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from tu_pipelines.launch.launcher import Launcher
-from tu_pipelines.monitor import resume
-from tu_pipelines.monitor.config import MonitorConfig
+from tu_pipelines.monitor.config import MonitorConfig, starting
 from tu_transforms.alarms import replay
 from tu_transforms.alarms.state import MonitorState
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.streaming.kafka import ScoreKafka
 from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.planner import Planner
@@ -19,7 +19,7 @@ from tu_transforms.connectors.opening import require_extra
 from tu_transforms.errors import SettingsError
 from tu_transforms.fitting import reference_file
 from tu_transforms.output.state import Run, RunState
-from tu_transforms.scoring.job import MonitorJob
+from tu_transforms.runs import resume
 from tu_transforms.storage import files
 
 
@@ -59,11 +59,11 @@ def _source(config: MonitorConfig, launcher: Launcher) -> KafkaAddress | PubSubA
 def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, RunState]:
     """Check the model and the output before a job starts, and return the job with the state that it inherits."""
     job = config.checked_job()
-    state = resume.inherited(config, config.run(job, cluster=True))
+    state = resume.inherited(config, config.run(config.loaded.reference, cluster=True))
     if own := resume.own(config, state.run, job_resumes=launcher.resumes):
         state = dataclasses.replace(state, sources=own.sources, replay=own.replay)
     else:
-        resume.clear(config, ())
+        resume.clear(config, state.run)
         config.folder.write_judged((state.monitor or MonitorState()).to_json())
         resume.take_over_unsent(config)
     config.folder.write_state(RunState(run=state.run, sources=state.sources, replay=state.replay))
@@ -71,4 +71,4 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, reference=config.folder.reference))
     click.echo(replay.promise(job.tester()))
-    return resume.starting(job, state), state
+    return starting(job, state), state

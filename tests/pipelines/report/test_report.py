@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.local.log import follow
+from tests.monitor.log import follow
 from tests.pipelines.report.runs import hostile, stretched
 from tests.support import START, as_json, records, save, stream, table, tu
 from tu_transforms.model.tensorflow.export import export_mlp

@@ -15,10 +15,10 @@ from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
 from tu_transforms.beam.coders import Shuffled
-from tu_transforms.beam.elements import FileEnd, FilePiece, Tick, Work
-from tu_transforms.beam.streaming.planner import Planner, Progress
+from tu_transforms.beam.elements import FileEnd, FilePiece, Tick
+from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.connectors.addresses import KafkaAddress
-from tu_transforms.scoring import replay
+from tu_transforms.runs.plans import Progress, Work
 
 _PLAN_SECONDS = 1.0
 _READ_PATIENCE = 300
@@ -91,6 +91,7 @@ class _KafkaFn(beam.DoFn):
     def setup(self) -> None:
         from tu_transforms.connectors.kafka.topic import Topic  # It comes with an extra.
 
+        self._loaded = self._job.scoring.loaded()
         self._topic = Topic(self._address, self._job.policy.name)
 
     def teardown(self) -> None:
@@ -129,13 +130,24 @@ class _PlanFn(_KafkaFn):
 class _ScoreRangeFn(_KafkaFn):
     def setup(self) -> None:
         super().setup()
-        self._scorer = self._job.scoring.scorer()
+        self._loaded.scorer()
 
     def process(self, element: Any) -> Iterator[Any]:
         if not isinstance(element, Work):
             yield element
             return
         chunks = self._topic.read({element.partition: range(element.start, element.stop)}, _READ_PATIENCE)
-        parts = list(replay.scored((chunk for _, chunk in chunks), self._job, self._scorer, element.closed))
-        written = [part.batch for part in parts if part.to_write]
-        yield FilePiece(element.file, written, [part.batch for part in parts if part.to_count])
+        job = self._job
+        windowing = job.policy.windowing
+        written = []
+        counted = []
+        for task in job.replay.tasks(
+            (chunk for _, chunk in chunks), self._loaded.scorer(), job.scoring.reading, windowing
+        ):
+            batch = task.batch
+            if task.to_count:
+                batch = batch.in_stream(element.closed, windowing)
+                counted.append(batch)
+            if task.to_write:
+                written.append(batch)
+        yield FilePiece(element.file, written, counted)

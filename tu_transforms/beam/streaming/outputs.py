@@ -11,13 +11,13 @@ from apache_beam.transforms.window import GlobalWindow
 from tu_transforms.alarms.events import Event
 from tu_transforms.beam.detect_shift import judge_stream
 from tu_transforms.beam.elements import FileEnd, FilePiece
+from tu_transforms.beam.job import MonitorJob, ScoringJob
 from tu_transforms.beam.judging import Closing
 from tu_transforms.connectors.backlog import Backlog
 from tu_transforms.connectors.delivery import Route
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import OutputFile
 from tu_transforms.scoring import scores
-from tu_transforms.scoring.job import MonitorJob, ScoringJob
 from tu_transforms.scoring.scores import flag_events
 from tu_transforms.storage import files
 

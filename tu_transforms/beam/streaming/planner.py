@@ -9,71 +9,28 @@ same records are late, the same windows close, and the same files are written ag
 
 import copy
 import time
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from tu_transforms.alarms.watermark import RECENT, Backlog, Watermark
-from tu_transforms.beam.elements import Work
+from tu_transforms.alarms.belief import RECENT
+from tu_transforms.alarms.watermark import Backlog, Watermark
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.connectors.source import parse_start
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import FILE_RECORDS, is_full
 from tu_transforms.records.batch import event_times
-from tu_transforms.scoring.job import MonitorJob
-from tu_transforms.storage import files, versions
-from tu_transforms.timestamps import NO_TIME
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.runs.plans import Plan, Progress, Work
+from tu_transforms.storage import files
 
 if TYPE_CHECKING:
     from tu_transforms.connectors.kafka.topic import Topic
 
-FORMAT_VERSION = 2
 
 _RANGE = 2000
 _FILE_SECONDS, _QUIET_FILE_SECONDS = 60, 10
 _KEPT_PLANS = 3600
 _PAUSE_SECONDS = 30
-
-
-@dataclass(kw_only=True)
-class Progress:
-    """All that the next plan depends on."""
-
-    plan: int = 0
-    offsets: dict[str, int] = field(default_factory=dict)
-    topic_id: str | None = None
-    watermark: dict[str, Any] = field(default_factory=dict)
-    closed: int | None = None
-    planned_at: float = 0
-    file: int = 0
-    file_ranges: int = 0
-    file_records: int = 0
-    file_opened_at: float = 0
-    file_added_at: float = 0
-    written: int = 0
-    """The files before this one are known to be written."""
-
-    def dumps(self) -> str:
-        """Return the text that a runner keeps in its checkpoints."""
-        return versions.dumps(asdict(self), FORMAT_VERSION)
-
-    @classmethod
-    def loads(cls, text: str) -> "Progress":
-        return cls(**versions.loads(text, "The job's saved progress", FORMAT_VERSION))
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Work, the files that it completes with their numbers of ranges, and the progress after it."""
-
-    work: list[Work]
-    complete: dict[str, int]
-    after: Progress
-
-    @classmethod
-    def read(cls, path: str) -> "Plan":
-        stored = versions.loads(files.read(path), path, FORMAT_VERSION)
-        return cls([Work(**work) for work in stored["work"]], stored["complete"], Progress(**stored["after"]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,50 +52,59 @@ class Planner:
             plan = self._make(topic, copy.deepcopy(before), time.time())
         except ConnectionError:
             return None
-        files.write(path, versions.dumps(asdict(plan), FORMAT_VERSION).encode())
+        plan.write(path)
         topic.publish({int(number): offset for number, offset in plan.after.offsets.items()})
         if before.plan >= _KEPT_PLANS:
             files.remove(self.folder.plan(before.plan - _KEPT_PLANS))
         return plan
 
     def _make(self, topic: "Topic", state: Progress, now: float) -> Plan:
-        policy, layout, ends = self.job.policy, self.job.scoring.layout, self._partition_ends(topic, state)
-        # Time for which the job was down is not time for which the topic was idle.
-        clocks: dict[str, Any] = {} if now - state.planned_at < _PAUSE_SECONDS else {"heard": {}, "all_idle_at": None}
-        watermark = Watermark(policy, self.idle_after, state.watermark | clocks)
-        waiting = {name: end for name, end in ends.items() if end > state.offsets[name]}
-        paused = watermark.ahead(dict.fromkeys(waiting, Backlog.ORDERED))
-        share = self._room(state) // max(len(waiting) - len(paused), 1)
-        taken = {
-            int(name): range(state.offsets[name], min(end, state.offsets[name] + max(share, RECENT)))
-            for name, end in waiting.items()
-            if share and name not in paused
-        }
+        policy = self.job.policy
+        ends = self._partition_ends(topic, state)
+        if now - state.planned_at >= _PAUSE_SECONDS:  # Time for which the job was down is not time without records.
+            state.watermark |= {"heard": {}, "all_idle_at": None}
+        watermark = Watermark(policy, self.idle_after, state.watermark)
+        taken = self._next_offsets(state, ends, watermark)
         for number, chunk in topic.read({number: offsets[-RECENT:] for number, offsets in taken.items()}, 5):
-            times = event_times(layout.view(chunk), layout)[0]
-            garbage, timed = np.isin(np.arange(len(chunk)), list(chunk.faults)), times != NO_TIME
-            watermark.observe(str(number), times[timed & ~garbage], now)
-            if (timed & garbage).any():
-                watermark.observe_garbage(str(number), times[timed & garbage], now)
+            self._observe(watermark, str(number), chunk, now)
 
         plan = Plan([], {}, state)
         for number, offsets in taken.items():
             state.offsets[str(number)] = offsets.stop
             for start in offsets[::_RANGE]:
-                _assign(
-                    plan, Work(number, start, min(start + _RANGE, offsets.stop), _name(state.file), state.closed), now
-                )
-        if (
-            is_full(age=now - state.file_opened_at, oldest=_FILE_SECONDS)
-            or now - state.file_added_at >= _QUIET_FILE_SECONDS
-        ):
+                stop = min(start + _RANGE, offsets.stop)
+                _assign(plan, Work(number, start, stop, _name(state.file), state.closed), now)
+        is_quiet = now - state.file_added_at >= _QUIET_FILE_SECONDS
+        if is_quiet or is_full(age=now - state.file_opened_at, oldest=_FILE_SECONDS):
             _complete(plan)
+
         backlog = {name: Backlog.ORDERED if end > state.offsets[name] else Backlog.NONE for name, end in ends.items()}
-        if (mark := watermark.advance(backlog, now)) is not None:
-            closed = policy.last_closed(mark)
-            state.closed = closed if state.closed is None else max(closed, state.closed)
-        state.watermark, state.plan, state.planned_at = watermark.to_json(clocks=True), state.plan + 1, now
+        reached = watermark.advance(backlog, now)
+        if reached is not None and (state.closed is None or policy.last_closed(reached) > state.closed):
+            state.closed = policy.last_closed(reached)
+        state.watermark = watermark.to_json(clocks=True)
+        state.plan += 1
+        state.planned_at = now
         return plan
+
+    def _next_offsets(self, state: Progress, ends: dict[str, int], watermark: Watermark) -> dict[int, range]:
+        """Share the room for more records among the partitions that have some, and are not far ahead."""
+        waiting = [name for name, end in ends.items() if end > state.offsets[name]]
+        paused = watermark.ahead(dict.fromkeys(waiting, Backlog.ORDERED))
+        ready = [name for name in waiting if name not in paused]
+        share = self._room(state) // max(len(ready), 1)
+        if not share:
+            return {}
+        return {int(name): range(state.offsets[name], ends[name])[: max(share, RECENT)] for name in ready}
+
+    def _observe(self, watermark: Watermark, partition: str, chunk: Chunk, now: float) -> None:
+        """Move a partition on by some of its records. Only the model can say if one without a time is valid."""
+        layout = self.job.scoring.reading.layout
+        found = event_times(layout.view(chunk), layout)
+        watermark.observe(partition, found.times[found.are_own], now)
+        if not watermark.has_own_times:
+            for batch in self.job.scoring.score([chunk]):
+                watermark.observe(partition, batch.message_times, now, are_own=False)
 
     def _partition_ends(self, topic: "Topic", state: Progress) -> dict[str, int]:
         """Return where each partition ends, and settle where the new ones begin."""
@@ -168,7 +134,9 @@ def _name(file: int) -> str:
 def _assign(plan: Plan, work: Work, now: float) -> None:
     state = plan.after
     plan.work.append(work)
-    state.file_opened_at, state.file_added_at = state.file_opened_at if state.file_ranges else now, now
+    if not state.file_ranges:
+        state.file_opened_at = now
+    state.file_added_at = now
     state.file_ranges += 1
     state.file_records += work.stop - work.start
     if is_full(records=state.file_records):
@@ -179,4 +147,5 @@ def _complete(plan: Plan) -> None:
     state = plan.after
     if state.file_ranges:
         plan.complete[_name(state.file)] = state.file_ranges
-        state.file, state.file_ranges, state.file_records = state.file + 1, 0, 0
+        state.file += 1
+        state.file_ranges = state.file_records = 0

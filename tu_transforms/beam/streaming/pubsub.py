@@ -11,13 +11,13 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from tu_transforms.beam.elements import FileEnd, FilePiece
 from tu_transforms.beam.gate import GateFn, sharded
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.score import ScoreBatches
 from tu_transforms.connectors import addresses
 from tu_transforms.output.writer import is_full
 from tu_transforms.records.chunk import NO_POSITION
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS
-from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.timestamps import SECOND
 

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from tests.local.log import follow
+from tests.monitor.log import follow
 from tests.support import as_json, assert_close, save, stream
 from tu_transforms import retry
 from tu_transforms.connectors import delivery, outbox

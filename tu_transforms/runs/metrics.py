@@ -44,13 +44,9 @@ class Status:
     checkpointed_at: float | None = None
     verdict_age: float | None = None
     verdict_period: float | None = None
-    tu_quantiles: Mapping[str, float] = field(default_factory=dict)
-    """Of the last window, by level."""
     reference_tu_quantiles: Mapping[str, float] = field(default_factory=dict)
-    firing: tuple[tuple[str, str | None], ...] = ()
-    """The kind and segment of each alarm that is firing."""
-    causes: tuple[tuple[str, str | None, str, str | None], ...] = ()
-    """The same, each with its severity and its column."""
+    firing: tuple[tuple[str, str | None, str, str | None], ...] = ()
+    """The kind, segment, severity and column of each alarm that is firing."""
     windows: Mapping[str | None, Mapping[str, Any]] = field(default_factory=dict)
     """The rows of the last window, by segment."""
     sinks_up: Mapping[str, bool] = field(default_factory=dict)
@@ -99,12 +95,13 @@ class _StatusCollector(Collector):
 
 def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
     alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in ALARM_KINDS}
-    alarms |= {(kind, _segment(segment)): 1 for kind, segment in status.firing}
-    causes: _Samples = {(kind, _segment(at), level, column or ""): 1 for kind, at, level, column in status.causes}
+    alarms |= {(kind, _segment(segment)): 1 for kind, segment, *_ in status.firing}
+    causes: _Samples = {(kind, _segment(at), level, column or ""): 1 for kind, at, level, column in status.firing}
     rows = [(_segment(segment), row) for segment, row in status.windows.items()]
     estimates: _Samples = {(at, name): value for at, row in rows for name, value in (row["estimate"] or {}).items()}
     columns = {(at, column["name"], column["finding"]): column for at, row in rows for column in row["columns"]}
     effects, influences = ({key: found[name] for key, found in columns.items()} for name in ("effect", "influence"))
+    tu_quantiles = status.windows.get(None, {}).get("tu_quantiles", {})
     of_column = ["segment", "column", "finding"]
     return [
         ("monitor_info", "The reference in use.", ["reference_id"], {(status.reference_id,): 1}),
@@ -114,7 +111,7 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
         ("checkpoint_timestamp_seconds", "When the state was last saved.", [], {(): status.checkpointed_at}),
         ("last_verdict_age_seconds", "How long ago a window was last judged.", [], {(): status.verdict_age}),
         ("verdict_period_seconds", "The window's length plus the allowed lateness.", [], {(): status.verdict_period}),
-        ("window_tu", "Quantiles of TU in the last window.", ["level"], _by(status.tu_quantiles)),
+        ("window_tu", "Quantiles of TU in the last window.", ["level"], _by(tu_quantiles)),
         ("reference_tu", "Quantiles of TU in the reference.", ["level"], _by(status.reference_tu_quantiles)),
         ("alarm_firing", "Whether an alarm is firing.", ["kind", "segment"], alarms),
         ("alarm_info", "The cause of a firing alarm.", ["kind", "segment", "severity", "column"], causes),

@@ -1,20 +1,21 @@
 """Following a list of messages in this process, with a clock of our own."""
 
-import dataclasses
+import functools
 import itertools
 
 import numpy as np
 
 from tests.support import Output
-from tu_transforms.alarms.state import MonitorState
+from tu_pipelines.monitor.follow import Follower
+from tu_transforms import Model, Monitor
 from tu_transforms.alarms.watermark import Backlog
+from tu_transforms.beam.job import MonitorJob, ScoringJob
 from tu_transforms.connectors.source import Poll
 from tu_transforms.drift.policy import AlarmPolicy
-from tu_transforms.local.follower import Follower, Hooks
-from tu_transforms.output.folder import OutputFolder
-from tu_transforms.output.state import Run, RunState
 from tu_transforms.records.formats.messages import messages_chunk
-from tu_transforms.scoring.job import MonitorJob, ScoringJob
+from tu_transforms.runs import resume
+from tu_transforms.runs.config import RunConfig
+from tu_transforms.runs.pairs import Pair
 
 
 class Log:
@@ -42,16 +43,28 @@ def judging_job(world, window="1m", **settings):
     return MonitorJob(scoring, AlarmPolicy(window=window))
 
 
+@functools.lru_cache(4)
+def _model(path):
+    return Model.load(path)
+
+
+def restarted(world, path, **settings):
+    """Return a monitor on an output, and where its source stood. One that is merely dropped saves nothing more."""
+    config = RunConfig(model=_model(world.model), reference=world.reference, output=path, **settings)
+    pair = Pair.load(config)
+    stored = config.folder.read_state()
+    start = resume.Start(pair, stored or resume.inherited(config, pair.run), is_resumed=bool(stored))
+    return Monitor.started(start, lambda: None), start.state.sources.get("log")
+
+
 def follow(world, path, messages, finish=True, **settings):
-    folder = OutputFolder(str(path))
-    stored = folder.read_state() or RunState(run=Run(), monitor=MonitorState())
-    job = dataclasses.replace(judging_job(world, **settings), start=stored.monitor)
-    source = Log(messages, stored.sources.get("log"))
-    follower, clock = Follower(job, {"log": source}, folder, stored, 5, Hooks()), itertools.count(1.8e9, 10)
+    monitor, positions = restarted(world, path, **settings)
+    source = Log(messages, positions)
+    follower, clock = Follower(monitor, {"log": source}), itertools.count(1.8e9, 10)
     while source.next < len(messages):
         follower.step(lambda: 1.8e9)
-        follower.commit()
+        follower.save()
     for _ in range(4 * finish):
         follower.step(lambda: next(clock))
-    follower.commit()
+    follower.save()
     return Output(path)

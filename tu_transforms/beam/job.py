@@ -3,28 +3,24 @@
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self, cast
+from typing import Self, cast
 
-import numpy as np
 from apache_beam.utils.shared import Shared
 
-from tu_transforms.alarms import watermark
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.errors import StorageError
-from tu_transforms.fitting.identity import model_for
-from tu_transforms.records.batch import event_times
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.reference import Reference
-from tu_transforms.scoring.chunk_scorer import ChunkScorer
-from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.runs.takeover import Replay
+from tu_transforms.scorer import Reading, Scorer
+from tu_transforms.scoring.scored import Neighbours, ScoredBatch
 from tu_transforms.settings import ScoreSettings
 from tu_transforms.storage import files
-from tu_transforms.timestamps import NO_TIME
 
 
 class ScoringJob(ScoreSettings):
@@ -40,13 +36,16 @@ class ScoringJob(ScoreSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.model, self.reference = files.absolute(self.model), files.absolute(self.reference)
-        self.layout = Layout.of(self, self.segment_by, remembered=self.binding)
+        self.model = files.absolute(self.model)
+        self.reference = files.absolute(self.reference)
+        layout = Layout.of(self, self.segment_by, remembered=self.binding)
+        self.reading = Reading(layout, self.reads_time, self.needs_time)
 
     def checked(self) -> Self:
         """Refuse settings that do not suit the reference, without loading the model, and keep to that reference."""
         loaded = Loaded(self)
-        reference, self.reference_id = loaded.reference, loaded.reference.id
+        reference = loaded.reference
+        self.reference_id = reference.id
         self.shared.acquire(lambda: loaded, tag=self.reference_id)
         reference.flagger(self.detector, self.quantile)
         Conversion.stored(reference.manifest["conversion"], self.preprocess)
@@ -56,20 +55,15 @@ class ScoringJob(ScoreSettings):
         """Return the reference, and the scorer on first use. All threads and steps of a process get the same."""
         return cast(Loaded, self.shared.acquire(lambda: Loaded(self), tag=self.reference_id))
 
-    def score(self, scorer: ChunkScorer, chunks: Iterable[Chunk]) -> Iterator[ScoredBatch]:
-        return scorer.score(chunks, self.layout, reads_time=self.reads_time, needs_time=self.needs_time)
-
-    def scorer(self) -> ChunkScorer:
-        return self.loaded().scorer()
-
-    def check_columns(self) -> None:
-        """Load the model, and refuse a column's alias that it has no use for."""
-        scorer = self.scorer()
-        scorer.completed(self.layout).check_names(scorer.model.inputs, {})
+    def score(self, chunks: Iterable[Chunk]) -> Iterator[ScoredBatch]:
+        return map(Neighbours().placed, self.loaded().scorer().batches(chunks, self.reading))
 
 
 class Loaded:
-    """A job's reference. Steps that need no more than that never load the model's runtime."""
+    """A job's reference. Steps that need no more than that never load the model's runtime.
+
+    It stays in memory for as long as a step holds it.
+    """
 
     def __init__(self, job: ScoringJob) -> None:
         self.reference = Reference.read(job.reference)
@@ -78,15 +72,15 @@ class Loaded:
                 f"The reference {job.reference} was replaced while a job was using it. Put the old one back, or "
                 "start a new job. Give each reference a path of its own."
             )
-        self._job, self._lock = job, threading.Lock()
-        self._scorer: ChunkScorer | None = None
+        self._job = job
+        self._lock = threading.Lock()
+        self._scorer: Scorer | None = None
 
-    def scorer(self) -> ChunkScorer:
+    def scorer(self) -> Scorer:
         with self._lock:
             if self._scorer is None:
-                job, model = self._job, model_for(self._job.model, self.reference)
-                self._scorer = ChunkScorer(model, self.reference, job.detector, job.quantile, job.preprocess)
-                self._scorer.owner = self
+                settings = {name: getattr(self._job, name) for name in ("detector", "quantile", "preprocess")}
+                self._scorer = Scorer(self._job.model, self.reference, **settings)
             return self._scorer
 
 
@@ -99,16 +93,8 @@ class MonitorJob:
     start: MonitorState = field(default_factory=MonitorState)
     scratch: str | None = None
     """A local folder in which a bounded run on one machine keeps its windows, which would else fill its memory."""
-    replay: dict[str, Any] | None = None
-    """The fields of a `Replay`, if the stream is taken over from a job that has stopped."""
-
-    def times(self, chunk: Chunk) -> np.ndarray:
-        return event_times(self.scoring.layout.view(chunk), self.scoring.layout)[0]
-
-    def earliest(self, chunk: Chunk) -> float:
-        """Return the earliest time that a chunk's records can be trusted to have."""
-        times = self.times(chunk)
-        return watermark.earliest(times[times != NO_TIME], self.policy.windowing.size)
+    replay: Replay = field(default_factory=Replay)
+    """What a job that has stopped had done of the stream."""
 
     def summariser(self) -> Summariser:
         return self.scoring.loaded().reference.summariser

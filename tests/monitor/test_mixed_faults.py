@@ -7,16 +7,14 @@ import json
 import numpy as np
 import pytest
 
-from tests.local.log import judging_job
+from tests.monitor.log import restarted
 from tests.support import START, Output, as_json, stream
-from tu_transforms.alarms.state import MonitorState
+from tu_pipelines.monitor.follow import Follower
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.delivery import Route
 from tu_transforms.connectors.outbox import Outbox
 from tu_transforms.connectors.source import Poll
-from tu_transforms.local.follower import Follower, Hooks
 from tu_transforms.output.folder import OutputFolder
-from tu_transforms.output.state import Run, RunState
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats.json_text import parse_json
 
@@ -79,16 +77,15 @@ class Feed:
 
 class Monitor:
     def __init__(self, world, path, feed):
-        self.job, self.feed, self.sink = judging_job(world, segment_by="site"), feed, path / "sink.jsonl"
+        self.world, self.feed, self.sink = world, feed, path / "sink.jsonl"
         self.folder = OutputFolder(str(path / "out"))
         self.restart()
 
     def restart(self):
         """Start again from the last commit, as after a kill."""
-        state = self.folder.read_state() or RunState(run=Run(), monitor=MonitorState())
-        self.feed.next = state.sources.get("log", {}).get("next", 0)
-        job = dataclasses.replace(self.job, start=state.monitor)
-        self.follower = Follower(job, {"log": self.feed}, self.folder, state, 30, Hooks())
+        monitor, positions = restarted(self.world, self.folder.path, segment_by="site", idle_timeout="30s")
+        self.feed.next = (positions or {}).get("next", 0)
+        self.follower = Follower(monitor, {"log": self.feed})
 
     def delivered(self):
         outbox = Outbox(self.folder, "tu-drift", [Route("alerts", str(self.sink))], None)
@@ -111,7 +108,7 @@ def test_harm_reaches_the_sink_within_three_windows_and_nothing_else_does(world,
             # A monitor that keeps dying cannot time an outage. The age of its last verdict shows that.
             if now not in ("long outage", "dead stream") and step < 2 and random.random() < 0.15:
                 monitor.restart()
-        monitor.follower.commit()
+        monitor.follower.save()
         alerts = monitor.delivered()
         if random.random() < 0.3:
             for file in (tmp_path / "out").glob("[aw]*/*"):
@@ -123,7 +120,7 @@ def test_harm_reaches_the_sink_within_three_windows_and_nothing_else_does(world,
 
     fired = {alert["id"] for alert in alerts if "firing_id" not in alert["data"]}
     assert fired == {alert["data"]["firing_id"] for alert in alerts if alert["type"] == "tu.alarm.resolved"}
-    totals = collections.Counter(monitor.follower.status({}).totals)
+    totals = collections.Counter(monitor.follower.monitor.status().totals)
     output = Output(tmp_path / "out")
     assert totals["read"] == len(feed.lines) == len(set(output.scores["id"])) + len(output.rows("rejected"))
     assert (totals["scored"], totals["rejected"]) == (len(output.scores["id"]), len(output.rows("rejected")))

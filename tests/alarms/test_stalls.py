@@ -1,5 +1,5 @@
+from tu_transforms.alarms.silence import Stalls
 from tu_transforms.drift.policy import AlarmPolicy
-from tu_transforms.local.stalls import Stalls
 
 
 def findings(closed):

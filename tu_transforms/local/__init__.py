@@ -1,1 +1,0 @@
-"""Following live sources on one machine."""

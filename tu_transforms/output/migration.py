@@ -1,0 +1,99 @@
+"""Saved states of format versions 1 and 2, in today's form. No other file knows how they looked."""
+
+import base64
+import collections
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.alarms.segment import Alarm, RecentWindows, SegmentAlarms
+from tu_transforms.alarms.silence import Absence, Silence
+from tu_transforms.alarms.state import MonitorState
+from tu_transforms.drift import quantile_sketch
+from tu_transforms.drift.examples import Examples
+from tu_transforms.drift.summary import TALLIES, UNPLACED, Summary, WindowSummary
+from tu_transforms.drift.windowing import NO_WINDOW
+from tu_transforms.settings import CRITICAL
+
+Stored = dict[str, Any]
+
+
+def run_state(stored: Stored) -> Stored:
+    """Return the content of `_state.json`, in which the monitor's state used to stand at the top."""
+    if "watch" not in stored:
+        return stored
+    return stored | {"monitor": monitor_state(stored, stored["run"]["reference_id"], stored.get("swap"))}
+
+
+def monitor_state(stored: Stored, reference_id: str, swap: Stored | None = None) -> Stored:
+    """Return a monitor's state. Its summaries did not say which reference made them."""
+    if "watch" not in stored:
+        return stored
+    watch = stored["watch"]
+    state = MonitorState(
+        reference_id=reference_id,
+        closed=stored["closed"],
+        silence=Silence(watch["last"], watch["rate"], watch["seen"], _firing(watch["silence"]), watch.get("outage")),
+        segments={segment: _alarms(found) for segment, found in watch["tracks"]},
+        unplaced=_window(watch["unplaced"], reference_id) if "unplaced" in watch else WindowSummary(UNPLACED),
+        mark=watch.get("mark", ""),
+        totals=collections.Counter(stored["totals"]),
+    )
+    for window in stored["open"]:
+        maker = swap["reference_id"] if swap and window["index"] >= swap["border"] else reference_id
+        state.open[window["index"]] = _window(window, maker)
+    return state.to_json()
+
+
+def _alarms(stored: Stored) -> SegmentAlarms:
+    recent = RecentWindows(**stored["drift"] | {"total": _summary(stored["drift"]["total"])})
+    alarms = SegmentAlarms(stored["seen"], recent=recent, absence=Absence(**stored.get("absence", {})))
+    for kind, alarm in stored["alarms"].items():
+        alarms.alarms[kind] = Alarm(_firing(alarm["firing"]), alarm["streak"])
+    if "gathered" in stored:
+        alarms.gathered = _summary(stored["gathered"])
+    return alarms
+
+
+def _firing(stored: Stored | None) -> Stored | None:
+    """Version 1 kept only an alert's id and time."""
+    if stored is None:
+        return None
+    message = f"The alarm that started at {stored['time']} is firing."
+    return {"message": message, "window": NO_WINDOW, "severity": CRITICAL, "column": None, "named": []} | stored
+
+
+def _window(stored: Stored, reference_id: str) -> WindowSummary:
+    """The whole stream had a summary beside those of its segments, and only that one counted unread files."""
+    overall = _summary(stored["overall"])
+    parts = {name: _summary(found) for name, found in stored["segments"].items()}
+    if not parts:
+        parts[None] = overall
+    elif overall.unread:
+        told = {key for part in parts.values() for key in part.examples.reasons}
+        reasons = {key: reason for key, reason in overall.examples.reasons.items() if key not in told}
+        parts[None] = Summary.of({}, Examples(reasons=reasons), unread=overall.unread)
+    return WindowSummary.of(stored["index"], reference_id, parts)
+
+
+def _summary(stored: Stored) -> Summary:
+    sums = {name: _numbers(values, "<f8") for name, values in stored["sums"].items()}
+    buckets = np.array([bucket for bucket, count in stored["tu_buckets"] for _ in range(count)], np.int64)
+    sums |= {name: block[0] for name, block in quantile_sketch.tally(buckets, np.zeros_like(buckets), 1).items()}
+    logits = None
+    if stored.get("logits"):
+        width, values = stored["logits"]
+        logits = _numbers(values, "<f4").reshape(-1, width)
+    examples = Examples(
+        strangest=[(score, name) for score, name in stored["strangest"]],
+        reasons={key: tuple(found) for key, found in stored.get("reasons", {}).items()},
+        unseen=stored.get("unseen", {}),
+        logits=logits,
+    )
+    return Summary.of(sums, examples, **{name: stored.get(name, 0) for name in TALLIES})
+
+
+def _numbers(stored: str | list[float], dtype: str) -> np.ndarray:
+    if isinstance(stored, str):
+        return np.frombuffer(base64.b64decode(stored), dtype)
+    return np.array(stored, dtype)
