@@ -68,7 +68,7 @@ def figures(path: Path, sets: outliers.Sets) -> Figures:
     flaggers = {name: reference.flagger(name, QUANTILE) for name in DETECTORS}
 
     def scores(observed: Features) -> Arrays:
-        measures = reference.fit.measure(observed, DETECTORS)
+        measures = reference.fitted.measure(observed, DETECTORS)
         flagged = {name: flagger(measures) for name, flagger in flaggers.items()}
         ours = {name: columns["score"] for name, columns in flagged.items()}
         return baselines(observed) | ours | {"ood": flagged["combined"]["ood"]}
@@ -90,7 +90,7 @@ def _observed(model: Model, x: np.ndarray) -> Iterator[Features]:
 
 
 def _search_cost(reference: Reference, observed: Features) -> float:
-    search = Neighbours(reference.fit.arrays, len(reference.fit_counts))
+    search = Neighbours(reference.fitted.arrays, len(reference.fit_counts))
     return 1e6 * float(np.median(timeit.repeat(lambda: search(observed), number=1, repeat=21))) / len(observed.classes)
 
 

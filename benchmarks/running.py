@@ -19,7 +19,7 @@ from tu_transforms.detectors.features import concatenate
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.records.layout import Layout
-from tu_transforms.scorer import as_chunk
+from tu_transforms.records.memory import as_chunk
 
 
 def save(path, x, name="image", **columns):

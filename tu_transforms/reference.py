@@ -1,6 +1,6 @@
 """The reference: what a model's training data looks like from the inside."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -22,32 +22,64 @@ from tu_transforms.drift.tester import Calibration, WindowTester
 from tu_transforms.errors import SettingsError
 from tu_transforms.fitting import reference_file
 from tu_transforms.fitting.reference_file import Row
-from tu_transforms.settings import CLASSIFICATION, PathLike
+from tu_transforms.settings import PathLike
 
 _MEAN = "frechet_mean"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Reference:
-    """A reference, as `tu reference` or `BuildReference` wrote it.
+    """A reference, from `Reference.fit`, `tu reference` or `BuildReference`. It can be pickled.
 
-    `read`, `id`, `layers`, `tu_quantiles`, `fit_counts` and `calibration_counts` are public; the rest may change.
+    `fit`, `read`, `write`, `id`, `layers`, `tu_quantiles`, `fit_counts` and `calibration_counts` are public. The rest
+    may change.
     """
 
     manifest: dict[str, Any]
-    fit: Fit
+    fitted: Fit
     calibration: Arrays
     history: Arrays
     """Calibration records of whole windows, if the reference was built with a window length."""
     probes: Arrays
     """A few training records (`input/NAME`) and the model's `logits` for them."""
-    impact: Arrays = field(default_factory=dict)
-    """The watched `columns` and their `changes`, and the fields of the `Probabilities`. Version 1 has none."""
+    impact: Arrays
+    """The watched `columns` and their `changes`, and the fields of the `Probabilities`."""
+
+    @classmethod
+    def fit(cls, model: Any, train: Any, *, calibration: Any = None, **settings: Any) -> "Reference":
+        """Build a reference in this process, as `tu reference` does.
+
+        Args:
+            model: a path, a `Model`, a Keras model, a PyTorch module, or an MLP of scikit-learn, alone or in a pipeline.
+            train: records as `Scorer.score` takes them, or a path, a glob or a list of paths.
+            calibration: clean records that the model never saw, in any of those forms. Without them, a fifth of
+                `train` is held out.
+            settings: the flags of `tu reference`, with underscores. With `output`, the reference is also written.
+        """
+        from tu_transforms.fitting.in_process import build  # Reading a reference needs none of what this imports.
+
+        built = cls(**build(model, train, calibration, settings))
+        if settings.get("output"):
+            built.write(settings["output"])
+        return _from_bytes(built._to_bytes())  # Its arrays then have the very types of one that is read.
 
     @classmethod
     def read(cls, path: PathLike) -> "Reference":
         """Open a reference. A missing, damaged or newer one raises a TuDriftError."""
-        manifest, rows = reference_file.read(path)
+        return cls._of_rows(*reference_file.read(path))
+
+    def write(self, path: PathLike) -> None:
+        """Save the reference in a folder, or in a file whose name ends in .parquet."""
+        reference_file.write(path, self.manifest, self._rows())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._to_bytes(),)
+
+    def _to_bytes(self) -> bytes:
+        return reference_file.to_bytes(self.manifest, self._rows())
+
+    @classmethod
+    def _of_rows(cls, manifest: dict[str, Any], rows: list[Row]) -> "Reference":
         means: dict[str, list[Row]] = {}
         sections: dict[str, Arrays] = {name: {} for name in ("fit", "calibration", "history", "probes", "impact")}
         for row in rows:
@@ -63,18 +95,18 @@ class Reference:
                 table["segment"] = np.array([name.decode() for name in table["segment"]], object)
         return cls(manifest, Fit(FrechetMeans(counts, diagrams), sections.pop("fit")), **sections)
 
-    def write(self, path: PathLike) -> None:
+    def _rows(self) -> list[Row]:
         rows = [
             Row(_MEAN, mean, layer, label, int(self.fit_counts[label]))
-            for layer, means in self.fit.means.diagrams.items()
+            for layer, means in self.fitted.means.diagrams.items()
             for label, mean in enumerate(means)
         ]
         rows.append(Row("tu_quantile_levels", np.array(LEVELS)))
         rows.append(Row("tu_quantiles", np.array(list(self.tu_quantiles.values()))))
-        sections = {"fit": self.fit.arrays, "calibration": self.calibration, "history": self.history}
+        sections = {"fit": self.fitted.arrays, "calibration": self.calibration, "history": self.history}
         for section, arrays in (sections | {"probes": self.probes, "impact": self.impact}).items():
             rows += [Row(f"{section}/{name}", array) for name, array in arrays.items()]
-        reference_file.write(path, self.manifest, rows)
+        return rows
 
     def __repr__(self) -> str:
         return f"<Reference {self.id} of layers {', '.join(self.layers)}>"
@@ -87,12 +119,12 @@ class Reference:
     @property
     def layers(self) -> tuple[str, ...]:
         """The names of the monitored layers."""
-        return tuple(self.fit.means.diagrams)
+        return tuple(self.fitted.means.diagrams)
 
     @property
     def fit_counts(self) -> np.ndarray:
         """How many records each class's Fréchet means come from."""
-        return self.fit.means.counts
+        return self.fitted.means.counts
 
     @property
     def calibration_counts(self) -> np.ndarray:
@@ -107,11 +139,11 @@ class Reference:
     @cached_property
     def summariser(self) -> Summariser:
         """Summarises windows in the terms of this reference."""
-        return Summariser(self.calibration, len(self.fit_counts), self.fit.means.noise)
+        return Summariser(self.calibration, len(self.fit_counts), self.fitted.means.noise)
 
     @property
     def task(self) -> str:
-        return str(self.manifest["model"].get("task", CLASSIFICATION))
+        return str(self.manifest["model"]["task"])
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -124,7 +156,7 @@ class Reference:
 
     @cached_property
     def season(self) -> Season | None:
-        length = self.manifest.get("season")
+        length = self.manifest["season"]
         return Season(length, self.manifest["timezone"]) if length else None
 
     def for_windows(self, measures: Arrays) -> Arrays:
@@ -136,7 +168,7 @@ class Reference:
 
     def flagger(self, detector: str, quantile: float) -> Flagger:
         """Return a calibrated detector."""
-        return Flagger(self.fit, self.calibration, self.manifest["detectors"], detector, quantile)
+        return Flagger(self.fitted, self.calibration, self.manifest["detectors"], detector, quantile)
 
     def tester(self, policy: AlarmPolicy, detector: str, quantile: float) -> WindowTester:
         """Return the tester of windows whose records that detector flagged."""
@@ -154,7 +186,7 @@ class Reference:
         fitted = passes[0]["used"] / self.manifest.get("sample", 1) if self.manifest["held_out"] else 0
         calibration = Calibration(
             reference_id=self.id,
-            layers={layer: min(BINS, means.shape[1]) for layer, means in self.fit.means.diagrams.items()},
+            layers={layer: min(BINS, means.shape[1]) for layer, means in self.fitted.means.diagrams.items()},
             records=records,
             history=self.for_windows(flag(self.history)) if self.history else {},
             invalid_share=invalid / (invalid + fitted + passes[1]["used"]),
@@ -166,3 +198,7 @@ class Reference:
             class_names=tuple(self.manifest["model"].get("class_names", ())),
         )
         return WindowTester(calibration, policy)
+
+
+def _from_bytes(content: bytes) -> Reference:
+    return Reference._of_rows(*reference_file.from_bytes(content))

@@ -23,7 +23,7 @@ def outliers(path, sets, random):
 
     def measured(x):
         runs = (found for _, found in extract(model, {model.inputs[0].name: x}, np.arange(len(x)), {}))
-        return concatenate([flagger(reference.fit.measure(run, ["combined"])) | baselines(run) for run in runs])
+        return concatenate([flagger(reference.fitted.measure(run, ["combined"])) | baselines(run) for run in runs])
 
     table, clean = {}, None
     for name, x in ({"clean": sets.clean} | sets.outliers).items():

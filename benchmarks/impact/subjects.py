@@ -19,7 +19,7 @@ from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.layout import Layout
-from tu_transforms.scorer import as_chunk
+from tu_transforms.records.memory import as_chunk
 
 IMAGE_MODELS = ["fashion_mlp", "cifar10_cnn", "mnist_mlp", "cifar10_resnet32"]
 TABLES = ["acs_employment", "covertype", "nyc_flights", "elec2"]

@@ -55,8 +55,8 @@ def test_a_reference_and_a_bounded_run_equal_the_local_ones(world, flink, tmp_pa
     tu("reference", "--model", world.model, *inputs, "--output", tmp_path / "ref", *flink.flags)
     built, local = Reference.read(tmp_path / "ref"), Reference.read(world.reference)
     assert built.id == local.id
-    for layer, means in local.fit.means.diagrams.items():
-        np.testing.assert_allclose(built.fit.means.diagrams[layer], means, rtol=1e-5, atol=1e-7)
+    for layer, means in local.fitted.means.diagrams.items():
+        np.testing.assert_allclose(built.fitted.means.diagrams[layer], means, rtol=1e-5, atol=1e-7)
     scores = [Scorer(world.model, reference).score(records(200, 9))["score"] for reference in (built, local)]
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-3)
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tu_pipelines.commands.inspect_model import describe, render
 from tu_transforms.errors import ModelError
 from tu_transforms.fitting import identity
-from tu_transforms.model.geometry import Geometry
+from tu_transforms.model.layers import Geometry
 from tu_transforms.model.model import Model
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.examples import serialize

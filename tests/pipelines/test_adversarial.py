@@ -10,8 +10,7 @@ import pytest
 from tests.support import network, records, save, stream, table, tu
 from tu_transforms import Reference, Scorer
 from tu_transforms.errors import ModelError, SettingsError
-from tu_transforms.fitting.edge_choice import EdgeChoice
-from tu_transforms.model.edges import kept_entries
+from tu_transforms.fitting.edge_choice import EdgeChoice, kept_entries
 from tu_transforms.model.layers import Layer
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.settings import BuildSettings, as_flags

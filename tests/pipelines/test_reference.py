@@ -105,7 +105,7 @@ def test_a_class_never_predicted_gets_the_mean_of_all_records(world, tmp_path):
     said = build(world, save(table(x[predicted != 2]), tmp_path / "two.parquet"), tmp_path / "ref").out
     assert "no record was predicted as class 2" in said
     reference = Reference.read(tmp_path / "ref")
-    means = reference.fit.means.diagrams["dense_1"]
+    means = reference.fitted.means.diagrams["dense_1"]
     np.testing.assert_allclose(means[2], np.average(means[:2], axis=0, weights=reference.fit_counts[:2]), rtol=1e-5)
     assert np.isfinite(Scorer(world.model, reference).score(x[predicted == 2])["score"]).all()
 

@@ -21,9 +21,9 @@ from tu_transforms.records.cell_text import numbers
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.parts import Part
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.scorer import as_chunk
 
 LIST = {"type": "array", "items": "double"}
 

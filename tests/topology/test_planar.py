@@ -4,7 +4,7 @@ import gudhi
 import numpy as np
 import pytest
 
-from tu_transforms.model.geometry import Geometry
+from tu_transforms.model.layers import Geometry
 from tu_transforms.topology.planar import PlanarGraph
 
 CASES = {

@@ -62,3 +62,5 @@ class Features:
     """A regression's values, or the probabilities of several labels."""
     planar: np.ndarray | None = None
     """For the adversarial detector, an object a record: the (birth, death) rows of its planar diagram."""
+    outputs: np.ndarray | None = None
+    """The prediction as the model itself returns it: probabilities, logits or a regression's values."""

@@ -1,32 +1,40 @@
-"""The two passes that build a reference: the fit, then the calibration."""
+"""The two passes that build a reference: the fit, then the calibration. Beam and `Reference.fit` run the same steps."""
 
+import dataclasses
+import functools
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.detectors.fit import Fit
+from tu_transforms.detectors.flagger import served
 from tu_transforms.detectors.sample import Sample
 from tu_transforms.drift import cells, history, probabilities
-from tu_transforms.drift.cells import Column
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summary import MIN_RECORDS
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError, SettingsError
-from tu_transforms.fitting import identity, labelled
+from tu_transforms.fitting import identity, labelled, reference_file
 from tu_transforms.fitting.edge_choice import EdgeChoice
 from tu_transforms.fitting.extraction import extract, select
-from tu_transforms.fitting.passes import Pass, PassPart, Tally
+from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.fitting.watching import influence
+from tu_transforms.model.formats import is_path
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, content_hashes, decode
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
-from tu_transforms.reference import Reference
+from tu_transforms.records.settling import Readable, settle_layout
+from tu_transforms.records.slices import slices
+from tu_transforms.settings import BuildSettings, FileSettings
+from tu_transforms.storage import files
+from tu_transforms.threads import cores, in_parallel
 from tu_transforms.timestamps import NO_TIME
 
 HELD_OUT_ONE_IN = 5
@@ -35,29 +43,33 @@ MAX_SEASONAL_CALIBRATION = 100_000
 _SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """The result of the first pass."""
-
-    fit: Fit
-    tally: Tally
-    probe_inputs: Arrays
-    columns: tuple[Column, ...]
-
-
-@dataclass(frozen=True)
-class Builder:
-    """The steps of a build. With `hold_out`, both passes read the same records and each takes its share."""
+class Build(FileSettings, BuildSettings):
+    """The settings of a build, checked, and its steps."""
 
     hold_out: bool
-    detectors: tuple[str, ...]
-    windowing: Windowing | None = None
-    edges: EdgeChoice | None = None
-    sample: float = 1.0
-    """The share of the training records to fit on."""
-    season: Season | None = None
+    """Whether both passes read the training records, and each takes its share."""
+    shared: Any = None
+    """In a pipeline, Beam's handle to the one copy of the model that a process has."""
+    example: Any = None
+    """A few records, for a model that does not declare its inputs."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("model", "initial_model", "output"):
+            given = getattr(self, name)
+            if is_path(given):
+                setattr(self, name, files.absolute(given) if given else None)
+        conversion = Conversion(
+            allow_missing=tuple(self.allow_missing),
+            resize=self.resize,
+            image_scale=self.image_scale,
+            preprocess=self.preprocess,
+        )
+        self.stated_layout = Layout.of(self, self.segment_by, conversion=conversion, label_column=self.label_column)
+        self.windowing = Windowing.parse(self.window) if self.window else None
+        self.seasons = Season(self.season, self.timezone) if self.season else None
+        self.edges = EdgeChoice.asked(self)
+        self.served = served(self.detectors)
         if not 0 < self.sample <= 1:
             raise SettingsError(f"`sample` is {self.sample}. Give a share above 0 and up to 1, such as 0.1.")
         if self.windowing and (self.hold_out or self.windowing.by_count):
@@ -66,9 +78,98 @@ class Builder:
                 "Give `window` a duration, and `calibration` a stretch of clean records with their times."
             )
 
-    def fit_part(self, model: Model, layout: Layout, chunk: Chunk) -> PassPart:
-        """Observe a chunk of training records."""
-        batch, rows, keys = self._share(model, layout, chunk, calibrating=False)
+    def loaded_model(self) -> Model:
+        """Return this process's one copy of the model."""
+        return self.shared.acquire(self._load) if self.shared else self._own_model
+
+    @functools.cached_property
+    def _own_model(self) -> Model:
+        return self._load()
+
+    def _load(self) -> Model:
+        load = functools.partial(
+            Model.load, signature=self.signature, model_output=self.model_output, task=self.task, example=self.example
+        )
+        model = load(self.model, self.layers or None, decision_threshold=self.decision_threshold)
+        return self.edges.cut(model, load) if self.edges else model
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        """What the user said about the columns, completed by what the model knows of them."""
+        model = self.loaded_model()
+        layout = self.stated_layout
+        if not layout.features and model.inputs[0].name not in layout.aliases:
+            layout = dataclasses.replace(layout, features=model.features)
+        if not layout.conversion.allow_missing:
+            imputed = [name for name in model.imputed if name in layout.features or name not in model.features]
+            conversion = dataclasses.replace(layout.conversion, allow_missing=tuple(imputed))
+            layout = dataclasses.replace(layout, conversion=conversion)
+        return layout
+
+    def settle(self, training: Sequence[Readable], calibration: Sequence[Readable]) -> None:
+        """Check the output, the model and the first records, and keep to the columns that those have."""
+        if self.output:
+            reference_file.check_target(self.output)
+        specs = self.loaded_model().inputs
+        found = settle_layout(training, specs, self.layout.without_segments(), needs_time=False)
+        self.layout = dataclasses.replace(self.layout, remembered=found.remembered)
+        settle_layout(calibration or training, specs, self.layout, needs_time=self._needs_time)
+
+    def fit_parts(self, chunks: Iterable[Chunk]) -> Iterator[PassPart]:
+        """Observe training records."""
+        # Only calibration records need a segment.
+        layout = self.layout if self.hold_out else self.layout.without_segments()
+        return self._parts(chunks, functools.partial(self._fit_part, layout))
+
+    def first_pass(self, state: Pass) -> FirstPass:
+        """End the first pass."""
+        advice = "Check `inputs`, or raise `sample`." if self.sample < 1 else "Check `inputs`."
+        state.tally.require_records("fit the reference on", advice)
+        assert state.fitting is not None
+        rows = state.rows("probes")
+        inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
+        columns = watching.learn(state.rows("columns"), self.loaded_model().inputs, state.tally.binding, self.layout)
+        return FirstPass(state.fitting.finish(), state.tally, inputs, columns)
+
+    def calibration_parts(self, chunks: Iterable[Chunk], first: FirstPass) -> Iterator[PassPart]:
+        """Measure calibration records."""
+        layout = dataclasses.replace(self.layout, remembered=first.tally.binding)
+        return self._parts(chunks, functools.partial(self._calibration_part, layout, first))
+
+    def contents(self, state: Pass, first: FirstPass) -> dict[str, Any]:
+        """End the second pass, and return the fields of the reference."""
+        state.tally.require_records("calibrate on", "Give more distinct records, or others with `calibration`.")
+        model = self.loaded_model()
+        calibration = state.rows("calibration")
+        labels = labelled.described(calibration, self.layout, model)
+        impact = self._impact(model, first, calibration, state.rows("pool"))
+        manifest = self._manifest(model, first, state.tally, calibration) | {"labels": labels}
+        unused = ["key"]
+        if "knots" not in impact:
+            unused += ["label", "logits"]
+        if (calibration["time"] == NO_TIME).all():
+            unused.append("time")
+        return {
+            "manifest": manifest,
+            "fitted": Fit(first.fit.means, first.fit.arrays | identity.kept_entries(model)),
+            "calibration": _without(calibration, unused),
+            "history": self._history(state),
+            "probes": identity.probes(model, first.probe_inputs),
+            "impact": impact,
+        }
+
+    @property
+    def _needs_time(self) -> bool:
+        return bool(self.window or self.season)
+
+    def _parts(self, chunks: Iterable[Chunk], work: Callable[[Model, Chunk], PassPart]) -> Iterator[PassPart]:
+        model = self.loaded_model()
+        pieces = (piece for chunk in chunks for piece in slices(chunk, model.inputs, cores()))
+        return in_parallel(functools.partial(work, model), pieces)
+
+    def _fit_part(self, layout: Layout, model: Model, chunk: Chunk) -> PassPart:
+        batch = decode(chunk, model.inputs, layout, reads_time=False)
+        rows, keys = self._share(batch, calibrating=False)
         if self.sample < 1:  # Shuffled, so that it is independent of the samples that take the lowest hashes.
             rows = rows[keys[rows] * _SHUFFLE < self.sample * 2.0**64]
         faults = dict(batch.faults)
@@ -76,31 +177,30 @@ class Builder:
         samples = {}
         if runs:
             used = np.concatenate([run for run, _ in runs])
-            lowest = used[np.argsort(keys[used])]
-            probes = _probes(model, batch, lowest[: identity.PROBES])
-            samples["probes"] = Sample(identity.PROBES).add(probes | {"key": keys[lowest[: identity.PROBES]]})
+            lowest = used[np.argsort(keys[used])][: identity.PROBES]
+            samples["probes"] = Sample(identity.PROBES).add(_probes(model, batch, lowest) | {"key": keys[lowest]})
             values = watching.sample(batch, used, model.inputs, layout)
             samples["columns"] = Sample(watching.SAMPLE).add(values | {"key": keys[used]})
         tally = Tally.of(batch, [run for run, _ in runs], keys, faults)
-        return PassPart(tally, samples, [(extracted, keys[run]) for run, extracted in runs])
+        return PassPart(len(chunk), tally, samples, [(extracted, keys[run]) for run, extracted in runs])
 
-    def calibration_part(self, model: Model, layout: Layout, chunk: Chunk, fitted: Fitted) -> PassPart:
-        """Measure a chunk of calibration records."""
-        batch, rows, keys = self._share(model, layout, chunk, calibrating=True)
+    def _calibration_part(self, layout: Layout, first: FirstPass, model: Model, chunk: Chunk) -> PassPart:
+        batch = decode(chunk, model.inputs, layout, reads_time=self._needs_time, needs_time=self._needs_time)
+        rows, keys = self._share(batch, calibrating=True)
         faults = {} if self.hold_out else dict(batch.faults)  # The first pass has counted those.
         runs = [
-            fitted.fit.measure(extracted, self.detectors) | probabilities.centred(extracted.logits) | {"row": run}
+            first.fit.measure(extracted, self.served) | probabilities.centred(extracted.logits) | {"row": run}
             for run, extracted in extract(model, batch.inputs, rows, faults)
         ]
         tally = Tally.of(batch, [run["row"] for run in runs], keys, faults)
         if not runs:
-            return PassPart(tally, {}, [])
+            return PassPart(len(chunk), tally, {}, [])
         measures = concatenate(runs)
         used = measures.pop("row")
         measures |= {"key": keys[used], "time": batch.times[used], "label": labelled.read(batch, layout, model)[used]}
-        if fitted.columns:
-            values = watching.read(fitted.columns, batch, used, model.inputs, layout)
-            measures["cells"] = watching.measure(fitted.columns, values)["cells"]
+        if first.columns:
+            values = watching.read(first.columns, batch, used, model.inputs, layout)
+            measures["cells"] = watching.measure(first.columns, values)["cells"]
         if layout.segment_column:
             measures["segment"] = batch.segments.to_numpy(zero_copy_only=False)[used]
         samples = {"calibration": Sample(MAX_SEASONAL_CALIBRATION if self.season else MAX_CALIBRATION).add(measures)}
@@ -108,92 +208,78 @@ class Builder:
             windows = (measures["time"] // self.windowing.size).astype(np.uint64) * _SHUFFLE
             past = Sample(history.RECORDS_PER_WINDOW, windows=history.MAX_WINDOWS)
             samples["past"] = past.add(measures | {"window": windows})
-        if pooled := influence.pool(fitted.columns, batch, used, model, layout):
+        pooled = influence.pool(first.columns, batch, used, model, layout)
+        if pooled:
             pooled |= {name: measures[name] for name in ("key", "predicted_class", "doubt")}
             samples["pool"] = Sample(influence.pool_size(model), per_class=True).add(pooled)
-        return PassPart(tally, samples, [])
+        return PassPart(len(chunk), tally, samples, [])
 
-    def fitted(self, model: Model, layout: Layout, state: Pass) -> Fitted:
-        """End the first pass."""
-        advice = "Check `inputs`, or raise `sample`." if self.sample < 1 else "Check `inputs`."
-        state.tally.require_records("fit the reference on", advice)
-        rows = state.rows("probes")
-        inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
-        assert state.fitting is not None
-        columns = watching.learn(state.rows("columns"), model.inputs, state.tally.binding, layout)
-        return Fitted(state.fitting.finish(), state.tally, inputs, columns)
+    def _share(self, batch: Batch, *, calibrating: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return a pass's rows of a batch, and every row's content hash."""
+        rows = batch.valid
+        keys = np.zeros(len(batch.chunk), np.uint64)
+        keys[rows] = content_hashes(batch.inputs, rows)
+        if self.hold_out:
+            is_held_out = keys[rows] % HELD_OUT_ONE_IN == 0
+            rows = rows[is_held_out == calibrating]
+        return rows, keys
 
-    def reference(
-        self, model: Model, layout: Layout, fitted: Fitted, state: Pass, settings: dict[str, Any]
-    ) -> Reference:
-        """End the second pass. `settings` go into the manifest."""
-        state.tally.require_records("calibrate on", "Give more distinct records, or others with `calibration`.")
-        calibration, past = state.rows("calibration"), state.rows("past")
-        distinct = len(np.unique(keys := calibration.pop("key")))
-        past = {name: column for name, column in past.items() if name not in ("key", "label", "logits")}
-        labels = labelled.described(calibration, layout, model)
-        impact = self._impact(model, layout, fitted.columns, calibration, state.rows("pool"))
-        known = [int((keys * calibration[name].astype(np.uint64)).sum()) for name in ("label", "time")]
-        unused = ["label", "logits"] * ("knots" not in impact) + ["time"] * bool((calibration["time"] == NO_TIME).all())
-        calibration = {name: column for name, column in calibration.items() if name not in unused}
+    def _history(self, state: Pass) -> Arrays:
+        past = _without(state.rows("past"), ["key", "label", "logits"])
         if self.windowing and (found := len(history.usable_windows(past))) < history.MIN_WINDOWS:
             raise InputError(
                 f"The calibration records fill {found} windows of {self.windowing}, and normal variation takes "
                 f"{history.MIN_WINDOWS} with {MIN_RECORDS} records or more. Give a longer stretch or another `window`."
             )
+        return past
+
+    def _impact(self, model: Model, first: FirstPass, calibration: Arrays, pooled: Arrays) -> Arrays:
+        shares = np.bincount(calibration["predicted_class"], minlength=model.classes) / len(calibration["tu"])
+        impact = {
+            "columns": cells.stored(first.columns),
+            "changes": influence.changes(first.columns, pooled, shares, model, self.layout),
+        }
+        chances = probabilities.Probabilities.fit(calibration, model.classes)
+        return impact | (vars(chances) if chances else {})
+
+    def _manifest(self, model: Model, first: FirstPass, tally: Tally, calibration: Arrays) -> dict[str, Any]:
         window = str(self.windowing) if self.windowing else None
         described = identity.describe(model)
-        made_from: list[object] = [model.fingerprint, [layer["index"] for layer in described["layers"]]]
-        made_from += [fitted.tally.content, state.tally.content, self.detectors, window, model.decision_threshold]
-        made_from += sorted(set(calibration.get("segment", ())))
-        made_from += [[column.key for column in fitted.columns], known[: 1 + bool(self.season)], repr(self.season)]
-        made_from += [model.task, described["inner"]]
-        kept = identity.kept_entries(model)
-        made_from += [hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in kept.values()]
+        marked = ["label", "time"] if self.season else ["label"]
+        made_from = [
+            *(model.fingerprint, model.layer_indices, first.tally.content, tally.content),
+            *(self.served, window, model.decision_threshold),
+            *sorted(set(calibration.get("segment", ()))),
+            [column.key for column in first.columns],
+            [int((calibration["key"] * calibration[name].astype(np.uint64)).sum()) for name in marked],
+            *(repr(self.seasons), model.task, described["inner"]),
+            *(hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in model.kept_entries),
+        ]
+        choice = {"layers": self.layers or None, **model.choice, "decision_threshold": model.decision_threshold}
         manifest = {
             "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
             "model": described,
-            **settings,
-            "columns": {name: list(columns) for name, columns in fitted.tally.binding.items()},
-            "detectors": [name for name in self.detectors if name != "confidence" or model.classes > 1],
+            "model_choice": choice | {"is_assumed": model.is_task_assumed},
+            "conversion": self.layout.conversion.to_json(),
+            "columns": {name: list(columns) for name, columns in first.tally.binding.items()},
+            "detectors": [name for name in self.served if name != "confidence" or model.classes > 1],
             "window": window,
-            "season": self.season and self.season.length,
-            "timezone": layout.clock.zone,
-            "watched": [column.name for column in fitted.columns],
-            "labels": labels,
+            "season": self.seasons and self.seasons.length,
+            "timezone": self.layout.clock.zone,
+            "watched": [column.name for column in first.columns],
             "held_out": self.hold_out,
-            "fit_records": fitted.tally.to_json(),
-            "calibration_records": state.tally.to_json() | {"distinct_kept": distinct},
+            "fit_records": first.tally.to_json(),
+            "calibration_records": tally.to_json() | {"distinct_kept": len(np.unique(calibration["key"]))},
         }
         if self.sample < 1:
             manifest["sample"] = self.sample
         if self.edges:
             manifest["edges"] = self.edges.to_json() | {"shapes": [list(x.shape) for x in model.available_layers]}
-        fit = Fit(fitted.fit.means, fitted.fit.arrays | kept)
-        return Reference(manifest, fit, calibration, past, identity.probes(model, fitted.probe_inputs), impact)
+        return manifest
 
-    def _impact(
-        self, model: Model, layout: Layout, columns: tuple[Column, ...], calibration: Arrays, pooled: Arrays
-    ) -> Arrays:
-        shares = np.bincount(calibration["predicted_class"], minlength=model.classes) / len(calibration["tu"])
-        impact = {
-            "columns": cells.stored(columns),
-            "changes": influence.changes(columns, pooled, shares, model, layout),
-        }
-        fitted = probabilities.Probabilities.fit(calibration, model.classes)
-        return impact | (vars(fitted) if fitted else {})
 
-    def _share(
-        self, model: Model, layout: Layout, chunk: Chunk, *, calibrating: bool
-    ) -> tuple[Batch, np.ndarray, np.ndarray]:
-        """Return the decoded chunk, this pass's rows of it, and every row's content hash."""
-        timed = calibrating and bool(self.windowing or self.season)
-        if not calibrating and not self.hold_out:  # Only calibration records need a segment.
-            layout = layout.without_segments()
-        batch = decode(chunk, model.inputs, layout, reads_time=timed, needs_time=timed)
-        rows, keys = batch.valid, np.zeros(len(chunk), np.uint64)
-        keys[rows] = content_hashes(batch.inputs, rows)
-        return batch, rows[(keys[rows] % HELD_OUT_ONE_IN == 0) == calibrating] if self.hold_out else rows, keys
+def _without(table: Arrays, names: Sequence[str]) -> Arrays:
+    return {name: column for name, column in table.items() if name not in names}
 
 
 def _probes(model: Model, batch: Batch, rows: np.ndarray) -> Arrays:

@@ -50,12 +50,22 @@ def _extract(
         faults.update(dict.fromkeys(rows[broken].tolist(), Fault("model", "the model's activations are not finite")))
         keep = np.delete(np.arange(len(rows)), broken)
     if len(broken) < len(rows):
-        activations = {name: values[keep] for name, values in forward.activations.items()}
-        diagrams, planar = model.diagrams_of(activations), model.planar_diagrams_of(activations)
-        classes, confidence = forward.predicted_class[keep], forward.confidence[keep]
-        inner, prediction = (None if part is None else part[keep] for part in (forward.inner, forward.prediction))
-        logits, embedding = forward.logits[keep], forward.embedding[keep]
-        yield rows[keep], Features(classes, confidence, logits, diagrams, embedding, inner, prediction, planar)
+        yield rows[keep], _features(model, forward, keep)
+
+
+def _features(model: Model, forward: Forward, rows: slice | np.ndarray) -> Features:
+    activations = {name: values[rows] for name, values in forward.activations.items()}
+    return Features(
+        classes=forward.predicted_class[rows],
+        confidence=forward.confidence[rows],
+        logits=forward.logits[rows],
+        diagrams=model.diagrams_of(activations),
+        embedding=forward.embedding[rows],
+        inner=None if forward.inner is None else forward.inner[rows],
+        prediction=None if forward.prediction is None else forward.prediction[rows],
+        planar=model.planar_diagrams_of(activations),
+        outputs=forward.outputs[rows],
+    )
 
 
 def _not_finite(forward: Forward) -> np.ndarray:

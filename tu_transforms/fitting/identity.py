@@ -3,17 +3,18 @@
 The hash alone would miss another bias, activation function, input scale or vocabulary.
 """
 
-import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.errors import InputError, ModelError
+from tu_transforms.model.formats import is_path
 from tu_transforms.model.model import Model
-from tu_transforms.reference import Reference
-from tu_transforms.settings import PathLike
 from tu_transforms.storage import files
+
+if TYPE_CHECKING:
+    from tu_transforms.reference import Reference
 
 PROBES = 8
 _INPUT = "input/"
@@ -32,7 +33,7 @@ def describe(model: Model) -> dict[str, Any]:
         "inputs": [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in model.inputs],
         "layers": [
             {"name": layer.name, "kind": layer.kind, "shape": list(layer.shape), "index": index}
-            for layer, index in zip(model.layers, _indices(model), strict=True)
+            for layer, index in zip(model.layers, model.layer_indices, strict=True)
         ],
     }
 
@@ -47,32 +48,28 @@ def _outputs(model: Model, inputs: Arrays) -> np.ndarray:
     return forward.prediction if model.classes == 1 and forward.prediction is not None else forward.logits
 
 
-def model_for(path: PathLike, reference: Reference) -> Model:
-    """Load a model as a reference's was loaded."""
-    stored = reference.manifest["model_choice"]
-    load = functools.partial(
-        Model.load,
-        files.absolute(path),
-        signature=stored["signature"],
-        model_output=stored["output"],
-        decision_threshold=stored["decision_threshold"],
+def model_for(model: Any, reference: "Reference") -> Model:
+    """Load a path, or a model in memory, as a reference's was loaded. `bound` then checks that it is the same."""
+    if isinstance(model, Model):
+        return model
+    choice = reference.manifest["model_choice"]
+    numeric = [spec for spec in reference.manifest["model"]["inputs"] if spec["dtype"] != "string"]
+    return Model.load(
+        files.absolute(model) if is_path(model) else model,
+        signature=choice["signature"],
+        model_output=choice["output"],
         task=reference.task,
+        example={spec["name"]: reference.probes[_INPUT + spec["name"]].copy() for spec in numeric},
     )
-    try:
-        return load()  # `bound` then finds the layers by their place, since their names differ between exports.
-    except ModelError:
-        if not stored["layers"]:
-            raise
-    return load(stored["layers"])
 
 
-def bound(model: Model, reference: Reference) -> Model:
+def bound(model: Model, reference: "Reference") -> Model:
     """Return the model with the reference's layers and decision threshold. Raise ModelError for another model."""
     stored = reference.manifest["model"]
     if model.fingerprint != stored["fingerprint"]:
         raise _wrong_model("its weights differ")
     model = model if model.task == reference.task else model.with_task(reference.task)
-    threshold = stored.get("decision_threshold")
+    threshold = stored["decision_threshold"]
     if model.decision_threshold != threshold:
         if model.decision_threshold is not None:
             built = "without one" if threshold is None else f"with {threshold}"
@@ -92,13 +89,11 @@ def bound(model: Model, reference: Reference) -> Model:
     # Half precision is the least exact arithmetic that the same model may meet on another machine.
     if logits.shape != expected.shape or not np.allclose(logits, expected, 0, 4e-3 * np.abs(expected).max() + 1e-6):
         raise _wrong_model("it has the same kernels, but gives other outputs")
-    # Layers are matched by their place, since their names drift too.
-    wanted = [layer["index"] for layer in stored["layers"]]
-    shapes = [list(layer.shape) for layer in model.available_layers]
-    if any(shapes[layer["index"] :][:1] != [layer["shape"]] for layer in stored["layers"]):
+    shapes = {index: list(layer.shape) for index, layer in enumerate(model.available_layers)}
+    if any(shapes.get(layer["index"]) != layer["shape"] for layer in stored["layers"]):
         raise _wrong_model("its layers differ")
-    model = model if wanted == _indices(model) else model.with_layers([model.available_layers[i].name for i in wanted])
-    if (found := model.with_inner(stored.get("inner", ()))) is None:
+    found = model.with_layers_at([layer["index"] for layer in stored["layers"]]).with_inner(stored["inner"])
+    if found is None:
         raise _wrong_model("its layers differ")
     return found
 
@@ -108,20 +103,17 @@ def kept_entries(model: Model) -> Arrays:
     return {f"{_KEPT}{index}": kept for index, kept in enumerate(model.kept_entries)}
 
 
-def with_edges(model: Model, reference: Reference) -> Model:
+def with_edges(model: Model, reference: "Reference") -> Model:
     """Return a bound model, cut to the edges of a reference that serves the adversarial detector."""
     if [list(layer.shape) for layer in model.available_layers] != reference.manifest["edges"]["shapes"]:
         raise _wrong_model("its layers differ")
-    return model.with_edges([reference.fit.arrays[f"{_KEPT}{index}"] for index in range(len(model.available_layers))])
-
-
-def _indices(model: Model) -> list[int]:
-    names = [layer.name for layer in model.available_layers]
-    return [names.index(layer.name) for layer in model.chosen_layers]
+    return model.with_edges(
+        [reference.fitted.arrays[f"{_KEPT}{index}"] for index in range(len(model.available_layers))]
+    )
 
 
 def _wrong_model(why: str) -> ModelError:
     return ModelError(
         f"This is not the model that the reference was built from: {why}. "
-        "Give that model, or build a reference for this one with `tu reference` or BuildReference."
+        "Give that model, or build a reference for this one with `tu reference` or Reference.fit."
     )

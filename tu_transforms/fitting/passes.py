@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, Features
-from tu_transforms.detectors.fit import Fitting
+from tu_transforms.detectors.fit import Fit, Fitting
 from tu_transforms.detectors.sample import Sample
+from tu_transforms.drift.cells import Column
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import Faults
@@ -62,9 +63,20 @@ class Tally:
 class PassPart:
     """What one chunk adds to a pass."""
 
+    read: int
     tally: Tally
     samples: dict[str, Sample]
     extracted: list[tuple[Features, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    """What the second pass needs of the first."""
+
+    fit: Fit
+    tally: Tally
+    probe_inputs: Arrays
+    columns: tuple[Column, ...]
 
 
 @dataclass

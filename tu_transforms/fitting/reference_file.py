@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tu_transforms.errors import StorageError
-from tu_transforms.settings import PathLike
+from tu_transforms.settings import CLASSIFICATION, PathLike
 from tu_transforms.storage import files, versions
 
 FORMAT_VERSION = 2
@@ -53,8 +53,8 @@ def location(path: PathLike) -> str:
     )
 
 
-def write(path: PathLike, manifest: dict[str, Any], rows: list[Row]) -> None:
-    """Write the file in one atomic step, so that a killed build leaves what was there before."""
+def to_bytes(manifest: dict[str, Any], rows: list[Row]) -> bytes:
+    """Return the content of the file."""
     metadata = {
         "tu.format": "reference",
         "tu.format_version": str(FORMAT_VERSION),
@@ -64,7 +64,13 @@ def write(path: PathLike, manifest: dict[str, Any], rows: list[Row]) -> None:
     table = pa.Table.from_pylist([_encode(row) for row in rows], _SCHEMA.with_metadata(metadata))
     buffer = io.BytesIO()
     pq.write_table(table, buffer, compression="zstd", use_dictionary=False)
-    files.write(location(path), buffer.getvalue())
+    return buffer.getvalue()
+
+
+def write(path: PathLike, manifest: dict[str, Any], rows: list[Row]) -> None:
+    """Write the file in one atomic step, so that a killed build leaves what was there before."""
+    check_target(path)
+    files.write(location(path), to_bytes(manifest, rows))
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], list[Row]]:
@@ -73,19 +79,39 @@ def read(path: PathLike) -> tuple[dict[str, Any], list[Row]]:
     if not files.exists(file):
         raise StorageError(f"There is no reference at {path}. Build one with `tu reference` or BuildReference.")
     try:
-        parquet = pq.ParquetFile(pa.BufferReader(files.read(file)))
+        return from_bytes(files.read(file), file)
+    except OSError as error:
+        raise StorageError(f"Cannot read the reference {file} ({error}). Check its permissions.") from None
+
+
+def from_bytes(content: bytes, file: str = "in memory") -> tuple[dict[str, Any], list[Row]]:
+    """Return the manifest, as this release writes it, and the rows."""
+    try:
+        parquet = pq.ParquetFile(pa.BufferReader(content))
         metadata = {key.decode(): value.decode() for key, value in (parquet.metadata.metadata or {}).items()}
         if metadata.get("tu.format") != "reference":
             raise StorageError(f"{file} is not a reference. Build one with `tu reference` or BuildReference.")
-        versions.require_known(file, int(metadata["tu.format_version"]), FORMAT_VERSION)
-        manifest, table = json.loads(metadata["tu.manifest"]), parquet.read(use_threads=False)
+        version = int(metadata["tu.format_version"])
+        versions.require_known(file, version, FORMAT_VERSION)
+        manifest = json.loads(metadata["tu.manifest"])
+        table = parquet.read(use_threads=False)
         table.validate(full=True)
         rows = [_decode(table, index) for index in range(len(table))]
         if _checksum(manifest, rows) != metadata["tu.checksum"]:
             raise ValueError("its checksum does not match")
     except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
         raise StorageError(f"The reference {file} is damaged ({error}). Copy or build it again.") from None
+    if version == 1:
+        _complete_version_1(manifest)
     return manifest, rows
+
+
+def _complete_version_1(manifest: dict[str, Any]) -> None:
+    """Version 1 knew only classifiers, and neither columns, labels nor seasons."""
+    manifest["model"] |= {"class_names": [], "task": CLASSIFICATION, "inner": []}
+    manifest["model_choice"] |= {"is_assumed": False}
+    manifest |= {"season": None, "timezone": "UTC", "watched": [], "labels": None}
+    manifest["outdated"] = "this reference is of format 1. Build it again to have columns named and accuracy estimated."
 
 
 def check_target(path: PathLike) -> None:

@@ -2,17 +2,16 @@
 
 import copy
 import math
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from tu_transforms.errors import ModelError, RecordError, TuDriftError
 from tu_transforms.model import inner
-from tu_transforms.model.formats import local_copy, runtime_for
+from tu_transforms.model.formats import is_path, open_runtime
 from tu_transforms.model.head import checked_threshold, decide
 from tu_transforms.model.inputs import Records, conform
 from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint
@@ -30,6 +29,7 @@ _FEW_RECORDS = 4  # A deep network spills with one record already, and a few sha
 class Forward:
     """What one forward pass gives for n records. All floats are float32."""
 
+    outputs: np.ndarray  # (n, k), the prediction as the model itself returns it
     probabilities: np.ndarray  # (n, classes)
     predicted_class: np.ndarray  # (n,), int32
     confidence: np.ndarray  # (n,), the probability of the predicted class
@@ -43,6 +43,8 @@ class Forward:
 class Model:
     """A network whose layers can be monitored. Get one from `Model.load`; threads may share it.
 
+    Its pickle holds the whole model, and so works on any machine that has the same libraries.
+
     `load`, `diagrams` and `layers`, each with its `name`, `kind` and `shape`, are public. The rest may change.
 
     Attributes:
@@ -55,6 +57,8 @@ class Model:
         head: the output that is read as the prediction, with its `name` and `kind`.
         fingerprint: the SHA-256 of the kernels of the default layers, or of all if there are none.
         signature, decision_threshold: those in use, or None.
+        features, imputed: the columns of its one input, and those that may be missing, if the model knows them.
+        choice: the `signature` and the `output` that it was loaded with, each None unless it was given.
         kept_entries: after `with_edges`, the flat indices that each available layer's kernel is cut to.
     """
 
@@ -67,12 +71,18 @@ class Model:
     ) -> None:
         self.signature = runtime.name
         self.inputs, self.outputs, self.head = runtime.inputs, runtime.outputs, runtime.head
+        self.features, self.imputed = runtime.features, runtime.imputed
+        self.choice: dict[str, str | None] = {"signature": None, "output": None}
         found = check_layers(runtime)
-        self._runtime, self._sites, self._sample = runtime, found.sites, found.output
+        self._runtime = runtime
+        self._given_task = task
+        self._sites = found.sites
+        self._sample = found.output
         self._take_task(task or runtime.task or CLASSIFICATION)
         self.decision_threshold = checked_threshold(decision_threshold, self.classes, self.task)
-        self.is_task_assumed = self.head.kind == "logits" and not runtime.task
-        self._poolable, self.inner = found.inner, inner.spread(found.inner)
+        self.is_task_assumed = self.head.kind == "logits" and not (task or runtime.task)
+        self._poolable = found.inner
+        self.inner = inner.spread(found.inner)
         self._mask = next((place for place, spec in enumerate(self.inputs) if "mask" in spec.name.lower()), None)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
         basis = [layer for layer in found.layers if layer.default] or found.layers
@@ -117,6 +127,11 @@ class Model:
         other._choose(layers)
         return other
 
+    def with_layers_at(self, indices: Sequence[int]) -> Self:
+        if list(indices) == self.layer_indices:
+            return self
+        return self.with_layers([self.available_layers[index].name for index in indices])
+
     def with_inner(self, places: Sequence[Sequence[int]]) -> Self | None:
         """The same loaded model with the inner layers of those indices and widths, or None if it has no such."""
         known = {(one.index, one.width): one for one in self._poolable}
@@ -131,6 +146,7 @@ class Model:
 
     def with_task(self, task: str) -> Self:
         other = copy.copy(self)
+        other._given_task = task
         other._take_task(task)
         return other
 
@@ -152,33 +168,79 @@ class Model:
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str],
+        path: Any,
         layers: Sequence[str] | None = None,
         *,
         signature: str | None = None,
         model_output: str | None = None,
         decision_threshold: float | None = None,
         task: str | None = None,
-    ) -> Self:
-        """Open and check a model in any format of `--model`. It is a program, so load only those that you trust.
+        example: Any = None,
+    ) -> "Model":
+        """Open and check a model. It is a program, so load only those that you trust.
 
-        `path` is local or one that Beam's file systems open. `layers` names the layers to monitor, by default every
-        dense layer that sees one vector a record. `signature` and `model_output` say where the prediction is, if that
-        is ambiguous. A model of two classes predicts class 1 from the probability `decision_threshold` on, which lies
-        between 0 and 1. `task` is "classification", "multilabel" or "regression".
+        `path` is local or one that Beam's file systems open, in any format of `--model`. It may also be the model
+        itself: of Keras, scikit-learn or PyTorch, or a `Model`, whose settings hold unless others are given.
+        `layers` names the layers to monitor, by default every dense layer that sees one vector a record. `signature`
+        and `model_output` say where the prediction is, if that is ambiguous. A model of two classes predicts class 1
+        from the probability `decision_threshold` on, which lies between 0 and 1. `task` is "classification",
+        "multilabel" or "regression". `example` is a batch of a PyTorch module's input, or a dict of its inputs.
         Any failure is a `ModelError`.
         """
-        path = os.fspath(path)
         try:
-            runtime = runtime_for(path).open_model(local_copy(path), path, signature, model_output)
-            return cls(runtime, layers, decision_threshold, task)
+            if isinstance(path, Model):
+                path._require_choice(signature, model_output)
+                return path._reloaded(layers, decision_threshold, task)
+            model = cls(open_runtime(path, signature, model_output, example), layers, decision_threshold, task)
         except TuDriftError:
             raise
         except Exception as error:  # A runtime reports a damaged or foreign export with any type of exception.
-            raise ModelError(
-                f"Cannot load the model at {path}: {first_line(error)}. "
-                "Check that it is complete, or export the model again."
-            ) from error
+            if is_path(path):
+                what, fix = f"the model at {path}", "Check that it is complete, or export the model again."
+            else:
+                what, fix = f"this {type(path).__name__}", "Check that it is trained, or export it and give the path."
+            raise ModelError(f"Cannot load {what}: {first_line(error)}. {fix}") from error
+        model.choice = {"signature": signature, "output": model_output}
+        return model
+
+    def _require_choice(self, signature: str | None, output: str | None) -> None:
+        if signature not in (None, self.signature) or output not in (None, self.head.name):
+            raise ModelError("The model was loaded with another `signature` or `model_output`. Load it with these.")
+
+    def _reloaded(self, layers: Sequence[str] | None, threshold: float | None, task: str | None) -> "Model":
+        if layers is None:
+            layers = [layer.name for layer in self.chosen_layers] or None
+        if threshold is None:
+            threshold = self.decision_threshold
+        other = Model(self._runtime, layers, threshold, task or self._given_task)
+        other.choice = self.choice
+        return other
+
+    @property
+    def layer_indices(self) -> list[int]:
+        """The places of the chosen layers among the available ones. Names drift between exports, and these do not."""
+        return [self.available_layers.index(layer) for layer in self.chosen_layers]
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("_runtime", "_given_task", "decision_threshold", "choice", "fingerprint", "kept_entries")
+        inner_places = [(one.index, one.width) for one in self.inner]
+        return {name: getattr(self, name) for name in kept} | {"layers": self.layer_indices, "inner": inner_places}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model = Model(state["_runtime"], None, state["decision_threshold"], state["_given_task"])
+        model.choice = state["choice"]
+        found = model.with_inner(state["inner"])
+        if found is None or found.fingerprint != state["fingerprint"]:
+            raise ModelError("The model's files changed between its loading and its pickling. Load it again.")
+        found = found.with_layers_at(state["layers"])
+        if state["kept_entries"]:
+            found = found.with_edges(state["kept_entries"])
+        vars(self).update(vars(found))
 
     def forward(self, x: Records) -> Forward:
         """Run the model on an array of records, or on a dict of arrays by input name.
@@ -191,13 +253,15 @@ class Model:
             output, scores, pooled, *taps = self._run_in_batches(arrays)
             probabilities, logits = self.head.read(output, scores, self.task)
         else:
-            output = pooled = np.empty((0, 0), np.float32)
+            output = np.empty((0, self._sample[0].size), np.float32)
+            pooled = np.empty((0, 0), np.float32)
             probabilities = logits = np.empty((0, self.classes), np.float32)
             taps = [np.empty((0, *layer.input_shape), np.float32) for layer in self._tapped]
         predicted_class, logits = decide(probabilities, logits, self.decision_threshold)
         inputs = dict(zip(self._tapped, taps, strict=True))
         embedding = inputs[self._embedded]
         return Forward(
+            outputs=output,
             probabilities=probabilities,
             predicted_class=predicted_class,
             confidence=probabilities[np.arange(len(logits)), predicted_class],

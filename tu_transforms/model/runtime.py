@@ -1,5 +1,6 @@
 """What `Model` needs from the library that runs a model. A tensor is known by a name that the runtime chooses."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,6 +15,8 @@ from tu_transforms.records.spec import InputSpec
 Tap = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 """A function from the model's inputs to some of its tensors. It raises RecordError if the records are at fault."""
 
+SHAPE_SUFFIX = ":shape"
+"""Added to the name of a tensor, it fetches just the shape."""
 OPEN_AXIS_LENGTHS = (32, 224, 28, 1)
 """The lengths that probes try for an axis that a model leaves open."""
 _TRACE_LINES = ("Graph execution error", "Detected at node", "File ", "<stack traces", "in user code", "[[")
@@ -41,39 +44,49 @@ class ProbeMaker(Protocol):
         """Return one array of `count` records for each input."""
 
 
-class Runtime(Protocol):
-    """A loaded model, whose inner tensors can be fetched."""
+class Runtime(ABC):
+    """A loaded model, whose inner tensors can be fetched. Its pickle holds all that it needs."""
 
-    name: str | None
-    """The signature in use, if the format has signatures."""
     inputs: tuple[InputSpec, ...]
     outputs: tuple[OutputSpec, ...]
-    batch_size: int | None
-    """The number of records that the model declares, if it is fixed."""
     head: Head
     sites: list[Site | UnusableLayer]
     """The layers that the prediction depends on, in forward order and with unique names."""
-    class_names: tuple[str, ...]
-    task: str | None
+    name: str | None = None
+    """The signature in use, if the format has signatures."""
+    batch_size: int | None = None
+    """The number of records that the model declares, if it is fixed."""
+    class_names: tuple[str, ...] = ()
+    task: str | None = None
     """What the model says that it does, if its format can."""
+    features: tuple[str, ...] = ()
+    """The columns that make up its one input, in order, if it knows them."""
+    imputed: tuple[str, ...] = ()
+    """The inputs and columns that it is known to do without."""
 
-    def batches(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-        """Return the rows that have to be run together, or None if any can."""
-
+    @abstractmethod
     def probes(self) -> ProbeMaker:
         """Return the maker of records for the self-check."""
 
+    @abstractmethod
     def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
         """Return one output of the model as it was exported."""
 
+    @abstractmethod
     def tap(self, fetches: Sequence[str]) -> Tap:
         """Return the function that computes those tensors in one pass."""
 
-    def shape_of(self, tensor: str) -> str:
-        """Return a name under which `tap` fetches just the shape of a tensor."""
+    def batches(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """Return the rows that have to be run together, or None if any can."""
+        return None
 
     def to_pool(self, site: Site) -> str:
         """Return a name for a site's input or, of a convolution, for a row a record of its channel means and maxima."""
+        return site.input
+
+
+def as_text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def probe_numbers(draws: np.ndarray, dtype: str) -> np.ndarray:

@@ -10,9 +10,8 @@ from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.head import Head
 from tu_transforms.model.inner import InnerSite
 from tu_transforms.model.layers import Layer, UnusableLayer
-from tu_transforms.model.products import Product, by_record
-from tu_transforms.model.runtime import Runtime
-from tu_transforms.model.sites import Convolution, Site
+from tu_transforms.model.runtime import SHAPE_SUFFIX, Runtime
+from tu_transforms.model.sites import Convolution, Product, Site, by_record
 
 Values = dict[str, np.ndarray]
 Batches = list[tuple[list[int], Values]]  # Rows of the probe, each with the values for a batch of just those.
@@ -90,7 +89,7 @@ def check_layers(runtime: Runtime) -> LayerCheck:
     sites = [site for site in found if isinstance(site, Site)]
     if not sites:
         raise _no_layers([site for site in found if isinstance(site, UnusableLayer)])
-    shapes = {tensor: runtime.shape_of(tensor) for site in sites for tensor in (site.input, site.output)}
+    shapes = {tensor: tensor + SHAPE_SUFFIX for site in sites for tensor in (site.input, site.output)}
     tensors = [head.tensor, *shapes.values()]
     for site in sites:
         tensors += (site.input, site.output) if isinstance(site.form, Product) else site.form.settings

@@ -16,6 +16,7 @@ from tu_transforms.detectors.flagger import ANY_QUANTILE, DETECTORS, Detector
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.identity import model_for
+from tu_transforms.records import settling
 from tu_transforms.records.batch import decode
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.parts import Part
@@ -40,7 +41,7 @@ def run(settings: EvaluateSettings) -> None:
     widest = "adversarial" if "adversarial" in stored.manifest["detectors"] else DetectorSettings.detector
     scorer = ChunkScorer(model_for(settings.model, stored), stored, widest, ANY_QUANTILE, settings.preprocess)
     layout = scorer.completed(Layout.of(settings))
-    fit, calibration = scorer.reference.fit, scorer.reference.calibration
+    fit, calibration = scorer.reference.fitted, scorer.reference.calibration
     detectors = {name: DETECTORS[name](fit, calibration) for name in scorer.reference.manifest["detectors"]}
 
     clean = _score("--input", clean_parts, scorer, layout, detectors)
@@ -82,12 +83,12 @@ def _score(
 ) -> ScoredSet:
     """Read a set chunk by chunk, and keep only its scores."""
     model, pieces, read, example = scorer.model, [], 0, ""
-    layout = preflight.settle_layout(parts, model.inputs, layout, needs_time=False)
-    for chunk in preflight.chunks_of(parts, model.inputs):
+    layout = settling.settle_layout(parts, model.inputs, layout, needs_time=False)
+    for chunk in settling.chunks_of(parts, model.inputs):
         batch = decode(chunk, model.inputs, layout, reads_time=False)
         faults = dict(batch.faults)
         for _, observed in extract(model, batch.inputs, batch.valid, faults):
-            measures = scorer.reference.fit.measure(observed, detectors)
+            measures = scorer.reference.fitted.measure(observed, detectors)
             pieces.append({key: detector.score(measures) for key, detector in detectors.items()})
         read += len(chunk)
         example = example or next((f" The first fault: {fault.reason}" for fault in faults.values()), "")

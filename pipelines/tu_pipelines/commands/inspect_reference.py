@@ -34,8 +34,8 @@ def describe(reference: Reference) -> dict[str, Any]:
     counts = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
     window = reference.manifest["window"]
     tester = reference.tester(AlarmPolicy(window=window or "1h"), "combined", _quantile(reference))
-    flags = replay.suggested_flags(tester.calibration, reference.manifest.get("timezone", "UTC"), window or "1h")
-    is_followed = window and ("--season" not in flags or f"--season {reference.manifest.get('season')}" in flags)
+    flags = replay.suggested_flags(tester.calibration, reference.manifest["timezone"], window or "1h")
+    is_followed = window and ("--season" not in flags or f"--season {reference.manifest['season']}" in flags)
     return reference.manifest | {
         "suggested_flags": "" if is_followed else flags,
         "tu_quantiles": reference.tu_quantiles,
@@ -53,7 +53,7 @@ def render(facts: dict[str, Any]) -> str:
     fitted, calibrated, classes = facts["fit_records"], facts["calibration_records"], facts["classes"]
     rejected = sum(fitted["rejected"].values()) + sum(calibrated["rejected"].values())
     quantiles = ", ".join(f"{facts['tu_quantiles'][level]:.4g} at {level}" for level in ("0.5", "0.9", "0.99"))
-    named = zip(classes[:_LISTED], facts["model"].get("class_names") or [""] * _LISTED, strict=False)
+    named = zip(classes[:_LISTED], facts["model"]["class_names"] or [""] * _LISTED, strict=False)
     lines = [
         f"  id           {facts['id']}",
         f"  layers       {', '.join(layer['name'] for layer in facts['model']['layers'])}",
@@ -62,8 +62,8 @@ def render(facts: dict[str, Any]) -> str:
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
         *_columns(facts),
-        *_accuracy(facts.get("labels") or {}),
-        *([f"  season       {facts['season']}, in {facts['timezone']}"] if facts.get("season") else []),
+        *_accuracy(facts["labels"] or {}),
+        *([f"  season       {facts['season']}, in {facts['timezone']}"] if facts["season"] else []),
         *_listed("segments", facts["segments"]),
         *_edges(facts),
         f"  TU quantiles {quantiles}",
@@ -77,16 +77,15 @@ def render(facts: dict[str, Any]) -> str:
 
 def _task(facts: dict[str, Any]) -> list[str]:
     """Nothing in a model tells logits of exclusive classes from those of labels, or from a regression's values."""
-    if not (task := facts["model"].get("task")):
-        return []
+    task = facts["model"]["task"]
     remark = " of exclusive classes; if the outputs are labels or quantities, give --task"
-    return [f"  task         {task}{remark if facts['model_choice'].get('is_assumed') else ''}"]
+    return [f"  task         {task}{remark if facts['model_choice']['is_assumed'] else ''}"]
 
 
 def _columns(facts: dict[str, Any]) -> list[str]:
     """Give the columns in the order in which the model gets them, since nothing else shows a wrong one."""
     bound = [name for names in facts["columns"].values() for name in names]
-    lines, watched = _listed("columns", bound), facts.get("watched")
+    lines, watched = _listed("columns", bound), facts["watched"]
     for names in facts["columns"].values():
         lines += _listed("CHECK", [remark]) if (remark := _accidental(names)) else []
     return lines + (_listed("watched", watched) if watched and sorted(watched) != sorted(bound) else [])
@@ -119,8 +118,8 @@ def _accuracy(labels: dict[str, Any]) -> list[str]:
 
 
 def _label_notes(facts: dict[str, Any]) -> list[str]:
-    if "labels" not in facts:
-        return ["this reference is of format 1. Build it again to have columns named and accuracy estimated."]
+    if "outdated" in facts:
+        return [facts["outdated"]]
     if facts["model"]["task"] != CLASSIFICATION:
         return []
     if not (labels := facts["labels"]):
@@ -169,7 +168,7 @@ def _notes(facts: dict[str, Any]) -> list[str]:
             f"windows will raise alarms. Build the reference with {flags}"
             + (", giving the length that you will monitor with." if "--window" in flags else ".")
         )
-    if len(facts.get("watched", ())) == MAX_COLUMNS:
+    if len(facts["watched"]) == MAX_COLUMNS:
         notes.append(f"only the first {MAX_COLUMNS} columns are watched by name. The other tests see them all.")
     if "sample" in facts:
         notes.append(f"--sample {facts['sample']:g} was given; the records that it left out are not counted above.")

@@ -17,6 +17,7 @@ from tu_transforms.beam.write import write_outputs
 from tu_transforms.connectors.outbox import deliver
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import Run, RunState
+from tu_transforms.records import settling
 from tu_transforms.records.parts import Part
 from tu_transforms.scoring.job import MonitorJob
 from tu_transforms.storage import files
@@ -78,7 +79,7 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     before = job.start.next_ordinal(windowing) if windowing.by_count else 0
     parts = preflight.find_parts(patterns, config.stated, config.is_own, numbered=windowing.by_count, before=before)
     scorer, scoring = job.scoring.scorer(), job.scoring
-    layout = preflight.settle_layout(
+    layout = settling.settle_layout(
         parts, scorer.model.inputs, scorer.completed(scoring.layout), needs_time=scoring.needs_time
     )
     job = dataclasses.replace(job, scoring=dataclasses.replace(scoring, binding=layout.remembered))

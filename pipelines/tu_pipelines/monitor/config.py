@@ -115,8 +115,7 @@ class MonitorConfig(MonitorSettings):
             "times": [self.time_column, self.timezone, self.time_format],
             "path_pattern": layout.path_pattern,
         }
-        if "watched" in reference.manifest:  # A retry of a run from 0.1.0 has to give that run's very settings.
-            reading |= {name: reference.manifest["model"].get(name) for name in ("classes", "class_names", "task")}
+        reading |= {name: reference.manifest["model"][name] for name in ("classes", "class_names", "task")}
         as_given = ("name", "follow", "detector", "quantile", "false_alarm_rate", "min_effect", "segment_by")
         return Run(
             model=str(job.scoring.model),

@@ -1,9 +1,10 @@
 """An ONNX graph, and sessions that compute any of its tensors."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -11,8 +12,9 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from tu_transforms.errors import ModelError
+from tu_transforms.model.runtime import SHAPE_SUFFIX
 
-SHAPE_SUFFIX, POOLED_SUFFIX = ":shape", ":pooled"
+POOLED_SUFFIX = ":pooled"
 _COPY_SUFFIX = ":copy"
 _FATAL_ONLY = 4
 
@@ -20,18 +22,30 @@ Node = Any
 
 
 class Graph:
-    """The graph of an ONNX file. Weights that lie in files beside it stay there."""
+    """The graph of an ONNX model. Weights that lie in files of `folder` stay there, until it is pickled."""
 
-    def __init__(self, path: Path) -> None:
-        self.model, self._folder = onnx.load(path, "protobuf", load_external_data=False), str(path.parent)
-        graph = self.model.graph
+    def __init__(self, model: Any, folder: str = "") -> None:
+        self.model = model
+        self._folder = folder
+        graph = model.graph
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [value for value in graph.input if value.name not in self.initializers]
         self.outputs = {value.name: value for value in graph.output}
         self.producers = {name: node for node in graph.node for name in node.output}
-        for name in {entry.value for t in graph.initializer for entry in t.external_data if entry.key == "location"}:
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+        entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+        for name in {entry.value for entry in entries if entry.key == "location"}:
             if not (path.parent / name).is_file():
                 raise ModelError(f"The weights of {path.name} are in {name!r}, which is not beside it. Copy both.")
+        return cls(model, str(path.parent.absolute()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        whole = copy.deepcopy(self.model)
+        onnx.load_external_data_for_model(whole, self._folder)
+        return Graph, (whole,)
 
     def ancestors(self, tensors: Iterable[str], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
         """Return the nodes that some tensors depend on, in forward order, back to those that `stop` the search."""

@@ -1,13 +1,24 @@
-"""Opening an ONNX file, or a folder that `tu convert` wrote."""
+"""Opening an ONNX file or a folder that `tu convert` wrote, whose text models take the texts themselves."""
 
 import dataclasses
+import statistics
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+from tokenizers import Tokenizer
+
 from tu_transforms.errors import ModelError
+from tu_transforms.model.onnx.graph import Graph
 from tu_transforms.model.onnx.session import Session
-from tu_transforms.model.onnx.text import TextSession
-from tu_transforms.model.package import WEIGHTS, Package
-from tu_transforms.model.runtime import Runtime
+from tu_transforms.model.package import TOKENIZER, WEIGHTS, Package
+from tu_transforms.model.runtime import ProbeMaker, Runtime, as_text
+from tu_transforms.records.spec import InputSpec
+
+_BATCH_TOKENS = 1024
+_CHARACTERS_A_TOKEN = 100  # No more of a text is read, since the tokenizer would go through all of it before it cuts.
+_WORK = 2000
+_WORDS = ("good", "bad", "time", "water", "old", "new", "day", "and", "the")
 
 
 def open_model(path: Path, shown_as: str, signature: str | None, output: str | None) -> Runtime:
@@ -16,9 +27,61 @@ def open_model(path: Path, shown_as: str, signature: str | None, output: str | N
         raise ModelError("An ONNX model has no signatures. Leave out `signature`.")
     if not path.exists():
         raise ModelError(f"There is no model at {shown_as}. Check the path.")
-    if (package := Package.read(path) if path.is_dir() else None) is None:
-        return Session(path / WEIGHTS if path.is_dir() else path, output)
-    session = TextSession(path, output, package) if package.max_tokens else Session(path / WEIGHTS, output)
+    graph = Graph.read(path / WEIGHTS if path.is_dir() else path)
+    package = Package.read(path)
+    if package is None:
+        return Session(graph, output)
+    session = TextSession(graph, output, path, package.max_tokens) if package.max_tokens else Session(graph, output)
     session.inputs = tuple(dataclasses.replace(spec, crop=package.crop) for spec in session.inputs)
-    session.class_names, session.task = package.class_names, package.task
+    session.class_names = package.class_names
+    session.task = package.task
     return session
+
+
+class TextSession(Session):
+    """Runs texts with equally many tokens together. None is padded, so none costs or changes another's score."""
+
+    def __init__(self, graph: Graph, output: str | None, folder: Path, max_tokens: int) -> None:
+        super().__init__(graph, output)
+        self.inputs = (InputSpec("text", "string", (), work=_WORK),)
+        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        self._longest = max_tokens
+
+    def probes(self) -> ProbeMaker:
+        lengths = {word: self._lengths([word, f"{word} {word}"]).tobytes() for word in _WORDS}
+        return _Probes([word for word in _WORDS if lengths[word] == statistics.mode(lengths.values())])
+
+    def batches(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        lengths = self._lengths(arrays[0])
+        alike = ((length, np.flatnonzero(lengths == length)) for length in np.unique(lengths))
+        cuts = ((rows, min(-(-len(rows) * length // _BATCH_TOKENS), len(rows))) for length, rows in alike)
+        return [part for rows, parts in cuts for part in np.array_split(rows, max(parts, 1))]
+
+    def feeds(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        encoded = self._encoded(arrays[0])
+        ids, types = (np.array([getattr(one, name) for one in encoded], np.int64) for name in ("ids", "type_ids"))
+        known = {"input_ids": ids, "token_type_ids": types, "attention_mask": np.ones_like(ids)}
+        return {value.name: known[value.name] for value in self.graph.inputs}
+
+    def _lengths(self, texts: Sequence[str] | np.ndarray) -> np.ndarray:
+        return np.array([len(one.ids) for one in self._encoded(texts)])
+
+    def _encoded(self, texts: Sequence[str] | np.ndarray) -> list:
+        starts = (as_text(text[: _CHARACTERS_A_TOKEN * self._longest]) for text in texts)
+        return [self._tokenizer.encode(text.encode(errors="replace").decode()) for text in starts]
+
+
+class _Probes:
+    """Makes texts of equally many tokens. A recipe is a number of words."""
+
+    def __init__(self, words: list[str]) -> None:
+        self._words = words
+
+    def recipes(self) -> Iterator[int]:
+        yield 5
+
+    def resized(self, recipe: int) -> list[int]:
+        return [recipe + 2]
+
+    def make(self, recipe: int, count: int) -> list[np.ndarray]:
+        return [np.array([" ".join([self._words[row % len(self._words)]] * recipe) for row in range(count)], object)]

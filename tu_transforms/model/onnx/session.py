@@ -1,7 +1,6 @@
 """Running an ONNX model."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,33 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 
 from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.head import chosen_head
-from tu_transforms.model.onnx import heads
-from tu_transforms.model.onnx.graph import POOLED_SUFFIX, SHAPE_SUFFIX, Graph
-from tu_transforms.model.onnx.probes import Probes
-from tu_transforms.model.onnx.sites import find_sites
-from tu_transforms.model.runtime import OutputSpec, ProbeMaker, Tap, first_line
+from tu_transforms.model.onnx.graph import POOLED_SUFFIX, Graph, attributes
+from tu_transforms.model.onnx.sites import class_names, find_heads, find_sites
+from tu_transforms.model.runtime import (
+    OPEN_AXIS_LENGTHS,
+    OutputSpec,
+    ProbeMaker,
+    Runtime,
+    Tap,
+    as_text,
+    first_line,
+    probe_numbers,
+)
 from tu_transforms.model.sites import Site
 from tu_transforms.records.spec import InputSpec
 
 _DATA_ERRORS = (failures.InvalidArgument, failures.Fail, failures.RuntimeException, UnicodeError)
+_VOCABULARIES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s")
+
+Recipe = tuple[int, int | None]
+"""The length of open axes, and the value of all numbers, or None for random ones."""
 
 
-class Session:
-    """A loaded ONNX file, as a `Runtime`."""
+class Session(Runtime):
+    """A loaded ONNX model."""
 
-    name: str | None = None
-    task: str | None = None
-
-    def __init__(self, path: Path, output: str | None) -> None:
-        self.graph = Graph(path)
+    def __init__(self, graph: Graph, output: str | None) -> None:
+        self.graph = graph
         described = [(value.name, *_described(value)) for value in self.graph.inputs]
         if odd := [name for name, dtype, shape in described if not shape or dtype == "other"]:
             raise ModelError(
@@ -39,22 +46,16 @@ class Session:
         self.batch_size = next((shape[0] for _, _, shape in described if shape[0]), None)
         outputs = ((name, *_described(value)) for name, value in self.graph.outputs.items())
         self.outputs = tuple(OutputSpec(name, dtype, shape[1:]) for name, dtype, shape in outputs)
-        self.head = chosen_head(heads.heads(self.graph), output)
+        self.head = chosen_head(find_heads(self.graph), output)
         self.sites = find_sites(self.graph, self.head.tensor)
-        self.class_names = heads.class_names(self.graph)
+        self.class_names = class_names(self.graph)
 
     def probes(self) -> ProbeMaker:
         return Probes(self.graph, self.inputs)
 
-    def shape_of(self, tensor: str) -> str:
-        return tensor + SHAPE_SUFFIX
-
     def to_pool(self, site: Site) -> str:
         """The runtime keeps images in a layout of its own, and pools them faster than it hands them out."""
         return site.input + POOLED_SUFFIX if site.kind == "conv" else site.input
-
-    def batches(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-        return None
 
     def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
         (found,) = self.graph.session().run([output], self.feeds(arrays))
@@ -84,8 +85,40 @@ class Session:
         }
 
 
-def as_text(value: str | bytes) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+class Probes:
+    """A maker of numbers, and of the categories that the graph's encoders know."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[InputSpec]) -> None:
+        self._inputs = inputs
+        self._known: dict[str, list[str | int]] = {}
+        for node in graph.model.graph.node:
+            if node.domain == "ai.onnx.ml" and (names := attributes(node).keys() & _VOCABULARIES):
+                words = [word.decode() if isinstance(word, bytes) else word for word in attributes(node)[min(names)]]
+                for earlier in (node, *graph.ancestors(node.input)):
+                    self._known |= dict.fromkeys(earlier.input, words)
+
+    def recipes(self) -> Iterator[Recipe]:
+        return ((length, constant) for length in OPEN_AXIS_LENGTHS for constant in (None, 1, 0))
+
+    def resized(self, recipe: Recipe) -> list[Recipe]:
+        length, constant = recipe
+        is_open = any(None in spec.shape for spec in self._inputs)
+        return [(other, constant) for other in (length + 64, length + 1, length // 2 + 1) if is_open]
+
+    def make(self, recipe: Recipe, count: int) -> list[np.ndarray]:
+        length, constant = recipe
+        random = np.random.default_rng(0)
+        arrays = []
+        for spec in self._inputs:
+            shape = (count, *(axis or length for axis in spec.shape))
+            draws = random.random(shape) if constant is None else np.full(shape, constant)
+            if spec.dtype == "string" or ("int" in spec.dtype and spec.name in self._known):
+                dtype = object if spec.dtype == "string" else spec.dtype
+                words = np.array(self._known.get(spec.name, ["0", "1"]), dtype)
+                arrays.append(words[(draws * (len(words) - 1)).round().astype(int)])
+            else:
+                arrays.append(probe_numbers(np.ones(shape, int) if "mask" in spec.name else draws, spec.dtype))
+        return arrays
 
 
 def _described(value: Any) -> tuple[str, tuple[int | None, ...]]:

@@ -1,4 +1,4 @@
-"""Finding the places in an ONNX graph where a kernel meets the records."""
+"""Finding the layers of an ONNX graph, its prediction, and the names of its classes."""
 
 import ast
 from collections.abc import Mapping
@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from tu_transforms.errors import ModelError
-from tu_transforms.model.geometry import Geometry, Pair
-from tu_transforms.model.layers import UnusableLayer
+from tu_transforms.model.head import Head
+from tu_transforms.model.layers import Geometry, Pair, UnusableLayer
 from tu_transforms.model.onnx.graph import Graph, Node, attributes, enclosed, operands
-from tu_transforms.model.products import Product
-from tu_transforms.model.sites import Site, uniquely_named
+from tu_transforms.model.sites import Product, Site, uniquely_named
 
 _PRODUCTS = {"Gemm", "MatMul", "Einsum"}
 _QUANTISED_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QGemm", "DynamicQuantizeMatMul", "MatMulNBits"}
@@ -21,8 +21,11 @@ _OTHERS = {
     "dense": {"LSTM", "GRU", "RNN", "Attention", "FusedMatMul", "FusedGemm", "LinearClassifier", "LinearRegressor"},
     "other": {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "SVMClassifier", "SVMRegressor"},
 }
-LAYER_OPS = {"Conv"}.union(_PRODUCTS, *_OTHERS.values())
+_LAYER_OPS = {"Conv"}.union(_PRODUCTS, *_OTHERS.values())
 _REARRANGING = {"Identity", "Cast", "Reshape", "Transpose"}
+_FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16}
+_TRANSPARENT = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
+_NORMALISING = {"Softmax", "Sigmoid", "Exp", "If", "Normalizer"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def find_sites(graph: Graph, output: str) -> list[Site | UnusableLayer]:
             sites.append(_convolution(graph, node, kernel_varies=varies[1]))
         elif kind in _PRODUCTS and sorted(varies) == [False, True]:
             sites.append(_product(graph, node, varies.index(True)))
-        for inner in (inner for inner in (*enclosed(node), *functions.get(kind, ())) if inner.op_type in LAYER_OPS):
+        for inner in (inner for inner in (*enclosed(node), *functions.get(kind, ())) if inner.op_type in _LAYER_OPS):
             reason = f"it is inside a {kind} operation"
             sites.append(UnusableLayer(inner.name, "conv" if "Conv" in inner.op_type else "dense", reason))
     return uniquely_named(sites)
@@ -103,7 +106,7 @@ def _bias(node: Node) -> tuple[str, float] | None:
 
 def _name(graph: Graph, node: Node, kernel: str) -> str:
     """Return the name that the layer had in its framework, as far as the exporter has kept it."""
-    kernel = _source(graph, kernel)[0]
+    kernel = _source(graph, kernel, _REARRANGING)
     if kernel.endswith(".weight"):
         return kernel.removesuffix(".weight")
     scopes = next((entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes"), "[]")
@@ -112,14 +115,19 @@ def _name(graph: Graph, node: Node, kernel: str) -> str:
     return str(node.name.strip("/").rpartition("/")[0])
 
 
-def _source(graph: Graph, tensor: str) -> tuple[str, Node | None]:
-    while (node := graph.producers.get(tensor)) is not None and node.op_type in _REARRANGING:
-        tensor = node.input[0]
-    return tensor, node
+def _behind(graph: Graph, tensor: str, passing: set[str] = _TRANSPARENT) -> Node | None:
+    """Return the node that a tensor's values come from."""
+    return graph.producers.get(_source(graph, tensor, passing))
+
+
+def _source(graph: Graph, tensor: str, passing: set[str]) -> str:
+    while tensor in graph.producers and graph.producers[tensor].op_type in passing:
+        tensor = graph.producers[tensor].input[0]
+    return tensor
 
 
 def _is_quantised(graph: Graph, kernel: str) -> bool:
-    node = _source(graph, kernel)[1]
+    node = _behind(graph, kernel, _REARRANGING)
     return node is not None and node.op_type == "DequantizeLinear"
 
 
@@ -133,3 +141,41 @@ def _quantised(node: Node) -> ModelError:
 def _pair(values: Any, default: int) -> Pair:
     first, second = [default, default, *values][-2:]
     return first, second
+
+
+def find_heads(graph: Graph) -> list[Head]:
+    """Return a head for each output that could be the prediction."""
+    found = []
+    for name, value in graph.outputs.items():
+        node = _behind(graph, name)
+        if node is not None and node.op_type == "ZipMap":  # scikit-learn's list of maps from class to probability.
+            found.append(_head(graph, name, node.input[0]))
+        elif value.type.tensor_type.elem_type in _FLOATS:
+            found.append(_head(graph, name, name))
+    return found
+
+
+def class_names(graph: Graph) -> tuple[str, ...]:
+    """Return scikit-learn's classes, from the map of probabilities or from the table that the label is looked up in."""
+    for node in graph.model.graph.node:
+        labels = None
+        if node.op_type == "ZipMap":
+            labels = next(iter(attributes(node).values()))
+        elif node.op_type == "ArrayFeatureExtractor" and node.input[0] in graph.initializers:
+            labels = graph.constant(node.input[0]).ravel().tolist()
+        if labels:
+            return tuple(label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels)
+    return ()
+
+
+def _head(graph: Graph, name: str, tensor: str) -> Head:
+    node = _behind(graph, tensor)
+    kind = node and node.op_type
+    if node is not None and kind in ("Softmax", "Sigmoid"):
+        return Head(name, "softmax" if kind == "Softmax" else "sigmoid", tensor, node.input[0])
+    if node is not None and kind == "Concat" and len(node.input) == 2:  # scikit-learn's 1 - p beside p.
+        first, second = (_behind(graph, part) for part in node.input)
+        if first and second and (first.op_type, second.op_type) == ("Sub", "Sigmoid"):
+            return Head(name, "softmax", tensor, second.input[0])
+    tail = graph.ancestors([tensor], stop=lambda node: node.op_type in {*_LAYER_OPS, "Log", "LogSoftmax"})
+    return Head(name, "probabilities" if any(n.op_type in _NORMALISING for n in tail) else "logits", tensor, tensor)

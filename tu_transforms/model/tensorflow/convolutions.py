@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.model.geometry import Geometry, Pair
+from tu_transforms.model.layers import Geometry, Pair
 from tu_transforms.model.tensorflow.graph import FlatGraph, Node, scope
 
 PLANAR_OPS = {"Conv2D", "DepthwiseConv2dNative"}

@@ -10,12 +10,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from tu_transforms.model.runtime import SHAPE_SUFFIX
+
 Node = Any  # A NodeDef message.
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 # Branches, loops and variables, as TensorFlow 1 wrote them.
 _SCHEDULED_OPS = {"Switch", "RefSwitch", "Enter", "RefEnter", "Variable", "VariableV2"}
-SHAPE_SUFFIX = ":shape"
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _PLUMBING_SCOPE = re.compile(
     r"((Stateful)?PartitionedCall|Tensordot|einsum|MatMul|matmul|convolution|separable_conv2d)(_\d+)?"

@@ -1,7 +1,9 @@
-"""Opening `.keras` files, zipped or not, and `.h5` files, without running code that they hold."""
+"""Keras models: in memory, and in `.keras` and `.h5` files, which are opened without running code that they hold."""
 
+import contextlib
 import importlib
 import importlib.util
+import io
 import json
 import zipfile
 from collections.abc import Callable, Iterator
@@ -23,6 +25,35 @@ def open_keras(file: Path) -> tuple[Callable[..., dict[str, Any]], dict[str, Any
     model = _load(file)
     if not getattr(model, "inputs", None):
         raise ModelError(f"{file.name} does not say what its inputs are. {_EXPORT}")
+    return _serving(model)
+
+
+def export_keras(model: Any, folder: Path) -> None:
+    """Write a SavedModel whose inputs and outputs have the names that they would have in the model's file."""
+    is_legacy = any(kind.__module__.startswith("tf_keras.") for kind in type(model).__mro__)
+    keras = _library("tf_keras" if is_legacy else "keras")
+    if not model.built:
+        raise ModelError("The Keras model has no weights yet. Train it first.")
+    with contextlib.redirect_stdout(io.StringIO()):  # Keras describes each export.
+        if not getattr(model, "inputs", None):  # A subclass knows its inputs only from its calls.
+            model.export(str(folder))
+            return
+        serve, specs = _serving(model)
+        archive = keras.export.ExportArchive()
+        archive.track(model)
+        named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
+        archive.add_endpoint("serve", lambda inputs: serve(**inputs), [named])
+        archive.write_out(str(folder))
+
+
+def _library(name: str) -> Any:
+    keras = importlib.import_module(name)
+    if keras.backend.backend() != "tensorflow":
+        raise ModelError(f"Keras is set to use {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+    return keras
+
+
+def _serving(model: Any) -> tuple[Callable[..., dict[str, Any]], dict[str, Any]]:
     structure = getattr(model, "input", model.inputs[0])
     tensors = tf.nest.flatten(structure)
     by_key = isinstance(structure, dict) and len(structure) == len(tensors)
@@ -46,12 +77,11 @@ def _load(file: Path) -> Any:
         raise ModelError(f"{file.name} needs Python code of its own ({', '.join(custom)}), which is not run. {_EXPORT}")
     legacy = version.startswith("2.")
     if legacy and importlib.util.find_spec("tf_keras"):
-        keras, fix = importlib.import_module("tf_keras"), _EXPORT
+        keras = _library("tf_keras")
+        fix = _EXPORT
     else:
-        keras = importlib.import_module("keras")
+        keras = _library("keras")
         fix = f"It was saved by Keras 2, so install tf-keras. Or: {_EXPORT}" if legacy else _EXPORT
-        if keras.backend.backend() != "tensorflow":
-            raise ModelError(f"Keras is set to use {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
     try:
         return keras.models.load_model(str(file), compile=False, safe_mode=True)
     except Exception as error:  # Keras reports an unknown layer or function with any type of exception.

@@ -1,5 +1,7 @@
 """Loading a model and running its serving signature."""
 
+import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +14,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.runtime import OutputSpec, Runtime, Tap, first_line
-from tu_transforms.model.sites import Site
 from tu_transforms.model.tensorflow.examples import Feature, find_features
-from tu_transforms.model.tensorflow.graph import SHAPE_SUFFIX, FlatGraph
-from tu_transforms.model.tensorflow.keras_files import open_keras
+from tu_transforms.model.tensorflow.graph import FlatGraph
+from tu_transforms.model.tensorflow.keras_files import export_keras, open_keras
 from tu_transforms.model.tensorflow.probes import Probes
 from tu_transforms.model.tensorflow.sites import find_head, find_sites
 from tu_transforms.records.spec import InputSpec
@@ -45,14 +46,40 @@ def open_model(path: Path, shown_as: str, signature: str | None, output: str | N
     return Signature(find_export(path, shown_as), signature, output)
 
 
-class Signature:
+def open_object(model: Any, output: str | None) -> Runtime:
+    """Load a Keras model by way of a SavedModel, which needs none of its code and which further training leaves be."""
+    with tempfile.TemporaryDirectory() as folder:
+        export = Path(folder, "model")
+        export_keras(model, export)
+        return _unpacked(_packed(export), export.name, None, output)
+
+
+def _packed(export: Path) -> dict[str, bytes]:
+    """Return the files of an export, by their paths from the folder that it is in."""
+    paths = [path for path in (export, *export.rglob("*")) if path.is_file()]
+    if not paths:
+        raise ModelError(f"The model cannot be pickled, since {export} is gone. Keep it until then.")
+    return {path.relative_to(export.parent).as_posix(): path.read_bytes() for path in paths}
+
+
+def _unpacked(packed: dict[str, bytes], export: str, signature: str | None, output: str | None) -> Runtime:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in packed.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        runtime = Signature(Path(folder, export), signature, output)
+    runtime.packed = packed
+    return runtime
+
+
+class Signature(Runtime):
     """The serving function of a loaded SavedModel or Keras file. For the latter, `name` is None."""
 
-    class_names: tuple[str, ...] = ()
-    task: str | None = None
+    packed: dict[str, bytes] | None = None
+    """The files of an export that is no longer on disk."""
 
     def __init__(self, export: Path, name: str | None, output: str | None) -> None:
-        self.name: str | None = None
+        self._export = Path(os.path.abspath(export))
         ops: set[str] = set()
         if not (export / _GRAPH_FILE).is_file():
             if name is not None:
@@ -71,29 +98,23 @@ class Signature:
                 "Export it with dense inputs of known rank, the batch axis first."
             )
         self.graph = FlatGraph(self._function, specs)
-        self.features = {
+        self._parsed = {
             key: find_features(self.graph, tensor) if specs[key].dtype == tf.string else []
             for key, tensor in zip(specs, self.graph.inputs, strict=True)
         }
         takes_files = bool(ops & _IMAGE_OPS) and "DecodeBase64" not in ops
-        self.inputs = tuple(_input_spec(key, spec, self.features[key], takes_files) for key, spec in specs.items())
+        self.inputs = tuple(_input_spec(key, spec, self._parsed[key], takes_files) for key, spec in specs.items())
         self.outputs = tuple(OutputSpec(name, *_per_record(spec)) for name, spec in self.graph.output_specs.items())
-        self.batch_size: int | None = next((spec.shape[0] for spec in specs.values() if spec.shape[0]), None)
+        self.batch_size = next((spec.shape[0] for spec in specs.values() if spec.shape[0]), None)
         self._dtypes = [spec.dtype for spec in specs.values()]
         self.head = find_head(self.graph, output)
         self.sites = find_sites(self.graph, self.head.tensor)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (self.packed or _packed(self._export), self._export.name, self.name, self.head.name)
+
     def probes(self) -> Probes:
-        return Probes(self.graph, self.inputs, self.features)
-
-    def batches(self, arrays: Sequence[np.ndarray]) -> None:
-        return None
-
-    def shape_of(self, tensor: str) -> str:
-        return tensor + SHAPE_SUFFIX
-
-    def to_pool(self, site: Site) -> str:
-        return site.input
+        return Probes(self.graph, self.inputs, self._parsed)
 
     def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
         tensors = dict(zip((spec.name for spec in self.inputs), self._tensors(arrays), strict=True))

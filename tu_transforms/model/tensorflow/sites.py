@@ -7,8 +7,7 @@ import tensorflow as tf
 from tu_transforms.errors import ModelError
 from tu_transforms.model.head import Head, chosen_head
 from tu_transforms.model.layers import UnusableLayer
-from tu_transforms.model.products import Product
-from tu_transforms.model.sites import Site, uniquely_named
+from tu_transforms.model.sites import Product, Site, uniquely_named
 from tu_transforms.model.tensorflow.convolutions import PLANAR_OPS, read_convolution
 from tu_transforms.model.tensorflow.graph import FlatGraph, Node, node_name, operands, scope
 

@@ -1,0 +1,55 @@
+"""PyTorch modules in memory, against their own outputs. It needs the `torch` extra."""
+
+import pickle
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from torch import nn
+
+from tests.support import records
+from tu_transforms import Model, Reference, Scorer
+from tu_transforms.errors import ModelError
+
+RANDOM = np.random.default_rng(0)
+
+
+def test_a_module_in_training_mode_is_left_so_and_its_export_is_the_same_model(tmp_path):
+    module = nn.Sequential(nn.Linear(12, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(), nn.Linear(16, 3))
+    before = {name: value.clone() for name, value in module.state_dict().items()}
+    x = records(1500, 1)
+    rows = pandas.DataFrame(x.astype(float)).add_prefix("f").assign(label=1)
+    reference = Reference.fit(module, rows)
+    scorer = Scorer(module, reference)
+    assert all(part.training for part in module.modules())
+    assert all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
+    expected = module.eval()(torch.tensor(x)).detach()
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(scorer.model)).forward(x).outputs, expected, atol=1e-5)
+    batch = {0: torch.export.Dim("records")}
+    torch.onnx.export(module, (torch.tensor(x[:2]),), tmp_path / "m.onnx", dynamic_shapes=(batch,))
+    np.testing.assert_allclose(Scorer(tmp_path / "m.onnx", reference).score(rows)["tu"], scorer.score(rows)["tu"])
+
+
+def test_the_shape_of_images_comes_from_the_records():
+    module = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 3))
+    images = torch.rand(1000, 1, 8, 8)
+    found = Scorer(module, Reference.fit(module, images)).model.forward(images).outputs
+    np.testing.assert_allclose(found, module(images).detach(), atol=1e-5)
+    with pytest.raises(ModelError, match="needs an example"):
+        Model.load(module)
+
+
+def test_several_inputs_go_by_the_names_of_the_arguments():
+    class Both(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.last = nn.Embedding(9, 4), nn.Linear(16, 2)
+
+        def forward(self, tokens, numbers):
+            return self.last(torch.cat([self.words(tokens).mean(1), numbers], 1))
+
+    module, given = Both(), {"numbers": records(1000, 1), "tokens": RANDOM.integers(9, size=(1000, 5))}
+    found = Scorer(module, Reference.fit(module, given)).model.forward(given).outputs
+    expected = module(**{name: torch.tensor(values) for name, values in given.items()})
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-5)

@@ -1,0 +1,75 @@
+"""A PyTorch module in memory, which is exported to ONNX and run as that."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnxscript  # noqa: F401 (The exporter would report its absence without the fix.)
+import torch
+
+from tu_transforms.errors import ModelError
+from tu_transforms.model.onnx.graph import Graph
+from tu_transforms.model.onnx.session import Session
+from tu_transforms.model.runtime import first_line
+
+_RECORDS = 2  # The exporter would take a batch of one for a fixed size.
+
+Tensors = dict[str, Any]
+
+
+def open_module(module: Any, example: Any, output: str | None) -> Session:
+    """Export a copy of a module. `example` is a batch of its input, or a dict of batches that holds its inputs."""
+    module = copy.deepcopy(getattr(module, "_orig_mod", module)).cpu().eval()
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        tensors = _accepted(module, example)
+        shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
+        program = torch.onnx.export(
+            module, tuple(tensors.values()), input_names=list(tensors), dynamic_shapes=shapes, verbose=False
+        )
+    return Session(Graph(program.model_proto), output)
+
+
+def _accepted(module: Any, example: Any) -> Tensors:
+    """Return the first of the likely inputs on which the module runs."""
+    failures = []
+    for tensors in _likely_inputs(module, example):
+        try:
+            module(*tensors.values())
+        except Exception as error:  # The module is the user's own code.
+            shapes = ", ".join(str(tuple(tensor.shape[1:])) for tensor in tensors.values())
+            failures.append(f" On records of shape {shapes} it fails: {first_line(error)}.")
+        else:
+            return tensors
+    raise ModelError(
+        f"The PyTorch module needs an example of its input ({', '.join(_arguments(module))}).{''.join(failures[:1])} "
+        "Give the records as arrays of the shape that it takes, or give Model.load(module, example=batch) as the model."
+    )
+
+
+def _likely_inputs(module: Any, example: Any) -> Iterator[Tensors]:
+    names = _arguments(module)
+    offered = example if isinstance(example, Mapping) else {names[0]: example}
+    offered = {name: torch.as_tensor(values) for name, values in offered.items() if values is not None}
+    floats = next((weights.dtype for weights in module.parameters()), torch.float32)
+    if len(names) > 1:
+        choices = [{name: offered[name] for name in names}] if offered.keys() >= set(names) else []
+    else:
+        batches = [offered[name] for name in sorted(offered, key=lambda name: name not in names)]
+        dense = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+        batches += [torch.zeros(1, layer.in_features) for layer in dense[:1]]
+        choices = [{names[0]: batch} for batch in batches if batch.ndim > 1]
+    for chosen in choices:
+        zeros = {name: batch.new_zeros(_RECORDS, *batch.shape[1:], device="cpu") for name, batch in chosen.items()}
+        # Whole numbers may be quantities, or the indices of an embedding.
+        yield {name: batch.to(floats) for name, batch in zeros.items()}
+        yield {name: batch.to(floats if batch.is_floating_point() else torch.int64) for name, batch in zeros.items()}
+
+
+def _arguments(module: Any) -> list[str]:
+    """Return the names of the arguments that a call must have, or else that of the first."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    named = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    required = [one for one in named if one.default is one.empty] or named[:1]
+    return [one.name for one in required] or ["x"]

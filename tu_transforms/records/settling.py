@@ -1,0 +1,64 @@
+"""Looking at the first records of an input, so that a fault of the whole of it stops a run before it starts."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from tu_transforms.errors import InputError
+from tu_transforms.records.batch import decode
+from tu_transforms.records.chunk import Chunk, Fault
+from tu_transforms.records.layout import Layout
+from tu_transforms.records.slices import slices
+from tu_transforms.records.spec import InputSpec
+
+_CHUNKS = 8
+
+
+class Readable(Protocol):
+    """A part of a file, or records in memory."""
+
+    @property
+    def path(self) -> str: ...
+
+    def chunks(self) -> Iterator[Chunk]: ...
+
+
+def chunks_of(parts: Sequence[Readable], specs: Sequence[InputSpec]) -> Iterator[Chunk]:
+    """Read parts in this process."""
+    for part in parts:
+        for chunk in part.chunks():
+            yield from slices(chunk, specs)
+
+
+def settle_layout(parts: Sequence[Readable], specs: Sequence[InputSpec], layout: Layout, *, needs_time: bool) -> Layout:
+    """Return the layout with the columns that the first valid record has, for all records to be read by.
+
+    If no record of the first few chunks, nor of a few later files, has even the right form, the whole input is refused.
+    """
+    if layout.remembered:
+        layout.check_names(specs, {})
+    faults: list[Fault] = []
+    bad_values = 0
+    for chunk in _some_chunks(parts, specs):
+        batch = decode(chunk, specs, layout, reads_time=needs_time, needs_time=needs_time)
+        if len(batch.valid):
+            if not layout.remembered:
+                layout.check_names(specs, batch.binding)
+            return dataclasses.replace(layout, remembered=batch.binding)
+        faults += batch.faults.values()
+        causes = ("value", "missing") if batch.binding else ("value",)  # With a binding, the columns are there.
+        bad_values += sum(fault.cause in causes for fault in batch.faults.values())
+    # Bad values throughout are for the `invalid` alarm to report, unless they are the user's own function's doing.
+    if faults and (layout.conversion.preprocess or 2 * bad_values < len(faults)):
+        usual = collections.Counter(faults).most_common(1)[0][0]
+        raise InputError(f"None of the first {len(faults):,} records of {parts[0].path} is valid. {usual.reason}")
+    return layout
+
+
+def _some_chunks(parts: Sequence[Readable], specs: Sequence[InputSpec]) -> Iterator[Chunk]:
+    yield from itertools.islice(chunks_of(parts, specs), _CHUNKS)
+    step = len(parts) // _CHUNKS + 1
+    for part in parts[:0:-step]:
+        yield from itertools.islice(chunks_of([part], specs), 1)
