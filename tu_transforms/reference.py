@@ -50,7 +50,7 @@ class Reference:
         """Build a reference in this process, as `tu reference` does.
 
         Args:
-            model: a path, a `Model`, a Keras model, a PyTorch module, or an MLP of scikit-learn, alone or in a pipeline.
+            model: a path, a `Model`, a Keras model, a PyTorch module, or scikit-learn's MLP, alone or in a pipeline.
             train: records as `Scorer.score` takes them, or a path, a glob or a list of paths.
             calibration: clean records that the model never saw, in any of those forms. Without them, a fifth of
                 `train` is held out.

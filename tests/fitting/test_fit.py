@@ -51,7 +51,7 @@ def test_settings_are_the_flags_of_the_command(world, tmp_path):
 
 
 def test_mistakes_are_named(world, model, tmp_path):
-    with pytest.raises(SettingsError, match="no setting 'segmentby'. Did you mean 'segment_by'"):
+    with pytest.raises(SettingsError, match=r"no setting 'segmentby'\. Did you mean 'segment_by'"):
         Reference.fit(model, X, segmentby="shop")
     with pytest.raises(InputError, match="no valid record to fit"):
         Reference.fit(model, [])
@@ -72,9 +72,8 @@ def test_bad_records_are_counted_at_their_places(model):
 
 
 def test_it_imports_no_beam(world):
-    script = (
-        "import sys, tu_transforms as tu; sys.modules['apache_beam'] = None; print(tu.Reference.fit(*sys.argv[1:]))"
-    )
+    script = "import sys; sys.modules['apache_beam'] = None\n"
+    script += "from tu_transforms import Reference; print(Reference.fit(*sys.argv[1:]))"
     done = subprocess.run([sys.executable, "-c", script, world.model, world.train], capture_output=True, text=True)
     assert done.stdout.startswith("<Reference"), done.stderr
 

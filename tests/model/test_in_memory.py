@@ -40,7 +40,9 @@ def labels(rows, names):
 
 
 def fitted(x, y, *steps, last=MLPClassifier):
-    pipeline = make_pipeline(*steps, last((8, 6), learning_rate_init=0.03, max_iter=30, random_state=0))
+    pipeline = make_pipeline(
+        *steps, last(hidden_layer_sizes=(8, 6), learning_rate_init=0.03, max_iter=30, random_state=0)
+    )
     with warnings.catch_warnings(action="ignore"):
         return pipeline.fit(x, y)
 
@@ -87,6 +89,19 @@ def test_encoded_and_imputed_columns_are_read_as_the_pipeline_reads_them():
     np.testing.assert_allclose(scorer.score(train)["confidence"], pipeline.predict_proba(train).max(axis=1), atol=1e-6)
     with pytest.raises(RecordError, match=r"Record 1 .*unknown categories"):
         scorer.score(train[:2].assign(colour=["red", "green"]))
+
+
+def test_a_pipeline_of_named_columns_is_the_same_model_as_its_export(tmp_path):
+    import skl2onnx
+
+    train = frame(1500, 1)[["width", "price", "colour"]].astype({"colour": object})
+    columns = make_column_transformer((StandardScaler(), ["width", "price"]), (OneHotEncoder(), ["colour"]))
+    pipeline = fitted(train, labels(train, ["a", "b", "c"]), columns)
+    reference = Reference.fit(pipeline, train)
+    example = train[:1].astype({"width": "float32", "price": "float32"})
+    (tmp_path / "m.onnx").write_bytes(skl2onnx.to_onnx(pipeline, example).SerializeToString())
+    found = [Scorer(model, reference).score(train)["tu"] for model in (pipeline, tmp_path / "m.onnx")]
+    np.testing.assert_allclose(*found, rtol=1e-3)
 
 
 def test_a_regressor_several_labels_and_texts():
@@ -160,6 +175,7 @@ def test_a_keras_model_is_its_file_and_leaves_nothing_behind(tmp_path, monkeypat
 
 def test_keras_models_with_code_of_their_own_or_with_named_inputs():
     import keras
+    import tensorflow as tf
 
     class Own(keras.Model):
         def __init__(self):
@@ -179,7 +195,9 @@ def test_keras_models_with_code_of_their_own_or_with_named_inputs():
     named = keras.Model(inputs, keras.layers.Dense(3, "softmax")(joined))
     given = {"Size": X, "colour": np.array([["red"]] * len(X), object)}
     found = pickle.loads(pickle.dumps(Model.load(named))).forward(given).outputs
-    np.testing.assert_allclose(found, named.predict(given, verbose=0), atol=1e-6)
+    np.testing.assert_allclose(
+        found, named({"Size": tf.constant(X), "colour": tf.constant(given["colour"])}), atol=1e-6
+    )
 
 
 def test_pickles_work_where_the_files_are_not(world, tmp_path):

@@ -123,7 +123,7 @@ class Build(FileSettings, BuildSettings):
 
     def first_pass(self, state: Pass) -> FirstPass:
         """End the first pass."""
-        advice = "Check `inputs`, or raise `sample`." if self.sample < 1 else "Check `inputs`."
+        advice = "Check the training records, or raise `sample`." if self.sample < 1 else "Check the training records."
         state.tally.require_records("fit the reference on", advice)
         assert state.fitting is not None
         rows = state.rows("probes")
@@ -256,7 +256,7 @@ class Build(FileSettings, BuildSettings):
             *(hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in model.kept_entries),
         ]
         choice = {"layers": self.layers or None, **model.choice, "decision_threshold": model.decision_threshold}
-        manifest = {
+        manifest: dict[str, Any] = {
             "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
             "model": described,
             "model_choice": choice | {"is_assumed": model.is_task_assumed},

@@ -1,6 +1,5 @@
 """Running a build in this process, on records in memory or in files."""
 
-import contextlib
 import difflib
 import os
 import warnings
@@ -32,7 +31,8 @@ _EXAMPLE_ROWS = 20
 def build(model: Any, train: Any, calibration: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of a reference."""
     _check_names(settings)
-    job = Build(model=model, hold_out=calibration is None, **({"output": None} | settings))
+    settings = {"output": None, **settings}
+    job = Build(model=model, hold_out=calibration is None, **settings)
     if is_module(model):
         job.example = _example(job, _parts(job, train, None))
     training = _parts(job, train, job.loaded_model())
@@ -61,10 +61,17 @@ def _parts(job: Build, records: Any, model: Model | None) -> Sequence[Readable]:
             message = f"Left out, as their format is unknown: {listing(unknown, 3)}. `format` says what files are."
             warnings.warn(message, stacklevel=4)
         return plan(paths, stated=job.stated)
-    is_rows = isinstance(records, np.ndarray | list) and np.shape(records[:1])[1:] == spec.shape
-    if model and model.features and is_rows:  # The columns keep their names, for later records that have names.
-        records = dict(zip(model.features, np.transpose(records), strict=True))
+    if model and model.features and _are_rows(records, len(model.features)):
+        # With their names, the columns of later records are found in any order.
+        columns = records.T if isinstance(records, np.ndarray) else map(list, zip(*records, strict=True))
+        records = dict(zip(model.features, columns, strict=True))
     return [MemoryPart(records, spec.name)]
+
+
+def _are_rows(records: Any, width: int) -> bool:
+    if isinstance(records, list):
+        return all(isinstance(row, list | tuple | np.ndarray) and len(row) == width for row in records or [None])
+    return isinstance(records, np.ndarray) and records.shape[1:] == (width,)
 
 
 def _are_paths(records: Any, spec: InputSpec) -> bool:
@@ -87,8 +94,9 @@ def _example(job: Build, parts: Sequence[Readable]) -> dict[str, np.ndarray]:
     found = {"": np.zeros((1, len(job.features)))} if job.features else {}
     for name, column in columns.items():
         arrays = (numbers(cell(column, row)) for row in range(len(chunk)) if column is not None)
-        with contextlib.suppress(StopIteration):
-            found[name] = np.array(next(array for array in arrays if array is not None))[None]
+        first = next((array for array in arrays if array is not None), None)
+        if first is not None:
+            found[name] = np.array([first])
     return found
 
 

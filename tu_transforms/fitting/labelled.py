@@ -9,7 +9,7 @@ from tu_transforms.errors import InputError
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels
-from tu_transforms.records.layout import Layout
+from tu_transforms.records.layout import Layout, listing
 from tu_transforms.settings import CLASSIFICATION, LabelSettings
 
 _STRAY_SHARE = 0.01
@@ -34,9 +34,10 @@ def described(calibration: Arrays, layout: Layout, model: Model) -> dict[str, An
     unknown, given = int((labels == NOT_A_CLASS).sum()), int((labels != NO_LABEL).sum())
     if unknown > _STRAY_SHARE * given or not given:
         if name != LabelSettings.label_column and model.task == CLASSIFICATION:
+            known = f"of {listing(model.class_names)}" if model.class_names else f"from 0 to {classes - 1}"
             raise InputError(
-                f"{unknown or len(labels):,} calibration records have no class from 0 to {classes - 1} in column "
-                f"{name!r}. Check `label_column`, and number the classes as the model's outputs are."
+                f"{unknown or len(labels):,} calibration records have no class {known} in column {name!r}. "
+                "Check `label_column`, and name or number the classes as the model's outputs are."
             )
         calibration["label"] = np.full_like(labels, NO_LABEL)
         return {"column": name, "labelled": 0, "unknown": unknown} if given else None

@@ -138,8 +138,9 @@ class Perceptron(Runtime):
         return run
 
     def _tensors(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        network, x = self._network, self._prepared(arrays)
-        tensors = {}
+        network = self._network
+        x = self._prepared(arrays)
+        tensors: dict[str, np.ndarray] = {}
         with np.errstate(all="ignore"):
             for site, kernel, bias in zip(self._sites, network.coefs_, network.intercepts_, strict=True):
                 scores = x @ kernel + bias

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import click
 import numpy as np
-import onnx
 import torch
 
 from tu_pipelines.convert.original import Original, configuration
 from tu_transforms.errors import ModelError, StorageError, TuDriftError
 from tu_transforms.model.model import Model
+from tu_transforms.model.onnx.pytorch import exported
 from tu_transforms.model.package import DESCRIPTION, TOKENIZER, WEIGHTS
 from tu_transforms.model.runtime import first_line
 from tu_transforms.records.batch import decode
@@ -65,23 +65,9 @@ def _loaded(source: str) -> Original:
 
 
 def _export(original: Original, folder: Path) -> None:
-    axes = dict.fromkeys(range(2 if original.package.max_tokens else 1), torch.export.Dim.DYNAMIC)
-    program = torch.onnx.export(
-        original.module.eval(),
-        kwargs=original.examples,
-        input_names=list(original.examples),
-        output_names=["logits"],
-        dynamic_shapes=dict.fromkeys(original.examples, axes),
-        verbose=False,
-    )
-    assert program is not None
+    open_axes = 2 if original.package.max_tokens else 1
+    program = exported(original.module.eval(), original.examples, open_axes, ["logits"])
     program.save(folder / WEIGHTS, external_data=True)
-    model = onnx.load(folder / WEIGHTS, load_external_data=False)
-    for node in model.graph.node:  # The other notes are stack traces, with the paths of this machine.
-        kept = [entry for entry in node.metadata_props if entry.key.endswith("name_scopes")]
-        del node.metadata_props[:]
-        node.metadata_props.extend(kept)
-    (folder / WEIGHTS).write_bytes(model.SerializeToString())
     for name, text in original.files.items():
         (folder / name).write_text(text, encoding="utf-8")
     original.package.write(folder)

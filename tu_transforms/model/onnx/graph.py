@@ -44,7 +44,10 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole = copy.deepcopy(self.model)
-        onnx.load_external_data_for_model(whole, self._folder)
+        try:
+            onnx.load_external_data_for_model(whole, self._folder)
+        except (OSError, onnx.checker.ValidationError) as error:
+            raise ModelError(f"The model cannot be pickled, since its weights in {self._folder} are gone.") from error
         return Graph, (whole,)
 
     def ancestors(self, tensors: Iterable[str], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:

@@ -23,12 +23,25 @@ def open_module(module: Any, example: Any, output: str | None) -> Session:
     """Export a copy of a module. `example` is a batch of its input, or a dict of batches that holds its inputs."""
     module = copy.deepcopy(getattr(module, "_orig_mod", module)).cpu().eval()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        tensors = _accepted(module, example)
-        shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
-        program = torch.onnx.export(
-            module, tuple(tensors.values()), input_names=list(tensors), dynamic_shapes=shapes, verbose=False
-        )
+        program = exported(module, _accepted(module, example))
     return Session(Graph(program.model_proto), output)
+
+
+def exported(module: Any, tensors: Tensors, open_axes: int = 1, output_names: list[str] | None = None) -> Any:
+    """Return the ONNX program of a module whose arguments are those tensors, of any length in their first axes."""
+    axes = dict.fromkeys(range(open_axes), torch.export.Dim.DYNAMIC)
+    program = torch.onnx.export(
+        module,
+        tuple(tensors.values()),
+        input_names=list(tensors),
+        output_names=output_names,
+        dynamic_shapes=tuple(axes for _ in tensors),
+        verbose=False,
+    )
+    for node in program.model.graph:  # The other notes are stack traces, with the paths of this machine.
+        for key in [key for key in node.metadata_props if not key.endswith("name_scopes")]:
+            del node.metadata_props[key]
+    return program
 
 
 def _accepted(module: Any, example: Any) -> Tensors:
