@@ -28,12 +28,20 @@ def measure(model: str, reference: str, path: str) -> dict[str, float]:
 
     prepare_process()
     from tu_transforms import Model, threads
+<<<<<<< HEAD
     from tu_transforms import scorer as scoring
     from tu_transforms.beam.job import ScoringJob
     from tu_transforms.detectors.fit import Fit
     from tu_transforms.drift.windowing import Windowing
     from tu_transforms.records.parts import Part
     from tu_transforms.scoring import scores
+=======
+    from tu_transforms.detectors.fit import Fit
+    from tu_transforms.drift.windowing import Windowing
+    from tu_transforms.records.parts import Part
+    from tu_transforms.scoring import chunk_scorer, scores
+    from tu_transforms.scoring.job import ScoringJob
+>>>>>>> models
 
     seconds = collections.Counter()
 

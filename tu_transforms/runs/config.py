@@ -91,7 +91,7 @@ class RunConfig(RunSettings):
         """Return what a run's state says about its settings."""
         model = reference.manifest["model"]
         reading = {
-            **{name: model.get(name) for name in ("inputs", "classes", "class_names", "task")},
+            **{name: model[name] for name in ("inputs", "classes", "class_names", "task")},
             "columns": reference.manifest["columns"],
             "features": list(self.features),
             "aliases": dict(self.columns or {}),

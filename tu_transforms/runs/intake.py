@@ -87,8 +87,7 @@ def chunk_of(records: Any, pair: Pair) -> Chunk:
     """Return records as a chunk. Those of a table that lacks a column are all invalid, with the table's fault."""
     specs = pair.scorer.model.inputs
     chunk = as_chunk(records, specs[0].name)
-    is_table = hasattr(records, "columns")
-    if is_table and len(chunk):
+    if chunk.has_schema:
         try:
             decode(chunk.between(0, 1), specs, pair.scorer.completed(pair.config.reading.layout))
         except InputError as error:

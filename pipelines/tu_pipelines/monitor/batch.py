@@ -18,6 +18,7 @@ from tu_transforms.beam.write import write_outputs
 from tu_transforms.connectors.outbox import deliver
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import Run, RunState
+from tu_transforms.records import settling
 from tu_transforms.records.parts import Part
 from tu_transforms.runs import resume
 from tu_transforms.runs.config import Night
@@ -84,7 +85,7 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     before = job.start.next_ordinal(windowing) if windowing.by_count else 0
     parts = preflight.find_parts(patterns, config.stated, config.is_own, numbered=windowing.by_count, before=before)
     layout = scorer.completed(config.reading.layout)
-    layout = preflight.settle_layout(parts, scorer.model.inputs, layout, needs_time=config.reading.needs_time)
+    layout = settling.settle_layout(parts, scorer.model.inputs, layout, needs_time=config.reading.needs_time)
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, binding=layout.remembered))
     run = config.run(scorer.reference, files=preflight.fingerprint(parts))
     return job, parts, dataclasses.replace(state, run=run, monitor=None)
