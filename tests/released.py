@@ -1,18 +1,18 @@
-"""The code of release 0.1.0, from the git history."""
+"""The code of earlier releases, from the git history."""
 
 import dataclasses
 import subprocess
 import sys
 from pathlib import Path
 
-COMMIT = "843351c2e670476a1fd575dd0344e2785e877fb1"
+COMMITS = {"0.1.0": "843351c2e670476a1fd575dd0344e2785e877fb1", "0.2.0": "2cd90faea6563a0618280eb5003afd44dec578e9"}
 
 
-def released(folder):
-    """Unpack the release, and return the start of a command line that runs its `tu`."""
+def released(folder, version="0.1.0"):
+    """Unpack a release, and return the start of a command line that runs its `tu`."""
     folder.mkdir()
     archive = subprocess.check_output(
-        ["git", "archive", COMMIT, "tu_transforms", "pipelines"], cwd=Path(__file__).parents[1]
+        ["git", "archive", COMMITS[version], "tu_transforms", "pipelines"], cwd=Path(__file__).parents[1]
     )
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return ["env", f"PYTHONPATH={folder}:{folder / 'pipelines'}", sys.executable, "-P", "-m", "tu_pipelines"]

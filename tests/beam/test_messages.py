@@ -11,7 +11,7 @@ from apache_beam.transforms.window import TimestampedValue
 from tests.support import Output, records
 from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.pubsub import ScoreMessages
-from tu_transforms.connectors.delivery import Route
+from tu_transforms.connectors.outbox import Route, take_over
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.scoring.job import MonitorJob, ScoringJob
@@ -37,7 +37,8 @@ def test_late_records_are_marked_silence_is_raised_and_a_drain_writes_everything
     )
     scoring = ScoringJob(model=str(world.model), reference=str(world.reference), detector="combined", quantile=0.99)
     job, output = MonitorJob(scoring, AlarmPolicy(window="1h")), Output(tmp_path / "out")
-    routes = [Route("alerts", str(tmp_path / "sent.jsonl"))]
+    routes = [Route("alerts", str(tmp_path / "sent.jsonl")), Route("scores", str(tmp_path / "flags.jsonl"))]
+    take_over(OutputFolder(str(output.path)), routes, None)
     with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)) as pipeline:
         elements = pipeline | events | ScoreMessages(source="test", job=job, shards=1)
         _ = elements | MonitorStream(job, OutputFolder(str(output.path)), routes)
@@ -45,3 +46,4 @@ def test_late_records_are_marked_silence_is_raised_and_a_drain_writes_everything
     assert (len(output.scores["id"]), sum(output.scores["late"]), len(output.rows("rejected"))) == (93, 3, 1)
     assert [alert["subject"] for alert in output.alerts] == ["shift", "silence"]
     assert [json.loads(line) for line in (tmp_path / "sent.jsonl").read_text().splitlines()] == output.alerts
+    assert len((tmp_path / "flags.jsonl").read_text().splitlines()) == sum(output.scores["ood"]) > 0

@@ -64,7 +64,10 @@ def test_an_output_opens(frozen):
     cursors = {
         route.split("-")[0]: at for route, at in OutputFolder(str(output.path)).read_deliveries().cursors.items()
     }
-    assert cursors == {"alerts": {".": [0, 1]}, "scores": {".": [0, sum(output.scores["ood"])]}}
+    assert cursors == {
+        "alerts": {".": {"part-000000.jsonl": 1}},
+        "scores": {".": {"part-000000.parquet": sum(output.scores["ood"])}},
+    }
 
 
 def test_a_run_goes_on_from_an_earlier_ones_state(frozen, its_world, tmp_path):

@@ -1,25 +1,33 @@
-"""The one loop that delivers events to a sink, at least once."""
+"""Sending one sink its events, in order and at least once, and seeing to it that it knows which alarms are firing."""
 
+import contextlib
+import copy
 import hashlib
+import json
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from tu_transforms import retry
-from tu_transforms.alarms.events import Event, severity
+from tu_transforms.alarms.alerts import first_id, withdrawal, without_evidence
+from tu_transforms.alarms.events import FIRING, RESOLVED, Event, severity
 from tu_transforms.connectors.addresses import Address, WebhookAddress
-from tu_transforms.connectors.http.alertmanager import AlertmanagerSink
 from tu_transforms.connectors.opening import open_sink
 from tu_transforms.connectors.sink import Refused, SinkError
 from tu_transforms.errors import SettingsError
+from tu_transforms.output.deliveries import OWN, Cursor, Deliveries
+from tu_transforms.output.folder import OutputFolder, listing
+from tu_transforms.scoring.scores import flag_events, read_flagged
 from tu_transforms.settings import CRITICAL, WARNING
+from tu_transforms.storage import files
 
+POLL_SECONDS = 5
 _REMIND_SECONDS = 60
 _REFUSED_SECONDS = 5  # An event that is refused for this long is given up, so that it holds up no later one.
+_FLAGS_PER_SEND = 1000
 _LOG = logging.getLogger(__name__)
 
 
@@ -45,58 +53,162 @@ class Route:
         return f"{self.stream}-{hashlib.sha256(whole.encode()).hexdigest()[:16]}"
 
 
-class Delivery:
-    """Sends to one sink, and raises SinkError when `patience` runs out. One thread uses it."""
+@dataclass
+class Ledger:
+    """What the deliveries of one output share."""
 
-    def __init__(
-        self, address: Address, patience: float = retry.PATIENCE_SECONDS, cancel: threading.Event | None = None
-    ) -> None:
-        self.address, self.up = address, True
-        self._sink, self._reminded_at, self._has_refused = open_sink(address), -math.inf, False
-        # Reading the events may fail too, in any way that a file system can.
-        self._attempts = retry.attempts(Exception, patience, cancel=cancel, on_failure=self._failed)
-        self._cancel = cancel
+    folder: OutputFolder
+    monitor_name: str
+    sent: Deliveries
+    stop: threading.Event = field(default_factory=threading.Event)
+    _saved: Deliveries | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """Let one thread change `sent`, and then save it."""
+        with self._lock:
+            yield
+            # After a stop, the folder may be another monitor's.
+            if self.sent != self._saved and not self.stop.is_set():
+                self.folder.write_deliveries(self.sent)
+                self._saved = copy.deepcopy(self.sent)
+
+    def events_in(self, path: str, skip: int = 0) -> list[Event]:
+        """Return the events of an output file, after the first `skip`."""
+        content = files.read(path)
+        if path.endswith(".parquet"):
+            return flag_events(read_flagged(content).slice(skip), self.monitor_name)
+        return [json.loads(line) for line in content.splitlines()[skip:]]
+
+
+class Delivery(threading.Thread):
+    """The thread of one route. It gives up only when the ledger says stop."""
+
+    def __init__(self, route: Route, ledger: Ledger) -> None:
+        super().__init__(daemon=True)
+        self.route = route
+        self.idle = threading.Event()
+        self._ledger = ledger
+        self._cursors = ledger.sent.cursors[route.key]
+        self._told = ledger.sent.firing[route.key]
+        self._sink = open_sink(route.address)
+        # Reading the events may fail too, in any way that a file system can. Only a stop ends the attempts.
+        self._attempts = retry.attempts(Exception, math.inf, cancel=ledger.stop, on_failure=self._failed)
+        self._news = threading.Event()
+        self._waking = threading.Lock()
+        self._finished: dict[str, files.Entry] = {}
+        self._reminded_at = -math.inf
+        self._is_failing = False
+        self._is_refusing = False
 
     @property
-    def is_reminder_due(self) -> bool:
-        return time.monotonic() - self._reminded_at >= _REMIND_SECONDS
+    def is_up(self) -> bool:
+        return not (self._is_failing or self._is_refusing)
 
-    def send(self, events: list[Event]) -> bool:
-        """Send events, and say whether the sink took them all. One that it keeps refusing is logged and left out."""
-        groups = [[event] for event in events] if isinstance(self.address, WebhookAddress) else [events] * bool(events)
-        return all([self.patiently(self._offer, self._sink.send, group) for group in groups])  # noqa: C419
+    def wake(self) -> None:
+        with self._waking:
+            self.idle.clear()
+            self._news.set()
 
-    def remind(self, firing: list[Event]) -> None:
-        """Repeat the alarms that are firing, if the sink is one that forgets them."""
-        if firing and isinstance(self._sink, AlertmanagerSink):
-            self.patiently(self._offer, self._sink.remind, firing)
-        self._reminded_at = time.monotonic()
+    def run(self) -> None:
+        with contextlib.closing(self._sink), contextlib.suppress(Exception):
+            while not self._ledger.stop.is_set():
+                self._news.clear()
+                self._patiently(self._catch_up)
+                with self._waking:
+                    if not self._news.is_set():
+                        self.idle.set()
+                self._news.wait(POLL_SECONDS)
 
-    def patiently(self, work: Callable[..., Any], *arguments: Any) -> Any:
+    def _patiently(self, work: Callable[..., None], *arguments: object) -> None:
         """Repeat some work until it succeeds. Meanwhile the sink counts as down."""
-        try:
-            result = self._attempts.copy()(work, *arguments)
-        except Exception as error:
-            raise SinkError(f"Cannot deliver to {self.address}: {error}") from None
-        self.up = not self._has_refused
-        return result
-
-    def close(self) -> None:
-        self._sink.close()
-
-    def _offer(self, send: Callable[[list[Event]], None], events: list[Event]) -> bool:
-        if self._cancel and self._cancel.is_set():
-            raise SinkError("the monitor is stopping")
-        try:
-            retry.attempts(Refused, 0 if self._has_refused else _REFUSED_SECONDS)(send, events)
-        except Refused as error:
-            _LOG.error("%s refuses the alert %s (%s). It stays in the output.", self.address, events[0]["id"], error)
-            self._has_refused = True
-        else:
-            self._has_refused = False
-        return not self._has_refused
+        self._attempts.copy()(work, *arguments)
+        self._is_failing = False
 
     def _failed(self, error: BaseException | None) -> None:
-        if self.up:
-            _LOG.warning("Cannot deliver to %s, and will keep trying: %s", self.address, error)
-        self.up = False
+        if not self._is_failing and not self._ledger.stop.is_set():
+            _LOG.warning("Cannot deliver to %s, and will keep trying: %s", self.route.address, error)
+        self._is_failing = True
+
+    def _catch_up(self) -> None:
+        folder = self._ledger.folder
+        is_reminder_due = self.route.stream == "alerts" and time.monotonic() - self._reminded_at >= _REMIND_SECONDS
+        firing = folder.firing() if is_reminder_due else None
+        for path in [path for path in self._cursors if path != OWN]:
+            self._send_queue(path, self._cursors[path])
+            with self._ledger.changing():
+                del self._cursors[path]
+        self._send_queue(folder.stream(self.route.stream), self._cursors[OWN])
+        if firing is not None and firing == folder.firing():  # Then the files said all that the state knows.
+            self._reconcile(list(filter(self.route.takes, firing)))
+            self._reminded_at = time.monotonic()
+
+    def _send_queue(self, path: str, cursor: Cursor) -> None:
+        """Send what follows a cursor. Files that were deleted are passed over."""
+        entries = listing(path)
+        for name in cursor.unsent(entries):
+            if self._finished.get(name) != entries[name]:
+                self._send_file(entries[name].path, name, cursor)
+        self._finished = {name: entries[name] for name in cursor if name in entries}
+
+    def _send_file(self, path: str, name: str, cursor: Cursor) -> None:
+        events = self._ledger.events_in(path, cursor.get(name, 0))
+        with self._ledger.changing():
+            cursor.begin(name)
+        if self.route.stream == "alerts":
+            for alert in events:
+                self._send_alert(alert)
+                with self._ledger.changing():
+                    cursor[name] += 1
+        else:
+            for start in range(0, len(events), _FLAGS_PER_SEND):
+                self._patiently(self._offer, self._sink.send, events[start : start + _FLAGS_PER_SEND])
+            # Flags count only once all have gone, since a cluster may write their file again in another order.
+            with self._ledger.changing():
+                cursor[name] += len(events)
+        with self._ledger.changing():
+            cursor.finish(name)
+
+    def _send_alert(self, alert: Event) -> None:
+        subject = alert["subject"]
+        known = self._told.get(subject)
+        ends_known = known is not None and alert["type"] == RESOLVED
+        if not (ends_known or self.route.takes(alert)):
+            return
+        if known and alert["type"] == FIRING and first_id(known) != first_id(alert):
+            self._send_alert(withdrawal(known))
+        self._patiently(self._offer, self._sink.send, [alert])
+        if self._is_refusing:
+            return
+        with self._ledger.changing():
+            if alert["type"] == FIRING:
+                self._told[subject] = without_evidence(alert)
+            elif known and first_id(known) == first_id(alert):
+                del self._told[subject]
+
+    def _reconcile(self, firing: list[Event]) -> None:
+        """Make up for alerts that the sink never got: they were deleted, refused, replaced, or before its time."""
+        ids = {alert["id"] for alert in firing}
+        for alert in list(self._told.values()):
+            if alert["id"] not in ids:
+                self._send_alert(withdrawal(alert))
+        for alert in firing:
+            if alert["subject"] not in self._told:
+                self._send_alert(alert)
+        if firing and self._sink.forgets:
+            self._patiently(self._offer, self._sink.remind, firing)
+
+    def _offer(self, send: Callable[[list[Event]], None], events: list[Event]) -> None:
+        """Send some events. If the sink keeps refusing them, they are logged and left out."""
+        if self._ledger.stop.is_set():
+            raise SinkError("the monitor is stopping")
+        patience = 0 if self._is_refusing else _REFUSED_SECONDS
+        try:
+            retry.attempts(Refused, patience)(send, events)
+        except Refused as error:
+            text = "%s refuses the alert %s (%s). It stays in the output."
+            _LOG.error(text, self.route.address, events[0]["id"], error)
+            self._is_refusing = True
+        else:
+            self._is_refusing = False

@@ -24,9 +24,16 @@ class Refused(SinkError):
 class Sink(abc.ABC):
     """A receiver of events. One thread uses it."""
 
+    forgets = False
+    """Whether the alarms that are firing have to be repeated to it."""
+
     @abc.abstractmethod
     def send(self, events: Sequence[Event]) -> None:
         """Return once all the events have arrived, in order, or raise SinkError within about ten seconds."""
+
+    def remind(self, firing: Sequence[Event]) -> None:
+        """Repeat the alerts of the alarms that are firing, to a sink that forgets them."""
+        self.send(firing)
 
     def close(self) -> None:  # noqa: B027
         """Let go of the connection, if there is one."""

@@ -9,18 +9,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from tu_transforms.alarms.events import Event
 from tu_transforms.errors import StorageError
-from tu_transforms.output.deliveries import Deliveries
+from tu_transforms.output.deliveries import OWN, Cursor, Deliveries, stream_of
 from tu_transforms.output.state import RunState
 from tu_transforms.storage import files, versions
 from tu_transforms.storage.lock import LOCK
 
 STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejected": ".jsonl"}
 STATE_VERSION = 2
+_DELIVERED_VERSION = 3
 
-_SUCCESS, _STATE, _CURSORS, _STAGING = "_SUCCESS", "_state.json", "_delivered.json", "_staging"
-_PLANS, _REPORT, _REFERENCE = "_plans", "report.html", "_reference.parquet"
-_JUDGED, _OWED = "_judged.json", "_owed"
+_SUCCESS = "_SUCCESS"
+_STATE = "_state.json"
+_DELIVERED = "_delivered.json"
+_JUDGED = "_judged.json"
+_STAGING = "_staging"
+_PLANS = "_plans"
+_OWED = "_owed"
+_REPORT = "report.html"
+_REFERENCE = "_reference.parquet"
+_NUMBERED = re.compile(r"(part-)?\d[-.\dTZa-f]*\.(jsonl|parquet)")
+
+
+def listing(queue: str) -> dict[str, files.Entry]:
+    """Return the files of events in a folder, by name."""
+    entries = {posixpath.basename(entry.path): entry for entry in files.walk(queue)}
+    return {name: entry for name, entry in entries.items() if _NUMBERED.fullmatch(name)}
 
 
 @dataclass(frozen=True)
@@ -40,12 +55,9 @@ class OutputFolder:
         """Where a streaming job keeps its copy of the reference."""
         return files.join(self.path, _REFERENCE)
 
-    def numbers(self, stream: str) -> list[int]:
-        """Return the numbers of a stream's files, of which some may have been deleted."""
-        names = (posixpath.basename(entry.path) for entry in files.walk(files.join(self.path, stream)))
-        return sorted(
-            int(found[1]) for name in names if (found := re.fullmatch(rf"part-(\d+)\{STREAMS[stream]}", name))
-        )
+    def stream(self, stream: str) -> str:
+        """Return the folder of a stream's files, of which some may have been deleted."""
+        return files.join(self.path, stream)
 
     def file(self, stream: str, number: int) -> str:
         return self.named(stream, f"{number:06d}")
@@ -53,10 +65,6 @@ class OutputFolder:
     def named(self, stream: str, name: str) -> str:
         """Return the path of a stream's file, where files are written side by side and so cannot be counted."""
         return files.join(self.path, stream, f"part-{name}{STREAMS[stream]}")
-
-    def owed(self, route: str = "") -> str:
-        """Return the folder in which a streaming job keeps the events that a sink has not taken."""
-        return files.join(self.path, _OWED, route).rstrip("/")
 
     def last_plan(self) -> int | None:
         names = [posixpath.basename(entry.path) for entry in files.match(files.join(self.path, _PLANS))]
@@ -87,7 +95,7 @@ class OutputFolder:
             files.remove(files.join(self.path, _SUCCESS))
             self.write_deliveries(Deliveries(firing=firing))
         for path in self.paths():
-            if not (firing and path.endswith(_CURSORS)):
+            if not (firing and path.endswith(_DELIVERED)):
                 files.remove(path)
 
     def commit(self, state: RunState) -> None:
@@ -133,39 +141,75 @@ class OutputFolder:
     def read_state(self) -> RunState | None:
         return RunState.from_json(stored) if (stored := self._read(_STATE)) else None
 
-    def write_judged(self, monitor: dict[str, Any]) -> None:
-        """Save a streaming job's alarms, unless it is only repeating windows after a failure."""
+    def write_judged(self, monitor: dict[str, Any], window: str = "", firing: list[Event] | None = None) -> None:
+        """Save a streaming job's alarms, unless it is only repeating windows after a failure.
+
+        `window` names the files that were just written, and `firing` has an alert for each alarm that fires after them.
+        """
         saved = self.read_judged()
         if saved is None or saved["closed"] is None or saved["closed"] < (monitor["closed"] or 0):
-            self._write(_JUDGED, monitor)
+            self._write(_JUDGED, monitor | {"last_window": window, "reminders": firing})
 
     def read_judged(self) -> dict[str, Any] | None:
         return self._read(_JUDGED)
 
+    def firing(self) -> list[Event] | None:
+        """Return an alert for each alarm that is firing, or None unless the saved alarms and the files agree."""
+        if judged := self.read_judged():
+            last = posixpath.basename(self.named("alerts", judged.get("last_window", "")))
+            is_ahead = set(Cursor({last: 0}).unsent(listing(self.stream("alerts")))) - {last}
+            return None if is_ahead else judged.get("reminders")
+        state = self.read_state()
+        if not state or not state.monitor or self.is_committing(state):
+            return None
+        return state.reminders()
+
     def write_deliveries(self, deliveries: Deliveries) -> None:
-        self._write(_CURSORS, vars(deliveries))
+        self._write(_DELIVERED, vars(deliveries), _DELIVERED_VERSION)
 
     def read_deliveries(self) -> Deliveries:
-        stored = self._read(_CURSORS) or {}
-        return Deliveries(stored.get("cursors", {}), stored.get("firing", {}), stored.get("in_use"))
+        stored = self._read(_DELIVERED, _DELIVERED_VERSION) or {"format_version": 2, "cursors": {}, "firing": {}}
+        if stored["format_version"] < _DELIVERED_VERSION:
+            return self._migrated_deliveries(stored)
+        sent = Deliveries(firing=stored["firing"], in_use=stored["in_use"])
+        for route, queues in stored["cursors"].items():
+            sent.cursors[route] = {path: Cursor(cursor) for path, cursor in queues.items()}
+        return sent
+
+    def _migrated_deliveries(self, stored: dict[str, Any]) -> Deliveries:
+        """Read version 1 or 2, whose cursors are a file's number and a count, by output folder."""
+        sent = Deliveries(firing=stored.get("firing", {}), in_use=stored.get("in_use"))
+        for route, places in stored["cursors"].items():
+            stream = stream_of(route)
+            queues = sent.cursors[route] = {}
+            for path, (number, count) in places.items():
+                queue = OWN if path == OWN else files.join(path, stream)
+                queues[queue] = Cursor({posixpath.basename(self.file(stream, number)): count})
+            if stream == "alerts" and route not in sent.firing:  # Version 1 did not record what a sink knows.
+                sent.firing[route] = {alert["subject"]: alert for alert in self.firing() or ()}
+        # A cluster's job had no cursors, and kept what it could not send in a folder for each route.
+        for entry in files.walk(files.join(self.path, _OWED)):
+            queue = posixpath.dirname(entry.path)
+            sent.cursors.setdefault(posixpath.basename(queue), {})[queue] = Cursor()
+        return sent
 
     def _move(self, state: RunState) -> None:
         for staged, stream, number in state.moves:
             if files.exists(self.staged(staged)):
                 files.move(self.staged(staged), self.file(stream, number))
 
-    def _write(self, name: str, content: dict[str, Any]) -> None:
-        stored = content | {"format_version": STATE_VERSION}
+    def _write(self, name: str, content: dict[str, Any], version: int = STATE_VERSION) -> None:
+        stored = content | {"format_version": version}
         stored["checksum"] = _checksum(stored)
         files.write(files.join(self.path, name), json.dumps(stored).encode())
 
-    def _read(self, name: str) -> dict[str, Any] | None:
+    def _read(self, name: str, version: int = STATE_VERSION) -> dict[str, Any] | None:
         path = files.join(self.path, name)
         if not files.exists(path):
             return None
         try:
             stored = json.loads(files.read(path))
-            versions.require_known(path, stored["format_version"], STATE_VERSION)
+            versions.require_known(path, stored["format_version"], version)
             if stored.pop("checksum") != _checksum(stored):
                 raise ValueError("its checksum does not match")
         except (ValueError, KeyError, TypeError) as error:
@@ -174,12 +218,12 @@ class OutputFolder:
 
     def rows(self, stream: str) -> Iterator[dict[str, Any]]:
         """Read one of the JSON Lines streams."""
-        for entry in files.match(files.join(self.path, stream)):
+        for entry in files.match(self.stream(stream)):
             yield from map(json.loads, files.read(entry.path).splitlines())
 
     def paths(self) -> list[str]:
         """Return the files and folders that a monitor writes."""
-        names = (_SUCCESS, _REPORT, *STREAMS, _CURSORS, _STAGING, _PLANS, _REFERENCE, _JUDGED, _OWED, _STATE)
+        names = (_SUCCESS, _REPORT, *STREAMS, _DELIVERED, _STAGING, _PLANS, _REFERENCE, _JUDGED, _OWED, _STATE)
         return [files.join(self.path, name) for name in names]
 
 

@@ -17,6 +17,10 @@ LEASE_SECONDS = 60
 _LEASE_VERSION = 1
 
 
+class FolderInUse(StorageError):
+    """Another holds the lock."""
+
+
 @contextlib.contextmanager
 def locked(folder: str) -> Iterator[Callable[[], None]]:
     """Hold a folder, or raise StorageError. Yields a check to make before each commit."""
@@ -78,6 +82,6 @@ def lease(path: str) -> Iterator[Callable[[], None]]:
 
 
 def _in_use(path: str, advice: str) -> StorageError:
-    return StorageError(
+    return FolderInUse(
         f"Another monitor is writing to {os.path.dirname(path)}. Stop it, or choose another `output`.{advice}"
     )

@@ -16,6 +16,7 @@ from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.beam.streaming.pubsub import ScoreMessages, read_pubsub
 from tu_transforms.connectors.addresses import KafkaAddress, PubSubAddress
 from tu_transforms.connectors.opening import require_extra
+from tu_transforms.connectors.outbox import take_over
 from tu_transforms.errors import SettingsError
 from tu_transforms.fitting import reference_file
 from tu_transforms.output.state import Run, RunState
@@ -65,7 +66,7 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     else:
         resume.clear(config, ())
         config.folder.write_judged((state.monitor or MonitorState()).to_json())
-        resume.take_over_unsent(config)
+        take_over(config.folder, config.routes, config.earlier_folder)
     config.folder.write_state(RunState(run=state.run, sources=state.sources, replay=state.replay))
     # Workers start and restart for months, and the user's file may be rebuilt meanwhile.
     files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))

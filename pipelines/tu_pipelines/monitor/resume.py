@@ -75,12 +75,6 @@ def clear(config: MonitorConfig, inputs: Iterable[str]) -> None:
     config.folder.clear()
 
 
-def take_over_unsent(config: MonitorConfig) -> None:
-    """Copy the events that the job before this one still owed its sinks."""
-    for entry in files.match(config.earlier_folder.owed()) if config.earlier_folder else ():
-        files.write(files.join(config.folder.owed(), *entry.path.split("/")[-2:]), files.read(entry.path))
-
-
 def starting(job: MonitorJob, state: RunState) -> MonitorJob:
     return dataclasses.replace(job, start=state.monitor or MonitorState(), replay=state.replay)
 

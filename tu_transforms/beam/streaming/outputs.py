@@ -1,4 +1,4 @@
-"""The outputs of a streaming job. A step that is retried writes the same file again, or sends the same events."""
+"""The outputs of a streaming job. A step that is retried writes the same file again."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -7,27 +7,27 @@ import apache_beam as beam
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.window import GlobalWindow
+from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.alarms.events import Event
 from tu_transforms.beam.detect_shift import judge_stream
 from tu_transforms.beam.elements import FileEnd, FilePiece
 from tu_transforms.beam.judging import Closing
-from tu_transforms.connectors.backlog import Backlog
-from tu_transforms.connectors.delivery import Route
+from tu_transforms.connectors.outbox import Courier, Route
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import OutputFile
 from tu_transforms.scoring import scores
 from tu_transforms.scoring.job import MonitorJob, ScoringJob
-from tu_transforms.scoring.scores import flag_events
 from tu_transforms.storage import files
 
-_Sending = tuple[list[Event], list[Event]]
-"""New events, and the alerts of the alarms that are firing."""
+_WAKE_SECONDS = 10
 
 
 @beam.ptransform_fn
 def WriteRecords(elements: beam.PCollection, *, folder: OutputFolder, job: MonitorJob) -> beam.PCollection:
-    """Gathers each file's pieces under its name, and writes `scores` and `rejected` once all have come."""
+    """Gathers each file's pieces under its name, and writes `scores` and `rejected` once all have come.
+
+    It gives the name of each file that it has written.
+    """
     encoded = elements | "Encode" >> beam.FlatMap(_encode).with_output_types(tuple[str, tuple[int, bytes, bytes]])
     return encoded | "Gather" >> beam.ParDo(_WriteFileFn(folder, job.scoring))
 
@@ -37,7 +37,8 @@ def _encode(element: Any) -> Iterator[Any]:
     if isinstance(element, FileEnd):
         yield element.file, (-element.pieces, b"", b"")
     elif isinstance(element, FilePiece):
-        table, rejected = OutputFile("scores"), OutputFile("rejected")
+        table = OutputFile("scores")
+        rejected = OutputFile("rejected")
         for batch in element.batches:
             table.add(batch.scores)
             rejected.add(batch.rejected)
@@ -45,14 +46,14 @@ def _encode(element: Any) -> Iterator[Any]:
 
 
 class _WriteFileFn(beam.DoFn):
-    # Numbers and bytes have no room for a version, so the names carry it.
     BALANCE = userstate.ReadModifyWriteStateSpec("balance_v1", beam.coders.VarIntCoder())
     SCORES = userstate.BagStateSpec("scores_v1", beam.coders.BytesCoder())
     REJECTED = userstate.BagStateSpec("rejected_v1", beam.coders.BytesCoder())
     DRAINED = userstate.TimerSpec("drained", TimeDomain.WATERMARK)
 
     def __init__(self, folder: OutputFolder, job: ScoringJob) -> None:
-        self._folder, self._job = folder, job
+        self._folder = folder
+        self._job = job
 
     def setup(self) -> None:
         self._schema = scores.schema(self._job.loaded().reference)
@@ -64,16 +65,16 @@ class _WriteFileFn(beam.DoFn):
         tables: Any = beam.DoFn.StateParam(SCORES),
         rejected: Any = beam.DoFn.StateParam(REJECTED),
         drained: Any = beam.DoFn.TimerParam(DRAINED),
-    ) -> None:
+    ) -> list[str]:
         name, (number, table, lines) = keyed
         tables.add(table)
         rejected.add(lines)
         if total := (balance.read() or 0) + number:
             balance.write(total)
             drained.set(GlobalWindow().max_timestamp())
-        else:
-            drained.clear()
-            self.write(name, balance, tables, rejected)
+            return []
+        drained.clear()
+        return self.write(name, balance, tables, rejected)
 
     @userstate.on_timer(DRAINED)
     def write(
@@ -82,14 +83,15 @@ class _WriteFileFn(beam.DoFn):
         balance: Any = beam.DoFn.StateParam(BALANCE),
         tables: Any = beam.DoFn.StateParam(SCORES),
         rejected: Any = beam.DoFn.StateParam(REJECTED),
-    ) -> None:
+    ) -> list[str]:
         """Write a file that is complete, or whose end will never be announced since the job is being drained."""
         if not any(True for _ in tables.read()):
-            return
+            return []
         for stream, pieces in (("rejected", rejected), ("scores", tables)):
             _write(self._folder, OutputFile(stream, self._schema), name, pieces.read())
         for state in (balance, tables, rejected):
             state.clear()
+        return [name]
 
 
 def _write(folder: OutputFolder, file: OutputFile, name: str, pieces: Iterable[Any]) -> None:
@@ -99,46 +101,80 @@ def _write(folder: OutputFolder, file: OutputFile, name: str, pieces: Iterable[A
         files.write(folder.named(file.stream, name), file.content())
 
 
-def write_window(closing: Closing, folder: OutputFolder) -> _Sending:
-    """Write a window's rows and alerts, and pass the alerts on."""
+def write_window(closing: Closing, folder: OutputFolder) -> str:
+    """Write a window's rows and alerts, and return the name of their files."""
     _write(folder, OutputFile("windows"), closing.name, [closing.judged.rows])
     _write(folder, OutputFile("alerts"), closing.name, [closing.judged.alerts])
     if closing.state:
-        folder.write_judged(closing.state)
-    return closing.judged.alerts, closing.reminders
+        folder.write_judged(closing.state, closing.name, closing.reminders)
+    return closing.name
 
 
-def flags(element: Any, name: str | None) -> Iterator[_Sending]:
-    """Yield the events of a piece's flagged records, under a monitor's name; none without one."""
-    for batch in element.batches if isinstance(element, FilePiece) else ():
-        if name and (events := flag_events(batch.scores, name)):
-            yield events, []
+class _DeliverFn(beam.DoFn):
+    """Keeps a courier at work. A sink that is down neither fails the job nor holds it up.
 
+    A runner tears down a step that has nothing to do, so a timer calls on this one while the stream is idle.
+    """
 
-class SendFn(beam.DoFn):
-    """Delivers events. A sink that is down neither fails the job nor holds it up."""
+    WAKE = userstate.TimerSpec("wake", TimeDomain.REAL_TIME)
+    DRAINED = userstate.TimerSpec("drained", TimeDomain.WATERMARK)
 
-    def __init__(self, routes: Sequence[Route], folder: OutputFolder) -> None:
-        self._routes, self._folder = routes, folder
+    def __init__(self, folder: OutputFolder, name: str, routes: Sequence[Route]) -> None:
+        self._folder = folder
+        self._name = name
+        self._routes = routes
+        self._courier: Courier | None = None
 
-    def setup(self) -> None:
-        self._backlogs = [Backlog(route, self._folder) for route in self._routes]
+    def process(
+        self,
+        _: tuple[int, int],
+        wake: Any = beam.DoFn.TimerParam(WAKE),
+        drained: Any = beam.DoFn.TimerParam(DRAINED),
+    ) -> None:
+        if self._routes:
+            drained.set(GlobalWindow().max_timestamp())
+            self.on_wake(wake)
 
-    def process(self, sending: Any) -> None:
-        for backlog in self._backlogs:
-            backlog.send(*sending)
+    @userstate.on_timer(WAKE)
+    def on_wake(self, wake: Any = beam.DoFn.TimerParam(WAKE)) -> None:
+        self._running_courier().wake()
+        wake.set(Timestamp.now() + _WAKE_SECONDS)
+
+    @userstate.on_timer(DRAINED)
+    def on_drained(self, wake: Any = beam.DoFn.TimerParam(WAKE)) -> None:
+        """Send the last events. A timer that went on setting itself would keep the job from ending."""
+        wake.clear()
+        self._running_courier()
+        self.teardown()
 
     def teardown(self) -> None:
-        for backlog in self._backlogs:
-            backlog.close()
+        if self._courier:
+            self._courier.close()
+            self._courier = None
+
+    def _running_courier(self) -> Courier:
+        if self._courier is None:
+            self._courier = Courier(self._folder, self._name, self._routes)
+            self._courier.start()
+        return self._courier
+
+
+def _to_one_key(_: object) -> tuple[int, int]:
+    return 0, 0
 
 
 @beam.ptransform_fn
 def MonitorStream(elements: beam.PCollection, job: MonitorJob, folder: OutputFolder, routes: Sequence[Route]) -> Any:
-    """Its steps are the same whatever the flags, so that a running job can be updated to other ones."""
-    for_alerts, for_flags = ([route for route in routes if route.stream == name] for name in ("alerts", "scores"))
-    _ = elements | WriteRecords(folder=folder, job=job)
-    flagged = elements | "Flags" >> beam.FlatMap(flags, job.policy.name if for_flags else None)
-    _ = flagged | "SendFlags" >> beam.ParDo(SendFn(for_flags, folder))
-    written = judge_stream(elements, job, "Windows") | "WriteWindows" >> beam.Map(write_window, folder)
-    return written | "SendAlerts" >> beam.ParDo(SendFn(for_alerts, folder))
+    """Its steps are the same whatever the flags, so that a running job can be updated to other ones.
+
+    `outbox.take_over` prepares a new output for it.
+    """
+    records = elements | WriteRecords(folder=folder, job=job)
+    windows = judge_stream(elements, job, "Windows") | "WriteWindows" >> beam.Map(write_window, folder)
+    started = elements.pipeline | "Start" >> beam.Impulse()  # What an earlier run owes waits for no record.
+    news = [
+        started | "WakeAtStart" >> beam.Map(_to_one_key),
+        records | "WakeForFlags" >> beam.Map(_to_one_key),
+        windows | "WakeForAlerts" >> beam.Map(_to_one_key),
+    ]
+    return news | beam.Flatten() | "Deliver" >> beam.ParDo(_DeliverFn(folder, job.policy.name, routes))

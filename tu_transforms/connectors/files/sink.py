@@ -4,9 +4,9 @@ import importlib
 import json
 import os
 import sys
-import time
 import uuid
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import IO
 
 from tu_transforms.alarms.events import Event
@@ -51,18 +51,17 @@ class FolderSink(Sink):
         if files.is_local(path) and os.path.isfile(path):
             raise SettingsError(f"{path} is a file. Give the sink a folder, or a file that ends in .jsonl.")
         self._folder = path
-        self._name, self._content = "", b""
-        self._writer, self._number = uuid.uuid4().hex[:8], 0
+        self._writer = uuid.uuid4().hex[:8]
+        self._number = 0
+        self._name = ""
+        self._content = b""
 
     def send(self, events: Sequence[Event]) -> None:
-        if not events:
-            return
         # A bucket may keep, and bill, every version of a file that is replaced.
         if not self._name or len(self._content) >= _BYTES_A_FILE or not files.is_local(self._folder):
             self._number += 1
-            now = time.time_ns()
-            stamp = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now // 10**9))}{now // 1000 % 10**6:06d}"
-            self._name, self._content = f"part-{stamp}-{self._writer}-{self._number:06d}.jsonl", b""
+            self._name = f"part-{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{self._writer}-{self._number:06d}.jsonl"
+            self._content = b""
         content = self._content + json_lines(events)
         try:
             files.write(files.join(self._folder, self._name), content)

@@ -27,6 +27,8 @@ class AlertmanagerSink(WebhookSink):
     An alert that is no longer repeated expires, so a replica that has missed the resolution ends it too.
     """
 
+    forgets = True
+
     def __init__(self, address: WebhookAddress) -> None:
         host, path, query = _split(address.url)
         super().__init__(host + (path.rstrip("/") or _PATH) + query)

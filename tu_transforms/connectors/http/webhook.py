@@ -37,9 +37,7 @@ def _is_not_ours(_: logging.LogRecord) -> bool:
 
 def _bearer(variable: str) -> Callable[[Any], Any]:
     token = os.environ.get(variable, "").strip()
-    if not re.fullmatch(
-        r"[!-~]+", token
-    ):  # The text after the equals sign may be the token itself, so it is not shown.
+    if not re.fullmatch(r"[!-~]+", token):  # What follows the equals sign may be the token, so it is not shown.
         raise SettingsError("After #bearer=, name an environment variable that holds the token, without spaces.")
 
     def authorise(request: Any) -> Any:

@@ -12,7 +12,6 @@ from tu_transforms.connectors.sink import CONTENT_TYPE, Sink, SinkError, body, c
 from tu_transforms.errors import SettingsError
 
 _SECONDS = 8
-_EVENTS_A_FLUSH = 2000
 _SETTINGS = {"enable.idempotence": True, "acks": "all", "delivery.report.only.error": False}
 
 
@@ -25,15 +24,10 @@ class KafkaSink(Sink):
 
     def send(self, events: Sequence[Event]) -> None:
         try:
-            for start in range(0, len(events), _EVENTS_A_FLUSH):
-                self._deliver(events[start : start + _EVENTS_A_FLUSH])
+            self._deliver(events)
         except (KafkaException, BufferError, SettingsError, TimeoutError) as error:
             self.close()  # An idempotent producer can fail for good, so the next attempt has a new one.
             raise SinkError(self._client.explain(error)) from None
-
-    def remind(self, firing: Sequence[Event]) -> None:
-        if self._producer is not None:
-            self._producer.poll(0)  # A topic forgets nothing, but the client's log piles up unless it is polled.
 
     def close(self) -> None:
         if self._producer is not None:

@@ -14,7 +14,8 @@ from tu_transforms.connectors.sink import CONTENT_TYPE, Sink, SinkError, body, c
 from tu_transforms.errors import SettingsError
 
 _SECONDS = 8
-_MESSAGES_A_REQUEST, _BYTES_A_REQUEST = 500, 1 << 20
+_MESSAGES_A_REQUEST = 500
+_BYTES_A_REQUEST = 1 << 20
 
 
 class PubSubSink(Sink):
@@ -49,14 +50,14 @@ class PubSubSink(Sink):
 
 
 def _requests(events: Sequence[Event]) -> Iterator[list[dict[str, Any]]]:
-    """Split events into requests within Pub/Sub's limits, of which one is a single ordering key."""
+    """Split the events of one route, which share their ordering key, into requests within Pub/Sub's limits."""
     batch: list[dict[str, Any]] = []
     size = 0
     for message in map(_message, events):
-        full = len(batch) == _MESSAGES_A_REQUEST or size >= _BYTES_A_REQUEST
-        if batch and (full or message["ordering_key"] != batch[0]["ordering_key"]):
+        if len(batch) == _MESSAGES_A_REQUEST or size >= _BYTES_A_REQUEST:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
         batch.append(message)
         size += len(message["data"])
     if batch:
