@@ -43,7 +43,7 @@ def main():
         reference.write(folder / "reference")
         sample = messages(range(2000))
         job = ScoringJob(model=options.model, reference=str(folder / "reference"), detector="combined", quantile=0.99)
-        batch, *_ = job.score(job.scorer(), [messages_chunk("k", sample, np.arange(2000), None)])
+        batch, *_ = job.score([messages_chunk("k", sample, np.arange(2000), None)])
         (summary, *_) = batch.windows(reference.summariser, Windowing.parse("1h"))
         print(f"Bytes a record: {np.mean(list(map(len, sample))):.0f} from Kafka, ", end="")
         print(f"{len(scores.to_parquet(batch.scores)) / len(batch.rows):.0f} shuffled to the writer, ", end="")

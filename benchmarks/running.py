@@ -17,6 +17,7 @@ from tu_transforms import Reference
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.detectors.features import concatenate
 from tu_transforms.drift.policy import AlarmPolicy
+from tu_transforms.scorer import Reading
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.memory import as_chunk
@@ -56,16 +57,22 @@ def for_resnet(x):
 
 def measures_of(scorer, x):
     """Return every measure of an array's records, by name."""
-    batches = scorer._scorer.score([as_chunk(x, scorer.model.inputs[0].name)], Layout())
+    batches = scorer.batches([as_chunk(x, scorer.model.inputs[0].name)], Reading(Layout()))
     return concatenate([batch.measures for batch in batches])
+
+
+def is_shifted(tester, measures, rows):
+    """Judge some rows of measures as one window."""
+    calibration = tester.calibration
+    window = WindowSummary(0, calibration.reference_id, (None,), calibration.summariser.sums(measures, [rows]))
+    return Judge(tester).judge(window).rows[0]["shifted"]
 
 
 def shifted_share(scorer, measures, random, size=200, windows=50):
     """Return the share of windows, drawn from the measures of some records, that the default settings call shifted."""
     tester = scorer.reference.tester(AlarmPolicy(window=size), "combined", 0.99)
     drawn = (random.choice(len(measures["tu"]), size, replace=False) for _ in range(windows))
-    summaries = (WindowSummary(0, scorer.reference.summariser.summary(measures, rows)) for rows in drawn)
-    return np.mean([Judge(tester).judge(summary).rows[0]["shifted"] for summary in summaries])
+    return np.mean([is_shifted(tester, measures, rows) for rows in drawn])
 
 
 def reference_of(model, fit, calibration, *flags):

@@ -11,7 +11,7 @@ from scipy import ndimage, stats
 from scipy.special import softmax
 
 from benchmarks.datasets import images
-from benchmarks.running import measures_of, reference_of
+from benchmarks.running import is_shifted, measures_of, reference_of
 from benchmarks.simulation import Population
 from tu_transforms import Scorer
 from tu_transforms.alarms.judge import Judge
@@ -66,8 +66,7 @@ def power(options, random):
         for shift, x in mild_shifts(clean, random).items():
             measures = measures_of(scorer, x)
             drawn = np.array([random.choice(len(x), WINDOW, replace=False) for _ in range(200)])
-            summaries = (judge.calibration.summariser.summary(measures, window) for window in drawn)
-            ours = [Judge(judge).judge(WindowSummary(0, summary))[0][0]["shifted"] for summary in summaries]
+            ours = [is_shifted(judge, measures, window) for window in drawn]
             found = softmax(outputs(x), axis=1)
             bbsd = np.min([ks_p_values(usual[:, k], found[drawn, k]) for k in range(10)], axis=0) <= RATE / 10
             ks = ks_p_values(scorer.reference.calibration["tu"], measures["tu"][drawn]) <= RATE

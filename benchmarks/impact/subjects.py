@@ -15,6 +15,7 @@ from benchmarks.datasets import images
 from benchmarks.running import for_resnet, save, tu
 from tu_transforms import Scorer
 from tu_transforms.alarms.judge import Judge
+from tu_transforms.scorer import Reading
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.model.tensorflow.export import export_mlp
@@ -55,7 +56,7 @@ class Subject:
         """Return the row of `windows` for one window of records."""
         chunk, summariser = as_chunk(self.inputs(x), self.scorer.model.inputs[0].name), self.scorer.reference.summariser
         monitor = Judge(self._tester)
-        for batch in self.scorer._scorer.score([chunk], Layout()):
+        for batch in self.scorer.batches([chunk], Reading(Layout())):
             monitor.add(*batch.windows(summariser, Windowing(_ALL, by_count=True)))
         return monitor.advance(_ALL).rows[0]
 

@@ -32,11 +32,9 @@ STATUS = Status(
     checkpointed_at=2.0,
     verdict_age=3.0,
     verdict_period=60.0,
-    tu_quantiles={"0.5": 0.2},
     reference_tu_quantiles={"0.5": 0.1},
-    firing=(("shift", ODD), ("shift", ""), ("silence", None)),
-    causes=(("shift", ODD, "critical", ODD), ("silence", None, "critical", None)),
-    windows={None: {"estimate": {"accuracy": 0.9, "recall": None}, "columns": [COLUMN]}},
+    firing=(("shift", ODD, "critical", ODD), ("shift", "", "warning", None), ("silence", None, "critical", None)),
+    windows={None: {"estimate": {"accuracy": 0.9, "recall": None}, "columns": [COLUMN], "tu_quantiles": {"0.5": 0.2}}},
     sinks_up={"alerts": False},
 )
 
