@@ -27,11 +27,10 @@ def measure(model: str, reference: str, path: str) -> dict[str, float]:
     from tu_pipelines.process import prepare_process
 
     prepare_process()
-    from tu_transforms import Model
+    from tu_transforms import Model, threads
     from tu_transforms.detectors.fit import Fit
     from tu_transforms.drift.windowing import Windowing
     from tu_transforms.records.parts import Part
-    from tu_transforms import threads
     from tu_transforms.scoring import chunk_scorer, scores
     from tu_transforms.scoring.job import ScoringJob
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tu_transforms.report.settings import LabelFileSettings
 from tu_transforms.settings import (
     REQUIRED,
     WARNING,
@@ -9,7 +10,6 @@ from tu_transforms.settings import (
     BuildSettings,
     ColumnSettings,
     FileSettings,
-    LabelSettings,
     ModelPath,
     PredictionSettings,
     ReferencePath,
@@ -79,20 +79,7 @@ class SelectSettings(JsonSettings, FileSettings, SegmentSettings, ColumnSettings
     calibrated: bool = setting(False, "", "Rank by TU's place among each model's calibration records.")
 
 
-class LabelFileSettings(LabelSettings, FileSettings):
-    """Where the true classes of scored records are."""
-
-    labels: Sequence[str] = path((), "PATH", "Records with an id and the true class.")
-    id_column: str = setting("id", "COLUMN", "The column with a record's id.")
-
-
 class AccuracySettings(JsonSettings, LabelFileSettings):
     """The flags of `tu accuracy`."""
 
     labels: Sequence[str] = path(REQUIRED, "PATH", "Records with an id and the true class.")
-
-
-class ReportSettings(LabelFileSettings):
-    """The flags of `tu report`, apart from its output."""
-
-    inputs: Sequence[str] = path((), "PATH", "The monitored files, to show what is in them.")

@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.pipelines.report.runs import MARKUP_ID, MARKUP_REASON, MARKUP_SEGMENT, hostile, stretched
 from tests.support import tu
+from tu_transforms.report.page import Report
 
 # No name resolves, so the browser's own services reach nothing.
 _FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
@@ -56,6 +57,20 @@ def test_an_alarm_is_marked_over_its_windows_and_leads_to_its_cause(browser, out
     assert mark.bounding_box()["width"] / box["width"] == pytest.approx(4 / 7, abs=0.005)
     mark.click()
     assert "The strangest records" in page.inner_text(":target")
+
+
+def test_in_a_notebook_the_page_keeps_to_its_frame(browser, output, tmp_path):
+    notebook = tmp_path / "notebook.html"
+    notebook.write_text(f'<meta charset="utf-8"><h1>Notebook</h1>{Report.of_folders([output])._repr_html_()}')
+    page = browser.new_page()
+    page.goto(notebook.as_uri())
+    assert page.inner_text("body").strip() == "Notebook"
+    assert page.evaluate("getComputedStyle(document.body).margin") == "8px"
+    frame = page.frame_locator("iframe")
+    assert MARKUP_ID in frame.locator("body").inner_text()
+    assert frame.locator("script, img, u, #reason").count() == 0
+    frame.get_by_text("See why").click()
+    assert "The strangest records" in frame.locator(":target").inner_text()
 
 
 def test_a_long_run_opens(browser, output, tmp_path):

@@ -15,7 +15,8 @@ UV = Path(sys.executable).with_name("uv")
 
 
 def run(*command, cwd=None, status=0):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "VIRTUAL_ENV"))}
+    inherited = ("PYTHON", "VIRTUAL_ENV", "MAKE", "VENV")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
@@ -24,11 +25,11 @@ def run(*command, cwd=None, status=0):
 def python(version):
     """Find an interpreter on the PATH, or among pyenv's."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for minor in (11,) if version == "oldest" else (13, 12):
+    for minor in (11,) if version == "oldest" else (14, 13, 12):
         for found in (shutil.which(f"python3.{minor}"), *pyenv.glob(f"versions/3.{minor}.*/bin/python")):
             if found and subprocess.run([found, "--version"], capture_output=True).returncode == 0:
                 return found
-    pytest.fail("Put Python 3.11, and 3.12 or 3.13, on the PATH.")
+    pytest.fail("Put Python 3.11, and one from 3.12 to 3.14, on the PATH.")
 
 
 def package(source, folder):
@@ -56,3 +57,27 @@ def test_the_demo_runs_and_a_missing_extra_gives_its_command(tmp_path, source, v
     run(*install, *shlex.split(re.search(r"pip install (\S+)", advice)[1]), cwd=tmp_path)
     run(folder / "bin/python", "-c", "import confluent_kafka")
     shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("version", ["oldest", "later"])
+def test_make_demo_installs_only_the_product_and_the_tests_can_follow(tmp_path, version):
+    clone = tmp_path / "clone"
+    run("git", "clone", ROOT, clone)
+    assert "1 fired, 0 still firing" in run("make", "demo", f"PYTHON={python(version)}", cwd=clone)
+    assert "1 alarm fired and has ended" in (clone / "tu-demo/report.html").read_text()
+    assert not (clone / ".venv/bin/pytest").exists()
+
+    # The environment keeps its Python, so the one that is named now is never called.
+    printed = run("make", "test", "PYTHON=false", "PYTEST_ADDOPTS=tests/pipelines/test_evaluate.py", cwd=clone)
+    assert " passed" in printed
+    shutil.rmtree(clone)
+
+
+@pytest.mark.parametrize("minor", [10, 15])
+def test_make_demo_names_the_pythons_that_tensorflow_serves(tmp_path, minor):
+    other = tmp_path / "python"
+    other.write_text(f'#!/bin/sh\nexec {sys.executable} -c "import sys; sys.version_info = (3, {minor}, 0); $2"\n')
+    other.chmod(0o755)
+    printed = run("make", "demo", f"PYTHON={other}", f"VENV={tmp_path / 'environment'}", cwd=ROOT, status=2)
+    assert "need Python 3.11 to 3.14" in printed
+    assert not (tmp_path / "environment").exists()

@@ -14,6 +14,7 @@ from tu_pipelines.cli import options
 from tu_pipelines.cli.config import rereader
 from tu_pipelines.process import import_runtime, prepare_process
 from tu_transforms.errors import ModelError, SettingsError, TuDriftError
+from tu_transforms.report.settings import ReportSettings
 from tu_transforms.settings import as_flags
 from tu_transforms.storage import files
 
@@ -115,15 +116,18 @@ def alerts(**flags: Any) -> None:
     alerts.run(**flags)
 
 
-@options.of(declared.ReportSettings)
+@options.of(ReportSettings)
 @tu.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @click.option("--output", metavar="FILE", help="The page to write.  [default: report.html in the latest DIR]")
 def report(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
     """Write a web page about a monitor's output folders."""
-    from tu_pipelines.report import page
+    from tu_transforms.report.page import Report
 
-    page.run(folders, output, declared.ReportSettings(**flags))
+    page = Report.of_folders(folders, **flags)
+    target = files.absolute(output or str(page.default_path))
+    page.write(target)
+    click.echo(f"Wrote the report to {target}")
 
 
 @options.of(declared.AccuracySettings)

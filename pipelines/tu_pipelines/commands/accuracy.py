@@ -1,31 +1,28 @@
 """`tu accuracy`: the real accuracy of each window, from late labels, beside the estimate."""
 
-import json
 from collections.abc import Sequence
 
-import click
-
-from tu_pipelines.report import labels, runs
+from tu_pipelines import terminal
 from tu_pipelines.settings import AccuracySettings
-from tu_pipelines.terminal import printable
 from tu_transforms.alarms.rows import Row
+from tu_transforms.report.folders import open_outputs
+from tu_transforms.report.labels import accuracies
 
 
 def run(folders: Sequence[str], settings: AccuracySettings) -> None:
-    rows = labels.accuracies(runs.outputs(folders), settings)
-    click.echo(json.dumps(rows, indent=2) if settings.as_json else _table(rows))
+    terminal.show(accuracies(open_outputs(folders), settings), _render, settings.as_json)
 
 
-def _table(rows: list[Row]) -> str:
+def _render(rows: list[Row]) -> str:
     names = ["accuracy", *(name for name in ("precision", "recall") if rows and name in rows[0])]
     lines = [["window", "segment", "labelled", *(title for name in names for title in (name, "estimate")), "interval"]]
     for row in rows:
-        estimate, window = row["estimate"] or {}, row["start"] or f"from record {row['first']:,}"
+        estimate = row["estimate"] or {}
+        window = row["start"] or f"from record {row['first']:,}"
         figures = [_figure(found.get(name)) for name in names for found in (row, estimate)]
         interval = f"{estimate['low']:.3f} to {estimate['high']:.3f}" if estimate else "-"
-        lines.append([window, printable(row["segment"] or "(all)"), f"{row['labelled']:,}", *figures, interval])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        lines.append([window, row["segment"] or "(all)", f"{row['labelled']:,}", *figures, interval])
+    text = [terminal.table(lines)]
     if whole := [row for row in rows if row["segment"] is None and row["labelled"]]:
         count = sum(row["labelled"] for row in whole)
         accuracy = sum(row["accuracy"] * row["labelled"] for row in whole) / count

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 
-from tu_pipelines.terminal import printable
 from tu_transforms.connectors.alerts import Alert, read_alerts
+from tu_transforms.report.text import printable
 
 
 def run(*, source: str, follow: bool, kafka_config: str | None, text: bool) -> None:

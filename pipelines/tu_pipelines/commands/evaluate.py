@@ -1,13 +1,12 @@
 """`tu evaluate`: how well each detector of a reference tells foreign records from clean ones."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import click
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from tu_pipelines import terminal
 from tu_pipelines.launch import preflight
 from tu_pipelines.settings import EvaluateSettings
 from tu_transforms import Reference
@@ -54,7 +53,7 @@ def run(settings: EvaluateSettings) -> None:
             for detector, scores in clean.scores.items()
         },
     }
-    click.echo(json.dumps(result, indent=2) if settings.as_json else _render(result))
+    terminal.show(result, _render, settings.as_json)
 
 
 def separation(clean: np.ndarray, foreign: np.ndarray) -> dict[str, float]:

@@ -1,13 +1,9 @@
 """What `tu inspect` shows: a model's inputs, outputs and layers."""
 
-import json
-from collections.abc import Sequence
 from typing import Any
 
-import click
-
+from tu_pipelines import terminal
 from tu_pipelines.settings import InspectSettings
-from tu_pipelines.terminal import printable
 from tu_transforms.model.cost import measure_costs
 from tu_transforms.model.model import Model
 from tu_transforms.records.layout import listing
@@ -16,13 +12,11 @@ from tu_transforms.settings import MULTILABEL, REGRESSION
 
 
 def run(path: str, settings: InspectSettings) -> None:
-    facts = describe(
-        Model.load(path, signature=settings.signature, model_output=settings.model_output, task=settings.task)
-    )
-    click.echo(json.dumps(facts, indent=2) if settings.as_json else render(facts))
+    model = Model.load(path, signature=settings.signature, model_output=settings.model_output, task=settings.task)
+    terminal.show(describe(model), render, settings.as_json)
 
 
-def describe(model: "Model") -> dict[str, Any]:
+def describe(model: Model) -> dict[str, Any]:
     """The facts about a model, ready for JSON. Shapes leave out the batch axis."""
     costs = measure_costs(model.available_layers)
     return {
@@ -59,7 +53,7 @@ def render(description: dict[str, Any]) -> str:
     """The result of `describe` as text for a terminal."""
     prediction, count, names = description["prediction"], description["classes"], description["class_names"]
     what = {REGRESSION: "a regression", MULTILABEL: f"{count} labels"}.get(description["task"], f"{count} classes")
-    what += f": {printable(listing(names, 5))}" if names else ""
+    what += f": {listing(names, 5)}" if names else ""
     sections = {
         "Inputs": [_tensor_row(spec) for spec in description["inputs"]],
         "tf.Example features": [
@@ -74,7 +68,7 @@ def render(description: dict[str, Any]) -> str:
         "Not usable": [[layer["name"], layer["kind"], layer["reason"]] for layer in description["unusable_layers"]],
         "Fingerprint": [[description["fingerprint"]]],
     }
-    return "\n\n".join(f"{title}\n{_table(rows)}" for title, rows in sections.items() if rows)
+    return "\n\n".join(f"{title}\n{terminal.table(rows, '  ')}" for title, rows in sections.items() if rows)
 
 
 def _input(spec: InputSpec) -> dict[str, Any]:
@@ -96,8 +90,3 @@ def _layer_row(layer: dict[str, Any]) -> list[str]:
     cost = f"{milliseconds:g} ms a record{' (estimated)' if layer['estimated'] else ''}"
     default = "default" if layer["default"] else ""
     return [layer["name"], layer["kind"], shape, f"diagram of {layer['size']}", default, cost]
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,14 +1,11 @@
 """What a reference holds, for a person or a program."""
 
-import json
 import re
 import textwrap
 from typing import Any
 
-import click
-
+from tu_pipelines import terminal
 from tu_pipelines.settings import JsonSettings
-from tu_pipelines.terminal import printable
 from tu_transforms.alarms import replay
 from tu_transforms.detectors.flagger import ANY_QUANTILE
 from tu_transforms.detectors.p_values import records_needed
@@ -16,6 +13,7 @@ from tu_transforms.drift.cells import MAX_COLUMNS
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.reference import Reference
+from tu_transforms.report.text import printable
 from tu_transforms.settings import CLASSIFICATION, DetectorSettings, PathLike, as_flags
 
 _FEW = 20
@@ -26,8 +24,7 @@ _BETTER_THAN_GUESSING = 0.15
 
 
 def run(path: PathLike, settings: JsonSettings) -> None:
-    facts = describe(Reference.read(path))
-    click.echo(json.dumps(facts, indent=2) if settings.as_json else render(facts))
+    terminal.show(describe(Reference.read(path)), render, settings.as_json)
 
 
 def describe(reference: Reference) -> dict[str, Any]:

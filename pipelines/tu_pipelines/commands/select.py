@@ -3,22 +3,21 @@
 import json
 import tempfile
 import uuid
-from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-import click
 import numpy as np
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
+from tu_pipelines import terminal
 from tu_pipelines.launch import preflight
 from tu_pipelines.launch.launcher import Launcher
 from tu_pipelines.process import import_runtime
 from tu_pipelines.settings import SelectSettings
-from tu_pipelines.terminal import printable
 from tu_transforms.beam.compare import CompareModels
 from tu_transforms.detectors.flagger import ANY_QUANTILE
 from tu_transforms.errors import InputError, SettingsError
+from tu_transforms.report.text import printable
 from tu_transforms.scoring.job import ScoringJob
 from tu_transforms.storage import files
 
@@ -52,7 +51,7 @@ def run(settings: SelectSettings, launcher: Launcher) -> None:
     score = "calibrated" if settings.calibrated else "mean_tu"
     rows.sort(key=lambda row: (row["segment"] or "", row[score] if row["count"] else np.inf, row["candidate"]))
     named = [dict(zip(("model", "reference"), pairs[row.pop("candidate")], strict=True)) | row for row in rows]
-    click.echo(json.dumps({"candidates": named}, indent=2) if settings.as_json else "\n".join(_lines(named)))
+    terminal.show({"candidates": named}, _render, settings.as_json)
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -63,13 +62,12 @@ def _pair(text: str) -> tuple[str, str]:
     return next((pair for pair in splits[:-1] if files.match(files.absolute(pair[0]))), splits[-1])
 
 
-def _lines(rows: list[dict[str, Any]]) -> Iterator[str]:
-    yield f"{'mean TU':>10} {'calibrated':>10} {'confidence':>10} {'records':>9} {'rejected':>9}  model"
-    for row in rows:
-        means = " ".join(
-            f"{row[n]:10.4g}" if row[n] is not None else f"{'-':>10}"
-            for n in ("mean_tu", "calibrated", "mean_confidence")
-        )
+def _render(result: dict[str, Any]) -> str:
+    lines = [f"{'mean TU':>10} {'calibrated':>10} {'confidence':>10} {'records':>9} {'rejected':>9}  model"]
+    for row in result["candidates"]:
+        means = [row[name] for name in ("mean_tu", "calibrated", "mean_confidence")]
+        figures = " ".join(f"{'-':>10}" if mean is None else f"{mean:10.4g}" for mean in means)
         segment = "" if row["segment"] is None else f" on {row['segment']}"
-        yield printable(f"{means} {row['count']:9,} {row['rejected']:9,}  {row['model']}{segment}")
-    yield "Lower is better. `calibrated` is the safer guide: 0.5 is at home, and 1 is wholly foreign."
+        lines.append(f"{figures} {row['count']:9,} {row['rejected']:9,}  {row['model']}{segment}")
+    lines.append("Lower is better. `calibrated` is the safer guide: 0.5 is at home, and 1 is wholly foreign.")
+    return "\n".join(map(printable, lines))

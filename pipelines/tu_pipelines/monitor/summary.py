@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from tu_pipelines.terminal import printable
 from tu_transforms.alarms.events import severity, subject
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.report.text import printable
 from tu_transforms.settings import CRITICAL
 
 _SHOWN_ALERTS = 8

@@ -2,7 +2,9 @@
 
 import datetime
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,9 +28,16 @@ ADVICE = {
 }
 
 
+class Span(NamedTuple):
+    """Where a window lies: in seconds since the epoch, or by positions in count windows."""
+
+    start: float
+    end: float
+
+
 @dataclass
 class Alarm:
-    """One alarm. Its places are seconds since the epoch, or positions in count windows."""
+    """One alarm. Its places are as those of a `Span`."""
 
     kind: str
     segment: str | None
@@ -46,10 +55,11 @@ class Alarm:
     @property
     def harm(self) -> float:
         """The fall in the estimated accuracy or the first column's influence, whichever is larger."""
-        estimate, columns = self.facts.get("estimate"), self.facts.get("columns")
-        return max(
-            estimate["usual"] - estimate["accuracy"] if estimate else 0, (columns and columns[0]["influence"]) or 0
-        )
+        estimate = self.facts.get("estimate")
+        columns = self.facts.get("columns")
+        fall = estimate["usual"] - estimate["accuracy"] if estimate else 0
+        influence = columns and columns[0]["influence"]
+        return max(fall, influence or 0)
 
     @property
     def firing(self) -> bool:
@@ -66,41 +76,59 @@ class Alarm:
             return "it began in an earlier run, whose report has the details"
         return re.split(rf"\): {self.title} alarm(?: got worse)?[:.] ", self.message)[-1].removesuffix(".")
 
+    def course(self, windows: np.ndarray) -> dict[str, float] | None:
+        """Return the lowest and the latest estimated accuracy, if it has lasted for several shifted windows."""
+        if self.start is None or self.segment is not None or not self.facts.get("estimate"):
+            return None
+        own = self._own(windows)
+        found = own["accuracy"][own["shifted"] & np.isfinite(own["accuracy"])]
+        return {"windows": len(found), "lowest": found.min(), "latest": found[-1]} if len(found) > 1 else None
 
-def span(window: Row) -> tuple[float, float]:
+    def is_backfilled(self, windows: np.ndarray) -> bool:
+        """Say whether it is a silence of the whole stream that has ended, and all of whose windows have records."""
+        if self.kind != "silence" or self.segment is not None or self.start is None or self.end is None:
+            return False
+        own = self._own(windows)
+        lengths = (own["end"] - own["start"])[own["count"] > 0]
+        return len(lengths) > 1 and bool(np.isclose(lengths.sum(), self.end - self.start))
+
+    def _own(self, windows: np.ndarray) -> np.ndarray:
+        return windows[(windows["start"] >= self.start) & (windows["end"] <= (self.end or np.inf))]
+
+
+def span(window: Row) -> Span:
     if window["start"] is None:
-        return window["first"], window["last"] + 1
-    return _seconds(window["start"]), _seconds(window["end"])
+        return Span(window["first"], window["last"] + 1)
+    return Span(_seconds(window["start"]), _seconds(window["end"]))
 
 
-def gather(alerts: list[Row], firing: list[Firing], windows: np.ndarray) -> list[Alarm]:
+def gather(alerts: Iterable[Row], firing: list[Firing], windows: np.ndarray) -> list[Alarm]:
     """Return the alarms, the worst first: by severity, then those that still fire, the whole stream's, and by harm.
 
     A silence whose windows all have records by now comes last.
     """
-    # An alarm that an earlier run started has no alert here, and shows only in the state.
-    alarms = {
-        at.get("firing_id", at["id"]): Alarm(
-            kind,
-            segment,
-            at["time"] and _seconds(at["time"]),
-            severity=events.severity(at),
-            message=at.get("message", ""),
-        )
-        for kind, segment, at in firing
-    }
-    for alert in sorted(alerts, key=lambda alert: (alert["type"] != events.FIRING, alert.get("time", ""))):
+    alarms = {}
+    for kind, segment, at in firing:  # An alarm that an earlier run started has no alert, and shows only in the state.
+        start = at["time"] and _seconds(at["time"])
+        alarm = Alarm(kind, segment, start, severity=events.severity(at), message=at.get("message", ""))
+        alarms[at.get("firing_id", at["id"])] = alarm
+    distinct = {alert["id"]: alert for alert in alerts}.values()
+    for alert in sorted(distinct, key=lambda alert: (alert["type"] != events.FIRING, alert.get("time", ""))):
         data = alert["data"]
         start = _seconds(data["since"]) if data.get("since") else None
         known = Alarm(data["kind"], data["segment"], start, severity=events.severity(data))
         alarm = alarms.setdefault(first_id(alert), known)
         if alert["type"] == events.FIRING:
-            alarm.facts, alarm.severity, alarm.message = data, known.severity, data["message"]
-            alarm.start = alarm.start if "replaces" in data else _border(data["window"], 0)
+            alarm.facts = data
+            alarm.severity = known.severity
+            alarm.message = data["message"]
+            if "replaces" not in data:
+                alarm.start = _border(data["window"], 0)
         else:
-            alarm.end, alarm.ending = _border(data["window"], 1), data["reason"]
+            alarm.end = _border(data["window"], 1)
+            alarm.ending = data["reason"]
     for alarm in alarms.values():
-        if alarm.kind == "silence" and alarm.segment is None and _is_filled(alarm, windows):
+        if alarm.is_backfilled(windows):
             alarm.ending = _BACKFILLED
     return sorted(alarms.values(), key=_rank)
 
@@ -108,14 +136,6 @@ def gather(alerts: list[Row], firing: list[Firing], windows: np.ndarray) -> list
 def _rank(alarm: Alarm) -> tuple[float, ...]:
     lesser = alarm.ending == _BACKFILLED, alarm.severity != CRITICAL, not alarm.firing, alarm.segment is not None
     return *lesser, -alarm.harm, -(alarm.start or 0)
-
-
-def _is_filled(alarm: Alarm, windows: np.ndarray) -> bool:
-    """Say whether an alarm has ended, and every one of its windows has records."""
-    if alarm.start is None or alarm.end is None:
-        return False
-    own = windows[(windows["start"] >= alarm.start) & (windows["end"] <= alarm.end) & (windows["count"] > 0)]
-    return len(own) > 1 and bool(np.isclose((own["end"] - own["start"]).sum(), alarm.end - alarm.start))
 
 
 def _border(window: Row, side: int) -> float | None:

@@ -3,14 +3,13 @@
 import datetime
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from tu_pipelines.report.alarms import Alarm, span
-from tu_pipelines.report.charts import Axis, Chart, axis, stairs, tu_axis
-from tu_pipelines.report.reading import ESTIMATES, LEVELS
 from tu_transforms.alarms.rows import Row
+from tu_transforms.report.alarms import Alarm, span
+from tu_transforms.report.charts import Axis, Chart, axis, stairs, tu_axis
+from tu_transforms.report.reading import LEVELS
 from tu_transforms.timestamps import EPOCH
 
 _COLUMNS = 500
@@ -18,38 +17,30 @@ _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _STEPS = [1, 5, 15, *(_MINUTE * k for k in (1, 2, 5, 10, 30)), *(_HOUR * k for k in (1, 2, 6, 12))]
 _STEPS += [_DAY * k for k in (1, 2, 7, 14, 30, 91, 365, 3650, 36_500, 730_000)]
 _TICKS = 5
-
-
-@dataclass(frozen=True)
-class _Column:
-    """One window, or several that would share a pixel."""
-
-    start: float
-    end: float
-    count: int
-    flagged: int
-    quantiles: np.ndarray
-    estimates: dict[str, float]
-    """Those of the window with the lowest accuracy. NaN stands for none."""
+# By the least step between two ticks.
+_DATE_FORMS = {31 * _DAY: "%Y-%m-%d", _DAY: "%b %d", 0: "%b %d %Hh"}
+_TIME_FORMS = {_MINUTE: "%H:%M", 0: "%H:%M:%S"}
 
 
 class Timeline:
-    """The windows that have scored records, in columns. `left_out` counts those dated far from all the others."""
+    """The windows that have scored records, in columns: one window, or several that would share a pixel."""
 
     def __init__(self, windows: np.ndarray, alarms: Sequence[Alarm], usual: Mapping[str, float]) -> None:
         filled = windows[windows["count"] > 0]
-        shown = _without_strays(filled[np.argsort(filled["start"], kind="stable")])
+        shown = _without_strays(filled)
         self.left_out = len(filled) - len(shown)
+        """How many are dated far from all the others."""
         self.by_count = bool(windows["by_count"].any())
-        self._alarms, self._usual = alarms, usual
-        self.columns: list[_Column] = []
+        self._alarms = alarms
+        self._usual = usual
+        self.columns = shown
         if len(shown):
             # A silence goes on past the last window.
-            silences = [span(a.facts["window"])[1] for a in alarms if a.kind == "silence" and a.facts and a.start]
-            low, high = float(shown["start"][0]), max([float(shown["end"][-1]), *silences])
+            silences = [alarm for alarm in alarms if alarm.kind == "silence" and alarm.facts and alarm.start]
+            low = float(shown["start"][0])
+            high = max([float(shown["end"][-1]), *(span(alarm.facts["window"]).end for alarm in silences)])
             self._x = _count_axis(low, high) if self.by_count else _time_axis(low, high)
-            places = ((shown["start"] - low) / (high - low) * _COLUMNS + 1e-6).astype(int)
-            self.columns = [self._column(rows) for rows in np.split(shown, np.flatnonzero(np.diff(places)) + 1)]
+            self.columns = np.concatenate([self._joined(rows) for rows in self._by_column(shown, shown["start"])])
         changed = shown[1:][shown["reference"][1:] != shown["reference"][:-1]]
         self.changes = [(float(row["start"]), row["reference"].decode()) for row in changed]
         """When each reference after the first took over."""
@@ -60,45 +51,42 @@ class Timeline:
         if self.by_count:
             return f"record {value:,.0f}"
         time = _time(value).replace(tzinfo=None)
-        text = time.isoformat(" ", "milliseconds" if time.microsecond else "seconds" if time.second else "minutes")
+        text = time.isoformat(" ", "milliseconds").removesuffix(":00.000").removesuffix(".000")
         return text if after is None else text.removeprefix(f"{_time(after).date()} ")
 
     def has_estimate(self, figure: str) -> bool:
-        return any(not math.isnan(column.estimates[figure]) for column in self.columns)
+        return not np.isnan(self.columns[figure]).all()
 
     def estimate(self, figure: str, real: Sequence[Row]) -> Chart:
         """Return the estimated `accuracy` or `recall` against the usual one, and the `real` one where it is known."""
         names = ("low", "high", "usual") if figure == "accuracy" else (figure, figure, f"usual_{figure}")
         known = np.array([(*span(row), row[figure]) for row in real if row.get(figure) is not None]).reshape(-1, 3)
-        lowest = np.nanmin([1, *known[:, 2], *(column.estimates[name] for column in self.columns for name in names)])
-        chart = self._chart(f"The {figure} over time", axis(min(lowest, 0.99), 1, "{:.1%}".format, 3))
-        for edges, columns in self._stretches():
-            values = np.repeat([[c.estimates[name] for name in (figure, *names)] for c in columns], 2, axis=0)
-            if (kept := ~np.isnan(values).any(axis=1)).any():
-                x, (middle, low, high, usual) = stairs(edges, edges[1:])[0][kept], values[kept].T
-                chart.area("outer", x, low, high)
-                chart.line("usual-line", x, usual)
-                chart.line("line", x, middle)
+        lowest = np.nanmin(np.concatenate([[0.99], known[:, 2], *(self.columns[name] for name in names)]))
+        chart = self._chart(f"The {figure} over time", axis(lowest, 1, "{:.1%}".format, 3))
+        for x, columns in self._stretches():
+            values = np.array([columns[name] for name in (figure, *names)])
+            kept = ~np.isnan(values).any(axis=0)
+            if kept.any():
+                middle, low, high, usual = values[:, kept]
+                chart.area("outer", x[kept], low, high)
+                chart.line("usual-line", x[kept], usual)
+                chart.line("line", x[kept], middle)
         if len(known):  # Of the windows that share a column, the worst shows.
-            places = (self._x.share(known[:, 0]) * _COLUMNS).astype(int)
-            worst = np.array(
-                [part[part[:, 2].argmin()] for part in np.split(known, np.flatnonzero(np.diff(places)) + 1)]
-            )
+            worst = np.array([part[part[:, 2].argmin()] for part in self._by_column(known, known[:, 0])])
             chart.dots("real", worst[:, :2].mean(axis=1), worst[:, 2])
         return chart
 
     def tu(self) -> Chart:
         """Return the quantiles of TU over the band of the reference's."""
         usual = [self._usual[level] for level in LEVELS] if self._usual else []
-        highest = max([column.quantiles[-1] for column in self.columns] + usual)
-        y = tu_axis(0, highest, self._usual.get("0.5", 0))
-        chart, ends = self._chart("TU quantiles over time", y), [self._x.low, self._x.high]
-        ends[0] = self.changes[-1][0] if self.changes else ends[0]  # The band is that of the latest reference.
+        highest = max([self.columns["quantiles"].max(), *usual])
+        chart = self._chart("TU quantiles over time", tu_axis(0, highest, self._usual.get("0.5", 0)))
+        since = self.changes[-1][0] if self.changes else self._x.low  # The band is that of the latest reference.
+        ends = [since, self._x.high]
         if usual:
             chart.area("usual", ends, usual[0], usual[-1])
-        for edges, columns in self._stretches():
-            x = stairs(edges, edges[1:])[0]
-            q05, q25, q50, q75, q95 = np.repeat([column.quantiles for column in columns], 2, axis=0).T
+        for x, columns in self._stretches():
+            q05, q25, q50, q75, q95 = columns["quantiles"].T
             chart.area("outer", x, q05, q95)
             chart.area("inner", x, q25, q75)
             chart.line("line", x, q50)
@@ -108,10 +96,10 @@ class Timeline:
 
     def flags(self, expected: float | None) -> Chart:
         """Return the share of flagged records against that of a clean stream."""
-        highest = max(*(column.flagged / column.count for column in self.columns), 3 * (expected or 0.01))
+        highest = max(*self.columns["flagged"] / self.columns["count"], 3 * (expected or 0.01))
         chart = self._chart("The flag rate over time", axis(0, min(highest, 1), lambda share: f"{100 * share:.3g}%"))
-        for edges, columns in self._stretches():
-            x, y = stairs(edges, [column.flagged / column.count for column in columns])
+        for x, columns in self._stretches():
+            y = columns["flagged"] / columns["count"]
             chart.area("outer", x, 0, y)
             chart.line("line", x, y)
         if expected:
@@ -120,9 +108,9 @@ class Timeline:
 
     def _chart(self, description: str, y: Axis) -> Chart:
         chart = Chart(description, self._x, y)
-        for column in self.columns:
-            text = f"{column.count:,} records, {column.flagged:,} flagged, median TU {column.quantiles[2]:.3g}"
-            chart.mark(column.start, column.end, f"From {self.place(column.start)}: {text}")
+        for start, end, count, flagged, quantiles in self.columns[["start", "end", "count", "flagged", "quantiles"]]:
+            text = f"{count:,} records, {flagged:,} flagged, median TU {quantiles[2]:.3g}"
+            chart.mark(start, end, f"From {self.place(start)}: {text}")
         for start, _ in self.changes[-_COLUMNS:]:
             chart.line("change", [start, start], [y.low, y.high])
         for start, end, numbers in self._alarmed():
@@ -143,30 +131,39 @@ class Timeline:
             found[-1] = first, max(last, end), numbers
         return found
 
-    def _column(self, rows: np.ndarray) -> _Column:
+    def _by_column(self, rows: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:
+        places = (self._x.share(starts) * _COLUMNS + 1e-6).astype(int)
+        return np.split(rows, np.flatnonzero(np.diff(places)) + 1)
+
+    def _joined(self, rows: np.ndarray) -> np.ndarray:
         """Of several windows, keep the extremes, so that one bad window among thousands still shows."""
         found = rows["quantiles"]
         median = found[np.abs(found[:, 2] - self._usual.get("0.5", 0)).argmax(), 2]
-        quantiles = np.array([*found[:, :2].min(axis=0), median, *found[:, 3:].max(axis=0)])
-        count, flagged = int(rows["count"].sum()), int(rows["flagged"].sum())
-        estimates = {name: float(rows[rows["accuracy"].argsort()[0]][name]) for name in ESTIMATES}
-        return _Column(float(rows["start"][0]), float(rows["end"][-1]), count, flagged, quantiles, estimates)
+        column = rows[rows["accuracy"].argsort()[:1]]
+        column["quantiles"] = [*found[:, :2].min(axis=0), median, *found[:, 3:].max(axis=0)]
+        column["start"] = rows["start"][0]
+        column["end"] = rows["end"][-1]
+        column["count"] = rows["count"].sum()
+        column["flagged"] = rows["flagged"].sum()
+        return column
 
-    def _stretches(self) -> Iterator[tuple[list[float], list[_Column]]]:
-        """Yield the runs of columns between the gaps that are wide enough to see, each with its edges."""
-        narrow, first = (self._x.high - self._x.low) / _COLUMNS, 0
-        for after, column in enumerate(self.columns, 1):
-            if after == len(self.columns) or self.columns[after].start - column.end > narrow:
-                run, first = self.columns[first:after], after
-                yield [*(member.start for member in run), max(column.end, run[0].start + narrow)], run
+    def _stretches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the columns between the gaps that are wide enough to see, as stairs: each at both of its edges."""
+        narrow = (self._x.high - self._x.low) / _COLUMNS
+        gaps = self.columns["start"][1:] - self.columns["end"][:-1]
+        for run in np.split(self.columns, np.flatnonzero(gaps > narrow) + 1):
+            end = max(run["end"][-1], run["start"][0] + narrow)
+            yield stairs([*run["start"], end], run)
 
 
 def _without_strays(windows: np.ndarray) -> np.ndarray:
     """One record dated 1970 would squeeze all the others into a pixel."""
-    if not len(judged := np.flatnonzero(windows["judged"])):
+    judged = windows[windows["judged"]]
+    if not len(judged):
         return windows
-    low, high = windows["start"][judged[0]], windows["end"][judged[-1]]
-    reach = max(high - low, 100 * (windows["end"][judged[0]] - low))
+    low = judged["start"][0]
+    high = judged["end"][-1]
+    reach = max(high - low, 100 * (judged["end"][0] - low))
     return windows[(windows["start"] >= low - reach) & (windows["start"] <= high + reach)]
 
 
@@ -176,10 +173,8 @@ def _time(seconds: float) -> datetime.datetime:
 
 def _time_axis(low: float, high: float) -> Axis:
     step = next(step for step in _STEPS if (high - low) / step <= _TICKS)
-    if high - low > _DAY:
-        form = "%Y-%m-%d" if step > 30 * _DAY else "%b %d" if step >= _DAY else "%b %d %Hh"
-    else:
-        form = "%H:%M" if step >= _MINUTE else "%H:%M:%S"
+    forms = _DATE_FORMS if high - low > _DAY else _TIME_FORMS
+    form = next(form for least, form in forms.items() if step >= least)
     places = (step * k for k in range(math.ceil(low / step), math.floor(high / step) + 1))
     return Axis(low, high, [(place, _time(place).strftime(form)) for place in places])
 

@@ -4,14 +4,17 @@ A plotting library would take seconds, and megabytes, for the hundreds of small 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tu_transforms.alarms.rows import Row
+
 _SIDE = 1000
+_BINS = 30
 _GROSS = 20
 
 
@@ -63,9 +66,8 @@ class Chart:
         self.paths.append((style, self._through([*x, *x[::-1]], [*high, *low[::-1]]) + "Z"))
 
     def dots(self, style: str, x: np.ndarray, y: np.ndarray) -> None:
-        self.paths.append(
-            (style, "".join(self._through([one], [other]) + "h0" for one, other in zip(x, y, strict=True)))
-        )
+        dots = (self._through([across], [up]) + "h0" for across, up in zip(x, y, strict=True))
+        self.paths.append((style, "".join(dots)))
 
     def mark(self, start: float, end: float, text: str, link: str = "") -> None:
         left, right = 100 * self.x.share([start, end])
@@ -78,7 +80,8 @@ class Chart:
 
 def axis(low: float, high: float, label: Callable[[float], str] = "{:.3g}".format, steps: int = 4) -> Axis:
     """Return an axis that covers a range in about so many round steps."""
-    high = high if high > low else low + (abs(low) or 1)
+    if not high > low:
+        high = low + (abs(low) or 1)
     power = 10 ** math.floor(math.log10((high - low) / steps))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * steps >= 0.8 * (high - low))
     places = [step * k for k in range(math.floor(low / step), math.ceil(high / step) + 1)]
@@ -89,7 +92,8 @@ def tu_axis(low: float, high: float, usual: float) -> Axis:
     """Return an axis for TU. Where a gross shift would press the `usual` values flat, it goes by powers of ten."""
     if not 0 < _GROSS * usual < high:
         return axis(low, high)
-    first, last = math.floor(math.log10(max(low, usual / 3))), math.ceil(math.log10(high))
+    first = math.floor(math.log10(max(low, usual / 3)))
+    last = math.ceil(math.log10(high))
     powers = range(first, last + 1, math.ceil((last - first) / 5))
     return Axis(10.0**first, 10.0**last, [(10.0**power, f"{10.0**power:g}") for power in powers], logarithmic=True)
 
@@ -97,3 +101,38 @@ def tu_axis(low: float, high: float, usual: float) -> Axis:
 def stairs(edges: ArrayLike, values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Return the corners of a line that holds each value from its edge to the next."""
     return np.repeat(edges, 2)[1:-1], np.repeat(values, 2)
+
+
+def distribution(facts: Row) -> Chart:
+    """Return the TU of an alert's window over the reference's, as histograms."""
+    usual = facts["usual_tu_quantiles"]
+    found = facts["tu_quantiles"]
+    values = [*usual.values(), *found.values()]
+    x = tu_axis(0.99 * min(values), 1.01 * max(values), usual["0.5"])
+    edges = x.edges(_BINS)
+    shares = [_shares(quantiles, edges) for quantiles in (usual, found)]
+    chart = Chart("TU in this window and in the reference", x, axis(0, np.max(shares), "{:.0%}".format, 3))
+    for area, line, heights in zip(("usual", "inner"), ("usual-line", "line"), shares, strict=True):
+        across, up = stairs(edges, heights)
+        chart.area(area, across, 0, up)
+        chart.line(line, across, up)
+    return chart
+
+
+def diagram(layer: Row) -> Chart:
+    """Return the mean diagram of a layer in an alert against the usual one."""
+    usual = layer["usual_mean_diagram"]
+    found = layer["mean_diagram"]
+    x = Axis(0, len(found), [(0, "heaviest"), (len(found), "lightest")])
+    chart = Chart("The mean diagram against the Fréchet mean", x, axis(0, max(*found, *usual), steps=3))
+    across, up = stairs(range(len(usual) + 1), usual)
+    chart.area("usual", across, 0, up)
+    chart.line("usual-line", across, up)
+    chart.line("line", *stairs(range(len(found) + 1), found))
+    return chart
+
+
+def _shares(quantiles: Mapping[str, float], edges: np.ndarray) -> np.ndarray:
+    """Return the share of records in each bin, if they are spread evenly between quantiles."""
+    below = np.interp(edges[1:], list(quantiles.values()), list(map(float, quantiles)))
+    return np.diff(below, prepend=min(map(float, quantiles)))

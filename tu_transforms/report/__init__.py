@@ -1,0 +1,1 @@
+"""One page about a monitor's results. It needs neither the model nor the reference."""

@@ -1,0 +1,89 @@
+"""Reading output folders, in which a monitor may still be writing."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tu_transforms.alarms.rows import Row
+from tu_transforms.drift.windowing import Windowing
+from tu_transforms.errors import StorageError
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.output.state import Run, RunState
+from tu_transforms.report.alarms import span
+from tu_transforms.settings import PathLike
+from tu_transforms.storage import files
+from tu_transforms.storage.versions import OUTPUT_VERSION, require_known
+from tu_transforms.timestamps import SECOND
+
+
+class Output(NamedTuple):
+    """What one run wrote."""
+
+    folder: OutputFolder
+    state: RunState
+
+    def scores(self, columns: list[str]) -> Iterator[pa.Table]:
+        for entry in files.match(files.join(self.folder.path, "scores")):
+            with _reading(entry.path), files.open_file(entry.path) as file:
+                parquet = pq.ParquetFile(file)
+                require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]), OUTPUT_VERSION)
+                for batch in parquet.iter_batches(columns=columns):
+                    yield pa.table(batch).select(columns)
+
+    def rows(self, stream: str) -> Iterator[Row]:
+        for entry in files.match(files.join(self.folder.path, stream)):
+            with _reading(entry.path), files.open_file(entry.path) as file:
+                lines = filter(bytes.strip, iter(file.readline, b""))
+                for row in map(json.loads, lines):
+                    require_known(entry.path, row.get("data", row)["format_version"], OUTPUT_VERSION)
+                    yield row
+
+
+def open_outputs(paths: Sequence[PathLike]) -> list[Output]:
+    """Open folders, and return them in the order of their last windows. Count windows keep the order given."""
+    nights = dict.fromkeys(night for path in paths for night in _nights(files.absolute(os.fspath(path))))
+    outputs = [_open(path) for path in nights]
+    streams = sorted({(state.run.name, state.run.window) for _, state in outputs if state.run.window})
+    if len(streams) > 1:
+        listed = " and ".join(f"{name!r} with `window={window}`" for name, window in streams[:2])
+        raise StorageError(f"These folders are of different streams: {listed}. Give those of one at a time.")
+    return sorted(outputs, key=_reached) if len(outputs) > 1 else outputs
+
+
+def _nights(path: str) -> list[str]:
+    """Return an output folder itself, or else those in it."""
+    if OutputFolder(path).has_state():
+        return [path]
+    return files.folders_with(path, OutputFolder.STATE) or [path]
+
+
+def _open(path: str) -> Output:
+    folder = OutputFolder(files.absolute(path))
+    state = folder.read_state()
+    if not state and not files.match(files.join(folder.path, "windows")):
+        raise StorageError(f"{path} holds no monitor's output. Give the `output` folder of `tu monitor`.")
+    return Output(folder, state or RunState(run=Run()))
+
+
+def _reached(output: Output) -> float:
+    monitor = output.state.monitor
+    window = output.state.run.window
+    if window.isdigit():
+        return 0
+    if monitor and monitor.closed is not None:  # A run without a window still has its place.
+        return Windowing.parse(window).end(monitor.closed) / SECOND - monitor.totals["backfill"] * 1e12
+    return max((span(row).end for row in output.rows("windows") if row["start"]), default=0)
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
+        cause = str(error)[:200]
+        raise StorageError(f"{path} is not as a monitor wrote it ({cause}). Restore it, or move it away.") from None

@@ -1,0 +1,153 @@
+"""Finding scored records again in the input, to show their pictures or their values."""
+
+import base64
+import collections
+import contextlib
+import io
+import logging
+import math
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from tu_transforms.alarms.rows import Row
+from tu_transforms.errors import TuDriftError
+from tu_transforms.records import images
+from tu_transforms.records.batch import decode
+from tu_transforms.records.cell_text import is_gap, numbers
+from tu_transforms.records.chunk import Chunk, cell
+from tu_transforms.records.finding import find_files
+from tu_transforms.records.formats.readers import is_image
+from tu_transforms.records.layout import Layout
+from tu_transforms.records.parts import Part, chunks_at
+from tu_transforms.records.spec import InputSpec
+from tu_transforms.report.alarms import Alarm
+from tu_transforms.report.reading import Scores
+from tu_transforms.report.settings import ReportSettings
+from tu_transforms.settings import Stated
+
+_LOG = logging.getLogger(__name__)
+_SIDE = 96
+_LEAST_SIDE = 8
+_PNG_PIXELS = 32 * 32
+_CHANNELS = (1, 3, 4)
+_IMAGE_NAME = re.compile("image|img|pixel", re.IGNORECASE)
+
+
+def add_contents(alarms: Sequence[Alarm], scores: Scores, reading: Row, given: ReportSettings) -> None:
+    """Give the alarms' strangest records in `scores` a `picture`, or `cells` and a text model's `texts`."""
+    keys = [(row["id"], row["score"]) for alarm in alarms for row in alarm.facts.get("strangest", ())]
+    records = [scores.records[key] for key in keys if key in scores.records]
+    columns = {column["name"] for alarm in alarms for column in alarm.facts.get("columns", ())[:2]}
+    stated = Stated(reading.get("format") or given.format, given.encoding or reading.get("encoding"))
+    layout = Layout(
+        id_column=reading["id_column"],
+        features=tuple(reading["features"]),
+        aliases=reading["aliases"],
+        remembered={name: tuple(bound) for name, bound in reading["columns"].items()},
+    )
+    specs = [InputSpec(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in reading["inputs"]]
+    takes_text = [spec.dtype for spec in specs] == ["string"]
+    texts = reading["columns"].get(specs[0].name, [])[:1] if takes_text else []
+    found = 0
+    for record, chunk in _find(records, given.inputs, stated):
+        if chunk.at(layout.id_column) is not None and decode(chunk, [], layout).ids[0].as_py() != record["id"]:
+            continue  # The file has changed.
+        found += 1
+        with contextlib.suppress(TuDriftError, ValueError):
+            if (pixels := _pixels(chunk, specs, layout)) is not None:
+                record["picture"] = _thumbnail(pixels)
+                continue
+        with contextlib.suppress(TuDriftError):
+            record["cells"] = dict(_cells(chunk, layout, columns))
+            record["texts"] = dict(_cells(chunk, layout, texts))
+    if records and not found:
+        _LOG.warning("The strangest records are not in that `inputs`. Give the files that were monitored.")
+
+
+def _find(records: Iterable[Row], patterns: Sequence[str], stated: Stated) -> Iterator[tuple[Row, Chunk]]:
+    """Yield records, each with a chunk of its one row. A file that has been moved is known by its name."""
+    by_name = collections.defaultdict(list)
+    for file in find_files(patterns, stated.format)[0]:
+        by_name[posixpath.basename(file)].append(file)
+    wanted = collections.defaultdict(list)
+    for record in records:
+        if is_image(record["id"], stated.format):  # An image file's id is its path below the folder.
+            named = [path for path in by_name[posixpath.basename(record["id"])] if path.endswith(f"/{record['id']}")]
+            if len(named) == 1:
+                yield record, next(Part(named[0], stated=stated).chunks())
+                continue
+        named = by_name[posixpath.basename(record["source"])]
+        if record["source"] in named:
+            named = [record["source"]]
+        if len(named) == 1 and record["position"] is not None:
+            wanted[named[0]].append(record)
+    for path, rows in wanted.items():
+        for chunk in chunks_at(path, [row["position"] for row in rows], stated):
+            for record in rows:
+                row = record["position"] - chunk.positions[0]
+                if 0 <= row < len(chunk):
+                    yield record, chunk.between(row, row + 1)
+
+
+def _cells(chunk: Chunk, layout: Layout, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield those of some watched columns that a chunk of one record has, each with its value as text."""
+    for name in names:
+        entry = re.fullmatch(r"(.*)\[(\d+)]", name)
+        column = layout.view(chunk).find(entry[1] if entry else name)
+        if column is None:
+            continue
+        value = cell(column, 0)
+        if entry:
+            values = numbers(value)
+            if values is None or values.size <= int(entry[2]):
+                continue
+            value = values.flat[int(entry[2])].item()
+        if is_gap(value) or value != value:
+            value = "missing"
+        yield name, f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _pixels(chunk: Chunk, specs: Sequence[InputSpec], layout: Layout) -> np.ndarray | None:
+    """Return the pixels of a chunk's one record, if it is an image."""
+    for column in chunk.columns.values():
+        if images.holds_images(column) and (content := images.encoded(cell(column, 0))):
+            return images.pixels(content)
+    batch = decode(chunk, specs, layout, reads_time=False)
+    if batch.faults:
+        return None
+    for name, values in batch.inputs.items():
+        pixels = _as_image(np.asarray(values[0]), f"{name} {batch.binding[name][0]}")
+        if pixels is not None:
+            return pixels
+    return None
+
+
+def _as_image(values: np.ndarray, name: str) -> np.ndarray | None:
+    side = math.isqrt(values.size)
+    if values.shape == (side * side,) and _IMAGE_NAME.search(name):
+        values = values.reshape(side, side)
+    if values.ndim not in (2, 3) or values.dtype.kind not in "biuf":
+        return None
+    values = np.atleast_3d(values)
+    if values.shape[2] not in _CHANNELS:
+        values = np.moveaxis(values, 0, -1)
+    if values.shape[2] not in _CHANNELS or min(values.shape[:2]) < _LEAST_SIDE:
+        return None
+    if values.dtype != np.uint8:  # The scale is unknown, so the record's own range is stretched over all greys.
+        values = values.astype(np.float64)
+        values = np.rint((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
+    return values
+
+
+def _thumbnail(pixels: np.ndarray) -> str:
+    """Return a small copy of an image, as a data address."""
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
+    image.thumbnail((_SIDE, _SIDE))
+    kind = "png" if image.width * image.height <= _PNG_PIXELS else "jpeg"
+    content = io.BytesIO()
+    image.save(content, kind)
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
