@@ -17,10 +17,10 @@ from tu_transforms import Reference
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.detectors.features import concatenate
 from tu_transforms.drift.policy import AlarmPolicy
-from tu_transforms.scorer import Reading
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.memory import as_chunk
+from tu_transforms.scorer import Reading
 
 
 def save(path, x, name="image", **columns):

@@ -16,7 +16,6 @@ from benchmarks.simulation import Population
 from tu_transforms import Scorer
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.drift.policy import AlarmPolicy
-from tu_transforms.drift.summary import WindowSummary
 
 MODELS = ["mnist_mlp", "fashion_mlp", "mnist_cnn", "fashion_cnn", "cifar10_cnn"]
 WINDOW, RATE = 200, 0.01

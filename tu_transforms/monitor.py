@@ -128,7 +128,7 @@ class Monitor:
         """Return the web page of what has been judged so far, as `tu report` writes it."""
         if self._recent is not None:
             with self._lock:
-                return Report.of_memory(self._recent, self._snapshot())
+                return Report.of_memory(self._recent, self._snapshot(), finished=self._is_stopped)
         if not self._is_stopped:
             self.save()
         return Report.of_folders([self.pair.config.folder.path])

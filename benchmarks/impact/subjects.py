@@ -15,12 +15,12 @@ from benchmarks.datasets import images
 from benchmarks.running import for_resnet, save, tu
 from tu_transforms import Scorer
 from tu_transforms.alarms.judge import Judge
-from tu_transforms.scorer import Reading
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.memory import as_chunk
+from tu_transforms.scorer import Reading
 
 IMAGE_MODELS = ["fashion_mlp", "cifar10_cnn", "mnist_mlp", "cifar10_resnet32"]
 TABLES = ["acs_employment", "covertype", "nyc_flights", "elec2"]

@@ -122,10 +122,20 @@ class Model:
             )
         return self.chosen_layers
 
+    @property
+    def output_width(self) -> int:
+        """How many numbers the prediction has for each record."""
+        return int(self._sample[0].size)
+
     def with_layers(self, layers: Sequence[str] | None) -> Self:
         other = copy.copy(self)
         other._choose(layers)
         return other
+
+    @property
+    def output_width(self) -> int:
+        """How many numbers the prediction has for each record."""
+        return int(self._sample[0].size)
 
     def with_layers_at(self, indices: Sequence[int]) -> Self:
         if list(indices) == self.layer_indices:
@@ -253,7 +263,7 @@ class Model:
             output, scores, pooled, *taps = self._run_in_batches(arrays)
             probabilities, logits = self.head.read(output, scores, self.task)
         else:
-            output = np.empty((0, self._sample[0].size), np.float32)
+            output = np.empty((0, self.output_width), np.float32)
             pooled = np.empty((0, 0), np.float32)
             probabilities = logits = np.empty((0, self.classes), np.float32)
             taps = [np.empty((0, *layer.input_shape), np.float32) for layer in self._tapped]

@@ -17,7 +17,7 @@ from tu_transforms.storage import files, versions
 from tu_transforms.storage.lock import LOCK
 
 STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejected": ".jsonl"}
-STATE_VERSION = 2
+STATE_VERSION = 3
 _DELIVERED_VERSION = 3
 
 _SUCCESS = "_SUCCESS"

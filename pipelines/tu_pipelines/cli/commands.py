@@ -14,7 +14,8 @@ from tu_pipelines.cli import options
 from tu_pipelines.cli.config import rereader
 from tu_pipelines.process import import_runtime, prepare_process
 from tu_transforms.errors import ModelError, SettingsError, TuDriftError
-from tu_transforms.settings import as_flags
+from tu_transforms.report.settings import ReportSettings
+from tu_transforms.settings import KafkaSettings, as_flags
 from tu_transforms.storage import files
 
 ALARM_STATUS = 3
@@ -88,7 +89,7 @@ def reference(beam_args: tuple[str, ...], **flags: Any) -> None:
 def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
     """Score records, judge their windows, and raise alarms."""
     from tu_pipelines.launch.launcher import Launcher
-    from tu_pipelines.monitor import batch, cluster, local
+    from tu_pipelines.monitor import batch, cluster, follow
     from tu_pipelines.monitor.config import MonitorConfig
 
     config, launcher = MonitorConfig(**flags), Launcher(beam_args)
@@ -99,11 +100,11 @@ def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
             import_runtime(config.model)
     if config.follow and not launcher.in_process:
         cluster.run(config, launcher)
-    elif (local.run(config, rereader()) if config.follow else batch.run(config, launcher)) and config.fail_on_alarm:
+    elif (follow.run(config, rereader()) if config.follow else batch.run(config, launcher)) and config.fail_on_alarm:
         sys.exit(ALARM_STATUS)
 
 
-@options.of(declared.KafkaSettings)
+@options.of(KafkaSettings)
 @tu.command()
 @click.argument("source")
 @click.option("--follow", is_flag=True, help="Wait for new alerts.")
@@ -115,15 +116,18 @@ def alerts(**flags: Any) -> None:
     alerts.run(**flags)
 
 
-@options.of(declared.ReportSettings)
+@options.of(ReportSettings)
 @tu.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @click.option("--output", metavar="FILE", help="The page to write.  [default: report.html in the latest DIR]")
 def report(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
     """Write a web page about a monitor's output folders."""
-    from tu_pipelines.report import page
+    from tu_transforms.report.page import Report
 
-    page.run(folders, output, declared.ReportSettings(**flags))
+    page = Report.of_folders(folders, **flags)
+    target = files.absolute(output or str(page.default_path))
+    page.write(target)
+    click.echo(f"Wrote the report to {target}")
 
 
 @options.of(declared.AccuracySettings)

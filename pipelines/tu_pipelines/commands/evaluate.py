@@ -1,22 +1,20 @@
 """`tu evaluate`: how well each detector of a reference tells foreign records from clean ones."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import click
 import numpy as np
 from sklearn.metrics import roc_auc_score
-from tu_transforms.scoring.chunk_scorer import ChunkScorer
+from tu_transforms.scoring.chunk_scorer import Scorer
 
+from tu_pipelines import terminal
 from tu_pipelines.launch import preflight
 from tu_pipelines.settings import EvaluateSettings
-from tu_transforms import Reference
+from tu_transforms import Reference, Scorer
 from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.detectors.flagger import ANY_QUANTILE, DETECTORS, Detector
 from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.fitting.extraction import extract
-from tu_transforms.fitting.identity import model_for
 from tu_transforms.records import settling
 from tu_transforms.records.batch import decode
 from tu_transforms.records.layout import Layout
@@ -39,7 +37,7 @@ def run(settings: EvaluateSettings) -> None:
     stored = Reference.read(settings.reference)
     # Only a scorer for the adversarial detector extracts all that every detector needs.
     widest = "adversarial" if "adversarial" in stored.manifest["detectors"] else DetectorSettings.detector
-    scorer = ChunkScorer(model_for(settings.model, stored), stored, widest, ANY_QUANTILE, settings.preprocess)
+    scorer = Scorer(settings.model, stored, detector=widest, quantile=ANY_QUANTILE, preprocess=settings.preprocess)
     layout = scorer.completed(Layout.of(settings))
     fit, calibration = scorer.reference.fitted, scorer.reference.calibration
     detectors = {name: DETECTORS[name](fit, calibration) for name in scorer.reference.manifest["detectors"]}
@@ -55,7 +53,7 @@ def run(settings: EvaluateSettings) -> None:
             for detector, scores in clean.scores.items()
         },
     }
-    click.echo(json.dumps(result, indent=2) if settings.as_json else _render(result))
+    terminal.show(result, _render, settings.as_json)
 
 
 def separation(clean: np.ndarray, foreign: np.ndarray) -> dict[str, float]:
@@ -79,7 +77,7 @@ def _named_paths(against: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _score(
-    name: str, parts: Sequence[Part], scorer: ChunkScorer, layout: Layout, detectors: dict[str, Detector]
+    name: str, parts: Sequence[Part], scorer: Scorer, layout: Layout, detectors: dict[str, Detector]
 ) -> ScoredSet:
     """Read a set chunk by chunk, and keep only its scores."""
     model, pieces, read, example = scorer.model, [], 0, ""

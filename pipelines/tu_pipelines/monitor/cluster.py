@@ -66,7 +66,7 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     else:
         resume.clear(config, state.run)
         config.folder.write_judged((state.monitor or MonitorState()).to_json())
-        take_over(config.folder, config.routes, config.earlier_folder)
+        take_over(config.folder, config.routes, config.night.earlier)
     config.folder.write_state(RunState(run=state.run, sources=state.sources, replay=state.replay))
     # Workers start and restart for months, and the user's file may be rebuilt meanwhile.
     files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))

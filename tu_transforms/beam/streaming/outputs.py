@@ -170,7 +170,7 @@ def MonitorStream(elements: beam.PCollection, job: MonitorJob, folder: OutputFol
     `outbox.take_over` prepares a new output for it.
     """
     records = elements | WriteRecords(folder=folder, job=job)
-    windows = judge_stream(elements, job, "Windows") | "WriteWindows" >> beam.Map(write_window, folder)
+    windows = judge_stream(elements, job) | "WriteWindows" >> beam.Map(write_window, folder)
     started = elements.pipeline | "Start" >> beam.Impulse()  # What an earlier run owes waits for no record.
     news = [
         started | "WakeAtStart" >> beam.Map(_to_one_key),
