@@ -122,11 +122,6 @@ class Model:
             )
         return self.chosen_layers
 
-    @property
-    def output_width(self) -> int:
-        """How many numbers the prediction has for each record."""
-        return int(self._sample[0].size)
-
     def with_layers(self, layers: Sequence[str] | None) -> Self:
         other = copy.copy(self)
         other._choose(layers)

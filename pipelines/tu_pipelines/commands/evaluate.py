@@ -10,7 +10,7 @@ from tu_transforms.scoring.chunk_scorer import Scorer
 from tu_pipelines import terminal
 from tu_pipelines.launch import preflight
 from tu_pipelines.settings import EvaluateSettings
-from tu_transforms import Reference, Scorer
+from tu_transforms import Reference
 from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.detectors.flagger import ANY_QUANTILE, DETECTORS, Detector
 from tu_transforms.errors import InputError, SettingsError
