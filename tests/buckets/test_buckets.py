@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.servers import wait_for
+from tests.live.servers import free_port, wait_for
 from tests.support import Output, as_json, assert_close, save, stream, tu
 from tu_transforms import Reference
 from tu_transforms.errors import StorageError
@@ -96,3 +97,55 @@ def test_a_files_time_is_right_in_any_zone(bucket, monkeypatch):
 def test_a_wrong_place_gets_a_message(world, store, tmp_path, place):
     place = place.format(root=store.root)
     assert str(Path(place).name) in world.monitor(place, tmp_path / "out", status=2).err
+
+
+def test_files_are_written_moved_and_removed(bucket):
+    large = bytes(range(256)) * (33 << 12)
+    for name, content in (("empty", b""), ("a [1] é+%20.gz", b"1"), ("large", large)):
+        files.write(f"{bucket}/draft/{name}", content)
+        files.write(f"{bucket}/final/{name}", b"old")
+        files.move(f"{bucket}/draft/{name}", f"{bucket}/final/{name}")
+        assert files.read(f"{bucket}/final/{name}") == content
+        assert files.walk(f"{bucket}/final/{name}") == []
+        assert [entry.size for entry in files.match(f"{bucket}/final/{name}")] == [len(content)]
+    assert files.walk(f"{bucket}/draft") == [] and not files.exists(f"{bucket}/final")
+    files.remove(f"{bucket}/final")
+    assert files.walk(bucket) == []
+
+
+def test_a_listing_goes_past_its_first_page(bucket):
+    paths = [f"{bucket}/{number:04}" for number in range(1010)]
+    for path in paths:
+        files.write(path, b"1")
+    assert [entry.path for entry in files.match(bucket)] == paths
+
+
+def test_the_library_needs_no_beam(bucket):
+    program = (
+        f"from tu_transforms.storage import files; files.write('{bucket}/a', b'1'); import sys; print(*sys.modules)"
+    )
+    assert "apache_beam" not in subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert files.read(f"{bucket}/a") == b"1"
+
+
+WORKER = """
+import sys
+from apache_beam.runners.worker import sdk_worker_main
+from tu_transforms.storage import files
+
+sdk_worker_main.create_harness({"PIPELINE_OPTIONS": sys.argv[1], "CONTROL_API_SERVICE_DESCRIPTOR": ""}, dry_run=True)
+files.write(sys.argv[2], b"1")
+"""
+
+
+def test_beams_options_apply_to_the_command_and_on_a_worker(world, store, bucket, tmp_path):
+    if not bucket.startswith("s3://"):
+        pytest.skip("Beam has no option for the address of GCS.")
+    options = {"s3_endpoint_url": f"http://127.0.0.1:{store.port}"}
+    misled = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
+    subprocess.run([sys.executable, "-c", WORKER, json.dumps(options), f"{bucket}/a"], env=misled, check=True)
+    assert files.read(f"{bucket}/a") == b"1"
+    command = [sys.executable, "-c", "from tu_pipelines import cli; cli.main()", "monitor", *world.flags]
+    command += ["--input", str(save(stream(MINUTES), tmp_path / "in.parquet")), "--output", f"{bucket}/out"]
+    subprocess.run([*command, "--s3_endpoint_url", options["s3_endpoint_url"]], env=misled, check=True)
+    assert len(Output(copy(f"{bucket}/out", tmp_path / "there")).windows) == len(MINUTES)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tensorflow as tf
+from pyarrow import fs
 
 from tu_pipelines.commands.inspect_model import describe, render
 from tu_transforms.errors import ModelError
@@ -15,6 +16,7 @@ from tu_transforms.model.model import Model
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.examples import serialize
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.storage import buckets
 
 RNG = np.random.default_rng(2)
 W = RNG.normal(size=(4, 3)).astype(np.float32)
@@ -207,12 +209,10 @@ def test_a_keras_2_file_opens_without_tf_keras(tmp_path, monkeypatch):
 
 
 def test_a_remote_keras_file_is_copied(tmp_path, monkeypatch):
-    from apache_beam.io.filesystems import FileSystems
-
     keras = pytest.importorskip("keras")
-    keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)]).save(tmp_path / "m.keras")
-    monkeypatch.setattr(FileSystems, "exists", lambda name: name.endswith(".keras"))
-    monkeypatch.setattr(FileSystems, "open", lambda name, compression_type: (tmp_path / "m.keras").open("rb"))
+    (tmp_path / "bucket").mkdir()
+    keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)]).save(tmp_path / "bucket" / "m.keras")
+    monkeypatch.setattr(buckets, "file_system", lambda *_: fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
     assert Model.load("fake://bucket/m.keras").classes == 3
 
 

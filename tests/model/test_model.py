@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from pyarrow import fs
 from scipy.special import expit, softmax
 
 from tu_pipelines.commands.inspect_model import describe, render
@@ -17,6 +18,7 @@ from tu_transforms.errors import InputError, ModelError
 from tu_transforms.model.model import Model
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.storage import buckets
 from tu_transforms.topology.dense import DenseGraph
 
 RNG = np.random.default_rng(0)
@@ -117,15 +119,9 @@ def test_missing_and_damaged_folders_are_refused(path, tmp_path):
         Model.load(tmp_path)
 
 
-def test_a_remote_folder_is_copied(path, model, monkeypatch):
-    from apache_beam.io.filesystem import FileMetadata, MatchResult
-    from apache_beam.io.filesystems import FileSystems
-
-    files = {f"fake://bucket/m/7/{file.relative_to(path)}": file for file in path.rglob("*") if file.is_file()}
-    listing = [MatchResult("", [FileMetadata(name, 1) for name in files])]
-    monkeypatch.setattr(FileSystems, "exists", files.__contains__)
-    monkeypatch.setattr(FileSystems, "match", lambda patterns: listing)
-    monkeypatch.setattr(FileSystems, "open", lambda name, compression_type: files[name].open("rb"))
+def test_a_remote_folder_is_copied(path, model, tmp_path, monkeypatch):
+    shutil.copytree(path, tmp_path / "bucket" / "m" / "7")
+    monkeypatch.setattr(buckets, "file_system", lambda *_: fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
     np.testing.assert_array_equal(Model.load("fake://bucket/m").forward(X).logits, model.forward(X).logits)
 
 

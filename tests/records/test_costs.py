@@ -1,16 +1,13 @@
 """A small file takes little memory, and a bucket gets few requests."""
 
-import collections
-import contextlib
 import gzip
-import io
 import tracemalloc
-from types import SimpleNamespace
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyarrow import feather
+from pyarrow import feather, fs
 
 from tu_pipelines.launch import preflight
 from tu_transforms.records.limits import CHUNK_BYTES
@@ -44,24 +41,14 @@ def test_a_record_of_millions_of_objects_is_refused_unparsed(tmp_path):
     assert peak < 100e6
 
 
-def test_a_bucket_is_listed_by_folder_and_each_small_file_is_fetched_once(monkeypatch):
-    requests, content = collections.Counter(), io.BytesIO()
-    pq.write_table(pa.table({"n": range(1000)}), content)
-    paths = [f"gs://bucket/in/{number}.parquet" for number in range(100)]
-
-    class Download(io.BytesIO):
-        def read(self, *size):
-            requests["read"] += 1
-            return super().read(*size)
-
-    def match(patterns):
-        requests["list"] += 1
-        found = [SimpleNamespace(path=path, size_in_bytes=content.tell(), last_updated_in_seconds=1) for path in paths]
-        return [SimpleNamespace(metadata_list=found)]
-
-    bucket = SimpleNamespace(match=match, open=lambda path, **_: Download(content.getvalue()))
-    monkeypatch.setattr(buckets, "system", lambda *_: contextlib.nullcontext(bucket))
+def test_a_bucket_is_listed_by_folder_and_each_small_file_is_fetched_once(tmp_path, monkeypatch):
+    (tmp_path / "bucket" / "in").mkdir(parents=True)
+    for number in range(100):
+        pq.write_table(pa.table({"n": range(1000)}), tmp_path / "bucket" / "in" / f"{number}.parquet")
+    bucket = mock.Mock(wraps=fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
+    monkeypatch.setattr(buckets, "file_system", lambda *_: bucket)
     parts = preflight.find_parts(["gs://bucket/in"], UNSTATED)
-    assert preflight.fingerprint(parts) and requests == {"list": 4}  # Three look for a table's log.
+    assert preflight.fingerprint(parts) and not bucket.open_input_file.called
+    assert bucket.get_file_info.call_count == 9  # All but one look for a table's log.
     assert sum(len(chunk) for part in parts for chunk in part.chunks()) == 100_000
-    assert requests["read"] == 100
+    assert bucket.open_input_file.call_count == 100

@@ -1,105 +1,85 @@
-"""Files on Beam's other file systems, with the same meaning of a glob as on disk, and errors that name the fix."""
+"""Arrow's file systems for S3 and GCS, set up from the environment and, in a pipeline, from Beam's options."""
 
-import calendar
 import contextlib
-import fnmatch
-import importlib.util
-import re
-import time
-from collections.abc import Iterator, Sequence
+import datetime
+import functools
+import os
+import sys
+from collections.abc import Iterator
 from typing import Any
+
+from pyarrow import fs
 
 from tu_transforms.errors import StorageError
 
-_EXTRAS = {"gs": ("google.cloud.storage", "gcp"), "s3": ("boto3", "aws")}
+_PATIENCE_SECONDS = 60
 
 
 @contextlib.contextmanager
-def system(path: str, doing: str) -> Iterator[Any]:
-    """Yield Beam's `FileSystems`, and turn its errors into a StorageError. It takes seconds to import."""
-    from apache_beam.io.filesystems import FileSystems
-    from apache_beam.options.pipeline_options import PipelineOptions
-
-    if FileSystems._pipeline_options is None:  # S3 fails without any. A pipeline, and a worker, set their own.
-        FileSystems.set_options(PipelineOptions([]))
-    module, extra = _EXTRAS.get(path.partition(":")[0], ("apache_beam", ""))
-    if not _is_installed(module):
-        raise StorageError(
-            f"{path} needs the `{extra}` extra. Where tu-drift is installed, run: pip install 'tu-drift[{extra}]'"
-        )
+def reach(path: str, doing: str) -> Iterator[tuple[fs.FileSystem, str]]:
+    """Yield a path's file system and its name there, and turn that system's errors into a StorageError."""
+    scheme, _, name = path.partition("://")
+    bucket = name.partition("/")[0]
     try:
-        yield FileSystems
-    except Exception as error:  # Each file system has errors of its own.
-        cause = str(next(iter((getattr(error, "exception_details", None) or {}).values()), error))[:300]
+        yield file_system(scheme, bucket), name.rstrip("/")
+    except (OSError, ValueError) as error:
+        cause = str(error)[:300].rstrip(".")
         raise StorageError(
             f"Cannot {doing} {path}: {cause}. Check the path, the credentials and their rights."
         ) from error
 
 
-def write(path: str, content: bytes) -> None:
-    with system(path, "write") as systems:
-        if path.startswith("s3://") and not content:  # Beam would finish an upload of no parts, which S3 refuses.
-            from apache_beam.io.aws import s3io
-
-            bucket, key = s3io.parse_s3_path(path)
-            s3io.S3IO(options=systems._pipeline_options).client.client.put_object(Bucket=bucket, Key=key)
-        else:
-            with systems.create(path, compression_type="uncompressed") as file:
-                file.write(content)
+def file_system(scheme: str, bucket: str) -> fs.FileSystem:
+    if scheme == "s3":
+        return _s3(bucket, _beam_options())
+    if scheme == "gs":
+        return _gcs(_beam_options())
+    raise StorageError(f"Files cannot be at {scheme}://. Give a path on disk, or one at s3:// or gs://.")
 
 
-def move(source: str, target: str) -> None:
-    with system(source, "move") as systems:
-        _gcs(systems).rename(source, target) if source.startswith("gs://") else systems.rename([source], [target])
+def _beam_options() -> Any:
+    """Return the options that a pipeline or a cluster's worker has left with Beam, if this process is either."""
+    beam_files = sys.modules.get("apache_beam.io.filesystems")
+    return beam_files and beam_files.FileSystems._pipeline_options
 
 
-def remove(path: str) -> None:
-    with system(path, "delete") as systems:
-        _gcs(systems).delete(path) if path.startswith("gs://") else systems.delete([path])
+@functools.lru_cache
+def _s3(bucket: str, options: Any) -> fs.FileSystem:
+    stated: dict[str, Any] = {}
+    if options is not None:
+        from apache_beam.io.aws.clients.client_options import get_client_kwargs
+        from apache_beam.options.pipeline_options import S3Options
+
+        stated = get_client_kwargs(options, S3Options)
+    endpoint = stated.get("endpoint_url") or os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+    region = stated.get("region_name")
+    if not (region or endpoint):
+        region = fs.resolve_s3_region(bucket)
+    return fs.S3FileSystem(
+        access_key=stated.get("aws_access_key_id"),
+        secret_key=stated.get("aws_secret_access_key"),
+        session_token=stated.get("aws_session_token"),
+        region=region,
+        endpoint_override=endpoint,
+        scheme="https" if stated.get("use_ssl", True) else "http",
+        tls_ca_file_path=stated.get("verify") or os.getenv("AWS_CA_BUNDLE"),
+        connect_timeout=_PATIENCE_SECONDS,
+        request_timeout=_PATIENCE_SECONDS,
+        allow_delayed_open=True,  # A small file then takes one request, and not three.
+    )
 
 
-def _gcs(systems: Any) -> Any:
-    """Return the client for single files. `FileSystems` would take a name for a pattern, and send a batch."""
-    from apache_beam.io.gcp.gcsio import GcsIO
+@functools.lru_cache
+def _gcs(options: Any) -> fs.FileSystem:
+    patience = datetime.timedelta(seconds=_PATIENCE_SECONDS)
+    if emulator := os.getenv("STORAGE_EMULATOR_HOST"):
+        scheme, _, host = emulator.rpartition("://")
+        return fs.GcsFileSystem(
+            anonymous=True, scheme=scheme or "http", endpoint_override=host, retry_time_limit=patience
+        )
+    account = None
+    if options is not None:
+        from apache_beam.options.pipeline_options import GoogleCloudOptions
 
-    return GcsIO(pipeline_options=systems._pipeline_options)
-
-
-def _is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:
-        return False
-
-
-def is_root(path: str) -> bool:
-    """Say whether a path names a bucket and nothing in it."""
-    return "/" not in path.partition("://")[2].rstrip("/")
-
-
-def listing(prefix: str) -> list[tuple[str, int, float]]:
-    """Return the path, size and time of each file whose path starts with a prefix, which is text and no pattern."""
-    fixed = re.split(r"[*?\[]", prefix)[0]
-    with system(prefix, "list") as systems:
-        found = systems.match([f"{fixed}**"])[0].metadata_list
-    files = (item for item in found if item.path.startswith(prefix) and not item.path.endswith("/"))
-    return sorted((item.path, item.size_in_bytes, _seconds(item.path, item.last_updated_in_seconds)) for item in files)
-
-
-def _seconds(path: str, reported: float) -> float:
-    """Beam reads the UTC time of a file on GCS as a local one, and leaves out summer time when it corrects that."""
-    if not path.startswith("gs://"):
-        return reported
-    return calendar.timegm(time.localtime(reported + time.timezone)) + reported % 1
-
-
-def matched_parts(pattern: Sequence[str], path: Sequence[str]) -> int | None:
-    """Return how many leading parts of a path a glob matches, as many as can be, or None if it matches none."""
-    if not pattern:
-        return 0
-    if not path or (path[0].startswith(".") and not pattern[0].startswith(".")):
-        return None
-    options = [(pattern[1:], 1)] if fnmatch.fnmatchcase(path[0], pattern[0]) else []
-    options += [(pattern, 1), (pattern[1:], 0)] if pattern[0] == "**" else []
-    found = [step + rest for later, step in options if (rest := matched_parts(later, path[step:])) is not None]
-    return max(found, default=None)
+        account = options.view_as(GoogleCloudOptions).impersonate_service_account
+    return fs.GcsFileSystem(target_service_account=account, retry_time_limit=patience)

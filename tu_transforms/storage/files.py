@@ -1,9 +1,8 @@
-"""Files on any of Beam's file systems. A path is text, never a pattern, except in `match`."""
+"""Files on disk and in buckets. A path is text, never a pattern, except in `match`."""
 
 import contextlib
 import errno
 import fnmatch
-import functools
 import glob
 import io
 import os
@@ -12,14 +11,18 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
+
+from pyarrow import fs
 
 from tu_transforms.errors import StorageError
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import buckets
 
-_BLOCK, _FETCHED_WHOLE = 1 << 20, 32 << 20
+_BLOCK = 1 << 20
+_FETCHED_WHOLE = 32 << 20
+_HIDING = (".", "_")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -54,22 +57,20 @@ def join(folder: str, *names: str) -> str:
 def exists(path: str) -> bool:
     if is_local(path):
         return os.path.isfile(path)
-    with buckets.system(path, "find") as system:
-        return not buckets.is_root(path) and bool(system.exists(path))
+    with buckets.reach(path, "find") as (system, name):
+        return "/" in name and system.get_file_info(name).is_file
 
 
 def open_file(path: str) -> IO[bytes]:
     """Open a file for reading, as it is stored. A small one on a bucket is fetched once, however it is then read."""
     if is_local(path):
         return open(path, "rb")
-    with buckets.system(path, "read") as system:
-        file = system.open(path, compression_type="uncompressed")
-        file.seek(0, os.SEEK_END)
-        size, _ = file.tell(), file.seek(0)
-        if size > _FETCHED_WHOLE:
+    with buckets.reach(path, "read") as (system, name):
+        file = system.open_input_file(name)
+        if file.size() > _FETCHED_WHOLE:
             return io.BufferedReader(file, _BLOCK)
         with file:
-            return io.BytesIO(file.read() if size else b"")
+            return io.BytesIO(file.read())
 
 
 def access_fault(path: str, error: BaseException) -> BaseException | None:
@@ -78,9 +79,7 @@ def access_fault(path: str, error: BaseException) -> BaseException | None:
     if isinstance(cause, ConnectionError | TimeoutError) or getattr(cause, "errno", None) not in (None, errno.EINVAL):
         return cause
     try:
-        with open_file(path) as file:
-            while file.read(_BLOCK):
-                pass
+        checksum(path)
     except Exception as fault:  # Each file system has errors of its own.
         return fault
     return None
@@ -92,15 +91,18 @@ def read(path: str) -> bytes:
 
 
 def checksum(path: str) -> int:
+    total = 0
     with open_file(path) as file:
-        return functools.reduce(lambda total, block: zlib.crc32(block, total), iter(lambda: file.read(_BLOCK), b""), 0)
+        while block := file.read(_BLOCK):
+            total = zlib.crc32(block, total)
+    return total
 
 
 def create(path: str) -> IO[bytes]:
     """Open a new file for writing, with its folders."""
     if not is_local(path):
-        with buckets.system(path, "write") as system:
-            return system.create(path, compression_type="uncompressed")
+        with buckets.reach(path, "write") as (system, name):
+            return system.open_output_stream(name, compression=None)
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     return open(path, "wb")
 
@@ -108,7 +110,8 @@ def create(path: str) -> IO[bytes]:
 def write(path: str, content: bytes) -> None:
     """Write a file so that a reader, or a crash, meets the old content or the new and nothing between."""
     if not is_local(path):  # An object store shows an upload only once it is complete.
-        buckets.write(path, content)
+        with buckets.reach(path, "write"), create(path) as file:
+            file.write(content)
         return
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
@@ -128,8 +131,9 @@ def write(path: str, content: bytes) -> None:
 
 def remove_drafts(folder: str) -> None:
     """Delete what a killed `write` left in a folder. Nobody else may be writing there."""
-    for path in glob.glob(os.path.join(glob.escape(folder), "._*.tmp")) if is_local(folder) else ():
-        os.remove(path)
+    if is_local(folder):
+        for path in glob.glob(os.path.join(glob.escape(folder), "._*.tmp")):
+            os.remove(path)
 
 
 def move(source: str, target: str) -> None:
@@ -139,14 +143,16 @@ def move(source: str, target: str) -> None:
         os.replace(source, target)
         _sync_folder(os.path.dirname(target))
     else:
-        buckets.move(source, target)
+        with buckets.reach(source, "move") as (system, name):
+            system.move(name, target.partition("://")[2])
 
 
 def remove(path: str) -> None:
     """Delete a file, or a folder with all that is in it, if it is there."""
     if not is_local(path):
-        for found in [path] if exists(path) else [entry.path for entry in walk(path)]:
-            buckets.remove(found)
+        for entry in _in_bucket(path):
+            with buckets.reach(entry.path, "delete") as (system, name):
+                system.delete_file(name)
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
@@ -155,41 +161,22 @@ def remove(path: str) -> None:
 
 def walk(folder: str) -> list[Entry]:
     """List every file below a folder, sorted by path."""
-    if not is_local(folder):
-        return [Entry(*found) for found in buckets.listing(join(folder, ""))]
-    paths, seen = list[str](), set[str]()
-    for root, folders, names in os.walk(folder, followlinks=True):
-        seen.add(real := os.path.realpath(root))
-        inside = os.path.join(os.path.realpath(folder), "")
-        links = {name: os.path.realpath(path) for name in folders if os.path.islink(path := os.path.join(root, name))}
-        # A link to what is listed anyway, or to a folder above, would give its files twice.
-        twice = {n for n, to in links.items() if to in seen or to.startswith(inside) or f"{real}/".startswith(f"{to}/")}
-        folders[:] = sorted(set(folders) - twice)
-        paths += [os.path.join(root, name) for name in names]
-    return sorted(_entries(iter(paths)))
+    if is_local(folder):
+        return sorted(_entries(_below(folder)))
+    return [entry for entry in _in_bucket(folder) if entry.path != folder.rstrip("/")]
 
 
 def match(pattern: str) -> list[Entry]:
     """List the files that a path, folder or glob stands for. Names with a leading dot or underscore are hidden."""
-    if not is_local(pattern):
-        return _match_remote(pattern)
-    roots = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-    fixed = len(pattern if roots == [pattern] else _fixed_folder(pattern))
-    roots = [root for root in roots if not _is_skipped(root[fixed:], pattern[fixed:])]
-    found = set(_entries(root for root in roots if os.path.isfile(root)))
-    for folder in filter(os.path.isdir, roots):
-        found.update(entry for entry in walk(folder) if not _hidden(entry.path[len(folder) :]))
-    return _once(sorted(found))
-
-
-def _once(entries: list[Entry]) -> list[Entry]:
-    """Keep one path to each folder, and if possible its own and not a link."""
-    chosen: dict[str, str] = {}
-    real = {folder: os.path.realpath(folder) for folder in {os.path.dirname(entry.path) for entry in entries}}
-    for folder in sorted(real, key=lambda one: (len(set(one.split("/")) - set(real[one].split("/"))), one)):
-        chosen.setdefault(real[folder], folder)
-    kept = set(chosen.values())
-    return entries if len(kept) == len(real) else [entry for entry in entries if os.path.dirname(entry.path) in kept]
+    listed = _on_disk if is_local(pattern) else _in_bucket
+    found = listed(pattern)
+    fixed = pattern
+    if _WILDCARD.search(pattern) and not (found or os.path.isdir(pattern)):
+        fixed = pattern[: _WILDCARD.split(pattern)[0].rfind("/") + 1]
+        found = _glob(fixed, pattern)
+    asked = pattern[len(fixed) :].split("/")
+    shown = sorted({entry for entry in found if not _is_hidden(entry.path[len(fixed) :], asked)})
+    return _without_linked_copies(shown) if is_local(pattern) else shown
 
 
 def folders_with(parent: str, name: str) -> list[str]:
@@ -198,44 +185,96 @@ def folders_with(parent: str, name: str) -> list[str]:
     return sorted(posixpath.dirname(entry.path) for entry in match(join(escaped, "*", name)))
 
 
-def _match_remote(pattern: str) -> list[Entry]:
-    prefix = _WILDCARD.split(pattern)[0] + "/" * buckets.is_root(pattern)
-    listed = [Entry(*found) for found in buckets.listing(prefix)]
-    if named := [entry for entry in listed if entry.path == pattern]:
-        return named
-    if inside := [entry for entry in listed if entry.path.startswith(join(pattern, ""))]:
-        return [entry for entry in inside if not _hidden(entry.path[len(pattern) :])]
-    fixed, found = len(_fixed_folder(pattern)), []
-    for entry in listed if _WILDCARD.search(pattern) else ():
-        parts = entry.path[fixed:].split("/")
-        count = buckets.matched_parts(pattern[fixed:].split("/"), parts)
-        if count is not None and not _is_skipped("/".join(parts[:count]), pattern[fixed:]):
-            found += [] if _hidden("/".join(parts[count:])) else [entry]
-    return found
+def _on_disk(path: str) -> list[Entry]:
+    """List the file at a path, or those below it."""
+    return list(_entries([path])) if os.path.isfile(path) else walk(path)
 
 
-def _fixed_folder(pattern: str) -> str:
-    """Return the folders before a glob's first wildcard, with their last slash."""
-    return pattern[: _WILDCARD.split(pattern)[0].rfind("/") + 1]
+def _in_bucket(path: str) -> list[Entry]:
+    """List the files below a path, sorted, or else the file at it. A folder is not asked about, to save requests."""
+    with buckets.reach(path, "list") as (system, name):
+        try:
+            found = system.get_file_info(fs.FileSelector(name, allow_not_found=True, recursive=True))
+        except OSError:
+            if not exists(path):  # Some systems refuse to list a file.
+                raise
+            found = []
+        return sorted(_bucket_entries(path, found or [system.get_file_info(name)]))
 
 
-def _is_skipped(matched: str, pattern: str) -> bool:
-    """Say whether a glob has passed through a hidden name that it does not ask for, such as Spark's `_temporary`."""
-    asked = [part for part in pattern.split("/") if _hidden(part)]
-    return any(
-        _hidden(name) and not any(fnmatch.fnmatchcase(name, part) for part in asked) for name in matched.split("/")
-    )
+def _glob(folder: str, pattern: str) -> list[Entry]:
+    """List the files that a glob matches, and those in the folders that it matches. It has no wildcard in `folder`."""
+    if is_local(pattern):
+        return [entry for path in glob.glob(pattern, recursive=True) for entry in _on_disk(path)]
+    parts = pattern[len(folder) :].split("/")
+    if parts[0].startswith("*") or folder.startswith("gs://"):  # Arrow cannot list the subfolders of one on GCS.
+        found = walk(folder)
+    else:  # A glob such as 2025-03-* is spared the listing of all other months.
+        with buckets.reach(folder, "list") as (system, name):
+            children = system.get_file_info(fs.FileSelector(name, allow_not_found=True))
+        found = list(_bucket_entries(folder, children))
+        for child in children:
+            if not child.is_file and fnmatch.fnmatchcase(child.base_name, parts[0]):
+                found += walk(folder + child.base_name)
+    return [entry for entry in found if _begins_with(entry.path[len(folder) :].split("/"), parts)]
 
 
-def _hidden(relative: str) -> bool:
-    return any(name.startswith((".", "_")) for name in relative.split("/"))
+def _begins_with(names: Sequence[str], parts: Sequence[str]) -> bool:
+    """Say whether the parts of a glob match the leading names of a path."""
+    if not parts or not names:
+        return not parts
+    if parts[0] == "**":
+        return _begins_with(names, parts[1:]) or _begins_with(names[1:], parts)
+    return fnmatch.fnmatchcase(names[0], parts[0]) and _begins_with(names[1:], parts[1:])
 
 
-def _entries(paths: Iterator[str]) -> Iterator[Entry]:
+def _is_hidden(relative: str, asked: Sequence[str]) -> bool:
+    """Say whether a path has a hidden name, such as Spark's `_temporary`, that no part of a glob asks for."""
+    for name in relative.split("/"):
+        is_asked_for = (part.startswith(_HIDING) and fnmatch.fnmatchcase(name, part) for part in asked)
+        if name.startswith(_HIDING) and not any(is_asked_for):
+            return True
+    return False
+
+
+def _below(folder: str) -> Iterator[str]:
+    """Yield the files below a folder. A link to what is listed anyway, or to a folder above, is not followed."""
+    inside = os.path.join(os.path.realpath(folder), "")
+    seen = set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(root)
+        seen.add(real)
+        for name in [name for name in folders if os.path.islink(os.path.join(root, name))]:
+            target = os.path.realpath(os.path.join(root, name))
+            if target in seen or target.startswith(inside) or f"{real}/".startswith(f"{target}/"):
+                folders.remove(name)
+        folders.sort()
+        yield from (os.path.join(root, name) for name in names)
+
+
+def _without_linked_copies(entries: list[Entry]) -> list[Entry]:
+    """Keep one path to each folder, and if possible its own and not a link."""
+    real = {folder: os.path.realpath(folder) for folder in {os.path.dirname(entry.path) for entry in entries}}
+    links = {folder: len(set(folder.split("/")) - set(real[folder].split("/"))) for folder in real}
+    chosen: dict[str, str] = {}
+    for folder in sorted(real, key=lambda folder: (links[folder], folder)):
+        chosen.setdefault(real[folder], folder)
+    kept = set(chosen.values())
+    return [entry for entry in entries if os.path.dirname(entry.path) in kept]
+
+
+def _entries(paths: Iterable[str]) -> Iterator[Entry]:
     for path in paths:
         with contextlib.suppress(FileNotFoundError):  # Renamed since the listing.
             status = os.stat(path)
             yield Entry(path, status.st_size, status.st_mtime)
+
+
+def _bucket_entries(place: str, found: Iterable[fs.FileInfo]) -> Iterator[Entry]:
+    scheme = place.partition("://")[0]
+    for item in found:
+        if item.is_file and not item.path.endswith("/"):
+            yield Entry(f"{scheme}://{item.path}", item.size, item.mtime.timestamp())
 
 
 def _sync_folder(folder: str) -> None:
