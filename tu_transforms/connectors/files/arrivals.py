@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from tu_transforms.connectors.files.progress import Progress
+from tu_transforms.connectors.files.bookmarks import Bookmarks
 from tu_transforms.errors import StorageError
 from tu_transforms.records.finding import NO_RECORDS, fixed_part, is_readable, mixture, refuse_tables
 from tu_transforms.records.formats.readers import SEQUENTIAL, suffix_of
@@ -46,14 +46,14 @@ class Arrivals:
     def __init__(
         self,
         pattern: str,
-        progress: Progress,
+        bookmarks: Bookmarks,
         since: int | None,
         is_own: Callable[[str], bool],
         settle: float,
         patience: float,
         format: str | None,
     ) -> None:
-        self._pattern, self._progress, self._since, self._is_own = pattern, progress, since, is_own
+        self._pattern, self._bookmarks, self._since, self._is_own = pattern, bookmarks, since, is_own
         self._settle, self._patience, self._format = settle, patience, format
         self._plain_folders: set[str] = set()
         with contextlib.suppress(OSError, StorageError):  # A table is refused at once, but an outage is waited for.
@@ -63,7 +63,7 @@ class Arrivals:
         self.outages = OutageLog()
         self._is_listed, self._first_listed, self._next_listing = False, math.inf, -math.inf
         self._foreign: dict[Entry, float] = {}
-        self._foreign_after = progress.newest if progress else time.time()
+        self._foreign_after = bookmarks.newest if bookmarks else time.time()
         self._reported: dict[str, float] = {}
 
     @property
@@ -108,7 +108,7 @@ class Arrivals:
             refuse_tables((entry.path for entry in found), self._plain_folders)
         if suffix_of(self._pattern) in SEQUENTIAL and files.is_local(self._pattern):
             found += files.match(self._pattern + ".1")
-        if not found and self._progress and files.is_local(self._pattern):
+        if not found and self._bookmarks and files.is_local(self._pattern):
             os.listdir(fixed_part(self._pattern))  # Raises if the folder itself is away.
         return [entry for entry in found if not _TEMPORARY.search(entry.path) and not self._is_own(entry.path)]
 
@@ -123,14 +123,14 @@ class Arrivals:
                 _LOG.warning("Left out, as their format is unknown: %s. `format` says what files are.", names)
             if not entries:
                 _LOG.warning("%s has no record files yet. Waiting for them.", self._pattern)
-                self._foreign_after = self._progress.newest
+                self._foreign_after = self._bookmarks.newest
         if not self._format and (mixed := mixture([entry.path for entry in entries], self._pattern)):
             self.outages.warn("mixed", mixed)
         before, self.waiting = self.waiting, {}
-        for entry in (entry for entry in entries if self._progress.is_due(entry, self._since)):
+        for entry in (entry for entry in entries if self._bookmarks.is_due(entry, self._since)):
             file = before.get(entry.path) or Waiting(entry, entry, now, now)
             self.waiting[entry.path] = file if file.entry == entry else Waiting(entry, file.first, file.since, now)
-        self._progress.forget_absent(entries, now, self._patience)
+        self._bookmarks.forget_absent(entries, now, self._patience)
         self._report_foreign([entry for entry in foreign if entry.modified > self._foreign_after], now)
 
     def _report_foreign(self, entries: list[Entry], now: float) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.files.arrivals import Arrivals, Waiting
-from tu_transforms.connectors.files.progress import Progress
+from tu_transforms.connectors.files.bookmarks import Bookmarks
 from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
 from tu_transforms.records.finding import fixed_part
@@ -58,8 +58,8 @@ class FolderSource(Source):
         self._root = fixed_part(pattern)
         stored = own_positions(positions, pattern)
         self._since: int | None = stored["since"] if stored else parse_start(start)
-        self._progress = Progress(files.join(pattern, ""), stored.get("files", {}))
-        self._arrivals = Arrivals(pattern, self._progress, self._since, is_own, settle, patience, stated.format)
+        self._bookmarks = Bookmarks(files.join(pattern, ""), stored.get("files", {}))
+        self._arrivals = Arrivals(pattern, self._bookmarks, self._since, is_own, settle, patience, stated.format)
         self._work: _Work | None = None
         self._unread_from: float | None = None
         self._is_reachable = False
@@ -92,7 +92,7 @@ class FolderSource(Source):
 
     def positions(self) -> dict[str, Any]:
         """Return how many records of each file were read."""
-        return {"source": self._pattern, "since": self._since, "files": self._progress.to_json()}
+        return {"source": self._pattern, "since": self._since, "files": self._bookmarks.to_json()}
 
     def close(self) -> None:
         if self._work:
@@ -108,7 +108,7 @@ class FolderSource(Source):
         return Backlog.ORDERED if is_settling or not self._is_reachable else Backlog.NONE
 
     def _read_all(self, ready: list[Waiting]) -> _Work:
-        size = sum(self._progress.new_bytes(file.entry) for file in ready)
+        size = sum(self._bookmarks.new_bytes(file.entry) for file in ready)
         if not self._earliest or (len(ready) < _BACKLOG_FILES and size < _BACKLOG_BYTES):
             for file in ready:
                 yield from self._read(file)
@@ -131,7 +131,7 @@ class FolderSource(Source):
 
     def _rest(self, file: Waiting) -> _Rest:
         try:
-            return (records := self._progress.resume(file.entry)), iter(self._chunks(file, records))
+            return (records := self._bookmarks.resume(file.entry)), iter(self._chunks(file, records))
         except Exception as error:
             return error
 
@@ -165,8 +165,8 @@ class FolderSource(Source):
         """Yield a file's new records, counting them first so that the positions are right at every yield."""
         entry, source, reason = file.entry, files.as_unicode(file.entry.path), None
         try:
-            for chunk in self._chunks(file, self._progress.resume(entry)):
-                self._progress.advance(entry, len(chunk))
+            for chunk in self._chunks(file, self._bookmarks.resume(entry)):
+                self._bookmarks.advance(entry, len(chunk))
                 yield chunk
         except Exception as error:  # No file, however damaged, may stop the stream.
             if not self._is_final(file, error):
@@ -174,7 +174,7 @@ class FolderSource(Source):
                 return
             reason = files.as_unicode(str(error))
             reason = reason if source in reason else f"{source}: {reason}"
-        self._progress.finish(entry)
+        self._bookmarks.finish(entry)
         del self._arrivals.waiting[entry.path]
         if reason:
             self._arrivals.give_up(entry.path, reason.split(". ")[0].rstrip("."))

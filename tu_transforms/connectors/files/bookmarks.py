@@ -29,7 +29,7 @@ class _Place(NamedTuple):
         return entry.size >= self.size and head_checksum(entry.path, self.size) == self.head
 
 
-class Progress:
+class Bookmarks:
     """The positions of one folder. Files are stored under their names below `prefix`."""
 
     def __init__(self, prefix: str, stored: dict[str, Any]) -> None:
@@ -55,11 +55,14 @@ class Progress:
 
     def new_bytes(self, entry: Entry) -> int:
         known = self._places.get(self._name(entry))
-        return entry.size - known.size if known and known.done and known.size < entry.size else entry.size
+        if known and known.done and known.size < entry.size:
+            return entry.size - known.size
+        return entry.size
 
     def resume(self, entry: Entry) -> int:
         """Begin a file, and return how many of its records have been read, perhaps under another name."""
-        name, head = self._name(entry), head_checksum(entry.path, entry.size)
+        name = self._name(entry)
+        head = head_checksum(entry.path, entry.size)
         known = self._places.get(name)
         if known and known.records and known.is_continued_by(entry):
             records = known.records
@@ -90,7 +93,9 @@ class Progress:
                 del self._places[name]
 
     def _before_rotation(self, entry: Entry) -> int:
-        if (first := unrotated(name := self._name(entry))) == name:
+        name = self._name(entry)
+        first = unrotated(name)
+        if first == name:
             return 0
         family = re.compile(rf"{re.escape(first)}([.-][\d-]+)?({re.escape(_REPLACED)})?")
         places = (place for other, place in self._places.items() if place.records and family.fullmatch(other))
