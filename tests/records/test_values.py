@@ -88,9 +88,9 @@ def test_preprocess_gets_the_same_record(tmp_path):
         assert repr([record_at(0), record_at(1)]) == repr(rows), name
 
 
-def test_preprocess_of_a_released_reference_still_gets_numbers_for_text():
-    chunk = Chunk("", {"cents": pa.array(["0120"])}, np.arange(1))
-    assert (Layout(is_text=None).records(chunk)(0), Layout().records(chunk)(0)) == ({"cents": 120}, {"cents": "0120"})
+def test_preprocess_gets_typed_text_as_text():
+    chunk = Chunk("", {"cents": pa.array(["120"])}, np.arange(1))
+    assert Layout().records(chunk)(0) == {"cents": "120"}
 
 
 @pytest.mark.parametrize(

@@ -145,9 +145,9 @@ class Chunk:
             return self
         return replace(
             self,
-            columns={name: _take(column, rows) for name, column in self.columns.items()},
+            columns={name: take(column, rows) for name, column in self.columns.items()},
             faults={place: self.faults[row] for place, row in enumerate(rows.tolist()) if row in self.faults},
-            **{name: _take(values, rows) for name in _BY_ROW if (values := getattr(self, name)) is not None},
+            **{name: take(values, rows) for name in _BY_ROW if (values := getattr(self, name)) is not None},
         )
 
     def replay(self, row: int) -> dict[str, Any]:
@@ -213,7 +213,10 @@ def arrow_columns(table: pa.Table | pa.RecordBatch) -> dict[str, Column]:
     columns = {}
     for name, column in zip(distinct(table.column_names), table.columns, strict=True):
         array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        if pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        if pa.types.is_run_end_encoded(array.type):
+            array = pc.run_end_decode(array)
         columns[name] = array.cast(_UNVIEWED[array.type.id]) if array.type.id in _UNVIEWED else array
     return columns
 
@@ -229,7 +232,8 @@ def row_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
     return {str(name): [row.get(name) for row in rows] for name in names}
 
 
-def _take(values: Any, rows: np.ndarray) -> Any:
+def take(values: Any, rows: np.ndarray) -> Any:
+    """Return some rows of a column."""
     if isinstance(values, np.ndarray):
         return values[rows]
     return values.take(rows) if isinstance(values, pa.Array) else [values[row] for row in rows.tolist()]

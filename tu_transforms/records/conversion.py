@@ -1,10 +1,11 @@
 """What is done to records outside the model. It is stated once, for the reference, and then holds for every command."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tu_transforms.errors import SettingsError
 from tu_transforms.records import images, preprocess
+from tu_transforms.records.preprocess import Preprocess
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,7 @@ class Conversion:
     allow_missing: tuple[str, ...] = ()
     resize: str | None = None
     image_scale: str | None = None
-    preprocess: str | None = None
+    preprocess: Preprocess | None = None
 
     def __post_init__(self) -> None:
         images.parse_resize(self.resize)
@@ -23,10 +24,14 @@ class Conversion:
 
     def to_json(self) -> dict[str, Any]:
         """Return what a reference stores."""
-        return asdict(self) | {"preprocess_hash": self.preprocess and preprocess.digest(self.preprocess)}
+        stored = vars(self) | {"preprocess_hash": None}
+        if self.preprocess:
+            stored["preprocess"] = preprocess.name_of(self.preprocess)
+            stored["preprocess_hash"] = preprocess.digest(self.preprocess)
+        return stored
 
     @classmethod
-    def stored(cls, stored: dict[str, Any], given: str | None) -> "Conversion":
+    def stored(cls, stored: dict[str, Any], given: Preprocess | None) -> "Conversion":
         """Return a reference's conversion. A function that it names runs only if the user names it again."""
         if stored["preprocess"] and not given:
             raise SettingsError(
@@ -37,8 +42,12 @@ class Conversion:
             raise SettingsError("The reference was built without `preprocess`. Leave it out, or build it again.")
         if given and preprocess.digest(given) != stored["preprocess_hash"]:
             raise SettingsError(
-                f"{given} is not the function that the reference was built with, {stored['preprocess']!r} as it was "
-                "then. Give that one, or build the reference again."
+                f"{preprocess.name_of(given)} is not the function that the reference was built with, "
+                f"{stored['preprocess']!r} as it was then. Give that one, or build the reference again."
             )
-        kept = {"resize": stored["resize"], "image_scale": stored["image_scale"]}
-        return cls(allow_missing=tuple(stored["allow_missing"]), preprocess=given, **kept)
+        return cls(
+            allow_missing=tuple(stored["allow_missing"]),
+            resize=stored["resize"],
+            image_scale=stored["image_scale"],
+            preprocess=given,
+        )

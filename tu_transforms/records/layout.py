@@ -42,7 +42,7 @@ class Layout:
     ignored: tuple[str, ...] = ()
     remembered: Binding = field(default_factory=dict)
     """The columns that the reference was built from."""
-    is_text: Mapping[str, bool] | None = field(default_factory=dict)
+    is_text: Mapping[str, bool] = field(default_factory=dict)
     """See `whole_records.reader`."""
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The user's own function from a record to the model's inputs."""
+"""The user's own function from a record, or a batch of them, to the model's inputs."""
 
 import functools
 import hashlib
@@ -8,22 +8,40 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, row_columns
 from tu_transforms.records.spec import InputSpec
 
+Preprocess: TypeAlias = str | Callable[[Any], Any]
+"""A function, or its name as `MODULE:FUNCTION`."""
+
 _ONE_AT_A_TIME = threading.Lock()  # Nothing asks the function to be safe for threads.
 
 
+def load(given: Preprocess) -> Callable[[Any], Any]:
+    return _imported(given) if isinstance(given, str) else given
+
+
+def name_of(given: Preprocess) -> str:
+    """Return `MODULE:FUNCTION`. An object that can be called goes by its class."""
+    if isinstance(given, str):
+        return given
+    named: Any = given if hasattr(given, "__qualname__") else type(given)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
 @functools.cache
-def load(name: str) -> Callable[[dict[str, Any]], Any]:
+def _imported(name: str) -> Callable[[Any], Any]:
     """Return the function that `MODULE:FUNCTION` names, looking in the working folder last."""
     module, _, function = name.partition(":")
     if not module or not function:
         raise SettingsError(f"`preprocess` is {name!r}. Write MODULE:FUNCTION, such as features:prepare.")
-    sys.path.append(folder := os.getcwd())
+    folder = os.getcwd()
+    sys.path.append(folder)
     try:
         found = getattr(importlib.import_module(module), function)
     except Exception as error:  # Importing runs the user's code.
@@ -35,28 +53,48 @@ def load(name: str) -> Callable[[dict[str, Any]], Any]:
     return found
 
 
-def digest(name: str) -> str:
+def digest(given: Preprocess) -> str:
     """Return a hash of the function's own source, white space aside; of its name where it has none."""
     try:
-        source = inspect.getsource(load(name))
+        source = inspect.getsource(load(given))
     except (OSError, TypeError):
-        source = name
+        source = name_of(given)
     return hashlib.sha256("".join(source.split()).encode()).hexdigest()
 
 
 def apply(
-    name: str, record_at: Callable[[int], dict[str, Any]], chunk: Chunk, specs: Sequence[InputSpec]
+    given: Preprocess, record_at: Callable[[int], dict[str, Any]], chunk: Chunk, specs: Sequence[InputSpec]
 ) -> tuple[dict[str, Column], Faults]:
     """Return a column for each input, and the faults of the records that the function failed on."""
-    function, faults = load(name), {}
-    rows: list[Mapping[str, Any]] = [{}] * len(chunk)
-    for row in (row for row in range(len(chunk)) if row not in chunk.faults):
+    function = load(given)
+    results: list[Mapping[str, Any]] = [{}] * len(chunk)
+    faults = {}
+    sound = [row for row in range(len(chunk)) if row not in chunk.faults]
+    is_batched = getattr(function, "batched", False)
+    batches = [sound] if is_batched and sound else [[row] for row in reversed(sound)]
+    while batches:
+        rows = batches.pop()
         try:
-            record = record_at(row)
+            records = [record_at(row) for row in rows]
             with _ONE_AT_A_TIME:
-                result = function(record)
+                made = _by_record(function(records), len(rows)) if is_batched else [function(records[0])]
         except Exception as error:  # One record must not stop a stream, whatever the user's code raises.
-            faults[row] = Fault("value", f"{name} failed: {repr(error)[:200]}")
-        else:
-            rows[row] = result if isinstance(result, Mapping) else {specs[0].name: result}
-    return {spec.name: [None] * len(chunk) for spec in specs} | row_columns(rows), faults
+            if len(rows) == 1:
+                faults[rows[0]] = Fault("value", f"{name_of(given)} failed: {repr(error)[:200]}")
+            else:
+                batches += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
+            continue
+        for row, result in zip(rows, made, strict=True):
+            results[row] = result if isinstance(result, Mapping) else {specs[0].name: result}
+    return {spec.name: [None] * len(chunk) for spec in specs} | row_columns(results), faults
+
+
+def _by_record(result: Any, count: int) -> list[Any]:
+    """Split what a function made of a batch, or raise ValueError."""
+    if isinstance(result, Mapping):
+        columns = {name: _by_record(values, count) for name, values in result.items()}
+        return [{name: column[row] for name, column in columns.items()} for row in range(count)]
+    rows = result if isinstance(result, list) else list(np.array(result))
+    if len(rows) != count:
+        raise ValueError(f"a batched function must return one row a record, but gave {len(rows)} for {count}")
+    return rows

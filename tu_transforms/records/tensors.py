@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tu_transforms.records import images
 from tu_transforms.records.cell_text import GAPS, LETTERS, is_gap, numbers, parsed
-from tu_transforms.records.chunk import Column, Fault, Faults, cell
+from tu_transforms.records.chunk import Column, Fault, Faults, cell, take
 from tu_transforms.records.spec import InputSpec
 
 _ROW_BY_ROW = 8  # A stretch of rows that do not agree is halved until it is this short.
@@ -40,13 +40,34 @@ def to_tensor(column: Column, spec: InputSpec, name: str, *, allow_missing: bool
     block = _block(column, text=spec.dtype == "string")
     if block is not None and (shape := _fit_shape(block.shape[1:], spec.shape)) is not None:
         return _cast(block.reshape(len(block), *shape), spec.dtype, name, gaps)
-    if len(column) <= _ROW_BY_ROW or not isinstance(column, pa.Array):
+    pieces = _pieces(column)
+    if not pieces:
         return _row_by_row(column, spec, name, gaps)
-    half = len(column) // 2
-    (head, faults), (tail, more) = (
-        to_tensor(c, spec, name, allow_missing=gaps) for c in (column[:half], column[half:])
-    )
-    return _stack([*head, *tail], spec), faults | {half + row: fault for row, fault in more.items()}
+    tensors = []
+    faults: Faults = {}
+    for rows in pieces:
+        tensor, found = to_tensor(take(column, rows), spec, name, allow_missing=gaps)
+        tensors.append(tensor)
+        faults |= {int(rows[place]): fault for place, fault in found.items()}
+    head, tail = tensors
+    is_rectangle = head.shape[1:] == tail.shape[1:] and head.dtype == tail.dtype != object
+    joined = np.concatenate(tensors) if is_rectangle else _stack([*head, *tail], spec)
+    return joined[np.argsort(np.concatenate(pieces))], faults
+
+
+def _pieces(column: Column) -> list[np.ndarray]:
+    """Split the rows of a column that is not one block, so that a few odd ones do not slow the others down."""
+    if len(column) <= _ROW_BY_ROW or isinstance(column, np.ndarray):
+        return []
+    rows = np.arange(len(column))
+    if isinstance(column, list):
+        kinds = list(map(type, column))
+        is_odd = np.array([kind is not kinds[0] for kind in kinds])
+        return [rows[~is_odd], rows[is_odd]] if is_odd.any() else []
+    if 0 < column.null_count < len(column):
+        is_null = np.asarray(column.is_null())
+        return [rows[~is_null], rows[is_null]]
+    return np.array_split(rows, 2)
 
 
 def to_matrix(
@@ -64,11 +85,15 @@ def to_matrix(
 
 
 def _typed(column: list[Any]) -> Column:
-    """Keep a list of scalars of one type from going row by row."""
+    """Keep a list of scalars of one type, or of like arrays, from going row by row."""
     kinds = set(map(type, column)) - {type(None)}
     if len(column) > _ROW_BY_ROW and len(kinds) == 1 and kinds <= {int, float}:
         with contextlib.suppress(OverflowError, pa.ArrowException):
             return pa.array(column, from_pandas=True)
+    if all(type(value) is np.ndarray and value.dtype.kind in "biuf" for value in column):
+        forms = {(value.shape, value.dtype) for value in column}
+        if len(forms) == 1:
+            return np.stack(column)
     return column
 
 

@@ -46,7 +46,7 @@ class ChunkScorer:
         columns = reference.manifest["columns"]
         names = [spec.name for spec in self.model.inputs] if len(columns) == 1 else columns
         self._remembered = dict(zip(names, map(tuple, columns.values()), strict=True))
-        self._is_text = watching.texts_among(reference.columns) if "watched" in reference.manifest else None
+        self._is_text = watching.texts_among(reference.columns)
         self._plain_layout = self.completed(Layout())
 
     def completed(self, layout: Layout) -> Layout:

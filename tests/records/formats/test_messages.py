@@ -1,10 +1,15 @@
+import json
 import random
 import struct
 
 import pyarrow as pa
+import pytest
 
+from tu_transforms.records.batch import decode
 from tu_transforms.records.formats.messages import messages_chunk
+from tu_transforms.records.layout import Layout
 from tu_transforms.records.limits import KEPT_BYTES
+from tu_transforms.records.spec import InputSpec
 
 
 def field(number, body):
@@ -52,3 +57,31 @@ def test_damaged_examples_never_raise():
         bytes(b if generator.random() > 0.05 else generator.randrange(256) for b in example()) for _ in range(500)
     ]
     assert len(chunk_of(values)) == 500
+
+
+GOOD = [
+    json.dumps({"id": f"r{n}", "timestamp": 1740832205 + n, "x": [n, 0.5], "y": n / 2}).encode() for n in range(200)
+]
+ODD = [None, b"{", b'{"x": }', b'{"ping": 1}', b'{"x": [1], "y": "no"}', b'{"x": [1, 2], "y": "3", "id": 7}', example()]
+
+
+@pytest.mark.parametrize("odd", ODD[:4])
+@pytest.mark.parametrize("row", [0, 77, 199])
+def test_a_bad_message_leaves_the_others_in_arrow(odd, row):
+    chunk = chunk_of([*GOOD[:row], odd, *GOOD[row + 1 :]])
+    assert all(isinstance(chunk.columns[name], pa.Array) for name in ("id", "timestamp", "x", "y"))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_message_decodes_among_others_as_it_does_alone(seed):
+    generator = random.Random(seed)
+    values = list(GOOD)
+    for row in generator.sample(range(len(values)), 1 + seed % 8):
+        values[row] = generator.choice(ODD)
+    specs = [InputSpec("x", "float32", (2,)), InputSpec("y", "float32", ())]
+    together = decode(chunk_of(values), specs, Layout())
+    for row, value in enumerate(values):
+        alone = decode(messages_chunk("s", [value], [row], [5]), specs, Layout())
+        assert (together.ids[row], together.times[row]) == (alone.ids[0], alone.times[0])
+        assert (row in together.faults) == bool(alone.faults)
+        assert alone.faults or all((together.inputs[name][row] == alone.inputs[name][0]).all() for name in "xy")

@@ -16,6 +16,7 @@ from tu_transforms.records.examples import _example_class
 from tu_transforms.records.finding import find_files
 from tu_transforms.records.formats import arrays, json_text, lines, tfrecord
 from tu_transforms.records.parts import Part, plan
+from tu_transforms.settings import Stated
 
 IDS, VALUES = ["007", "é8", "9"], [1.5, -1234.25, 3.0]
 TABLE = pa.table({"id": IDS, "x": VALUES})
@@ -185,3 +186,22 @@ def test_a_folder_of_images(tmp_path):
     assert [position for chunk in chunks for position in chunk.positions] == list(range(600))
     assert list(chunks[0].faults) == [1] and chunks[0].replay(0) == {"record": {"path": str(tmp_path / names[0])}}
     assert next(Part(str(tmp_path / "gone.png")).chunks()).faults
+
+
+@pytest.mark.parametrize("stray", [b"\xe9", b"\xff\xfe", b"\x81"])
+@pytest.mark.parametrize(("name", "bom"), [("a.csv", b""), ("a.csv", b"\xef\xbb\xbf"), ("a.jsonl", b"")])
+def test_a_stray_byte_changes_no_other_record(tmp_path, name, bom, stray):
+    first, *others = (CSV if name == "a.csv" else JSONL.replace("\\u00e9", "é")).encode().splitlines(keepends=True)
+    chunks = read(tmp_path / name, bom + first + stray + b"0,1\n" + b"".join(others))
+    assert values(chunks, "id")[-2:] == IDS[-2:] and len(chunks[0]) == 4
+
+
+def test_windows_text_is_read_however_late_its_first_accent_comes(tmp_path):
+    content = "id;x\r\n" + f"{'a' * 500};1,5\r\n" * 2200 + "Zoë €;2\r\n"
+    assert values(read(tmp_path / "a.csv", content.encode("cp1252")), "id")[-1] == "Zoë €"
+
+
+def test_a_line_that_is_not_in_the_stated_encoding_is_a_fault(tmp_path):
+    (tmp_path / "a.csv").write_bytes(CSV.encode("cp1252"))
+    (chunk,) = Part(str(tmp_path / "a.csv"), stated=Stated(None, "utf-8")).chunks()
+    assert list(chunk.faults) == [1] and "`encoding`" in chunk.faults[1].reason

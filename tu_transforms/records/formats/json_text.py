@@ -1,6 +1,9 @@
 """JSON objects as columns: from lines, from an array, or spread over several lines."""
 
+import collections
+import contextlib
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
@@ -26,14 +29,15 @@ _NOT_BY_LINE = re.compile(r'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*")')
 _TOKEN = re.compile(r'"[^"\\]*+"|\\.|[{}"]', re.DOTALL)
 _PADDING = b" \t\n\x00\x1a\x1e"
 _BLOCK = 1 << 20
-_FEW_LINES, _MORE_LINES = 4, 64
+_SAMPLES = ((4, pa.int64()), (64, pa.float64()))
+"""How many lines each try at a schema looks at, and the type that it gives to lists of whole numbers."""
+_PIECES = 4
+_LINES_PER_ODD_ONE = 64  # With more odd lines than this, looking for them costs more than parsing all one by one.
 _TYPES: dict[type, pa.DataType] = {bool: pa.bool_(), float: pa.float64()}
 
 
 def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | None = None) -> Iterator[Chunk]:
     """Read one record per object. Blank lines are not records."""
-    encoding = encoding or json.detect_encoding(file.read(4))
-    file.seek(0)
     text = lines.as_text(file, encoding)
     by_line = not _NOT_BY_LINE.match(text.read(4096))
     text.seek(0)
@@ -46,10 +50,9 @@ def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | No
 
 
 def _lines(text: IO[str], whole: bool) -> Iterator[Record]:
-    for number, data, problem in lines.read_lines(text):
-        if not (whole or data.endswith(b"\n")):
-            raise Unfinished(f"line {number} has no end")
-        if (data := data.strip(_PADDING).removesuffix(b",")) or problem:
+    for number, data, problem in lines.read_lines(text, whole=whole):
+        data = data.strip(_PADDING).removesuffix(b",")
+        if data or problem:
             yield Record(number, data, problem)
 
 
@@ -113,17 +116,45 @@ def _record(pieces: list[str], size: int) -> Record:
 
 
 def parse_json(lines: Sequence[bytes]) -> tuple[dict[str, Column], Faults]:
-    """Return one row per line. Arrow parses lines that agree on their fields; the others are parsed one by one."""
-    if lines and (table := _in_arrow(lines)) is not None:
+    """Return one row per line."""
+    return mostly_json(lines, lines, _object, "not a JSON object: ")
+
+
+def mostly_json(
+    lines: Sequence[bytes], values: Sequence[Any], parse: Callable[[Any], dict[str, Any]], prefix: str = ""
+) -> tuple[dict[str, Column], Faults]:
+    """Return one row per line. Arrow parses the lines that agree on their fields, and `parse` the others' `values`."""
+    table, odd = _agreeing(lines)
+    if table is None:
+        return one_by_one(values, parse, prefix)
+    if not odd:
         return arrow_columns(table), {}
-    return one_by_one(lines, _object, "not a JSON object: ")
+    usual = arrow_columns(table)
+    others, faults = one_by_one([values[row] for row in odd], parse, prefix)
+    order = np.argsort([*np.delete(np.arange(len(lines)), odd), *odd])
+    columns = {}
+    for name in usual | others:
+        column = usual.get(name, pa.nulls(len(table)))
+        columns[name] = _joined(column, others.get(name, [None] * len(odd)), order)
+    return columns, {odd[place]: fault for place, fault in faults.items()}
+
+
+def _joined(column: pa.Array, more: Column, order: np.ndarray) -> Column:
+    """Return a column and some more values in that order. It stays in Arrow if its type holds them as they are."""
+    with contextlib.suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+        typed = pa.array(more, column.type)
+        if typed.to_pylist() == more and not any(isinstance(value, bool) for value in more):
+            return pa.concat_arrays([column, typed]).take(order)
+    cells = [*column.to_pylist(), *more]
+    return [cells[row] for row in order.tolist()]
 
 
 def one_by_one(
     values: Sequence[Any], parse: Callable[[Any], dict[str, Any]], prefix: str = ""
 ) -> tuple[dict[str, Column], Faults]:
     """Return one row per value. One that `parse` refuses with a ValueError keeps its place, and gets a fault."""
-    rows, faults = [], {}
+    rows = []
+    faults = {}
     for row, value in enumerate(values):
         try:
             rows.append(parse(value))
@@ -159,31 +190,85 @@ def check_limits(record: dict[str, Any], text: bytes) -> None:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels")
 
 
-def _in_arrow(lines: Sequence[bytes]) -> pa.Table | None:
+def _agreeing(lines: Sequence[bytes]) -> tuple[pa.Table | None, list[int]]:
+    """Return the table of the lines that fit one schema, if nearly all do, and the rows of the others."""
+    schemas = []
+    for count, whole_lists in _SAMPLES:
+        schema = _schema(lines, count, whole_lists)
+        if schema and schema not in schemas:
+            if (table := _in_arrow(lines, schema)) is not None:
+                return table, []
+            schemas.append(schema)
+    for schema in schemas:
+        tables = []
+        odd = []
+        for piece in _split(lines, range(len(lines)), schema):
+            if isinstance(piece, int):
+                odd.append(piece)
+            else:
+                tables.append(piece)
+            if len(odd) * _LINES_PER_ODD_ONE > len(lines):
+                break
+        else:
+            return pa.concat_tables(tables), odd
+    return None, []
+
+
+def _split(lines: Sequence[bytes], rows: range, schema: pa.Schema) -> Iterator[pa.Table | int]:
+    """Split rows that Arrow has refused. Yield in order the tables that it takes, and the single rows that are left."""
+    if len(rows) == 1:
+        yield rows[0]
+        return
+    step = math.ceil(len(rows) / _PIECES)
+    for start in range(0, len(rows), step):
+        piece = rows[start : start + step]
+        table = _in_arrow(lines[piece.start : piece.stop], schema)
+        if table is None:
+            yield from _split(lines, piece, schema)
+        else:
+            yield table
+
+
+def _schema(lines: Sequence[bytes], count: int, whole_lists: pa.DataType) -> pa.Schema | None:
+    """Return the types of some lines. Arrow's guesses depend on a record's neighbours: an id could become a date."""
+    if not lines:
+        return None
+    count = max(1, min(count, _BLOCK // 16 // max(len(lines[0]), 1)))
+    sample = []
+    for line in lines[:: math.ceil(len(lines) / count)]:
+        with contextlib.suppress(ValueError):
+            sample.append(_object(line))
+    if not sample:
+        return None
+    usual = collections.Counter(map(frozenset, sample)).most_common(1)[0][0]
+    sample.sort(key=lambda record: record.keys() != usual)
+    with contextlib.suppress(ValueError):  # A name that is not Unicode.
+        return pa.schema(_type(sample, whole_lists, pa.int64()))
+    return None
+
+
+def _in_arrow(lines: Sequence[bytes], schema: pa.Schema) -> pa.Table | None:
     # Arrow would read two objects from one line, or one from two, and the rows would lose their places.
-    text, lengths = b"\n".join(lines), np.fromiter(map(len, lines), np.int64, len(lines))
-    letters, ends = np.frombuffer(text, np.uint8), np.cumsum(lengths + 1) - 1
+    text = b"\n".join(lines)
+    letters = np.frombuffer(text, np.uint8)
+    lengths = np.fromiter(map(len, lines), np.int64, len(lines))
+    ends = np.cumsum(lengths + 1) - 1
     if lengths.min() < 2 or np.count_nonzero(letters == ord("\n")) >= len(lines):
         return None
     if (letters[ends - lengths] != ord("{")).any() or (letters[ends - 1] != ord("}")).any():
         return None
     if any(has_too_many_values(lines[row]) for row in np.flatnonzero(lengths > _BLOCK).tolist()):
         return None
-    # The types are stated, since Arrow's guesses would depend on a record's neighbours: an id could become a date.
-    for count, whole_lists in ((_FEW_LINES, pa.int64()), (_MORE_LINES, pa.float64())):
-        sample = lines[:: -(-len(lines) // max(1, min(count, _BLOCK // 16 // len(lines[0]))))]
-        try:
-            schema = pa.schema(_type(list(map(_object, sample)), whole_lists, pa.int64()))
-            table = pyarrow.json.read_json(
-                pa.BufferReader(text),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-            )
-            table.validate(full=True)
-        except (ValueError, pa.ArrowException):
-            continue
-        return table if len(table) == len(lines) else None
-    return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+    except (ValueError, pa.ArrowException):
+        return None
+    return table if len(table) == len(lines) else None
 
 
 def _type(values: list[Any], whole_lists: pa.DataType, whole: pa.DataType) -> pa.DataType:

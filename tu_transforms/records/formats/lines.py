@@ -1,15 +1,12 @@
 """The lines of a text file, in UTF-8 and of bounded length."""
 
-import codecs
-import contextlib
 import io
+import json
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from tu_transforms.records.chunk import Fault, Faults
 from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS, KEPT_BYTES, MAX_RECORD_BYTES, oversized
-
-_HEAD_BYTES = 1 << 20
 
 
 class Unfinished(Exception):
@@ -24,21 +21,12 @@ class Record(NamedTuple):
     problem: str | None = None
 
 
-def as_text(file: IO[bytes], encoding: str) -> IO[str]:
-    """Return a file as text with any kind of line ending. Bytes that are not UTF-8 survive, to fault their row."""
-    return io.TextIOWrapper(
-        file, encoding, "surrogateescape" if codecs.lookup(encoding).name.startswith("utf-8") else "replace"
-    )
-
-
-def head(file: IO[bytes]) -> bytes:
-    """Return about the first megabyte of a file, cut at the end of a character, and go back to its start."""
-    start = b""
-    with contextlib.suppress(EOFError):  # A .gz that is cut off fails again, once its sound records have been read.
-        while len(start) < _HEAD_BYTES and (piece := file.read(_HEAD_BYTES // 64)):
-            start += piece
+def as_text(file: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
+    """Return a file as text with any kind of line ending. Bytes that do not decode survive, and spoil no other line."""
+    encoding = encoding or json.detect_encoding(file.read(4))
     file.seek(0)
-    return start[: next((end for end in range(len(start) // 2 * 2, 0, -2) if start[end - 1] < 0x80), 0)]
+    is_wide = len("\n".encode(encoding).removeprefix("".encode(encoding))) > 1  # Python cannot escape such bytes.
+    return io.TextIOWrapper(file, encoding, "replace" if is_wide else "surrogateescape")
 
 
 def as_bytes(text: str) -> bytes:
@@ -46,27 +34,23 @@ def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def read_lines(text: IO[str]) -> Iterator[tuple[int, bytes, str | None]]:
-    """Yield the fields of a Record for every line. Of an oversized one only the start is kept."""
+def read_lines(text: IO[str], *, whole: bool) -> Iterator[Record]:
+    """Yield every line without its ending. A last line that has none counts only if the file is `whole`."""
     number = 0
     while line := text.readline(MAX_RECORD_BYTES + 1):
         number += 1
         if len(line) <= MAX_RECORD_BYTES:
-            yield number, line.removeprefix("\ufeff").encode(errors="surrogateescape"), None
-            continue
-        start, size = as_bytes(line[:KEPT_BYTES]), len(line)
-        while line and not line.endswith("\n"):
-            line = text.readline(1 << 20)
-            size += len(line)
-        yield number, start + line[-1:].encode(), oversized(size)
-
-
-def ended(lines: Iterable[tuple[int, bytes, str | None]], *, whole: bool) -> Iterator[Record]:
-    """Take the endings off lines. A last line without one counts only if the file is `whole`."""
-    for number, data, problem in lines:
-        if not whole and not data.endswith(b"\n"):
+            record = Record(number, as_bytes(line.removeprefix("\ufeff").removesuffix("\n")))
+        else:
+            start = as_bytes(line[:KEPT_BYTES])
+            size = len(line)
+            while line and not line.endswith("\n"):
+                line = text.readline(1 << 20)
+                size += len(line)
+            record = Record(number, start, oversized(size))
+        if not whole and not line.endswith("\n"):
             raise Unfinished(f"line {number} has no end")
-        yield Record(number, data.removesuffix(b"\n"), problem)
+        yield record
 
 
 def runs(records: Iterable[Record], most: int = CHUNK_ROWS) -> Iterator[list[Record]]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.records.chunk import Chunk, Column, Faults
+from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.examples import parse_example
-from tu_transforms.records.formats.json_text import check_limits, one_by_one, parse_json
+from tu_transforms.records.formats.json_text import check_limits, mostly_json
 from tu_transforms.records.limits import KEPT_BYTES, check_values
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -25,19 +25,26 @@ def messages_chunk(
     max_bytes: int = MAX_MESSAGE_BYTES,
 ) -> Chunk:
     """Return one row per message, with a fault for each that holds no record. Times are microseconds, or NO_TIME."""
-    bodies = [
-        value[_FRAME:] if value and value[0] == 0 and value[_FRAME:].startswith(b"{") else value for value in values
-    ]
-    columns, faults = _all_json(bodies, max_bytes) or one_by_one(bodies, lambda value: _record(value, max_bytes))
+    bodies = [_unframed(value) for value in values]
+    lines = [_as_line(body, max_bytes) for body in bodies]
+    columns, faults = mostly_json(lines, bodies, lambda body: _record(body, max_bytes))
     raw = [value[:KEPT_BYTES] if value and len(value) > max_bytes else value or b"" for value in values]
     times = None if message_times is None else np.asarray(message_times, np.int64)
     return Chunk(source, columns, np.asarray(positions, np.int64), faults, raw, times)
 
 
-def _all_json(values: Sequence[bytes | None], max_bytes: int) -> tuple[dict[str, Column], Faults] | None:
+def _unframed(value: bytes | None) -> bytes | None:
+    if value and value[0] == 0 and value[_FRAME:].startswith(b"{"):
+        return value[_FRAME:]
+    return value
+
+
+def _as_line(body: bytes | None, max_bytes: int) -> bytes:
+    """Return what Arrow may parse of a message."""
     # An Example starts with a newline's byte, and its length, which comes next, may well be that of a brace.
-    lines = [value.strip() for value in values if value and len(value) <= max_bytes and value.startswith(b"{")]
-    return parse_json(lines) if len(lines) == len(values) else None
+    if body and len(body) <= max_bytes and body.startswith(b"{"):
+        return body.strip()
+    return b""
 
 
 def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-import charset_normalizer
+import ftfy
 import numpy as np
 
 from tu_transforms.records.chunk import Chunk, Fault, Faults, loose
@@ -21,7 +21,6 @@ from tu_transforms.records.formats.lines import Record
 from tu_transforms.records.limits import CHUNK_BYTES, rows_per_chunk
 
 MAX_QUOTED_LINES = 1000
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _HEAD_LINES = 100
 _STATED_SEPARATOR = re.compile(rb'"?sep=([\t;,|:])"?[\t;,| ]*', re.IGNORECASE)
 _TOTAL = re.compile(rb'"?(grand total|totals?|sum|summe|gesamt):?"?[\t;,|]', re.IGNORECASE)
@@ -30,22 +29,32 @@ _BLANK = re.compile(rb'(?:[ \t,;|\x00\x1a]|"")*+')
 
 def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | None = None) -> Iterator[Chunk]:
     """Read a header and its records. Titles, blank rows and repeats of the header are not records."""
-    text = lines.as_text(file, encoding or _encoding(file, source))
-    head = next(lines.runs(filter(_is_filled, lines.ended(lines.read_lines(text), whole=whole)), _HEAD_LINES), [])
-    stated = _STATED_SEPARATOR.fullmatch(head[0].data) if head else None
-    if not (head := head[bool(stated) :]):
+    text = lines.as_text(file, encoding)
+    is_unmarked = encoding is None and text.encoding == "utf-8"
+
+    def from_the_top() -> Iterator[Record]:
+        text.seek(0)
+        found = lines.read_lines(text, whole=whole)
+        return _in_utf8(found, source) if is_unmarked else found
+
+    head = next(lines.runs(filter(_is_filled, from_the_top()), _HEAD_LINES), [])
+    separators = SEPARATORS
+    if head and (stated := _STATED_SEPARATOR.fullmatch(head[0].data)):
+        separators = stated[1].decode()
+        del head[0]
+    if not head:
         return
-    for separator in (separators := stated[1].decode() if stated else SEPARATORS):
+    for separator in separators:
         head = list(_quoted_records(iter(head), separator))
     place, separator = find_header([line.data for line in head], source, separators)
     if head[place].problem:
         raise ValueError(f"its header is {head[place].problem}")
-    text.seek(0)
-    rest = itertools.islice(lines.ended(lines.read_lines(text), whole=whole), head[place].line - 1, None)
+    rest = itertools.islice(from_the_top(), head[place].line - 1, None)
     records = filter(_is_filled, _quoted_records(rest, separator))
     header = next(records).data
     names = column_names(header, separator, source)
-    position, style = 0, None
+    position = 0
+    style = None
     for run in lines.runs((record for record in records if record.data != header), rows_per_chunk(2 * len(names))):
         columns, faults = parse_csv(lines.usable(run), names, separator)
         style = style or NumberStyle.of(columns, separator)
@@ -62,18 +71,22 @@ def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | No
         position += len(run)
 
 
-def _encoding(file: IO[bytes], source: str) -> str:
-    found = charset_normalizer.from_bytes(lines.head(file), cp_isolation=_ENCODINGS).best()
-    if found and found.encoding == "cp1252":
-        _warn_of_guess(posixpath.dirname(source))
-    return found.encoding if found else "utf_8"
+def _in_utf8(found: Iterator[Record], source: str) -> Iterator[Record]:
+    """Read each line by itself as UTF-8 or Windows-1252, so that a stray byte cannot change what other lines say."""
+    for line in found:
+        if not (line.data.isascii() or line.problem):
+            text, encoding = ftfy.guess_bytes(b"\n" + line.data)  # Within a file, no bytes are a byte order mark.
+            line = Record(line.line, lines.as_bytes(text[1:]))
+            if not encoding.startswith("utf-8"):
+                _warn_of_guess(posixpath.dirname(source))
+        yield line
 
 
 @functools.lru_cache
 def _warn_of_guess(folder: str) -> None:
     logging.getLogger(__name__).warning(
-        "A file in %s is not in Unicode, and is read as Western European text. Its bytes do not show whether that is "
-        "right. Give `encoding=cp1252` if it is, and otherwise its own, such as cp1250 or shift_jis.",
+        "A file in %s has lines that are not in Unicode, which are read as Western European text. Their bytes do not "
+        "show whether that is right. Give `encoding=cp1252` if it is, and otherwise the file's own, such as cp1250.",
         folder,
     )
 

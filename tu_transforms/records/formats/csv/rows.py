@@ -48,7 +48,7 @@ def parse_csv(lines: Sequence[bytes], header: Sequence[str], separator: str) -> 
             if len(fields) < needed or any(fields[width:]):
                 raise ValueError(f"has {len(fields)} fields, but the header has {needed}")
         except UnicodeDecodeError:
-            fields, faults[row] = [], Fault("malformed", "not UTF-8, as the start of its file is; give its `encoding`")
+            fields, faults[row] = [], Fault("malformed", "has bytes that its file's encoding lacks; check `encoding`")
         except ValueError as error:
             fields, faults[row] = [], Fault("malformed", f"not a CSV record: {error}")
         rows.append(fields[:width] + [""] * (width - len(fields)))
