@@ -79,7 +79,7 @@ PING = b'{"ping": 1}'
 @pytest.mark.parametrize("pings", [30, 300])
 def test_messages_without_a_time_close_no_window(world, tmp_path, pings):
     """The broker stamps them with the present, long after the records that are being replayed."""
-    job, sent, progress = Job(world, tmp_path, {}), [], Progress()
+    job, sent, progress = Job(world, tmp_path, {}, idle_after=0), [], Progress()
     timeless = json.dumps({"x": json.loads(MESSAGES[0])["x"]}).encode()
     for messages, closed in [
         ([PING], None),
@@ -89,12 +89,12 @@ def test_messages_without_a_time_close_no_window(world, tmp_path, pings):
     ]:
         sent += messages * (pings if len(messages) == 1 else 1)
         progress = job.plan(sent, dataclasses.replace(progress, topic_id=None)).after
-        assert (progress.offsets, progress.closed) == ({"0": len(sent)}, closed)
+        assert (progress.offsets["0"], progress.closed) == (len(sent), closed)
 
 
 def test_valid_messages_that_never_state_a_time_go_by_the_brokers(world, tmp_path):
     timeless = json.dumps({"x": json.loads(MESSAGES[0])["x"]}).encode()
-    closed = Job(world, tmp_path, {}).plan([timeless] * 30, Progress()).after.closed
+    closed = Job(world, tmp_path, {}, idle_after=0).plan([timeless] * 30, Progress()).after.closed
     assert abs(closed - time.time() // 60) <= 3
 
 

@@ -56,9 +56,9 @@ class Bag(Cell):
 class Job:
     """The stateful steps of a streaming job."""
 
-    def __init__(self, world, output, states):
+    def __init__(self, world, output, states, idle_after=5):
         self.job, self.folder, self.states = judging_job(world), OutputFolder(str(output)), states
-        self.planner = Planner(job=self.job, folder=self.folder, start="earliest", idle_after=5, workers=1)
+        self.planner = Planner(job=self.job, folder=self.folder, start="earliest", idle_after=idle_after, workers=1)
 
     def score(self, messages):
         places = np.arange(len(messages))

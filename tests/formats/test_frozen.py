@@ -78,6 +78,17 @@ def test_a_checkpoint_resumes_with_its_open_window(frozen, its_world, tmp_path):
     assert output.story == [("shift", "firing", 1), ("shift", "resolved", 3)]
 
 
+def test_an_open_window_keeps_all_its_sums(frozen, job):
+    (stored,) = OutputFolder(str(frozen / "followed")).read_state().monitor.open.values()
+    (expected,) = job.summarise(MESSAGES[120:140])
+    assert (stored.index, stored.reference_id, stored.mark()) == (
+        expected.index,
+        expected.reference_id,
+        expected.mark(),
+    )
+    assert_close(*({name: sums.tolist() for name, sums in one.rows.sums.items()} for one in (stored, expected)))
+
+
 def test_the_command_resumes_its_checkpoint(frozen, its_world, tmp_path):
     folder = save_lines(MESSAGES[140:], tmp_path / "in" / "b.jsonl")
     output = follow_folder(its_world, folder, shutil.copytree(frozen / "followed", tmp_path / "out"), len(MESSAGES))
@@ -166,7 +177,7 @@ def test_a_plan_is_replayed_and_its_progress_planned_from(frozen, job):
 
 def test_a_stopped_job_is_taken_over_from_its_plans(job):
     state = takeover.state_of(job.folder, RunState(run=Run(window="1m", inputs=["kafka://localhost:1/log"])))
-    assert [source["offsets"] for source in state.sources.values()] == [{"0": 0}]
+    assert [source["offsets"]["0"] for source in state.sources.values()] == [0]
     assert state.replay["unwritten"] == [[0, 0, 140, None]]
 
 

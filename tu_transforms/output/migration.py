@@ -22,7 +22,7 @@ def run_state(stored: Stored) -> Stored:
     """Return the content of `_state.json`, in which the monitor's state used to stand at the top."""
     if "watch" not in stored:
         return stored
-    return stored | {"monitor": monitor_state(stored, stored["run"]["reference_id"], stored.get("swap"))}
+    return stored | {"monitor": monitor_state(stored, stored["run"].get("reference_id", ""), stored.get("swap"))}
 
 
 def monitor_state(stored: Stored, reference_id: str, swap: Stored | None = None) -> Stored:
