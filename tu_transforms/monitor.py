@@ -73,9 +73,11 @@ class Monitor:
 
     _recorder: Recorder | None = None
     _keeps_time = False
+    _is_stopped = False
+    _held: contextlib.ExitStack
 
     def __init__(self, model: Any, reference: Reference | PathLike, **settings: Any) -> None:
-        config = RunConfig.of(RunSettings(model=model, reference=reference, **settings))
+        config = RunConfig.of(RunSettings(**{"model": model, "reference": reference} | settings))
         config.check_sinks()
         pair = Pair.load(config)
         with contextlib.ExitStack() as held:
@@ -198,7 +200,6 @@ class Monitor:
         config = start.pair.config
         self._lock = threading.RLock()
         self._stopping = threading.Lock()
-        self._is_stopped = False
         self.pair = start.pair
         self.swap: Swap | None = None
         self.stream = LiveStream(Judge(start.pair.tester, start.state.monitor), start.state, config.idle_seconds)
@@ -219,8 +220,8 @@ class Monitor:
         self._record(self.stream.judge.advance(None))
         self.save()
         if config.metrics_port:
-            status = weakref.WeakMethod(self.status)
-            held.enter_context(metrics.serve(config.metrics_host, config.metrics_port, lambda: status()()))
+            own = weakref.proxy(self)
+            held.enter_context(metrics.serve(config.metrics_host, config.metrics_port, lambda: own.status()))
         if self._recorder:
             self._recorder.outbox.start()
             held.callback(self._recorder.close)
@@ -294,7 +295,7 @@ class Monitor:
             sources=sources,
             watermark=self.stream.watermark.to_json(),
             judged_at=self.stream.judged_at,
-            swap=self.swap and {"reference_id": self.swap.pair.run.reference_id, "border": self.swap.border},
+            swap=self.swap.to_json() if self.swap else None,
             replay=dataclasses.asdict(self._replay) if self._replay.begun else None,
         )
 

@@ -181,7 +181,7 @@ class Scorer:
                 measures["confidence"] = features.confidence
             if features.prediction is not None:
                 measures["prediction"] = features.prediction
-            if reading and reading.keeps_outputs:
+            if reading and reading.keeps_outputs and features.outputs is not None:
                 measures["outputs"] = features.outputs
             runs.append(measures)
         if not runs:

@@ -119,7 +119,7 @@ class Watermark:
 
     def to_json(self, *, clocks: bool = False) -> dict[str, Any]:
         """Return the state as plain values. The `clocks` say how long partitions have been idle."""
-        state = {
+        state: dict[str, Any] = {
             "time": self.time,
             "has_own_times": self.has_own_times,
             "times": dict(self._times),

@@ -85,7 +85,8 @@ class Summary:
         return Summary(self.tallies[rows], {name: sums[rows] for name, sums in self.sums.items()}, self.examples[rows])
 
     def __add__(self, other: "Summary") -> "Summary":
-        sums = {name: self.sums.get(name, 0) + other.sums.get(name, 0) for name in self.sums | other.sums}
+        sums = self.sums | other.sums
+        sums |= {name: self.sums[name] + other.sums[name] for name in self.sums.keys() & other.sums.keys()}
         return Summary(self.tallies + other.tallies, sums, self.examples + other.examples)
 
     def regrouped(self, targets: Sequence[int], size: int) -> "Summary":

@@ -120,7 +120,8 @@ class WindowTester:
 
     def _norm(self, records: Arrays, past: Arrays, whole: Norm | None) -> Norm:
         calibration = self.calibration
-        strata = Strata(records, calibration.summariser, calibration.invalid_share, whole and whole.strata.whole)
+        widest = whole.strata.whole if whole else None
+        strata = Strata(records, calibration.summariser, calibration.invalid_share, widest)
         traffic = STEADY
         if calibration.season and not self.policy.windowing.by_count:
             span = int(calibration.records["time"].min()), int(calibration.records["time"].max())
@@ -128,7 +129,7 @@ class WindowTester:
         windows = history.usable_windows(past)
         if len(windows) >= history.MIN_WINDOWS:
             return Norm(strata, history.History(past, windows, strata, self._served), traffic)
-        return Norm(strata, whole and whole.past, traffic)
+        return Norm(strata, whole.past if whole else None, traffic)
 
 
 def _of_segment(records: Arrays, segment: str) -> Arrays:

@@ -104,7 +104,7 @@ class RunConfig(RunSettings):
             model=_path(self.model),
             reference=_path(self.reference),
             reference_id=reference.id,
-            state_in=self.night.earlier and self.night.earlier.path,
+            state_in=self.night.earlier.path if self.night.earlier else None,
             window=str(self.policy.windowing),
             allowed_lateness=self.policy.lateness / SECOND,
             usual_tu_quantiles=reference.tu_quantiles,

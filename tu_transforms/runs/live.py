@@ -132,7 +132,7 @@ class LiveStream:
 
     def _backlog(self) -> dict[str, Backlog]:
         """A source that names no partition has not been reached, and may hold anything."""
-        backlog = {}
+        backlog: dict[str, Backlog] = {}
         for name, poll in self._polls.items():
             backlog |= dict(poll.backlog) or {name: Backlog.ORDERED}
         return backlog

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Pair:
     @classmethod
     def load(cls, config: RunConfig) -> Self:
         """Load a pair, or raise if the settings do not suit it."""
-        reference = config.reference
+        reference: Any = config.reference
         if not isinstance(reference, Reference):
             reference = Reference.read(reference)
         tester = reference.tester(config.policy, config.detector, config.quantile)
@@ -61,6 +61,9 @@ class Swap:
 
     pair: Pair
     border: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {"reference_id": self.pair.run.reference_id, "border": self.border}
 
     def split(self, chunk: Chunk, old: Pair, first_ordinal: int) -> Iterator[tuple[Pair, Chunk]]:
         """Divide a chunk between the two pairs. Records without a time go with the new one."""
