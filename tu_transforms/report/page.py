@@ -34,10 +34,10 @@ class Report:
     """Where `tu report` writes it: in the latest of its output folders."""
 
     @classmethod
-    def of_folders(cls, paths: Sequence[PathLike], **settings: Any) -> Self:
+    def of_folders(cls, paths: PathLike | Sequence[PathLike], **settings: Any) -> Self:
         """Report on the output folders of one stream. The settings are those of `ReportSettings`."""
         given = ReportSettings(**settings)
-        outputs = open_outputs(paths)
+        outputs = open_outputs([paths] if isinstance(paths, str | os.PathLike) else paths)
         digest = Digest()
         for stream in ("alerts", "windows", "rejected"):  # Alerts come before scores, since they say which to keep.
             for output in outputs:

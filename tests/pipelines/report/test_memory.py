@@ -114,7 +114,7 @@ def test_a_notebook_gets_the_page_as_text_in_a_sandbox(output):
 
 
 def test_writing_replaces_only_a_web_page(output, tmp_path):
-    report = Report.of_folders([output.path])
+    report = Report.of_folders(str(output.path))
     (tmp_path / "page.html").write_text("old")
     report.write(tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text(encoding="utf-8") == report.html
