@@ -4,7 +4,7 @@ import decimal
 import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.errors import InputError
+from tu_transforms.records import examples, images, preprocess
 from tu_transforms.records.cell_text import LETTERS
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell
-from tu_transforms.records.inputs import model_inputs
-from tu_transforms.records.layout import Binding, Layout
+from tu_transforms.records.layout import Binding, Layout, View
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.tensors import to_matrix, to_tensor
 from tu_transforms.records.times import to_times
-from tu_transforms.records.view import View
 from tu_transforms.settings import NO_SEGMENT, ColumnSettings
 from tu_transforms.storage import files
 from tu_transforms.storage.versions import OUTPUT_VERSION
@@ -26,6 +26,7 @@ from tu_transforms.timestamps import NO_TIME, iso
 
 _WHOLE = r"^(0|-?[1-9]\d*)\.0$"  # pandas turns integers with a gap into floats.
 _FEW = 100  # Python names so many rows in less time than Arrow takes to start.
+Inputs = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class EventTimes(NamedTuple):
 
 def event_times(view: View, layout: Layout, *, required: bool = False) -> EventTimes:
     """Return each row's time: that in its time column, or else its message's."""
-    chunk, name = view.chunk, layout.time_column
+    chunk = view.chunk
+    name = layout.time_column
     # A message has a time of its own, which only a time column that the user chose, or one at the top, overrules.
     column = view.find(name, nested=name != ColumnSettings.time_column or chunk.message_times is None)
     if column is None and required and chunk.has_schema and chunk.message_times is None:
@@ -144,7 +146,8 @@ def _segments(view: View, name: str | None, known: Collection[str]) -> pa.Array:
     segments = pc.utf8_slice_codeunits(texts(column, len(chunk)), 0, 200).fill_null(NO_SEGMENT)
     if all(name in known for name in segments.unique().to_pylist()):
         return segments
-    own, coded = {_meaning(name): name for name in sorted(known)}, segments.dictionary_encode()
+    own = {_meaning(name): name for name in sorted(known)}
+    coded = segments.dictionary_encode()
     plain = str if chunk.is_typed(name) and chunk.find(view.path(name)) is not None else _as_typed
     names = [one if one in known else own.get(_meaning(one), plain(one)) for one in coded.dictionary.to_pylist()]
     return pa.array(names, pa.string()).take(coded.indices)
@@ -161,11 +164,12 @@ def _meaning(text: str) -> str:
 
 def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
     is_chosen = name != ColumnSettings.id_column  # A nested `id` may well be a customer's, and not the record's.
-    chunk, column = view.chunk, view.find(name, nested=is_chosen)
+    chunk = view.chunk
+    column = view.find(name, nested=is_chosen)
     if column is None and chunk.has_schema:
         chunk.require_single(name)
-    if column is None and chunk.has_schema and is_chosen:
-        raise InputError(f"{chunk.source} has no column {name!r}. Check `id_column`.")
+        if is_chosen:
+            raise InputError(f"{chunk.source} has no column {name!r}. Check `id_column`.")
     if column is None and chunk.default_ids is None and 0 < len(chunk) <= _FEW and chunk.positions[0] != NO_POSITION:
         return pa.array([f"{chunk.source}#{position}" for position in chunk.positions.tolist()], pa.string())
     ids = texts(column, len(chunk))
@@ -206,3 +210,77 @@ def _text(value: Any) -> str | None:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     return None if value is None else files.as_unicode(str(value))
+
+
+def model_inputs(view: View, specs: Sequence[InputSpec], layout: Layout) -> tuple[Binding, Inputs, Faults]:
+    """Return the columns that were used, an array for each input, and the faults of the rows that have none.
+
+    Only a source that declares its columns, and lacks one, raises InputError.
+    """
+    chunk = view.chunk
+    faults: Faults = {}
+    if layout.conversion.preprocess:
+        columns, faults = preprocess.apply(layout.conversion.preprocess, layout.records(chunk), chunk, specs)
+        view = View(Chunk(chunk.source, columns, chunk.positions), {}, None)
+        layout = Layout(conversion=replace(layout.conversion, preprocess=None))
+    try:
+        if len(specs) == 1 and specs[0].features and view.find(specs[0].name) is None:
+            return {specs[0].name: (specs[0].name,)}, *_examples(view, specs[0], layout)
+        binding = layout.bind(view, specs)
+    except InputError as error:
+        if view.chunk.has_schema:
+            raise
+        return {}, {}, dict.fromkeys(range(len(chunk)), Fault("missing", str(error))) | faults
+    inputs = {}
+    for spec in specs:
+        inputs[spec.name], found = _tensor(view, binding[spec.name], spec, layout, alone=len(specs) == 1)
+        faults = found | faults
+    return binding, inputs, faults
+
+
+def _tensor(
+    view: View, names: tuple[str, ...], spec: InputSpec, layout: Layout, *, alone: bool = False
+) -> tuple[np.ndarray, Faults]:
+    conversion = layout.conversion
+    is_float = "float" in spec.dtype
+    found = (view.find(name) if spec.dtype == "string" else view.numbers(name) for name in names)
+    columns: list[Column] = [[None] * len(view.chunk) if column is None else column for column in found]
+    optional = [layout.may_be_missing(spec.name) or layout.may_be_missing(name) for name in names]
+    if len(names) > 1:
+        tensor, faults = to_matrix(columns, names, spec, optional)
+    elif spec.dtype != "string" and images.holds_images(columns[0]):
+        pixels, unreadable = images.decode_column(columns[0], spec, names[0], conversion.resize)
+        if is_float and conversion.image_scale is None:
+            advice = f"the model takes floats; build the reference with their `image_scale`: {', '.join(images.SCALES)}"
+            unreadable = dict.fromkeys(range(len(pixels)), Fault("shape", f"{names[0]}: {advice}"))
+        tensor, faults = to_tensor(pixels, spec, names[0])
+        faults |= unreadable
+    elif spec.is_image_file and not isinstance(columns[0], pa.BinaryArray):
+        cells = (cell(columns[0], row) for row in range(len(view.chunk)))
+        tensor, faults = to_tensor([images.encoded(value) or value for value in cells], spec, names[0])
+    else:
+        tensor, faults = to_tensor(columns[0], spec, names[0], allow_missing=optional[0])
+    if conversion.image_scale and is_float and (len(spec.shape) > 1 or alone):
+        tensor = images.scaled(tensor, spec, conversion.image_scale)
+    return tensor, faults
+
+
+def _examples(view: View, spec: InputSpec, layout: Layout) -> tuple[Inputs, Faults]:
+    """Check the columns of the features that a model parses, and serialize them for it."""
+    layout.bind(view, [feature for feature in spec.features if feature.required], by_name=True)
+    rows: list[dict[str, np.ndarray]] = [{} for _ in range(len(view.chunk))]
+    faults: Faults = {}
+    for feature in spec.features:
+        if (column := view.find(feature.name)) is None and not feature.required:
+            continue
+        values, found = _tensor(view, (feature.name,), feature, Layout(conversion=layout.conversion))
+        for row, features in enumerate(rows):
+            if row not in found:
+                features[feature.name] = np.asarray(values[row], object if feature.dtype == "string" else feature.dtype)
+            elif feature.required or not (found[row].cause == "missing" or _is_empty(column, row)):
+                faults.setdefault(row, found[row])
+    return {spec.name: np.array([examples.serialize(row) for row in rows], object).reshape(-1, *spec.shape)}, faults
+
+
+def _is_empty(column: Column | None, row: int) -> bool:
+    return column is None or np.size(cell(column, row)) == 0

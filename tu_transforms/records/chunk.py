@@ -4,28 +4,32 @@ import base64
 import collections
 import datetime
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.errors import InputError
-from tu_transforms.records import nested
 from tu_transforms.records.limits import MAX_DEPTH
+from tu_transforms.records.number_style import NumberStyle
 
 Column: TypeAlias = pa.Array | np.ndarray | list[Any]
 """Typed values in Arrow or NumPy, or a list when the rows do not agree on a type."""
 
 NO_POSITION = -1
-UNCLEAR_NUMBER = "(unclear decimal mark)"
 _MAX_CELLS = 1 << 24
 _BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+_MAX_NESTED_CELLS = 1 << 22
+
+_ABSENT = object()
+"""Stands in a list for a row that lacks the field, which is not the same as a row in which it is null."""
 
 
 class Fault(NamedTuple):
@@ -37,13 +41,6 @@ class Fault(NamedTuple):
 
 Faults = dict[int, Fault]
 """The faults of a chunk, by row."""
-
-
-class WrittenNumbers(Protocol):
-    """A text format's way of writing numbers."""
-
-    def plain(self, name: str, column: pa.Array) -> tuple[pa.Array, list[int]]:
-        """Return a column with its numbers written as Python does, and the rows that can be read in two ways."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +62,9 @@ class Chunk:
     """What to call the rows that have no id, where the source knows better than their positions."""
     replayed: tuple[str, ...] | None = None
     """The columns that are enough to find a row again, if not all are needed."""
-    number_style: WrittenNumbers | None = None
+    number_style: NumberStyle | None = None
     lines: Sequence[int] | None = None
-    """The line of its file on which each row begins."""
+    """The line of its file on which each row begins, or 0 if it has none."""
     from_path: tuple[str, ...] = ()
     """The columns that come from the names of folders."""
 
@@ -84,7 +81,7 @@ class Chunk:
         column = self.at(name)
         if column is not None and not (isinstance(column, list) and any(value is None for value in column)):
             return column
-        inner = nested.only_one(list(self.nested(name).values()))
+        inner = _only_one(list(self.nested(name).values()))
         if column is None or not isinstance(inner, list):
             return inner if column is None else column
         return [found if value is None else value for value, found in zip(column, inner, strict=True)]
@@ -167,7 +164,7 @@ class Chunk:
     def _by_last_name(self) -> dict[str, dict[str, Column]]:
         found: dict[str, dict[str, Column]] = {}
         for name, column in self.columns.items():
-            for path, inner in (*([(name, column)] if "." in name else []), *nested.fields_of(name, column)):
+            for path, inner in (*([(name, column)] if "." in name else []), *_fields_of(name, column)):
                 found.setdefault(loose(path.rpartition(".")[2]), {})[path] = inner
         return found
 
@@ -187,13 +184,9 @@ def loose(name: str) -> str:
 
 def distinct(names: Sequence[str]) -> list[str]:
     """Number the names that occur more than once, so that they matter only if they are used."""
-    counts, seen = collections.Counter(names), collections.Counter[str]()
-    return [name if counts[name] == 1 else f"{name} ({_counted(seen, name)})" for name in names]
-
-
-def _counted(seen: collections.Counter[str], name: str) -> int:
-    seen[name] += 1
-    return seen[name]
+    counts = collections.Counter(names)
+    numbers = collections.defaultdict[str, Iterator[int]](lambda: itertools.count(1))
+    return [name if counts[name] == 1 else f"{name} ({next(numbers[name])})" for name in names]
 
 
 def cell(column: Column, row: int) -> Any:
@@ -265,3 +258,30 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, np.generic):
         return [_plain(item, depth + 1) for item in value]
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
+
+
+def _fields_of(path: str, column: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Yield the path and the column of every field within a column, at any depth."""
+    children: dict[str, Any] = {}
+    if isinstance(column, pa.StructArray):
+        children = dict(zip((child.name for child in column.type), column.flatten(), strict=True))
+    elif isinstance(column, list) and depth < MAX_DEPTH:
+        names = collections.Counter(name for value in column if isinstance(value, dict) for name in value)
+        for name, _ in names.most_common(_MAX_NESTED_CELLS // max(len(column), 1)):
+            children[str(name)] = [value.get(name, _ABSENT) if isinstance(value, dict) else _ABSENT for value in column]
+    for name, child in children.items():
+        yield f"{path}.{name}", child
+        yield from _fields_of(f"{path}.{name}", child, depth + 1)
+
+
+def _only_one(columns: Sequence[Any]) -> Any:
+    """Return the one column among the candidates, or None if there is a choice.
+
+    Rows that differ in their fields are decided one by one, so that an odd record does not cost its neighbours.
+    """
+    if not all(isinstance(column, list) for column in columns):
+        return columns[0] if len(columns) == 1 else None
+    present = [[value for value in row if value is not _ABSENT] for row in zip(*columns, strict=True)]
+    if not any(len(values) == 1 for values in present):
+        return None
+    return [values[0] if len(values) == 1 else None for values in present]

@@ -24,7 +24,8 @@ def serialize(features: Mapping[str, np.ndarray]) -> bytes:
     """Return the Example that holds arrays of floats, integers or text. Equal features give equal bytes."""
     example = _example_class()()
     for name, array in sorted(features.items()):
-        feature, values = example.features.feature.add(key=name.encode()).value, array.ravel().tolist()
+        feature = example.features.feature.add(key=name.encode()).value
+        values = array.ravel().tolist()
         if array.dtype.kind in "OSU":
             feature.bytes_list.value.extend(value.encode() if isinstance(value, str) else value for value in values)
         else:

@@ -45,7 +45,8 @@ def fixed_part(pattern: str) -> str:
 
 def mixture(paths: Sequence[str], pattern: str) -> str | None:
     """Return what to tell a user whose pattern finds both images and tables."""
-    image, tables = next(filter(is_image, paths), None), [path for path in paths if not is_image(path)]
+    image = next(filter(is_image, paths), None)
+    tables = [path for path in paths if not is_image(path)]
     if image is None or not tables:
         return None
     for_images, for_tables = (

@@ -70,7 +70,8 @@ def holds_images(column: Column) -> bool:
         return False
     if isinstance(column, pa.Array) and (pa.types.is_primitive(column.type) or isinstance(column, _LISTS)):
         return False
-    voters, images, others = min(len(column), _VOTERS), 0, 0
+    voters = min(len(column), _VOTERS)
+    images = others = 0
     for row in range(voters):
         value = cell(column, row)
         if isinstance(value, float | int | list):  # The usual cells, which are spared the slower checks.
@@ -167,7 +168,8 @@ def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, metho
 
 def _cropped(image: np.ndarray, crop: Crop, height: int, width: int) -> np.ndarray:
     """Resize an image and cut out its middle, with the rounding of torchvision."""
-    size, shorter = (crop.height, crop.width), min(image.shape[:2])
+    size = (crop.height, crop.width)
+    shorter = min(image.shape[:2])
     if crop.keeps_aspect:
         size = int(crop.height * image.shape[0] / shorter), int(crop.width * image.shape[1] / shorter)
     if math.prod(size) > MAX_PIXELS:

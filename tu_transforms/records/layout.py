@@ -1,5 +1,6 @@
 """Which column holds what."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from tu_transforms.errors import InputError, SettingsError
-from tu_transforms.records import images, whole_records
+from tu_transforms.records import images, preprocess
 from tu_transforms.records.cell_text import LETTERS, is_gap, numbers
-from tu_transforms.records.chunk import UNCLEAR_NUMBER, Chunk, Column, cell, loose
+from tu_transforms.records.chunk import Chunk, Column, cell, loose
 from tu_transforms.records.conversion import Conversion
+from tu_transforms.records.number_style import UNCLEAR_NUMBER
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import takes
 from tu_transforms.records.times import TimeFormat
-from tu_transforms.records.view import View, compile_pattern
 from tu_transforms.settings import ColumnSettings, LabelSettings
 
 Binding = Mapping[str, tuple[str, ...]]
@@ -23,6 +24,56 @@ Binding = Mapping[str, tuple[str, ...]]
 _INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
 _OTHER_LABELS = {"y", "target", "class", "labels", "index"}
 _SNIFFED_ROWS = 25
+
+
+class View:
+    """Finds a column by its alias, in the chunk, or among the fields of the records' paths."""
+
+    def __init__(self, chunk: Chunk, aliases: Mapping[str, str], path_pattern: str | None) -> None:
+        self.chunk = chunk
+        self._aliases = aliases
+        self._from_paths = _path_columns(chunk, path_pattern) if path_pattern else {}
+
+    def path(self, name: str) -> str:
+        """Return where a column is looked for."""
+        return self._aliases.get(name, name)
+
+    def find(self, name: str, *, nested: bool = True) -> Column | None:
+        """Return a column as it was read. Without `nested`, a nested field is found only by its whole path."""
+        path = self.path(name)
+        if path in self._from_paths:
+            return self._from_paths[path]
+        return self.chunk.find(path) if nested else self.chunk.at(path)
+
+    def numbers(self, name: str) -> Column | None:
+        """Return a column for use as numbers."""
+        path = self.path(name)
+        return self._from_paths[path] if path in self._from_paths else self.chunk.numbers(path)
+
+
+@functools.cache
+def _compile_pattern(pattern: str) -> re.Pattern[str]:
+    """Return the expression for a pattern such as `{camera}/{timestamp}.jpg`, which matches the end of a path."""
+    pieces = re.split(r"\{([A-Za-z_]\w*)\}", pattern)
+    names, texts = pieces[1::2], pieces[::2]
+    if not names or len(set(names)) < len(names) or any("{" in text or "}" in text for text in texts):
+        raise SettingsError(
+            f"`path_pattern` is {pattern!r}. Name each part once, as in '{{camera}}/{{timestamp}}.jpg'."
+        )
+    pieces[::2] = [re.escape(text).replace(r"\*", "[^/]*") for text in texts]
+    pieces[1::2] = [f"(?P<{name}>[^/]+?)" for name in names]
+    return re.compile(f"(?:^|/){''.join(pieces)}$")
+
+
+def _path_columns(chunk: Chunk, pattern: str) -> dict[str, Column]:
+    """Images each have a path of their own. The records of any other file share the file's."""
+    expression = _compile_pattern(pattern)
+    own = chunk.at("path") if chunk.default_ids is not None else None
+    if own is None:
+        matches = [expression.search(chunk.source)] * len(chunk)
+    else:
+        matches = [expression.search(cell(own, row) or "") for row in range(len(chunk))]
+    return {name: [found and found[name] for found in matches] for name in expression.groupindex}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,11 +94,11 @@ class Layout:
     remembered: Binding = field(default_factory=dict)
     """The columns that the reference was built from."""
     is_text: Mapping[str, bool] = field(default_factory=dict)
-    """See `whole_records.reader`."""
+    """See `preprocess.records`."""
 
     def __post_init__(self) -> None:
         if self.path_pattern:
-            compile_pattern(self.path_pattern)
+            _compile_pattern(self.path_pattern)
 
     @classmethod
     def of(cls, settings: ColumnSettings, segment_by: str | None = None, **others: Any) -> Self:
@@ -66,7 +117,7 @@ class Layout:
         return View(chunk, self.aliases, self.path_pattern)
 
     def records(self, chunk: Chunk) -> Callable[[int], dict[str, Any]]:
-        return whole_records.reader(chunk, self.id_column, self.is_text)
+        return preprocess.records(chunk, self.id_column, self.is_text)
 
     def without_segments(self) -> "Layout":
         """Return the layout for records that need not have the segment column. It is still not a feature."""
@@ -92,7 +143,8 @@ class Layout:
         """Choose the columns of each input, or raise InputError."""
         if self.features and (len(specs) > 1 or by_name):
             raise InputError("`features` needs a model with one plain input. Use `columns=INPUT=COLUMN` instead.")
-        alone, chunk = len(specs) == 1 and not by_name, view.chunk
+        alone = len(specs) == 1 and not by_name
+        chunk = view.chunk
         binding = {spec.name: self._columns_of(spec, view, alone=alone) for spec in specs}
         for spec in specs:
             names = binding[spec.name]

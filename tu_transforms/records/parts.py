@@ -1,5 +1,7 @@
 """Splitting input files into parts, and reading a part or what is new in a growing file."""
 
+import bisect
+import collections
 import dataclasses
 import itertools
 import posixpath
@@ -10,10 +12,11 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.finding import Found
-from tu_transforms.records.formats import image_files, parquet
+from tu_transforms.records.formats import image_files, tables
 from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.formats.readers import (
     INDEXED,
@@ -29,6 +32,7 @@ from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
 
 _PART_IMAGES = 512
+_PART_ROWS = 50_000
 _HEAD_BYTES = 4096
 _ROTATED = re.compile(r"(.+\.(?:jsonl|ndjson|csv|tsv))[.-]\d[\d-]*")
 
@@ -62,12 +66,13 @@ class Part:
 
     def _table_chunks(self, whole: bool) -> Iterator[Chunk]:
         source = files.as_unicode(self.path)
-        suffix, partitions = suffix_of(unrotated(source), self.stated.format), _partitions(source)
+        suffix = suffix_of(unrotated(source), self.stated.format)
+        partitions = _partitions(source)
         if not suffix:
             raise unknown_format([self.path])
         with opened(self.path, suffix) as file:
             if self.row_groups is not None:
-                chunks = parquet.read(file, source, self.row_groups)
+                chunks = tables.read_parquet(file, source, self.row_groups)
             elif suffix in INDEXED:
                 chunks = INDEXED[suffix](file, source)
             else:
@@ -84,42 +89,56 @@ class Part:
 def plan(paths: Sequence[Found], *, numbered: bool = False, before: int = 0, stated: Stated = UNSTATED) -> list[Part]:
     """Split files into parts. `numbered` counts their records first, which count windows need, from `before`."""
     parts: list[Part] = []
-    images_seen: dict[str, int] = {}
+    images_seen = collections.Counter[str]()
     for root, group in itertools.groupby(paths, lambda path: path.root if is_image(path, stated.format) else None):
+        entries = [path.entry for path in group]
         if root is not None:
-            entries, seen = [path.entry for path in group], images_seen.get(root, 0)
+            seen = images_seen[root]
+            first = before - seen if numbered else before
             for start in range(0, len(entries), _PART_IMAGES):
                 some = tuple(entries[start : start + _PART_IMAGES])
-                names, first = tuple(entry.path for entry in some), before - seen if numbered else before
+                names = tuple(entry.path for entry in some)
                 parts.append(Part(names[0], None, first, names, root, seen + start, stated, some))
-            images_seen[root] = seen + len(entries)
+            images_seen[root] += len(entries)
             before += len(entries) if numbered else 0
             continue
-        for entry in (path.entry for path in group):
+        for entry in entries:
+            whole = Part(entry.path, None, before, stated=stated, listed=(entry,))
             # A small file on a bucket is not worth a request before the job starts.
-            if suffix_of(entry.path, stated.format) in PARQUET and (
-                numbered or files.is_local(entry.path) or entry.size > CHUNK_BYTES
-            ):
-                with opened(entry.path) as file:
-                    pieces = enumerate(parquet.pieces(file))
-                    whole = Part(entry.path, None, before, stated=stated)
-                    parts += [
-                        dataclasses.replace(whole, row_groups=groups, listed=() if n else (entry,))
-                        for n, groups in pieces
-                    ]
-                    before += parquet.count(file) if numbered else 0
+            is_worth_opening = numbered or files.is_local(entry.path) or entry.size > CHUNK_BYTES
+            if suffix_of(entry.path, stated.format) in PARQUET and is_worth_opening:
+                sizes = _group_sizes(entry.path)
+                parts += _pieces(whole, sizes)
+                before += sum(sizes) if numbered else 0
             else:
-                parts.append(Part(entry.path, None, before, stated=stated, listed=(entry,)))
-                before += sum(map(len, parts[-1].chunks())) if numbered and entry.path != paths[-1] else 0
+                parts.append(whole)
+                before += sum(map(len, whole.chunks())) if numbered and entry.path != paths[-1] else 0
     return parts
+
+
+def _group_sizes(path: str) -> list[int]:
+    with opened(path) as file:
+        return tables.group_sizes(pq.read_metadata(file))
+
+
+def _pieces(whole: Part, sizes: Sequence[int]) -> Iterator[Part]:
+    """Split a Parquet file's row groups into runs that are worth a worker's while."""
+    start = rows = 0
+    for end, size in enumerate(sizes, 1):
+        rows += size
+        if rows >= _PART_ROWS or end == len(sizes):
+            yield dataclasses.replace(whole, row_groups=range(start, end), listed=() if start else whole.listed)
+            start = end
+            rows = 0
 
 
 def chunks_at(path: str, positions: Collection[int], stated: Stated) -> Iterator[Chunk]:
     """Read a table's file no further than needed to meet those positions."""
     parts = [Part(path, stated=stated)]
     if suffix_of(path, stated.format) in PARQUET:
-        with opened(path) as file:
-            parts = [Part(path, range(group, group + 1), stated=stated) for group in parquet.groups_at(file, positions)]
+        ends = list(itertools.accumulate(_group_sizes(path)))
+        groups = {bisect.bisect(ends, position) for position in positions} - {len(ends)}
+        parts = [Part(path, range(group, group + 1), stated=stated) for group in sorted(groups)]
     for chunk in (chunk for part in parts for chunk in part.chunks()):
         yield chunk
         if chunk.positions[-1] >= max(positions):
@@ -151,30 +170,13 @@ def read_after(
 
     Skipped chunks come out empty, so that the caller keeps control during a long skip. Images are named from `root`.
     """
-    whole = whole and _size(entry.path) == entry.size
+    whole = whole and entry.size == sum(now.size for now in files.match(entry.path) if now.path == entry.path)
     for chunk in Part(entry.path, root=root, stated=stated).chunks(whole=whole):
         if is_image(entry.path, stated.format):
-            if not whole and (chunk.faults or not _is_complete(chunk.columns["image"][0].as_py())):
+            if not whole and (chunk.faults or not image_files.is_complete(chunk.columns["image"][0].as_py())):
                 raise Unfinished(f"{entry.path} is not a whole image")
             # Arrivals have no stable place in their folder.
             chunk = dataclasses.replace(chunk, source=files.as_unicode(entry.path))
         skip = min(records, len(chunk))
         records -= skip
         yield dataclasses.replace(chunk.between(skip, len(chunk)), has_schema=False)
-
-
-def _size(path: str) -> int:
-    return sum(entry.size for entry in files.match(path) if entry.path == path)
-
-
-def _is_complete(image: bytes) -> bool:
-    """Say whether an image has its end, without decoding it."""
-    if image.startswith(b"\x89PNG"):
-        return b"IEND" in image[-64:]
-    if image.startswith(b"\xff\xd8"):
-        return image.rfind(b"\xff\xd9") > image.rfind(b"\xff\xda") >= 0 or image.endswith(b"\xff\xd9")
-    if image.startswith(b"RIFF"):
-        return len(image) >= 8 + int.from_bytes(image[4:8], "little")
-    if image.startswith(b"BM"):
-        return len(image) >= int.from_bytes(image[2:6], "little")
-    return not image.startswith(b"GIF") or image.endswith(b";")

@@ -1,10 +1,13 @@
 """The user's own function from a record, or a batch of them, to the model's inputs."""
 
+import contextlib
+import dataclasses
 import functools
 import hashlib
 import importlib
 import inspect
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +16,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tu_transforms.errors import SettingsError
-from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, row_columns
+from tu_transforms.records import images
+from tu_transforms.records.cell_text import LETTERS, parsed
+from tu_transforms.records.chunk import Chunk, Column, Fault, Faults, cell, loose, row_columns
 from tu_transforms.records.spec import InputSpec
 
 Preprocess: TypeAlias = str | Callable[[Any], Any]
 """A function, or its name as `MODULE:FUNCTION`."""
 
 _ONE_AT_A_TIME = threading.Lock()  # Nothing asks the function to be safe for threads.
+_CODE = re.compile(r"0\d+")  # No program writes a number so.
 
 
 def load(given: Preprocess) -> Callable[[Any], Any]:
@@ -75,9 +81,9 @@ def apply(
     while batches:
         rows = batches.pop()
         try:
-            records = [record_at(row) for row in rows]
+            batch = [record_at(row) for row in rows]
             with _ONE_AT_A_TIME:
-                made = _by_record(function(records), len(rows)) if is_batched else [function(records[0])]
+                made = _by_record(function(batch), len(rows)) if is_batched else [function(batch[0])]
         except Exception as error:  # One record must not stop a stream, whatever the user's code raises.
             if len(rows) == 1:
                 faults[rows[0]] = Fault("value", f"{name_of(given)} failed: {repr(error)[:200]}")
@@ -98,3 +104,45 @@ def _by_record(result: Any, count: int) -> list[Any]:
     if len(rows) != count:
         raise ValueError(f"a batched function must return one row a record, but gave {len(rows)} for {count}")
     return rows
+
+
+def records(chunk: Chunk, id_column: str, is_text: Mapping[str, bool]) -> Callable[[int], dict[str, Any]]:
+    """Return the function from a row to the dict that the user's function gets, alike from every format.
+
+    `is_text` says what some columns held when the reference was built, since CSV cannot.
+    """
+    lenient = dataclasses.replace(chunk, has_schema=False)  # The function may not use the column of an unclear number.
+
+    def value_of(name: str, column: Column) -> Callable[[int], Any]:
+        if loose(name) == loose(id_column):
+            return lambda row: cell(column, row)
+        plain = lenient.numbers(name)
+        stays_text = is_text.get(name, chunk.is_typed(name))
+
+        def value(row: int) -> Any:
+            found = cell(column, row)
+            if (pixels := _pixels(found)) is not None:
+                return pixels
+            if isinstance(found, Mapping) and found.keys() == {"b64"}:
+                return images.unwrapped(found)
+            if not isinstance(found, str) or plain is None:
+                return found
+            if not found and not chunk.is_typed(name):
+                return None
+            may_be_category = found in LETTERS and name not in is_text
+            if not (stays_text or may_be_category or _CODE.fullmatch(found)):
+                with contextlib.suppress(ValueError, RecursionError):
+                    return parsed(cell(plain, row))
+            return found
+
+        return value
+
+    values = {name: value_of(name, column) for name, column in chunk.columns.items()}
+    return lambda row: {name: value(row) for name, value in values.items()}
+
+
+def _pixels(value: Any) -> Any:
+    with contextlib.suppress(ValueError):  # A damaged image stays bytes, since the function may not use it.
+        if (content := images.encoded(value)) is not None:
+            return images.pixels(content)
+    return None

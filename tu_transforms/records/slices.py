@@ -26,7 +26,9 @@ def slices(chunk: Chunk, specs: Sequence[InputSpec], threads: int = 1) -> Iterat
 
 def bundles(chunks: Iterable[Chunk], specs: Sequence[InputSpec]) -> Iterator[list[Chunk]]:
     """Group small chunks in order, since one call of the model costs as much as hundreds of small records."""
-    most, bundle, count = min(CHUNK_ROWS, _LEAST_VALUES // _values(specs)), list[Chunk](), 0
+    most = min(CHUNK_ROWS, _LEAST_VALUES // _values(specs))
+    bundle: list[Chunk] = []
+    count = 0
     for chunk in chunks:
         if bundle and count + len(chunk) > most:
             yield bundle

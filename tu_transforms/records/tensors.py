@@ -17,11 +17,6 @@ from tu_transforms.records.spec import InputSpec
 _ROW_BY_ROW = 8  # A stretch of rows that do not agree is halved until it is this short.
 
 
-class _Invalid(Exception):
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
-
-
 def to_tensor(column: Column, spec: InputSpec, name: str, *, allow_missing: bool = False) -> tuple[np.ndarray, Faults]:
     """Return one array row per row of the column, and the faults of the rows whose content is meaningless.
 
@@ -194,36 +189,31 @@ def _cast(block: np.ndarray, dtype: str, name: str, gaps: bool) -> tuple[np.ndar
 
 
 def _row_by_row(column: Column, spec: InputSpec, name: str, gaps: bool) -> tuple[np.ndarray, Faults]:
-    rows, faults = [], {}
-    for row in range(len(column)):
-        try:
-            rows.append(_one_row(cell(column, row), spec, name, gaps))
-        except _Invalid as invalid:
-            faults[row] = invalid.fault
-            rows.append(np.zeros([length or 1 for length in spec.shape], _storage(spec)))
+    rows = [_one_row(cell(column, row), spec, name, gaps) for row in range(len(column))]
+    faults = {row: found for row, found in enumerate(rows) if isinstance(found, Fault)}
+    for row in faults:
+        rows[row] = np.zeros([length or 1 for length in spec.shape], _storage(spec))
     return _stack(rows, spec), faults
 
 
-def _one_row(value: Any, spec: InputSpec, name: str, gaps: bool) -> np.ndarray:
+def _one_row(value: Any, spec: InputSpec, name: str, gaps: bool) -> np.ndarray | Fault:
     is_text = spec.dtype == "string"
     if value is None or (isinstance(value, float) and value != value if is_text else is_gap(value)):
         if not gaps:
-            raise _Invalid(Fault("missing", f"{name}: no value"))
+            return Fault("missing", f"{name}: no value")
         return np.full([length or 1 for length in spec.shape], b"" if is_text else math.nan, _storage(spec))
     if is_text and isinstance(value, str) and value.startswith('["') and not takes(spec, 1):
         with contextlib.suppress(ValueError, RecursionError):
             value = parsed(value)
     array = _texts(value) if is_text else numbers(value)
     if array is None:
-        kind = "text" if spec.dtype == "string" else "a number, or a full rectangle of numbers"
-        raise _Invalid(Fault("value", f"{name}: {str(value)[:40]!r} is not {kind}"))
+        kind = "text" if is_text else "a number, or a full rectangle of numbers"
+        return Fault("value", f"{name}: {str(value)[:40]!r} is not {kind}")
     shape = _fit_shape(array.shape, spec.shape)
     if shape is None:
-        raise _Invalid(Fault("shape", f"{name}: has shape {array.shape}, but the model takes {spec.shape}"))
+        return Fault("shape", f"{name}: has shape {array.shape}, but the model takes {spec.shape}")
     values, faults = _cast(array.reshape(1, *shape), spec.dtype, name, gaps)
-    if faults:
-        raise _Invalid(faults[0])
-    return values[0, ...]
+    return faults[0] if faults else values[0, ...]
 
 
 def _texts(value: Any) -> np.ndarray | None:

@@ -73,7 +73,7 @@ class TimeFormat:
     format: str | None = None
 
     def __post_init__(self) -> None:
-        self.tzinfo()
+        zone_named(self.zone)
         try:
             pattern = self.format not in UNITS and self.format
             if pattern and datetime.datetime.strptime(EPOCH.strftime(pattern), pattern).year != 1970:
@@ -82,9 +82,6 @@ class TimeFormat:
             raise SettingsError(
                 f"`time_format` is {self.format!r}. Write one such as '%d/%m/%Y %H:%M', or a unit: {', '.join(UNITS)}."
             ) from None
-
-    def tzinfo(self) -> datetime.tzinfo:
-        return zone_named(self.zone)
 
 
 UTC = TimeFormat()
@@ -129,12 +126,12 @@ def parse_time(value: Any, clock: TimeFormat = UTC) -> int:
     if value in (None, "") or value != value:
         return NO_TIME
     if isinstance(value, datetime.date):
-        micros = _from_date(value, clock.tzinfo())
+        micros = _from_date(value, zone_named(clock.zone))
     elif clock.format and clock.format not in UNITS:
         text = value if isinstance(value, str) else str(value).removesuffix(".0")
-        micros = _from_date(datetime.datetime.strptime(text, clock.format), clock.tzinfo())
+        micros = _from_date(datetime.datetime.strptime(text, clock.format), zone_named(clock.zone))
     elif isinstance(value, str):
-        micros = _from_text(value, clock.tzinfo())
+        micros = _from_text(value, zone_named(clock.zone))
     else:
         micros = _from_number(Fraction(value), clock.format or _unit_of(float(value)), clock)
     if not _EARLIEST <= micros <= _LATEST:
@@ -186,7 +183,7 @@ def _from_number(number: Fraction, unit: str, clock: TimeFormat) -> int:
     if unit != "excel":
         return int(micros // 1) if UNITS[unit][0] < 1 else round(micros)
     # A spreadsheet counts local days, and its fractions stand for whole milliseconds.
-    return _from_date(EPOCH.replace(tzinfo=None) + round(micros / 1000) * 1000 * _MICROSECOND, clock.tzinfo())
+    return _from_date(EPOCH.replace(tzinfo=None) + round(micros / 1000) * 1000 * _MICROSECOND, zone_named(clock.zone))
 
 
 def _unit_of(number: float) -> str:

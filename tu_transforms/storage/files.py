@@ -20,6 +20,8 @@ from tu_transforms.errors import StorageError
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import buckets
 
+join = posixpath.join  # Every file system takes slashes.
+
 _BLOCK = 1 << 20
 _FETCHED_WHOLE = 32 << 20
 _HIDING = (".", "_")
@@ -49,11 +51,6 @@ def as_unicode(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def join(folder: str, *names: str) -> str:
-    """Join paths with slashes, which every file system takes."""
-    return posixpath.join(folder, *names)
-
-
 def exists(path: str) -> bool:
     if is_local(path):
         return os.path.isfile(path)
@@ -71,6 +68,14 @@ def open_file(path: str) -> IO[bytes]:
             return io.BufferedReader(file, _BLOCK)
         with file:
             return io.BytesIO(file.read())
+
+
+def size_of(file: IO[bytes]) -> int:
+    """Return the size of an open file, and go to its start."""
+    file.seek(0, os.SEEK_END)
+    size = file.tell()
+    file.seek(0)
+    return size
 
 
 def access_fault(path: str, error: BaseException) -> BaseException | None:

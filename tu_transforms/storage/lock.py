@@ -37,7 +37,7 @@ def _file_lock(path: str) -> Iterator[Callable[[], None]]:
     try:
         held = filelock.FileLock(path, blocking=False).acquire()
     except filelock.Timeout:
-        raise _in_use(path, "") from None
+        raise _in_use(path) from None
     except OSError as error:
         raise StorageError(f"Cannot write to {os.path.dirname(path)}: {error.strerror}. Check `output`.") from None
     with held:
@@ -47,7 +47,8 @@ def _file_lock(path: str) -> Iterator[Callable[[], None]]:
 @contextlib.contextmanager
 def lease(path: str) -> Iterator[Callable[[], None]]:
     """A bucket has no locks, so the holder renews a lease, and stops if it finds another's in its place."""
-    token, done = uuid.uuid4().hex, threading.Event()
+    token = uuid.uuid4().hex
+    done = threading.Event()
 
     def holder() -> dict[str, float | str]:
         return versions.loads(files.read(path) or "{}", path, _LEASE_VERSION) if files.exists(path) else {}
@@ -57,7 +58,7 @@ def lease(path: str) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         if holder().get("token") != token:
-            raise _in_use(path, "")
+            raise _in_use(path)
 
     def renew() -> None:
         while not done.wait(LEASE_SECONDS / 4):
@@ -81,7 +82,7 @@ def lease(path: str) -> Iterator[Callable[[], None]]:
             files.remove(path)
 
 
-def _in_use(path: str, advice: str) -> StorageError:
+def _in_use(path: str, advice: str = "") -> StorageError:
     return FolderInUse(
         f"Another monitor is writing to {os.path.dirname(path)}. Stop it, or choose another `output`.{advice}"
     )

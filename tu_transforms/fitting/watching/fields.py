@@ -9,16 +9,14 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.drift.cells import MAX_COLUMNS, Column
 from tu_transforms.fitting.watching.inputs import LENGTH, lengths
-from tu_transforms.records.batch import content_hashes, texts
+from tu_transforms.records.batch import content_hashes, model_inputs, texts
 from tu_transforms.records.cell_text import is_gap
 from tu_transforms.records.chunk import Chunk, row_columns
-from tu_transforms.records.inputs import model_inputs
-from tu_transforms.records.layout import Layout
+from tu_transforms.records.layout import Layout, View
 from tu_transforms.records.limits import MAX_DEPTH
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.statistics import image_steps
 from tu_transforms.records.tensors import to_tensor
-from tu_transforms.records.view import View
 
 PREFIX = "field/"
 """A key is this, `value` or `length`, and the field's dotted path."""

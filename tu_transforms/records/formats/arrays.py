@@ -1,8 +1,8 @@
 """NumPy's files, read a slice at a time and never unpickled."""
 
+import functools
 import io
 import math
-import os
 import posixpath
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -25,30 +25,31 @@ class _Array:
     """An array in a stream of `size` bytes, of which `take` returns the next rows."""
 
     def __init__(self, stream: IO[bytes], size: int, name: str, local_path: str | None = None) -> None:
-        self.shape, by_column, self._dtype = _header(stream)
+        self.shape, self._by_column, self._dtype = _header(stream)
         if self._dtype.hasobject:
             raise InputError(
                 f"{name} holds Python objects, and loading those could run code. "
                 "Save it again with a plain type, such as array.astype(str) or array.astype(float)."
             )
         self.row_bytes = math.prod(self.shape[1:]) * self._dtype.itemsize
-        stated, found = math.prod(self.shape) * self._dtype.itemsize, size - stream.tell()
+        stated = math.prod(self.shape) * self._dtype.itemsize
+        found = size - stream.tell()
         if stated != found or min(self.shape, default=0) < 0:
             raise ValueError(f"an array of shape {self.shape} takes {stated:,} bytes, but {found:,} follow its header")
-        self._stream, self._by_column, self._path = stream, by_column, local_path
-        self.held_bytes = stated if by_column and not local_path else 0
-        self._whole: np.ndarray | None = None
+        self._stream = stream
+        self._path = local_path
+        self.held_bytes = stated if self._by_column and not local_path else 0
 
     def take(self, start: int, rows: int) -> np.ndarray:
         if not self._by_column:
             data = self._stream.read(rows * self.row_bytes)
             values = np.frombuffer(data, self._dtype).reshape(rows, *self.shape[1:])
         else:
-            self._whole = self._load() if self._whole is None else self._whole
             values = np.array(self._whole[start : start + rows], order="C")
         return values.astype(self._dtype.newbyteorder("="), copy=False)
 
-    def _load(self) -> np.ndarray:
+    @functools.cached_property
+    def _whole(self) -> np.ndarray:
         if self._path:
             return np.memmap(self._path, self._dtype, "r", self._stream.tell(), self.shape, "F")
         return np.frombuffer(self._stream.read(), self._dtype).reshape(self.shape, order="F")
@@ -56,9 +57,7 @@ class _Array:
 
 def read_npy(file: IO[bytes], source: str) -> Iterator[Chunk]:
     """Read an array as one column, named after the file."""
-    size = file.seek(0, os.SEEK_END) or file.tell()
-    file.seek(0)
-    array = _Array(file, size, source, source if files.is_local(source) else None)
+    array = _Array(file, files.size_of(file), source, source if files.is_local(source) else None)
     return _chunks({posixpath.splitext(posixpath.basename(source))[0]: array}, source)
 
 
@@ -96,7 +95,8 @@ def _chunks(found: Mapping[str, _Array], source: str) -> Iterator[Chunk]:
         )
     if (row_bytes := sum(array.row_bytes for array in arrays.values())) > MAX_RECORD_BYTES:
         raise ValueError(f"each row is {oversized(row_bytes)}")
-    total, step = max(lengths.values()), rows_per_chunk(row_bytes)
+    total = max(lengths.values())
+    step = rows_per_chunk(row_bytes)
     for start in range(0, total, step):
         rows = min(step, total - start)
         columns: dict[str, Column] = {}

@@ -41,12 +41,7 @@ def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | No
     text = lines.as_text(file, encoding)
     by_line = not _NOT_BY_LINE.match(text.read(4096))
     text.seek(0)
-    position = 0
-    for run in lines.runs(_lines(text, whole) if by_line else _objects(text, whole)):
-        columns, faults = parse_json(lines.usable(run))
-        raw = [record.data for record in run]
-        yield Chunk(source, columns, position + np.arange(len(run)), faults | lines.problems(run), raw)
-        position += len(run)
+    return lines.chunks(source, _lines(text, whole) if by_line else _objects(text, whole), parse_json)
 
 
 def _lines(text: IO[str], whole: bool) -> Iterator[Record]:
@@ -127,9 +122,9 @@ def mostly_json(
     table, odd = _agreeing(lines)
     if table is None:
         return one_by_one(values, parse, prefix)
-    if not odd:
-        return arrow_columns(table), {}
     usual = arrow_columns(table)
+    if not odd:
+        return usual, {}
     others, faults = one_by_one([values[row] for row in odd], parse, prefix)
     order = np.argsort([*np.delete(np.arange(len(lines)), odd), *odd])
     columns = {}

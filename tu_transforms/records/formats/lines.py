@@ -1,11 +1,13 @@
-"""The lines of a text file, in UTF-8 and of bounded length."""
+"""Records that are read one after another, such as the lines of a text file, and the chunks that they make."""
 
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
-from tu_transforms.records.chunk import Fault, Faults
+import numpy as np
+
+from tu_transforms.records.chunk import Chunk, Column, Fault, Faults
 from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS, KEPT_BYTES, MAX_RECORD_BYTES, oversized
 
 
@@ -53,7 +55,7 @@ def read_lines(text: IO[str], *, whole: bool) -> Iterator[Record]:
         yield record
 
 
-def runs(records: Iterable[Record], most: int = CHUNK_ROWS) -> Iterator[list[Record]]:
+def runs(records: Iterable[Record], most: int) -> Iterator[list[Record]]:
     """Group records into chunks. Those before an unfinished or damaged one are still given."""
     run: list[Record] = []
     size = 0
@@ -72,11 +74,17 @@ def runs(records: Iterable[Record], most: int = CHUNK_ROWS) -> Iterator[list[Rec
         yield run
 
 
-def usable(run: Iterable[Record]) -> list[bytes]:
-    """Return what to parse of each record."""
-    return [b"" if record.problem else record.data for record in run]
-
-
-def problems(run: Iterable[Record]) -> Faults:
-    """Return the faults of the records that are not worth parsing."""
-    return {row: Fault("malformed", record.problem) for row, record in enumerate(run) if record.problem}
+def chunks(
+    source: str,
+    records: Iterable[Record],
+    parse: Callable[[list[bytes]], tuple[dict[str, Column], Faults]],
+    most: int = CHUNK_ROWS,
+) -> Iterator[Chunk]:
+    """Yield records as chunks. One with a problem is parsed as empty, and has that problem as its fault."""
+    position = 0
+    for run in runs(records, most):
+        columns, faults = parse([b"" if record.problem else record.data for record in run])
+        faults |= {row: Fault("malformed", record.problem) for row, record in enumerate(run) if record.problem}
+        raw = [record.data for record in run]
+        yield Chunk(source, columns, position + np.arange(len(run)), faults, raw, lines=[record.line for record in run])
+        position += len(run)

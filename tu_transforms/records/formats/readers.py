@@ -11,8 +11,7 @@ from typing import IO, Any
 
 from tu_transforms.errors import InputError, TuDriftError
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.formats import arrays, arrow, avro, image_files, json_text, parquet, tfrecord
-from tu_transforms.records.formats.csv import reader
+from tu_transforms.records.formats import arrays, csv, image_files, json_text, tables, tfrecord
 from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.layout import listing
 from tu_transforms.settings import FORMATS
@@ -21,16 +20,16 @@ from tu_transforms.storage import files
 _TFRECORD = (".tfrecord", ".tfrecords", ".tfrec", ".record", "_tfrecord")
 SEQUENTIAL: dict[str, Callable[..., Iterator[Chunk]]] = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_text.read),
-    **dict.fromkeys((".csv", ".tsv", ".txt"), reader.read),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), csv.read),
     **dict.fromkeys(_TFRECORD, tfrecord.read),
 }
 """The formats that are read from front to back, and so can be compressed or still growing."""
 PARQUET = (".parquet", ".parq", ".pq")
 INDEXED: dict[str, Callable[[IO[bytes], str], Iterator[Chunk]]] = {
-    **dict.fromkeys(PARQUET, parquet.read),
-    **dict.fromkeys((".arrow", ".feather", ".ipc", ".arrows"), arrow.read),
-    ".orc": arrow.read_orc,
-    ".avro": avro.read,
+    **dict.fromkeys(PARQUET, tables.read_parquet),
+    **dict.fromkeys((".arrow", ".feather", ".ipc", ".arrows"), tables.read_arrow),
+    ".orc": tables.read_orc,
+    ".avro": tables.read_avro,
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
 }
@@ -75,7 +74,8 @@ def opened(path: str, suffix: str = "") -> Iterator[IO[bytes]]:
     """Open a file for its reader, unpacked, and turn whatever the reader raises into an InputError."""
     try:
         with files.open_file(path) as file:
-            start, _ = file.read(12), file.seek(0)
+            start = file.read(12)
+            file.seek(0)
             is_plain = suffix not in SEQUENTIAL or (suffix in _TFRECORD and tfrecord.checksum(start[:8]) == start[8:])
             yield file if is_plain or start[:3] not in _UNPACKERS else _UNPACKERS[start[:3]](file)
     except (TuDriftError, Unfinished):

@@ -1,11 +1,11 @@
 """TFRecord files of `tf.Example`, read without TensorFlow."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from typing import IO
 
 import google_crc32c
-import numpy as np
 
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.examples import parse_example
@@ -19,13 +19,8 @@ _CUT_OFF = "cut off: the file ends within this record"
 
 def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | None = None) -> Iterator[Chunk]:
     """Read one record per Example. A damaged Example is a fault, but a damaged length hides all that follows."""
-    position = 0
-    for run in lines.runs(_records(file, whole)):
-        columns, faults = one_by_one(lines.usable(run), parse_example, "not a tf.Example: ")
-        yield Chunk(
-            source, columns, position + np.arange(len(run)), faults | lines.problems(run), [item.data for item in run]
-        )
-        position += len(run)
+    parse = functools.partial(one_by_one, parse=parse_example, prefix="not a tf.Example: ")
+    return lines.chunks(source, _records(file, whole), parse)
 
 
 def checksum(data: bytes) -> bytes:

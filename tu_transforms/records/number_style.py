@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tu_transforms.records.chunk import UNCLEAR_NUMBER
-
+UNCLEAR_NUMBER = "(unclear decimal mark)"
 _SPACES = " '\u00a0\u202f\u2009\u2019"
 _OTHER = {".": ",", ",": "."}
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"

@@ -1,1 +1,0 @@
-"""CSV and TSV files, with the rules for their headers and numbers."""
