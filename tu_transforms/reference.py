@@ -10,7 +10,7 @@ from tu_transforms.detectors.features import Arrays
 from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import Flagger
 from tu_transforms.detectors.frechet import FrechetMeans
-from tu_transforms.detectors.mean_diagram import BINS
+from tu_transforms.detectors.whitening import BINS
 from tu_transforms.drift import cells
 from tu_transforms.drift.cells import Column
 from tu_transforms.drift.policy import AlarmPolicy

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from tu_pipelines import cli
-from tu_pipelines.launch import beam_options
+from tu_pipelines.launch.launcher import is_switch
 
 # The commas between the brokers of a Kafka address do not end an item.
 _ITEM = re.compile(r"\s*(kafka://[^/]*/[^,]*|[^,]+)")
@@ -22,7 +22,7 @@ def to_arguments(command: str, parameters: Sequence[str]) -> list[str]:
         name, equals, value = parameter.partition("=")
         if equals and (option := ours.get(name.replace("_", "-"))):
             arguments += _flags(option, value)
-        elif equals and beam_options.is_switch(name):
+        elif equals and is_switch(name):
             arguments += _switch(name, value)
         else:
             arguments.append(parameter)

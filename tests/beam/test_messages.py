@@ -12,7 +12,8 @@ from tests.support import Output, records
 from tu_transforms.beam.job import MonitorJob, ScoringJob
 from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.pubsub import ScoreMessages
-from tu_transforms.connectors.outbox import Route, take_over
+from tu_transforms.connectors.delivery import Route
+from tu_transforms.connectors.outbox import take_over
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.output.folder import OutputFolder
 

@@ -10,7 +10,8 @@ from tests.live.servers import wait_for
 from tu_transforms.alarms.alerts import without_evidence
 from tu_transforms.alarms.events import RESOLVED
 from tu_transforms.connectors import delivery, outbox
-from tu_transforms.connectors.outbox import Courier, Outbox, Route, deliver, take_over
+from tu_transforms.connectors.delivery import Route
+from tu_transforms.connectors.outbox import Courier, Outbox, deliver, take_over
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.scoring.scores import to_parquet
 from tu_transforms.storage import files

@@ -10,7 +10,7 @@ from tu_transforms.output.folder import OutputFolder
 from tu_transforms.storage import files
 from tu_transforms.storage.versions import json_lines
 
-ROUTES = [outbox.Route("alerts", "/sink")]
+ROUTES = [delivery.Route("alerts", "/sink")]
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_moved_folder_sends_nothing_again(tmp_path, received):
 
 
 def test_a_webhook_that_is_up_does_not_hide_its_hosts_other_one(tmp_path, received):
-    routes = [outbox.Route("alerts", WebhookAddress(f"http://127.0.0.1/{path}")) for path in ("down", "up")]
+    routes = [delivery.Route("alerts", WebhookAddress(f"http://127.0.0.1/{path}")) for path in ("down", "up")]
     box = outbox.Outbox(with_alerts(tmp_path, "a"), "name", routes, None)
     box.start()
     box.close(1)

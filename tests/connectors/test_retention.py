@@ -6,7 +6,7 @@ import pytest
 
 from tests.connectors.broker import topic_of
 from tests.monitor.log import judging_job
-from tu_transforms.beam.streaming.planner import Planner
+from tu_transforms.beam.streaming.kafka import Planner
 from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.runs.plans import Progress

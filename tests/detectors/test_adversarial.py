@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.svm import OneClassSVM
 
-from tu_transforms.detectors.adversarial import Adversarial
+from tu_transforms.detectors.combined import Adversarial
 from tu_transforms.detectors.features import Features
 from tu_transforms.detectors.measures.edges import EdgeFitting, EdgeMeasures
 from tu_transforms.topology.sliced_wasserstein import SlicedWasserstein

@@ -7,7 +7,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from tu_transforms.detectors.features import Features
-from tu_transforms.detectors.measures.measures import doubt
+from tu_transforms.detectors.fit import doubt
 from tu_transforms.detectors.measures.neighbours import NeighbourFitting, Neighbours
 from tu_transforms.topology.distance import root_profiles
 

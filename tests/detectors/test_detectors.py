@@ -8,10 +8,9 @@ import pytest
 
 from tu_transforms.detectors.combined import Surprise
 from tu_transforms.detectors.features import Features
-from tu_transforms.detectors.fit import Fitting
+from tu_transforms.detectors.fit import Fitting, doubt
 from tu_transforms.detectors.flagger import DETECTORS, Flagger, served
 from tu_transforms.detectors.measures import nearest, neighbours
-from tu_transforms.detectors.measures.measures import doubt
 from tu_transforms.errors import SettingsError
 from tu_transforms.settings import DetectorSettings
 

@@ -10,8 +10,7 @@ import pytest
 
 from tests.formats.steps import FIRST_WINDOW, MESSAGES, Job
 from tests.support import World
-from tu_transforms.beam.coders import ElementCoder
-from tu_transforms.beam.elements import FileEnd, Tick
+from tu_transforms.beam.elements import ElementCoder, FileEnd, Tick
 from tu_transforms.errors import StorageError
 from tu_transforms.runs.plans import Work
 

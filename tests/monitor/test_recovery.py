@@ -86,7 +86,7 @@ def test_what_a_sink_missed_comes_with_the_next_run(tmp_path, monkeypatch, next_
 
     monkeypatch.setattr(delivery, "open_sink", lambda address: Flaky())
     monkeypatch.setattr(retry, "_FIRST_PAUSE", 0.001)
-    first, routes = OutputFolder(str(tmp_path / "first")), [outbox.Route("alerts", "/sink")]
+    first, routes = OutputFolder(str(tmp_path / "first")), [delivery.Route("alerts", "/sink")]
     (tmp_path / "first" / "alerts").mkdir(parents=True)
     for number, ids in enumerate(["ab", "c"]):
         with open(first.file("alerts", number), "wb") as file:

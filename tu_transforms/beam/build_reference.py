@@ -8,8 +8,8 @@ import apache_beam as beam
 from apache_beam.utils.shared import Shared
 
 from tu_transforms.beam import counting
-from tu_transforms.beam.chunking import Gather, chunks
-from tu_transforms.beam.transform import JobTransform, MergeFn
+from tu_transforms.beam.job import JobTransform, MergeFn
+from tu_transforms.beam.score import Gather, chunks
 from tu_transforms.errors import SettingsError
 from tu_transforms.fitting import reference_file
 from tu_transforms.fitting.building import Build

@@ -8,8 +8,8 @@ import apache_beam as beam
 import numpy as np
 
 from tu_transforms.beam import counting
-from tu_transforms.beam.chunking import chunks
 from tu_transforms.beam.job import Loaded, ScoringJob
+from tu_transforms.beam.score import chunks
 from tu_transforms.errors import InputError, ModelError
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import as_flags

@@ -9,9 +9,8 @@ from tu_transforms.alarms.rows import Judged
 from tu_transforms.beam import counting, judging
 from tu_transforms.beam.elements import FilePiece, Tick
 from tu_transforms.beam.gate import GateFn, sharded
-from tu_transforms.beam.job import MonitorJob, ScoringJob
-from tu_transforms.beam.score import job_of, score_tables
-from tu_transforms.beam.transform import JobTransform
+from tu_transforms.beam.job import JobTransform, MonitorJob, ScoringJob
+from tu_transforms.beam.score import score_tables
 from tu_transforms.beam.windows import Due, SummariseWindows
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
@@ -54,12 +53,17 @@ class DetectShift(JobTransform, AlarmSettings, ReferencePath):
             )
 
     def expand(self, batches: beam.PCollection) -> Any:
-        results = batches | "JudgeWindows" >> _JudgeWindows(job=self.job or self._job_for(job_of(batches)))
+        results = batches | "JudgeWindows" >> _JudgeWindows(job=self.job or self._job_for(batches))
         shifts = Shifts(results.pop("windows"), results.pop("alerts"))
         vars(shifts).update(results)
         return shifts
 
-    def _job_for(self, scoring: ScoringJob) -> MonitorJob:
+    def _job_for(self, batches: beam.PCollection) -> MonitorJob:
+        scoring = getattr(batches, "scoring_job", None)
+        if not isinstance(scoring, ScoringJob):
+            raise SettingsError(
+                "DetectShift takes the whole result of Score: `records | Score(...) | DetectShift(...)`."
+            )
         if scoring.reference_id != self._reference_id:
             raise SettingsError("Score and DetectShift have different references. Give both the same one.")
         job = MonitorJob(scoring, self._policy)

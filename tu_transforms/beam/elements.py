@@ -1,8 +1,20 @@
-"""What the steps of a streaming job pass on, beside scored batches and summaries."""
+"""What the steps of a job pass on, and the bytes of the elements that cross a shuffle.
+
+A runner keeps those in its checkpoints and savepoints. They are JSON that states its version, and only the release
+that wrote them reads them.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
+from apache_beam.coders import Coder, registry
+
+from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.runs.plans import Work
 from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.storage import versions
+
+_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -28,3 +40,24 @@ class FilePiece:
     batches: list[ScoredBatch]
     counted: list[ScoredBatch] | None = None
     """The batches for the windows, if those are others, as when a stopped job's records are read again."""
+
+
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Work, FileEnd, Tick, WindowSummary, ScoredBatch)}
+
+
+class Shuffled:
+    """The type hint of a PCollection whose elements cross a shuffle. It selects `ElementCoder`."""
+
+
+class ElementCoder(Coder):
+    def encode(self, element: Any) -> bytes:
+        content = element.to_json() if hasattr(element, "to_json") else vars(element)
+        return versions.dumps({type(element).__name__: content}, _VERSION).encode()
+
+    def decode(self, encoded: bytes) -> Any:
+        ((name, content),) = versions.loads(encoded, "An element that the job saved", _VERSION).items()
+        kind = _KINDS[name]
+        return kind.from_json(content) if hasattr(kind, "from_json") else kind(**content)
+
+
+registry.register_coder(Shuffled, ElementCoder)

@@ -16,8 +16,7 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
 from tu_transforms.alarms import belief
-from tu_transforms.beam.coders import Shuffled
-from tu_transforms.beam.elements import Tick
+from tu_transforms.beam.elements import Shuffled, Tick
 from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.windows import MILLISECOND, last_instant
 from tu_transforms.drift.policy import AlarmPolicy

@@ -1,10 +1,12 @@
-"""What to score and judge with, as plain values that can be sent to a worker."""
+"""What to score and judge with, as plain values that can be sent to a worker, and the bases of the steps that do it."""
 
+import functools
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Self, cast
+from typing import Any, Self, cast
 
+import apache_beam as beam
 from apache_beam.utils.shared import Shared
 
 from tu_transforms.alarms.state import MonitorState
@@ -19,7 +21,7 @@ from tu_transforms.reference import Reference
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scorer import Reading, Scorer
 from tu_transforms.scoring.scored import Neighbours, ScoredBatch
-from tu_transforms.settings import ScoreSettings
+from tu_transforms.settings import ScoreSettings, Settings
 from tu_transforms.storage import files
 
 
@@ -102,3 +104,42 @@ class MonitorJob:
     def tester(self) -> WindowTester:
         """Return the tester of windows, or raise if the settings do not suit the reference."""
         return self.scoring.loaded().reference.tester(self.policy, self.scoring.detector, self.scoring.quantile)
+
+
+class JobTransform(beam.PTransform):
+    """A transform that carries out a job. Its constructor makes the job from the settings, and checks it."""
+
+    job: Any
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if issubclass(cls, Settings) and JobTransform in cls.__bases__:
+            lines = (f"\n        {found.name}: {found.metadata['help']}" for found in cls.declared())
+            cls.__doc__ = f"{(cls.__doc__ or '').rstrip()}\n\n    Args:{''.join(lines)}\n"
+
+    @classmethod
+    def for_job(cls, job: Any, **inputs: beam.PCollection | None) -> Self:
+        """Return the transform for a job that the `tu` command has prepared. This is not public."""
+        transform = cls.__new__(cls)
+        transform._take(job)
+        for name, pcollection in inputs.items():
+            setattr(transform, name, pcollection)
+        return transform
+
+    def _take(self, job: Any) -> None:
+        beam.PTransform.__init__(self)
+        self.job = job
+
+
+class MergeFn(beam.CombineFn):
+    """Combines into an accumulator that is its own result."""
+
+    def merge(self, one: Any, other: Any) -> Any:
+        """Return two accumulators as one. By default an input is an accumulator."""
+        return self.add_input(one, other)
+
+    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
+        return functools.reduce(self.merge, accumulators, self.create_accumulator())
+
+    def extract_output(self, accumulator: Any) -> Any:
+        return accumulator

@@ -1,7 +1,13 @@
-"""The steps that drive a `Judge`. It needs windows in order, which no runner promises to deliver them in."""
+"""The steps that drive a `Judge`. It needs windows in order, which no runner promises to deliver them in.
 
+A bounded run on one machine keeps its windows on disk until all have come. Beam would keep them in memory.
+"""
+
+import contextlib
 import functools
 import itertools
+import os
+import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,15 +23,20 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.state import MonitorState
-from tu_transforms.beam import coders, counting, scratch
+from tu_transforms.beam import counting
+from tu_transforms.beam.elements import ElementCoder
 from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.windows import last_instant
 from tu_transforms.drift.summary import UNPLACED
+from tu_transforms.errors import StorageError
 from tu_transforms.storage import versions
 from tu_transforms.timestamps import iso
 
 _STATE_VERSION = 3
-_CODER = coders.ElementCoder()
+_CODER = ElementCoder()
+
+Packed = tuple[int, int, bytes]
+"""A part of a window: its index, its number of records, and its summary."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +51,16 @@ class Closing:
     """The alarms afterwards, from which another job can go on."""
 
 
-def pack(window: Any) -> scratch.Packed:
+def pack(window: Any) -> Packed:
     """Return a summary in the form in which it waits for all the other windows."""
     return int(window.index), window.records, _CODER.encode(window)
 
 
 def store_windows(batch: Any, job: MonitorJob) -> list[Any]:
     """Put a batch's summaries in the job's scratch folder, in place of a shuffle."""
-    scratch.store(str(job.scratch), map(pack, batch.windows(job.summariser(), job.policy.windowing)))
+    parts = map(pack, batch.windows(job.summariser(), job.policy.windowing))
+    with _opened(str(job.scratch)) as database, database:
+        database.executemany("INSERT INTO parts VALUES (?, ?, ?)", parts)
     return []
 
 
@@ -63,10 +76,10 @@ class JudgeAllFn(beam.DoFn):
         judge = Judge(job.tester(), job.start)
         known = job.summariser().segments
 
-        def parts() -> Iterable[scratch.Packed]:
-            return scratch.in_order(job.scratch) if job.scratch else shuffled
+        def parts() -> Iterable[Packed]:
+            return _in_order(job.scratch) if job.scratch else shuffled
 
-        def merged(group: Iterable[scratch.Packed]) -> Any:
+        def merged(group: Iterable[Packed]) -> Any:
             summaries = (_CODER.decode(part[2]) for part in group)
             return functools.reduce(lambda one, other: one.merged(other, known), summaries)
 
@@ -153,3 +166,22 @@ class JudgeStreamFn(beam.DoFn):
         stored.write(versions.dumps(state, _STATE_VERSION))
         reminders = [reminder(self._job.policy.name, state["reference_id"], *alarm) for alarm in judge.state.firing()]
         return Closing(judged, name, reminders, state)
+
+
+def _in_order(folder: str) -> Iterator[Packed]:
+    with _opened(folder) as database:
+        yield from database.execute("SELECT * FROM parts ORDER BY window")
+
+
+@contextlib.contextmanager
+def _opened(folder: str) -> Iterator[sqlite3.Connection]:
+    try:
+        with contextlib.closing(sqlite3.connect(os.path.join(folder, "windows"), timeout=600)) as database:
+            database.executescript(
+                "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;"
+                "CREATE TABLE IF NOT EXISTS parts (window, records, summary);"
+                "CREATE INDEX IF NOT EXISTS by_window ON parts (window);"
+            )
+            yield database
+    except sqlite3.Error as error:
+        raise StorageError(f"Cannot keep the windows in {folder}: {error}. Free some space, or set TMPDIR.") from None

@@ -9,14 +9,13 @@ from apache_beam.transforms.window import FixedWindows, GlobalWindows, Timestamp
 from apache_beam.utils.timestamp import Duration, Timestamp
 
 from tu_transforms.alarms import belief
-from tu_transforms.beam import coders
-from tu_transforms.beam.job import MonitorJob
-from tu_transforms.beam.transform import MergeFn
+from tu_transforms.beam.elements import ElementCoder, Shuffled
+from tu_transforms.beam.job import MergeFn, MonitorJob
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import UNPLACED, WindowSummary
 from tu_transforms.timestamps import NO_TIME, SECOND
 
-Due = tuple[int, coders.Shuffled]
+Due = tuple[int, Shuffled]
 """The window at whose close a summary is needed, or UNPLACED for at once, and the summary."""
 
 _COUNTED_LATENESS = 86_400  # Seconds for which what misses its window still reaches the alarm step, to be counted.
@@ -38,7 +37,7 @@ def SummariseWindows(batches: beam.PCollection, *, job: MonitorJob) -> beam.PCol
     at_once = summarised | "AtOnce" >> beam.Filter(lambda due: due[0] == UNPLACED).with_output_types(Due)
     merged = (
         summarised
-        | "Stamp" >> beam.FlatMap(_stamped, policy).with_output_types(tuple[tuple[int, int], coders.Shuffled])
+        | "Stamp" >> beam.FlatMap(_stamped, policy).with_output_types(tuple[tuple[int, int], Shuffled])
         | "Window" >> beam.WindowInto(windows, allowed_lateness=0 if batches.is_bounded else _COUNTED_LATENESS)
         | "Merge" >> beam.CombinePerKey(_MergeWindowsFn(job))
         | "Unwindow" >> beam.WindowInto(GlobalWindows())
@@ -98,7 +97,7 @@ class _MergeWindowsFn(MergeFn):
         self._known = self._job.summariser().segments
 
     def get_accumulator_coder(self) -> beam.coders.Coder:
-        return coders.ElementCoder()
+        return ElementCoder()
 
     def create_accumulator(self) -> Any:
         return WindowSummary(UNPLACED)

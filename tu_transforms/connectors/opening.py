@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from tu_transforms.connectors.addresses import Address, KafkaAddress, PubSubAddress, WebhookAddress
 from tu_transforms.connectors.files.sink import FileSink, FolderSink
-from tu_transforms.connectors.http.alertmanager import AlertmanagerSink, is_alertmanager
-from tu_transforms.connectors.http.webhook import WebhookSink
 from tu_transforms.connectors.sink import Sink
+from tu_transforms.connectors.webhook import AlertmanagerSink, WebhookSink, is_alertmanager
 from tu_transforms.errors import SettingsError
 
 if TYPE_CHECKING:

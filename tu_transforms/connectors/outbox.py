@@ -16,8 +16,6 @@ from tu_transforms.output.deliveries import OWN, Cursor, Deliveries
 from tu_transforms.output.folder import OutputFolder, listing
 from tu_transforms.storage.lock import FolderInUse, locked
 
-__all__ = ["Courier", "Outbox", "Route", "deliver", "take_over"]
-
 _LAST_SECONDS = 10
 
 

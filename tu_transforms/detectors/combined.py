@@ -1,4 +1,4 @@
-"""The default detector: the weighted sum of a few measures' surprises."""
+"""The detectors that join the surprises of several measures: the default one, and the adversarial one."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
-from tu_transforms.detectors.measures.measures import ROUNDING
+
+ROUNDING = 1e-6
+"""The share by which a model's results move with the size of the batch."""
 
 MEASURES = ("scaled", "whitened", "neighbour", "doubt", "inner")
 _VERSION_1_WEIGHTS = np.array([1.2, 0.75, 2.0, 0.5, 0])
@@ -24,6 +26,10 @@ _LARGE_WIDTH = 200
 _RARE_SHARE = 0.1
 _OWN_RECORDS = 20
 _PRIOR_RECORDS = 2
+
+_COUNTS = ("edge_points", "edge_components")
+_COUNT_NOISE = 1e-3  # With this, one point more or less moves a surprise by at most 1, even if clean counts never vary.
+_SVM_NOISE = 1e-5
 
 
 class Surprise:
@@ -68,7 +74,9 @@ class Combined:
         weights, starts = (_VERSION_1_WEIGHTS, np.zeros(len(MEASURES))) if recipe is None else recipe
         used = np.flatnonzero(weights)
         self._parts = {MEASURES[k]: Surprise(calibration[MEASURES[k]], noise[MEASURES[k]]) for k in used}
-        self._weights, self._starts, self._is_squared = weights[used], starts[used, None], recipe is None
+        self._weights = weights[used]
+        self._starts = starts[used, None]
+        self._is_squared = recipe is None
         self.noise = NOISE if recipe is None else _JITTER * float(weights.sum())
 
     def __call__(self, measures: Arrays) -> np.ndarray:
@@ -86,7 +94,8 @@ class RareClasses:
     """
 
     def __init__(self, fit_counts: np.ndarray, classes: np.ndarray, scores: np.ndarray) -> None:
-        self._factors, self._offsets = np.ones(len(fit_counts)), np.zeros(len(fit_counts))
+        self._factors = np.ones(len(fit_counts))
+        self._offsets = np.zeros(len(fit_counts))
         rare = fit_counts < _RARE_SHARE * np.average(fit_counts, weights=fit_counts)
         common = scores[~rare[classes]]
         own = rare & (np.bincount(classes, minlength=len(rare)) >= _OWN_RECORDS)
@@ -101,7 +110,21 @@ class RareClasses:
 
 def _correction(found: np.ndarray, common: np.ndarray) -> tuple[float, float]:
     """Return the factor and the offset. The variance is that of a new record about a mean of so few."""
-    count, usual = len(found), max(float(common.var()), 1.0)
+    count = len(found)
+    usual = max(float(common.var()), 1.0)
     variance = (count * found.var() + _PRIOR_RECORDS * usual) / (count - 1 + _PRIOR_RECORDS) * (1 + 1 / count)
     factor = min(float(np.sqrt(usual / variance)), 1.0)
     return factor, float(common.mean() - factor * max(found.mean(), common.mean()))
+
+
+class Adversarial:
+    """Joins the measures, each on the scale of its own calibration values. A count may be too high or too low."""
+
+    def __init__(self, calibration: Arrays) -> None:
+        self._svm = Surprise(calibration["edge_svm"], _SVM_NOISE)
+        self._high = {name: Surprise(calibration[name], _COUNT_NOISE) for name in _COUNTS}
+        self._low = {name: Surprise(-calibration[name], _COUNT_NOISE) for name in _COUNTS}
+
+    def __call__(self, measures: Arrays) -> np.ndarray:
+        counts = [np.maximum(self._high[name](measures[name]), self._low[name](-measures[name])) for name in _COUNTS]
+        return np.linalg.norm([*counts, self._svm(measures["edge_svm"])], axis=0)

@@ -7,10 +7,8 @@ from operator import itemgetter
 import numpy as np
 
 from tu_transforms.detectors import combined, p_values
-from tu_transforms.detectors.adversarial import Adversarial
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.detectors.fit import Fit
-from tu_transforms.detectors.measures.measures import Measures
 from tu_transforms.errors import SettingsError
 
 ALWAYS = ("tu", "confidence", "combined")
@@ -30,7 +28,7 @@ class Detector:
 
 
 def _combined(fit: Fit, calibration: Arrays) -> Detector:
-    joined = combined.Combined(calibration, Measures(fit.means, fit.arrays).noise, fit.arrays.get("combined"))
+    joined = combined.Combined(calibration, fit.noise, fit.arrays.get("combined"))
     evened = combined.RareClasses(fit.means.counts, calibration["predicted_class"], joined(calibration))
     return Detector(lambda measures: evened(joined(measures), measures["predicted_class"]), joined.noise)
 
@@ -41,7 +39,7 @@ DETECTORS: dict[str, Callable[[Fit, Arrays], Detector]] = {
     "combined": _combined,
     "nearest": lambda fit, _: Detector(itemgetter("nearest"), fit.means.noise),
     "empty": lambda fit, _: Detector(itemgetter("empty"), fit.means.noise),
-    "adversarial": lambda _, calibration: Detector(Adversarial(calibration), combined.NOISE),
+    "adversarial": lambda _, calibration: Detector(combined.Adversarial(calibration), combined.NOISE),
 }
 """How to make each detector from a fit and the measures of the calibration records."""
 

@@ -75,9 +75,8 @@ class Journal:
         self._files = {stream: OutputFile(stream, schema) for stream in STREAMS}
         self._numbers = dict.fromkeys(STREAMS, 0) | state.next_files
         self._opened_at: dict[str, float] = {}
-        self._changed = {
-            stream for stream in STREAMS if not self._numbers[stream]
-        }  # Readers find every stream at once.
+        # Readers find every stream at once.
+        self._changed = {stream for stream in STREAMS if not self._numbers[stream]}
 
     def add(self, stream: str, piece: pa.Table | list[Row]) -> None:
         if len(piece):

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tu_transforms.connectors import addresses
+from tu_transforms.connectors.delivery import Route
 from tu_transforms.connectors.opening import open_sink
-from tu_transforms.connectors.outbox import Route
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.errors import SettingsError, StorageError
 from tu_transforms.output.folder import OutputFolder

@@ -11,7 +11,6 @@ import click
 
 from tu_pipelines import settings as declared
 from tu_pipelines.cli import options
-from tu_pipelines.cli.config import rereader
 from tu_pipelines.process import import_runtime, prepare_process
 from tu_transforms.errors import ModelError, SettingsError, TuDriftError
 from tu_transforms.report.settings import ReportSettings
@@ -77,7 +76,8 @@ def reference(beam_args: tuple[str, ...], **flags: Any) -> None:
     from tu_pipelines import reference
     from tu_pipelines.launch.launcher import Launcher
 
-    settings, launcher = declared.ReferenceSettings(**flags), Launcher(beam_args)
+    settings = declared.ReferenceSettings(**flags)
+    launcher = Launcher(beam_args)
     if not launcher.dry_run:
         import_runtime(settings.model)
     reference.run(settings, launcher)
@@ -92,7 +92,8 @@ def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
     from tu_pipelines.monitor import batch, cluster, follow
     from tu_pipelines.monitor.config import MonitorConfig
 
-    config, launcher = MonitorConfig(**flags), Launcher(beam_args)
+    config = MonitorConfig(**flags)
+    launcher = Launcher(beam_args)
     if config.fail_on_alarm and (launcher.is_dataflow or (config.follow and not launcher.in_process)):
         raise click.UsageError("--fail-on-alarm needs a run that this command sees end. Use --alerts instead.")
     if not launcher.dry_run:
@@ -100,7 +101,9 @@ def monitor(beam_args: tuple[str, ...], **flags: Any) -> None:
             import_runtime(config.model)
     if config.follow and not launcher.in_process:
         cluster.run(config, launcher)
-    elif (follow.run(config, rereader()) if config.follow else batch.run(config, launcher)) and config.fail_on_alarm:
+        return
+    has_alarm = follow.run(config, options.rereader()) if config.follow else batch.run(config, launcher)
+    if has_alarm and config.fail_on_alarm:
         sys.exit(ALARM_STATUS)
 
 

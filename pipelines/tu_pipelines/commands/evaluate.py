@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
-from tu_transforms.scoring.chunk_scorer import Scorer
 
 from tu_pipelines import terminal
 from tu_pipelines.launch import preflight
@@ -19,6 +18,7 @@ from tu_transforms.records import settling
 from tu_transforms.records.batch import decode
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.parts import Part
+from tu_transforms.scorer import Scorer
 from tu_transforms.settings import DetectorSettings
 
 

@@ -21,10 +21,9 @@ def find_parts(
 ) -> list[Part]:
     """Return the parts of the input, and name the files that are left out. `counting` is for `plan`."""
     for pattern in patterns:
-        if not isinstance(addresses.parse(pattern), str):
-            raise InputError(
-                f"{addresses.parse(pattern)} is not a file. `tu monitor --follow` reads Kafka and Pub/Sub."
-            )
+        address = addresses.parse(pattern)
+        if not isinstance(address, str):
+            raise InputError(f"{address} is not a file. `tu monitor --follow` reads Kafka and Pub/Sub.")
     paths, unknown = find_files(patterns, stated.format, is_own)
     if unknown:
         click.echo(

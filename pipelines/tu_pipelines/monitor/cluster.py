@@ -10,9 +10,8 @@ from tu_pipelines.monitor.config import MonitorConfig, starting
 from tu_transforms.alarms import replay
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.beam.job import MonitorJob
-from tu_transforms.beam.streaming.kafka import ScoreKafka
+from tu_transforms.beam.streaming.kafka import Planner, ScoreKafka
 from tu_transforms.beam.streaming.outputs import MonitorStream
-from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.beam.streaming.pubsub import ScoreMessages, read_pubsub
 from tu_transforms.connectors.addresses import KafkaAddress, PubSubAddress
 from tu_transforms.connectors.opening import require_extra

@@ -2,11 +2,19 @@
 
 KafkaIO stamps records with the message's time or the clock, lets an empty partition hold the watermark for ever, and
 hands records from Java to Python one at a time. This source goes by the records' own times, and moves batches.
+
+One planner turns new offsets into ranges, and keeps the watermark by the rules of a local monitor, from the last few
+records of each range. Workers read and score the ranges, so no record passes through the planner's key.
+
+Each plan is stored before it is carried out. A job that falls back to a checkpoint replays the stored plans, so the
+same records are late, the same windows close, and the same files are written again under the same names.
 """
 
+import copy
 import time
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 from apache_beam.io import iobase
@@ -14,11 +22,28 @@ from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.beam.coders import Shuffled
-from tu_transforms.beam.elements import FileEnd, FilePiece, Tick
-from tu_transforms.beam.streaming.planner import Planner
+from tu_transforms.alarms.belief import RECENT
+from tu_transforms.alarms.watermark import Backlog, Watermark
+from tu_transforms.beam.elements import FileEnd, FilePiece, Shuffled, Tick
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.connectors.addresses import KafkaAddress
-from tu_transforms.runs.plans import Progress, Work
+from tu_transforms.connectors.source import parse_start
+from tu_transforms.output.folder import OutputFolder
+from tu_transforms.output.writer import FILE_RECORDS, is_full
+from tu_transforms.records.batch import event_times
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.runs.plans import Plan, Progress, Work
+from tu_transforms.storage import files
+
+if TYPE_CHECKING:
+    from tu_transforms.connectors.kafka.topic import Topic
+
+
+_RANGE = 2000
+_FILE_SECONDS = 60
+_QUIET_FILE_SECONDS = 10
+_KEPT_PLANS = 3600
+_PAUSE_SECONDS = 30
 
 _PLAN_SECONDS = 1.0
 _READ_PATIENCE = 300
@@ -26,10 +51,130 @@ _BEFORE_ALL = Timestamp(-40_000_000_000)  # Earlier than any time that a record 
 _DONE = ""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    """Makes plans, or finds them made."""
+
+    job: MonitorJob
+    folder: OutputFolder
+    start: str
+    idle_after: float
+    workers: int
+
+    def next(self, topic: "Topic", before: Progress) -> Plan | None:
+        """Return the plan that follows some progress, or None while the brokers are away."""
+        path = self.folder.plan(before.plan)
+        if files.exists(path):
+            return Plan.read(path)
+        try:
+            plan = self._make(topic, copy.deepcopy(before), time.time())
+        except ConnectionError:
+            return None
+        plan.write(path)
+        topic.publish({int(number): offset for number, offset in plan.after.offsets.items()})
+        if before.plan >= _KEPT_PLANS:
+            files.remove(self.folder.plan(before.plan - _KEPT_PLANS))
+        return plan
+
+    def _make(self, topic: "Topic", state: Progress, now: float) -> Plan:
+        policy = self.job.policy
+        ends = self._partition_ends(topic, state)
+        if now - state.planned_at >= _PAUSE_SECONDS:  # Time for which the job was down is not time without records.
+            state.watermark |= {"heard": {}, "all_idle_at": None}
+        watermark = Watermark(policy, self.idle_after, state.watermark)
+        taken = self._next_offsets(state, ends, watermark)
+        for number, chunk in topic.read({number: offsets[-RECENT:] for number, offsets in taken.items()}, 5):
+            self._observe(watermark, str(number), chunk, now)
+
+        plan = Plan([], {}, state)
+        for number, offsets in taken.items():
+            state.offsets[str(number)] = offsets.stop
+            for start in offsets[::_RANGE]:
+                stop = min(start + _RANGE, offsets.stop)
+                _assign(plan, Work(number, start, stop, _name(state.file), state.closed), now)
+        is_quiet = now - state.file_added_at >= _QUIET_FILE_SECONDS
+        if is_quiet or is_full(age=now - state.file_opened_at, oldest=_FILE_SECONDS):
+            _complete(plan)
+
+        backlog = {name: Backlog.ORDERED if end > state.offsets[name] else Backlog.NONE for name, end in ends.items()}
+        reached = watermark.advance(backlog, now)
+        if reached is not None and (state.closed is None or policy.last_closed(reached) > state.closed):
+            state.closed = policy.last_closed(reached)
+        state.watermark = watermark.to_json(clocks=True)
+        state.plan += 1
+        state.planned_at = now
+        return plan
+
+    def _next_offsets(self, state: Progress, ends: dict[str, int], watermark: Watermark) -> dict[int, range]:
+        """Share the room for more records among the partitions that have some, and are not far ahead."""
+        waiting = [name for name, end in ends.items() if end > state.offsets[name]]
+        paused = watermark.ahead(dict.fromkeys(waiting, Backlog.ORDERED))
+        ready = [name for name in waiting if name not in paused]
+        share = self._room(state) // max(len(ready), 1)
+        if not share:
+            return {}
+        return {int(name): range(state.offsets[name], ends[name])[: max(share, RECENT)] for name in ready}
+
+    def _observe(self, watermark: Watermark, partition: str, chunk: Chunk, now: float) -> None:
+        """Move a partition on by some of its records. Only the model can say if one without a time is valid."""
+        layout = self.job.scoring.reading.layout
+        found = event_times(layout.view(chunk), layout)
+        watermark.observe(partition, found.times[found.are_own], now)
+        if not watermark.has_own_times:
+            for batch in self.job.scoring.score([chunk]):
+                watermark.observe(partition, batch.message_times, now, are_own=False)
+
+    def _partition_ends(self, topic: "Topic", state: Progress) -> dict[str, int]:
+        """Return where each partition ends, and settle where the new ones begin."""
+        extents = topic.extents()
+        topic_id = topic.identity()
+        known = {int(number): offset for number, offset in state.offsets.items()}
+        state.offsets = {str(n): at for n, at in topic.mended(known, extents, state.topic_id, topic_id).items()}
+        state.topic_id = topic_id or state.topic_id
+        if new := [number for number in extents if str(number) not in state.offsets]:
+            since = None if state.offsets else parse_start(self.start)
+            starts = topic.starts({number: extents[number] for number in new}, since)
+            if not state.offsets and self.start == "latest":
+                starts = {number: extents[number][1] for number in new}
+            state.offsets |= {str(number): offset for number, offset in starts.items()}
+        return {str(number): end for number, (_, end) in extents.items()}
+
+    def _room(self, state: Progress) -> int:
+        """Return how many records may be handed out. Ranges are too small for a runner's own back-pressure to act."""
+        while state.written < state.file and files.exists(self.folder.named("scores", _name(state.written))):
+            state.written += 1
+        return max((self.workers + 1 - (state.file - state.written)) * FILE_RECORDS - state.file_records, 0)
+
+
+def _name(file: int) -> str:
+    return f"{file:09d}"
+
+
+def _assign(plan: Plan, work: Work, now: float) -> None:
+    state = plan.after
+    plan.work.append(work)
+    if not state.file_ranges:
+        state.file_opened_at = now
+    state.file_added_at = now
+    state.file_ranges += 1
+    state.file_records += work.stop - work.start
+    if is_full(records=state.file_records):
+        _complete(plan)
+
+
+def _complete(plan: Plan) -> None:
+    state = plan.after
+    if state.file_ranges:
+        plan.complete[_name(state.file)] = state.file_ranges
+        state.file += 1
+        state.file_ranges = state.file_records = 0
+
+
 @beam.ptransform_fn
 def ScoreKafka(begin: Any, *, address: KafkaAddress, planner: Planner, positions: dict[str, Any]) -> beam.PCollection:
     """Reads and scores a topic, as FilePiece, FileEnd and Tick."""
-    offsets, topic_id = positions.get("offsets", {}), positions.get("topic_id")
+    offsets = positions.get("offsets", {})
+    topic_id = positions.get("topic_id")
     first = Progress(offsets=offsets, topic_id=topic_id, closed=planner.job.start.closed).dumps()
     started = begin | "Start" >> beam.Impulse() | "Progress" >> beam.Map(lambda _, first: first, first)
     planned = started | "Plan" >> beam.ParDo(_PlanFn(address, planner)).with_output_types(Shuffled)
@@ -54,7 +199,8 @@ class _Tracker(iobase.RestrictionTracker):
     def try_split(self, fraction_of_remainder: float) -> tuple[str, str] | None:
         if fraction_of_remainder or self._progress == _DONE:
             return None
-        rest, self._progress = self._progress, _DONE
+        rest = self._progress
+        self._progress = _DONE
         return _DONE, rest
 
     def check_done(self) -> bool:
@@ -86,7 +232,9 @@ class _Provider(beam.RestrictionProvider):
 
 class _KafkaFn(beam.DoFn):
     def __init__(self, address: KafkaAddress, planner: Planner) -> None:
-        self._address, self._planner, self._job = address, planner, planner.job
+        self._address = address
+        self._planner = planner
+        self._job = planner.job
 
     def setup(self) -> None:
         from tu_transforms.connectors.kafka.topic import Topic  # It comes with an extra.
@@ -136,14 +284,13 @@ class _ScoreRangeFn(_KafkaFn):
         if not isinstance(element, Work):
             yield element
             return
-        chunks = self._topic.read({element.partition: range(element.start, element.stop)}, _READ_PATIENCE)
+        ranges = {element.partition: range(element.start, element.stop)}
+        chunks = (chunk for _, chunk in self._topic.read(ranges, _READ_PATIENCE))
         job = self._job
         windowing = job.policy.windowing
         written = []
         counted = []
-        for task in job.replay.tasks(
-            (chunk for _, chunk in chunks), self._loaded.scorer(), job.scoring.reading, windowing
-        ):
+        for task in job.replay.tasks(chunks, self._loaded.scorer(), job.scoring.reading, windowing):
             batch = task.batch
             if task.to_count:
                 batch = batch.in_stream(element.closed, windowing)

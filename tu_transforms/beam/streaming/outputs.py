@@ -13,7 +13,8 @@ from tu_transforms.beam.detect_shift import judge_stream
 from tu_transforms.beam.elements import FileEnd, FilePiece
 from tu_transforms.beam.job import MonitorJob, ScoringJob
 from tu_transforms.beam.judging import Closing
-from tu_transforms.connectors.outbox import Courier, Route
+from tu_transforms.connectors.delivery import Route
+from tu_transforms.connectors.outbox import Courier
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import OutputFile
 from tu_transforms.scoring import scores

@@ -1,24 +1,27 @@
-"""Which files of a followed folder are ready to be read, and which never will be."""
+"""Which files of a followed folder are ready to be read, which never will be, and how far each has been read."""
 
 import contextlib
 import logging
 import math
 import os
+import posixpath
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-from tu_transforms.connectors.files.bookmarks import Bookmarks
 from tu_transforms.errors import StorageError
 from tu_transforms.records.finding import NO_RECORDS, fixed_part, is_readable, mixture, refuse_tables
 from tu_transforms.records.formats.readers import SEQUENTIAL, suffix_of
 from tu_transforms.records.layout import listing
-from tu_transforms.records.parts import unrotated
+from tu_transforms.records.parts import head_checksum, unrotated
 from tu_transforms.retry import OutageLog
 from tu_transforms.storage import files
 from tu_transforms.storage.files import Entry
+
+_REPLACED = " (replaced)"
+_FOLDER_AWAY_SECONDS = 86_400
 
 _TEMPORARY = re.compile(
     r"(\.(tmp|temp|part|partial|inprogress)(\.\w+)?|/~[^/]*|/beam-temp-[^/]*/[^/]*)$", re.IGNORECASE
@@ -26,6 +29,95 @@ _TEMPORARY = re.compile(
 _PACKED_LOG = re.compile(r"[.-][\d-]+\.gz$")  # Its records were read before it was rotated.
 _GROWING_SETTLES = 3  # A log that never rests is read this many times as seldom as a file takes to settle.
 _LOG = logging.getLogger(__name__)
+
+
+class _Place(NamedTuple):
+    """How many records of a file were read, and what the file was like at the time."""
+
+    size: int
+    modified: float
+    head: int
+    records: int
+    done: bool
+
+    def is_continued_by(self, entry: Entry) -> bool:
+        return entry.size >= self.size and head_checksum(entry.path, self.size) == self.head
+
+
+class Bookmarks:
+    """The positions of one folder. Files are stored under their names below `prefix`."""
+
+    def __init__(self, prefix: str, stored: dict[str, Any]) -> None:
+        self._prefix = prefix
+        self._places = {name: _Place(*values) for name, values in stored.items()}
+        self._absent_since: dict[str, float] = {}
+        self.newest = max((place.modified for place in self._places.values()), default=-math.inf)
+        """The last change to a file that an earlier process read."""
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(self._places)
+
+    def is_due(self, entry: Entry, since: int | None) -> bool:
+        """Say whether a file may hold unread records. New files that were last changed before `since` do not count."""
+        if known := self._places.get(self._name(entry)):
+            return not known.done or (known.size, known.modified) != (entry.size, entry.modified)
+        if entry.modified <= self.newest and unrotated(entry.path) != entry.path:  # It was read under its first name.
+            return False
+        return since is None or entry.modified * 1e6 >= since
+
+    def new_bytes(self, entry: Entry) -> int:
+        known = self._places.get(self._name(entry))
+        if known and known.done and known.size < entry.size:
+            return entry.size - known.size
+        return entry.size
+
+    def resume(self, entry: Entry) -> int:
+        """Begin a file, and return how many of its records have been read, perhaps under another name."""
+        name = self._name(entry)
+        head = head_checksum(entry.path, entry.size)
+        known = self._places.get(name)
+        if known and known.records and known.is_continued_by(entry):
+            records = known.records
+        else:
+            records = self._before_rotation(entry)
+            if known and known.records:
+                _LOG.warning("%s was replaced by another file.", entry.path)
+                if suffix_of(unrotated(name)) in SEQUENTIAL:  # A log that was rotated comes back under another name.
+                    self._places[name + _REPLACED] = known
+        self._places[name] = _Place(entry.size, entry.modified, head, records, False)
+        return records
+
+    def advance(self, entry: Entry, records: int) -> None:
+        place = self._places[self._name(entry)]
+        self._places[self._name(entry)] = place._replace(records=place.records + records)
+
+    def finish(self, entry: Entry) -> None:
+        place = self._places.get(self._name(entry), _Place(0, 0, 0, 0, False))
+        self._places[self._name(entry)] = place._replace(size=entry.size, modified=entry.modified, done=True)
+
+    def forget_absent(self, listed: Collection[Entry], now: float, patience: float) -> None:
+        """Drop deleted files. Where a whole folder is missing, a mount may be away, so its files are kept for a day."""
+        present = set(map(self._name, listed))
+        self._absent_since = {name: self._absent_since.get(name, now) for name in self._places.keys() - present}
+        folders = set(map(posixpath.dirname, present)) if self._absent_since else ()
+        for name, since in self._absent_since.items():
+            if now - since >= (patience if posixpath.dirname(name) in folders else _FOLDER_AWAY_SECONDS):
+                del self._places[name]
+
+    def _before_rotation(self, entry: Entry) -> int:
+        name = self._name(entry)
+        first = unrotated(name)
+        if first == name:
+            return 0
+        family = re.compile(rf"{re.escape(first)}([.-][\d-]+)?({re.escape(_REPLACED)})?")
+        places = (place for other, place in self._places.items() if place.records and family.fullmatch(other))
+        return max((place.records for place in places if place.is_continued_by(entry)), default=0)
+
+    def _name(self, entry: Entry) -> str:
+        return entry.path.removeprefix(self._prefix)
 
 
 @dataclass
@@ -53,15 +145,22 @@ class Arrivals:
         patience: float,
         format: str | None,
     ) -> None:
-        self._pattern, self._bookmarks, self._since, self._is_own = pattern, bookmarks, since, is_own
-        self._settle, self._patience, self._format = settle, patience, format
+        self._pattern = pattern
+        self._bookmarks = bookmarks
+        self._since = since
+        self._is_own = is_own
+        self._settle = settle
+        self._patience = patience
+        self._format = format
         self._plain_folders: set[str] = set()
         with contextlib.suppress(OSError, StorageError):  # A table is refused at once, but an outage is waited for.
             self._list()
         self.waiting: dict[str, Waiting] = {}
         self.unread: list[str] = []
         self.outages = OutageLog()
-        self._is_listed, self._first_listed, self._next_listing = False, math.inf, -math.inf
+        self._is_listed = False
+        self._first_listed = math.inf
+        self._next_listing = -math.inf
         self._foreign: dict[Entry, float] = {}
         self._foreign_after = bookmarks.newest if bookmarks else time.time()
         self._reported: dict[str, float] = {}
@@ -84,13 +183,16 @@ class Arrivals:
         if (began := time.monotonic()) < self._next_listing:
             return []
         try:
-            found, self._is_listed = self._list(), True
+            found = self._list()
+            self._is_listed = True
         except Exception as error:  # Each file system has errors of its own.
             self.outages.warn("list", f"Cannot list {self._pattern}: {error}. Trying again.")
-            found, self._is_listed = [], False
+            found = []
+            self._is_listed = False
         else:
             self._take(found, time.monotonic())
-        now, pause = time.monotonic(), 0.1 if files.is_local(self._pattern) else 2
+        now = time.monotonic()
+        pause = 0.1 if files.is_local(self._pattern) else 2
         self._next_listing = now + max(pause, 4 * (now - began))
         return [file for file in self.waiting.values() if self._is_listed and self._is_ready(file, now)]
 
@@ -126,7 +228,8 @@ class Arrivals:
                 self._foreign_after = self._bookmarks.newest
         if not self._format and (mixed := mixture([entry.path for entry in entries], self._pattern)):
             self.outages.warn("mixed", mixed)
-        before, self.waiting = self.waiting, {}
+        before = self.waiting
+        self.waiting = {}
         for entry in (entry for entry in entries if self._bookmarks.is_due(entry, self._since)):
             file = before.get(entry.path) or Waiting(entry, entry, now, now)
             self.waiting[entry.path] = file if file.entry == entry else Waiting(entry, file.first, file.since, now)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.alarms.watermark import Backlog
-from tu_transforms.connectors.files.arrivals import Arrivals, Waiting
-from tu_transforms.connectors.files.bookmarks import Bookmarks
+from tu_transforms.connectors.files.arrivals import Arrivals, Bookmarks, Waiting
 from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
 from tu_transforms.records.finding import fixed_part

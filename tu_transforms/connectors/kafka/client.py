@@ -82,12 +82,10 @@ def _properties(path: str) -> dict[str, str]:
     settings = {}
     for number, line in enumerate(files.read(path).decode("utf-8-sig", errors="replace").splitlines(), 1):
         if (line := line.strip()) and not line.startswith(("#", "!")):
-            key, equals, value = line.partition("=")
+            key, equals, value = (part.strip() for part in line.partition("="))
             if not equals:
                 raise SettingsError(f"Line {number} of {path} is not of the form key=value.")
-            settings[key.strip()] = (
-                value.strip().replace("\\n", "\n") if key.strip().endswith(".pem") else value.strip()
-            )
+            settings[key] = value.replace("\\n", "\n") if key.endswith(".pem") else value
     for kind in ("ca", "certificate", "key"):  # A file beside the properties reaches every worker that they reach.
         name = settings.get(f"ssl.{kind}.location")
         beside = name and (files.join(posixpath.dirname(path), name) if files.is_local(name) else name)

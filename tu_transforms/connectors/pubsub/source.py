@@ -1,13 +1,15 @@
 """A Pub/Sub subscription as a live source. A message is acknowledged only once the monitor has stored its position."""
 
+import base64
+import hashlib
+import itertools
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.addresses import PubSubAddress
-from tu_transforms.connectors.pubsub.message_ids import MessageIds
 from tu_transforms.connectors.pubsub.subscription import FAILURES, LEASE_SECONDS, REQUEST_SIZE, Subscription
 from tu_transforms.connectors.source import Poll, Source, own_positions, parse_start
 from tu_transforms.records.formats.messages import messages_chunk
@@ -15,7 +17,14 @@ from tu_transforms.records.limits import CHUNK_BYTES
 from tu_transforms.retry import OutageLog
 from tu_transforms.timestamps import SECOND
 
-_RECENT_SECONDS, _QUIET_SECONDS = 2, 1
+_RECENT_SECONDS = 2
+_QUIET_SECONDS = 1
+
+HORIZON_SECONDS = 600
+HORIZON_MESSAGES = 100_000
+_RETENTION_SECONDS = 31 * 86_400  # Pub/Sub keeps no message for longer.
+_KEY_BYTES = 8
+_ENTRY_BYTES = 12
 
 
 class PubSubSource(Source):
@@ -39,8 +48,10 @@ class PubSubSource(Source):
         if self._name in paused:
             time.sleep(timeout)
             return Poll([], {self._name: Backlog.UNORDERED})
-        values, times = list[bytes](), list[int]()
-        deadline, reachable = time.monotonic() + timeout, True
+        values = list[bytes]()
+        times = list[int]()
+        deadline = time.monotonic() + timeout
+        reachable = True
         try:
             while len(values) < REQUEST_SIZE and sum(map(len, values)) < CHUNK_BYTES:
                 for message in self._subscription.pull(REQUEST_SIZE - len(values), deadline - time.monotonic()):
@@ -57,7 +68,8 @@ class PubSubSource(Source):
             time.sleep(max(deadline - time.monotonic(), 0))
             self._fall_behind()
             reachable = False
-        first, self._count = self._count, self._count + len(values)
+        first = self._count
+        self._count = self._count + len(values)
         chunks = [(self._name, messages_chunk(self._name, values, range(first, self._count), times))] if values else []
         backlog = Backlog.UNORDERED if time.monotonic() < self._behind_until else Backlog.NONE
         return Poll(chunks, {self._name: backlog}, reachable=reachable)
@@ -76,7 +88,8 @@ class PubSubSource(Source):
             self._outages.warn("acknowledge", f"Cannot acknowledge to {self._name}: {error}. Trying again.")
         else:
             self._ids.confirm(covered)
-            self._taken, self._in_positions = self._taken[len(covered) :], 0
+            self._taken = self._taken[len(covered) :]
+            self._in_positions = 0
 
     def close(self) -> None:
         """Hand back the messages that were not acknowledged."""
@@ -85,3 +98,58 @@ class PubSubSource(Source):
     def _fall_behind(self) -> None:
         """Pub/Sub may pause in the middle of a backlog, so the backlog ends only after a quiet second."""
         self._behind_until = max(self._behind_until, time.monotonic() + _QUIET_SECONDS)
+
+
+class MessageIds:
+    """An id stays while its acknowledgement is unconfirmed, and for the horizon after that.
+
+    An entry is 8 bytes of the id's hash and 4 of epoch seconds. Both tables are in order of time.
+    """
+
+    def __init__(self, stored: Mapping[str, str]) -> None:
+        self._unconfirmed = _unpack(stored.get("unconfirmed", ""))
+        self._confirmed = _unpack(stored.get("confirmed", ""))
+
+    def add(self, message_id: str) -> bool:
+        """Note a delivery, and say whether it is the message's first."""
+        key = _key(message_id)
+        seen = self._unconfirmed.pop(key, None) or self._confirmed.pop(key, None)
+        self._unconfirmed[key] = _entry(key)
+        return not seen
+
+    def confirm(self, message_ids: Iterable[str]) -> None:
+        """Note that these messages have been acknowledged."""
+        for key in map(_key, message_ids):
+            if self._unconfirmed.pop(key, None):
+                self._confirmed[key] = _entry(key)
+        for key in list(itertools.islice(self._confirmed, max(len(self._confirmed) - HORIZON_MESSAGES, 0))):
+            del self._confirmed[key]
+
+    def stored(self) -> dict[str, str]:
+        """Return the ids as plain values, without those that have expired."""
+        _expire(self._confirmed, HORIZON_SECONDS)
+        _expire(self._unconfirmed, _RETENTION_SECONDS)
+        return {"unconfirmed": _pack(self._unconfirmed), "confirmed": _pack(self._confirmed)}
+
+
+def _key(message_id: str) -> bytes:
+    return hashlib.blake2b(message_id.encode(), digest_size=_KEY_BYTES).digest()
+
+
+def _entry(key: bytes) -> bytes:
+    return key + int(time.time()).to_bytes(_ENTRY_BYTES - _KEY_BYTES)
+
+
+def _expire(table: dict[bytes, bytes], seconds: int) -> None:
+    oldest = time.time() - seconds
+    for entry in list(itertools.takewhile(lambda entry: int.from_bytes(entry[_KEY_BYTES:]) < oldest, table.values())):
+        del table[entry[:_KEY_BYTES]]
+
+
+def _pack(table: dict[bytes, bytes]) -> str:
+    return base64.b64encode(b"".join(table.values())).decode()
+
+
+def _unpack(text: str) -> dict[bytes, bytes]:
+    data = base64.b64decode(text)
+    return {data[at : at + _KEY_BYTES]: data[at : at + _ENTRY_BYTES] for at in range(0, len(data), _ENTRY_BYTES)}

@@ -1,11 +1,13 @@
-"""Events to a webhook, a URL whose path, query and password are secrets."""
+"""Events to a webhook or to Prometheus's Alertmanager. The path, query and password of their URLs are secrets."""
 
 import contextlib
+import json
 import logging
 import os
 import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -14,12 +16,16 @@ from requests.auth import HTTPBasicAuth
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
-from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.alerts import labels
+from tu_transforms.alarms.events import FIRING, RESOLVED, Event
+from tu_transforms.connectors.addresses import WebhookAddress
 from tu_transforms.connectors.sink import CONTENT_TYPE, Refused, Sink, SinkError, body
 from tu_transforms.errors import SettingsError
 
-_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 4, 6
-_REFUSALS, _GONE = (400, 409, 413, 415, 422), 410
+_SECONDS_TO_CONNECT = 4
+_SECONDS_TO_ANSWER = 6
+_REFUSALS = (400, 409, 413, 415, 422)
+_GONE = 410
 _LONGEST_WAIT = 3600
 _FAILURES = {
     requests.exceptions.SSLError: "TLS failed; name a private authority's certificate in REQUESTS_CA_BUNDLE",
@@ -29,6 +35,10 @@ _FAILURES = {
 }
 
 _posting = ContextVar("posting", default=False)
+
+_PATH = "/api/v2/alerts"
+# Alertmanager ignores an end that its own clock has not reached, when it holds a later one.
+_CLOCK_SKEW = timedelta(minutes=5)
 
 
 def _is_not_ours(_: logging.LogRecord) -> bool:
@@ -71,7 +81,8 @@ class WebhookSink(Sink):
             ) from None
         self._session = requests.Session()
         if parts.username or parts.password:
-            user, password = unquote_to_bytes(parts.username or ""), unquote_to_bytes(parts.password or "")
+            user = unquote_to_bytes(parts.username or "")
+            password = unquote_to_bytes(parts.password or "")
             self._session.auth = HTTPBasicAuth(user, password)
         if parts.fragment.startswith("bearer="):
             self._session.auth = _bearer(parts.fragment.removeprefix("bearer="))
@@ -94,7 +105,8 @@ class WebhookSink(Sink):
                 allow_redirects=False,
                 stream=True,
             ) as response:
-                status, retry_after = response.status_code, response.headers.get("Retry-After", "0")
+                status = response.status_code
+                retry_after = response.headers.get("Retry-After", "0")
         except (OSError, ValueError) as error:
             known = (text for kind, text in _FAILURES.items() if isinstance(error, kind))
             raise SinkError(next(known, f"the request failed ({type(error).__name__})")) from None
@@ -105,3 +117,66 @@ class WebhookSink(Sink):
 
     def close(self) -> None:
         self._session.close()
+
+
+def is_alertmanager(address: WebhookAddress) -> bool:
+    return address.alertmanager or re.split("[?#]", address.url)[0].rstrip("/").endswith(_PATH)
+
+
+class AlertmanagerSink(WebhookSink):
+    """Holds an alert active from its firing to its resolution, whatever their event times are.
+
+    An alert that is no longer repeated expires, so a replica that has missed the resolution ends it too.
+    """
+
+    forgets = True
+
+    def __init__(self, address: WebhookAddress) -> None:
+        super().__init__(address.url)
+        parts = urlsplit(self._url)
+        self._url = parts._replace(path=parts.path.rstrip("/") or _PATH).geturl()
+        self._lifetime = timedelta(seconds=address.lifetime)
+
+    def send(self, events: Sequence[Event]) -> None:
+        for event in events:  # Within one request, Alertmanager promises no order.
+            if event["type"] in (FIRING, RESOLVED):
+                self._post_alerts([event])
+            earlier = event["data"].get("replaces") if event["type"] == FIRING else None
+            if earlier and labels(earlier) != labels(event["data"]):  # To Alertmanager, that is another alert.
+                self._post_alerts([event | {"type": RESOLVED, "data": event["data"] | labels(earlier)}])
+
+    def remind(self, firing: Sequence[Event]) -> None:
+        """Repeat the alerts that are still firing. Alertmanager keeps them in memory only."""
+        self._post_alerts(firing)
+
+    def _post_alerts(self, events: Sequence[Event]) -> None:
+        now = datetime.now(UTC)
+        self._post(json.dumps([_alert(event, now, self._lifetime) for event in events]).encode(), "application/json")
+
+
+def _alert(event: Event, now: datetime, lifetime: timedelta) -> dict[str, Any]:
+    data = event["data"]
+    if event["type"] == FIRING:
+        start = _no_later(event.get("time"), now)
+        end = now + lifetime
+    else:
+        end = _no_later(event.get("time"), now - _CLOCK_SKEW)
+        start = _no_later(data.get("since"), end)
+    names = {"monitor": event["source"], "subject": event["subject"], "kind": data["kind"], "segment": data["segment"]}
+    notes = {
+        "summary": data["message"],
+        "id": event["id"],
+        "time": event.get("time"),
+        "reference_id": data.get("reference_id"),
+        "reason": data.get("reason"),
+    }
+    return {
+        "labels": {"alertname": "TuDriftAlarm"} | {name: text for name, text in (names | labels(data)).items() if text},
+        "annotations": {name: text for name, text in notes.items() if text},
+        "startsAt": start.isoformat(),
+        "endsAt": end.isoformat(),
+    }
+
+
+def _no_later(time: str | None, limit: datetime) -> datetime:
+    return min(datetime.fromisoformat(time), limit) if time else limit

@@ -1,1 +1,0 @@
-"""Webhooks and Alertmanager as sinks."""
