@@ -24,6 +24,7 @@ from tu_transforms.records.layout import Layout
 from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.parts import Part
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.scorer import Reading
 
 LIST = {"type": "array", "items": "double"}
 
@@ -67,11 +68,11 @@ def test_a_random_table_gives_the_same_ids_times_segments_and_scores(world, tmp_
     )
     x = records(count, seed).astype(np.float64).round(3)
     frame = frame.assign(x=list(x)) if seed % 2 else frame.join(pd.DataFrame(x).add_prefix("f"))
-    scorer = Scorer(world.model, world.reference)._scorer
+    scorer = Scorer(world.model, world.reference)
     layout = Layout(segment_column="group", features=() if seed % 2 else tuple(f"f{n}" for n in range(12)))
     found = {}
     for name, chunk in in_every_format(frame, tmp_path):
-        (batch,) = scorer.score([chunk], layout, needs_time=True)
+        (batch,) = scorer.batches([chunk], Reading(layout, needs_time=True))
         found[name] = batch.scores.select(["id", "timestamp", "segment", "score"]).to_pydict()
         assert found[name] == found["a.parquet"], name
     assert found["a.csv"]["timestamp"] == list(pd.to_datetime(times, utc=True))
