@@ -18,14 +18,7 @@ from tu_transforms.settings import CRITICAL
 Stored = dict[str, Any]
 
 
-def run_state(stored: Stored) -> Stored:
-    """Return the content of `_state.json`, in which the monitor's state used to stand at the top."""
-    if "watch" not in stored:
-        return stored
-    return stored | {"monitor": monitor_state(stored, stored["run"].get("reference_id", ""), stored.get("swap"))}
-
-
-def monitor_state(stored: Stored, reference_id: str, swap: Stored | None = None) -> Stored:
+def monitor_state(stored: Stored, reference_id: str) -> Stored:
     """Return a monitor's state. Its summaries did not say which reference made them."""
     if "watch" not in stored:
         return stored
@@ -39,6 +32,7 @@ def monitor_state(stored: Stored, reference_id: str, swap: Stored | None = None)
         mark=watch.get("mark", ""),
         totals=collections.Counter(stored["totals"]),
     )
+    swap = stored.get("swap")
     for window in stored["open"]:
         maker = swap["reference_id"] if swap and window["index"] >= swap["border"] else reference_id
         state.open[window["index"]] = _window(window, maker)

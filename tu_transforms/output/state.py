@@ -102,12 +102,13 @@ class RunState:
         return [reminder(self.run.name, self.run.reference_id, *alarm) for alarm in firing]
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"run": dataclasses.asdict(self.run), "monitor": self.monitor and self.monitor.to_json()}
+        own = {name: value for name, value in vars(self).items() if name != "monitor"}
+        return own | {"run": dataclasses.asdict(self.run)} | (self.monitor.to_json() if self.monitor else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        stored = migration.run_state(stored)
         state = cls(**{found.name: stored[found.name] for found in dataclasses.fields(cls) if found.name in stored})
         state.run = Run(**stored["run"])
-        state.monitor = MonitorState.from_json(stored["monitor"]) if stored.get("monitor") else None
+        if "closed" in stored:
+            state.monitor = MonitorState.from_json(migration.monitor_state(stored, state.run.reference_id))
         return state

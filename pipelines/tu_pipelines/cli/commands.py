@@ -15,7 +15,6 @@ from tu_pipelines.process import import_runtime, prepare_process
 from tu_transforms.errors import ModelError, SettingsError, TuDriftError
 from tu_transforms.report.settings import ReportSettings
 from tu_transforms.settings import KafkaSettings, as_flags
-from tu_transforms.storage import files
 
 ALARM_STATUS = 3
 
@@ -59,6 +58,7 @@ def inspect(path: str, **flags: Any) -> None:
     """Show what a model or a reference holds."""
     from tu_pipelines.commands import inspect_model, inspect_reference
     from tu_transforms.fitting import reference_file
+    from tu_transforms.storage import files
 
     settings = declared.InspectSettings(**flags)
     if files.exists(reference_file.location(path)):
@@ -126,6 +126,7 @@ def alerts(**flags: Any) -> None:
 def report(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
     """Write a web page about a monitor's output folders."""
     from tu_transforms.report.page import Report
+    from tu_transforms.storage import files
 
     page = Report.of_folders(folders, **flags)
     target = files.absolute(output or str(page.default_path))

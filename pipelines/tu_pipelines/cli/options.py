@@ -18,7 +18,6 @@ from click.core import ParameterSource
 from tu_pipelines.settings import EvaluateSettings, MonitorSettings, ReferenceSettings, SelectSettings
 from tu_transforms.errors import SettingsError
 from tu_transforms.settings import REQUIRED, FileSettings, Settings, flag_of, has_several
-from tu_transforms.storage import files
 
 PASS_THROUGH = {"ignore_unknown_options": True}
 beam_arguments = click.argument("beam_args", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM OPTIONS]")
@@ -76,6 +75,8 @@ def _config_option(settings: type[Settings]) -> click.Option:
     """Return the option that makes a file's values the defaults of a command, so that flags win."""
 
     def load(context: click.Context, _: click.Parameter, path: str | None) -> None:
+        from tu_transforms.storage import files
+
         if path:
             context.meta[__name__] = functools.partial(_read, files.absolute(path), settings)
             context.default_map = context.meta[__name__]()
@@ -101,6 +102,8 @@ def rereader() -> Callable[[], dict[str, Any]] | None:
 
 def _read(path: str, settings: type[Settings]) -> dict[str, Any]:
     """Return the values that a file gives to some settings, as a command line would give them."""
+    from tu_transforms.storage import files
+
     if not files.exists(path):
         raise SettingsError(f"There is no file {path}. Check --config.")
     try:
@@ -151,6 +154,8 @@ def _value(declared: dataclasses.Field[Any], value: Any, path: str) -> Any:
 
 def _located(text: str, declared: dataclasses.Field[Any], path: str) -> str:
     """Return a value with its paths taken from the file's folder. Its metavar says which parts are paths."""
+    from tu_transforms.storage import files
+
     names = declared.metadata["metavar"].split("=")
     parts = zip(names, text.split("=", len(names) - 1), strict=False)
     folder = posixpath.dirname(path)
