@@ -1,17 +1,18 @@
 """The reference: what a model's training data looks like from the inside."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays
+from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import Flagger
 from tu_transforms.detectors.frechet import FrechetMeans
 from tu_transforms.detectors.whitening import BINS
-from tu_transforms.drift import cells
+from tu_transforms.drift import cells, history, shapes
 from tu_transforms.drift.cells import Column
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
@@ -19,12 +20,12 @@ from tu_transforms.drift.quantile_sketch import LEVELS
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import Calibration, WindowTester
-from tu_transforms.errors import SettingsError
 from tu_transforms.fitting import reference_file
 from tu_transforms.fitting.reference_file import Row
 from tu_transforms.settings import PathLike
 
 _MEAN = "frechet_mean"
+_STEADY_CALIBRATION = 20_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,7 +40,7 @@ class Reference:
     fitted: Fit
     calibration: Arrays
     history: Arrays
-    """Calibration records of whole windows, if the reference was built with a window length."""
+    """The `time`, `cells` and `levels` of some training records, if they have times."""
     probes: Arrays
     """A few training records (`input/NAME`) and the model's `logits` for them."""
     impact: Arrays
@@ -58,10 +59,23 @@ class Reference:
         """
         from tu_transforms.fitting.in_process import build  # Reading a reference needs none of what this imports.
 
-        built = cls(**build(model, train, calibration, settings))
+        built = cls.built(build(model, train, calibration, settings))
         if settings.get("output"):
             built.write(settings["output"])
         return _from_bytes(built._to_bytes())  # Its arrays then have the very types of one that is read.
+
+    @classmethod
+    def built(cls, contents: dict[str, Any]) -> "Reference":
+        """Return the reference that a build has made, with the season that its records show unless one was named."""
+        found = cls(**contents)
+        if found.season:
+            return found
+        tests = ["mean_diagram", "tu", "class_mix", *["columns"] * bool(found.columns)]
+        records = found.calibration | {"ood": np.zeros(len(found.calibration["tu"]))}
+        season = history.season_of(records, found.summariser, tests, found.manifest["timezone"])
+        if season:
+            return dataclasses.replace(found, manifest=found.manifest | {"season": season.length})
+        return dataclasses.replace(found, calibration=take(found.calibration, slice(_STEADY_CALIBRATION)))
 
     @classmethod
     def read(cls, path: PathLike) -> "Reference":
@@ -90,9 +104,9 @@ class Reference:
                 means.setdefault(row.layer or "", []).append(row)
         counts = np.array([row.count for row in next(iter(means.values()))])
         diagrams = {layer: np.stack([row.array for row in found]) for layer, found in means.items()}
-        for table in (sections["calibration"], sections["history"]):
-            if "segment" in table:
-                table["segment"] = np.array([name.decode() for name in table["segment"]], object)
+        calibration = sections["calibration"]
+        if "segment" in calibration:
+            calibration["segment"] = np.array([name.decode() for name in calibration["segment"]], object)
         return cls(manifest, Fit(FrechetMeans(counts, diagrams), sections.pop("fit")), **sections)
 
     def _rows(self) -> list[Row]:
@@ -162,6 +176,8 @@ class Reference:
     def for_windows(self, measures: Arrays) -> Arrays:
         """Return flagged measures, with those added that the season and the estimate need."""
         added = {"slot": self.season.slots(measures["time"])} if self.season else {}
+        if self.columns and "levels" not in self.calibration:
+            added["levels"] = shapes.typical_levels(self.columns, measures["cells"])
         if self.probabilities:
             added |= {"right": self.probabilities.right(measures), "familiar": measures["p_value"] > 0.5}
         return measures | added
@@ -172,11 +188,6 @@ class Reference:
 
     def tester(self, policy: AlarmPolicy, detector: str, quantile: float) -> WindowTester:
         """Return the tester of windows whose records that detector flagged."""
-        if (learnt := self.manifest["window"]) and learnt != str(policy.windowing):
-            raise SettingsError(
-                f"This reference knows the normal variation of {learnt} windows, not of {policy.windowing}. "
-                f"Monitor with `window={learnt}`, or build a reference for the other length."
-            )
         flag, passes = self.flagger(detector, quantile), [self.manifest[f"{p}_records"] for p in ("fit", "calibration")]
         records = self.for_windows(flag(self.calibration))
         records |= self.probabilities.of_calibration(records) if self.probabilities else {}
@@ -188,14 +199,15 @@ class Reference:
             reference_id=self.id,
             layers={layer: min(BINS, means.shape[1]) for layer, means in self.fitted.means.diagrams.items()},
             records=records,
-            history=self.for_windows(flag(self.history)) if self.history else {},
+            history=self.history,
             invalid_share=invalid / (invalid + fitted + passes[1]["used"]),
             summariser=self.summariser,
             columns=self.columns,
             changes=self.impact.get("changes"),
+            swaps=self.impact.get("swaps"),
             probabilities=self.probabilities,
             season=self.season,
-            class_names=tuple(self.manifest["model"].get("class_names", ())),
+            class_names=tuple(self.manifest["model"]["class_names"]),
         )
         return WindowTester(calibration, policy)
 

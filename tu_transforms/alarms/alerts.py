@@ -37,13 +37,13 @@ def remembered(alert: events.Event, earlier: dict[str, Any] | None = None) -> di
 def reminder(name: str, reference_id: str, kind: str, segment: str | None, firing: dict[str, Any]) -> events.Event:
     """Return an alarm's latest alert, without its evidence, for a sink that has to be told again."""
     data = {"kind": kind, "segment": segment, "reference_id": reference_id} | _gist(firing)
-    subject = events.subject(kind, segment)
+    subject = events.subject(kind, segment, firing.get("cause"))
     alert = events.event(source=name, subject=subject, type=events.FIRING, place=None, time=firing["time"], data=data)
     return alert | {"id": firing["id"]}
 
 
 def _gist(data: dict[str, Any]) -> dict[str, Any]:
-    return {name: data[name] for name in ("firing_id", "message", "window", *LABELS) if name in data}
+    return {name: data[name] for name in ("cause", "firing_id", "message", "window", *LABELS) if name in data}
 
 
 def first_id(alert: events.Event) -> str:
@@ -100,6 +100,8 @@ class AlertWriter:
         reason, words = _ENDINGS[cause]
         facts = {"reason": reason, "firing_id": firing.get("firing_id", firing["id"]), "since": firing["time"], **facts}
         facts |= labels(firing) | {"columns": [], "estimate": None}
+        if "cause" in firing:
+            facts["cause"] = firing["cause"]
         return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, [firing["id"]])
 
     def _alert(
@@ -113,7 +115,7 @@ class AlertWriter:
         data = {"kind": kind, "segment": segment, "message": message, "window": window}
         return events.event(
             source=self.policy.name,
-            subject=events.subject(kind, segment),
+            subject=events.subject(kind, segment, facts.get("cause")),
             type=type,
             place=[str(self.policy.windowing), index, *origin],
             time=window["end"],

@@ -26,9 +26,9 @@ def event(*, source: str, subject: str, type: str, place: object, time: str | No
     }
 
 
-def subject(kind: str, segment: str | None) -> str:
+def subject(kind: str, segment: str | None, cause: str | None = None) -> str:
     """Return the name of an alarm, which pairs its firing with its resolution."""
-    return kind if segment is None else f"{kind}/{segment}"
+    return "/".join(part for part in (kind, segment, cause) if part is not None)
 
 
 def severity(data: dict[str, Any]) -> str:

@@ -9,6 +9,8 @@ from tu_transforms.alarms.verdict import Verdict
 from tu_transforms.drift import explanation, findings
 from tu_transforms.drift.cells import CELLS
 from tu_transforms.drift.explanation import MOST, percent
+from tu_transforms.drift.impact import Impact
+from tu_transforms.drift.shapes import SHARES
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.window_tests import signed_roots
 from tu_transforms.settings import CRITICAL
@@ -16,26 +18,29 @@ from tu_transforms.settings import CRITICAL
 _DESCRIBED_COLUMNS = 3
 _NOTABLE_SCORE = 1.5
 _TELLING_PART = 0.8
+_TELLING_MOVE = 0.1  # Far outside its training range, a column can move a long way within one cell.
 
 Facts = dict[str, Any]
 
 
-def of(kind: str, verdict: Verdict, others: Mapping[str | None, Verdict], before: Summary) -> tuple[str, Facts]:
-    """Return the finding and the facts of an alert. `before` sums the calm windows that came just before it."""
+def of(
+    kind: str, verdict: Verdict, impact: Impact, severity: str, others: Mapping[str | None, Verdict]
+) -> tuple[str, Facts]:
+    """Return the finding and the facts of an alert. The `impact` is that of its own cause."""
     tests, moved = verdict.tests(), verdict.moved(kind)
     facts: Facts = {"tests": tests, "moved": sorted(moved), "segments": _segments(others)}
     calibration = verdict.tester.calibration
     facts |= explanation.explain(verdict.summary, verdict.baseline, calibration.layers, calibration.class_names)
-    facts |= verdict.impact.to_json() | {"severity": verdict.impact.severity(kind)}
-    for row, column in zip(facts["columns"][:_DESCRIBED_COLUMNS], verdict.impact.columns, strict=False):
-        row |= _column(verdict, column["index"], row["finding"], before)
+    facts |= impact.to_json() | {"severity": severity}
+    for row, column in zip(facts["columns"][:_DESCRIBED_COLUMNS], impact.columns, strict=False):
+        row |= _column(verdict, column)
     if kind == "invalid":
         finding, own = explanation.unjudged(verdict.summary, verdict.baseline)
         return finding, facts | own | {"columns": []}
     if facts["columns"]:
-        cause = facts["columns"][0]["text"] + _other_columns([row["name"] for row in verdict.impact.columns[1:]])
+        cause = facts["columns"][0]["text"] + _other_columns([row["name"] for row in impact.columns[1:]])
     else:
-        cause = explanation.finding(kind, {name: tests[name] for name in moved}, facts)
+        cause = explanation.finding(kind, {name: tests[name] for name in moved or ["mean_diagram"]}, facts)
     shifted = [repr(name) for name, other in others.items() if name is not None and other.shifted]
     judged = sum(other.shifted is not None for name, other in others.items() if name is not None)
     if 0 < len(shifted) <= min(judged / 2, _DESCRIBED_COLUMNS):
@@ -54,25 +59,35 @@ def _segments(verdicts: Mapping[str | None, Verdict]) -> list[Facts]:
     return sorted(rows, key=lambda row: (not row["shifted"], -row["effect"]))[:MOST]
 
 
-def _column(verdict: Verdict, index: int, finding: str, before: Summary) -> Facts:
-    summary, calibration, own = verdict.summary, verdict.tester.calibration, slice(index * CELLS, (index + 1) * CELLS)
-    shares = {
-        "shares": summary.sums["cells"][own] / summary.count,
-        "usual_shares": verdict.baseline.usual("cells")[own],
-    }
+def _column(verdict: Verdict, row: Facts) -> Facts:
+    """Describe a column beside the reference or, if it wanders, beside its healthy windows."""
+    index = row["index"]
+    summary = verdict.summary
+    calibration = verdict.tester.calibration
     column = calibration.columns[index]
-    words, cells = findings.in_words(column, finding, *shares.values())
-    share, usual = (float(values[cells].sum()) for values in shares.values())
-    example = (
-        f", such as {summary.examples.unseen[column.key]!r},"
-        if finding == "unseen" and column.key in summary.examples.unseen
-        else ""
-    )
-    hours = "" if not calibration.season else " at this hour" if _slots(summary) == 1 else " in these hours"
-    text = f"`{column.name}` {words}{example} in {percent(share)} of records (usually {percent(usual)}{hours})"
-    if before.count:
-        shares["earlier_shares"] = before.sums["cells"][own] / before.count
-    return {"text": text, "share": share, "usual_share": usual, "histogram": findings.histogram(column, **shares)}
+    own = slice(index * CELLS, (index + 1) * CELLS)
+    found = summary.sums["cells"][own] / summary.count
+    usual = verdict.baseline.usual("cells")[own]
+    shares = {"shares": found, "usual_shares": usual}
+    if verdict.changes and verdict.changes.has_earlier[index]:
+        shares["earlier_shares"] = verdict.changes.before[index, SHARES]
+    wording = "usually {}"
+    if "before" in row:
+        usual = row["before"][SHARES]
+        wording = "{} before"
+    elif calibration.season:
+        wording += " at this hour" if _slots(summary) == 1 else " in these hours"
+
+    words, cells = findings.in_words(column, row["finding"], found, usual)
+    share, usual_share = (float(values[cells].sum()) for values in (found, usual))
+    if row["finding"] == "unseen" and column.key in summary.examples.unseen:
+        words += f", such as {summary.examples.unseen[column.key]!r},"
+    text = f"`{column.name}` {words} in {percent(share)} of records ({wording.format(percent(usual_share))})"
+    if verdict.changes and "before" in row and column.is_ordered and share - usual_share < _TELLING_MOVE:
+        now, before = (calibration.signals.median(index, one) for one in (verdict.changes.shape[index], row["before"]))
+        text = f"`{column.name}` has a median of about {now:.3g} ({before:.3g} before)"
+    histogram = findings.histogram(column, **shares)
+    return {"text": text, "share": share, "usual_share": usual_share, "histogram": histogram}
 
 
 def _slots(summary: Summary) -> int:

@@ -5,10 +5,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 
 from tu_transforms.alarms import belief, events
+from tu_transforms.alarms.alarm import Context
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.rows import Judged, window_rows
-from tu_transforms.alarms.segment import Context, RecentWindows, SegmentAlarms
+from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
 from tu_transforms.alarms.silence import SILENT_RECORDS
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.alarms.verdict import Verdict, verdicts
@@ -125,7 +126,7 @@ class Judge:
     def backfill(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
         """Judge a bounded input from the stream's past by itself. The present's state and alarms stay as they are."""
         past = Judge(self.tester)
-        present = {events.subject(kind, segment) for kind, segment, _ in self.state.firing()}
+        present = {events.subject(kind, segment, kept.get("cause")) for kind, segment, kept in self.state.firing()}
 
         def results() -> Iterator[Judged]:
             yield from past.finish(windows)
@@ -162,12 +163,14 @@ class Judge:
         own = window.parts()
         strays = unplaced.parts()
         ready = {name: self._alarms(name, window.index).gather(own.get(name, Summary())) for name in own | strays}
-        found = verdicts(self.tester, window.index, ready)
+        tested = verdicts(self.tester, window.index, ready)
+        found = {name: state.segments[name].shifts.compared(verdict) for name, verdict in tested.items()}
         rows = window_rows(window, self._windowing, state.reference_id)
         too_small = {name: summary for name, summary in own.items() if summary is not ready[name]}
         described = found | verdicts(self.tester, window.index, too_small)
         for row in rows:
-            row |= described[row["segment"]].row()
+            verdict = described[row["segment"]]
+            row |= verdict.row(state.segments[verdict.segment].shifts.severity(verdict))
 
         alerts += state.silence.heard(window, self._writer, self._traffic)
         alerts += self._step_alarms(Context(self._writer, found), strays)
@@ -185,7 +188,7 @@ class Judge:
     def _use(self, tester: WindowTester) -> None:
         self.tester = tester
         self._traffic = tester.norm(None).traffic
-        self.state.use_reference(tester.calibration.reference_id)
+        self.state.use_reference(tester)
 
     def _arrive_at(self, index: int) -> None:
         if self._successor and index >= self._successor[0]:
@@ -214,16 +217,18 @@ class Judge:
         alerts = []
         calm = {}
         for name, verdict in found.items():
-            alerts += segments[name].step("shift", context, verdict)
+            shifts = segments[name].shifts
+            alerts += shifts.step(context, verdict)
             alerts += segments[name].step("invalid", context, invalid[name])
-            # A shift moves the class mix too, and would linger in the slow test's memory. One alarm is enough.
-            if segments[name].alarms["shift"].firing:
+            if shifts.leaves_classes_alone(verdict):
+                alerts += segments[name].step("class_mix", context, verdict)
+            # A shift would linger in the slow test's memory, and weather is a slow drift that never ends.
+            if shifts.alarms or verdict.has_weather:
                 segments[name].recent = RecentWindows()
             elif verdict.summary.records and not verdict.shifted:
                 calm[name] = segments[name].recent.add(verdict.summary)
         for name, slow in verdicts(self.tester, index, calm, "slow_drift", found).items():
             alerts += segments[name].step("slow_drift", context, slow)
-            alerts += segments[name].step("class_mix", context, found[name])
         return alerts
 
     def _empty_through(self, index: int) -> list[Event]:
@@ -293,9 +298,8 @@ class Judge:
         alerts = []
         for rank, name in enumerate(names):
             if rank >= _MAX_REMEMBERED or index - segments[name].seen > _FORGET_AFTER:
-                for kind, alarm in segments.pop(name).alarms.items():
-                    if alarm.firing:
-                        alerts.append(self._writer.resolved(kind, name, index, alarm.firing, "expired"))
+                for kind, firing in segments.pop(name).firing():
+                    alerts.append(self._writer.resolved(kind, name, index, firing, "expired"))
         return alerts
 
     def _far_ahead(self) -> list[int]:

@@ -1,47 +1,21 @@
 """The alarms of the whole stream, or of one segment."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from tu_transforms.alarms import evidence
+from tu_transforms.alarms.alarm import Alarm, Context
 from tu_transforms.alarms.alerts import AlertWriter, remembered
 from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.shifts import Shifts
 from tu_transforms.alarms.silence import Absence
 from tu_transforms.alarms.verdict import KINDS, Signs, Verdict
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
 from tu_transforms.settings import CRITICAL
 
 ALARM_KINDS = (*KINDS, "silence")
-_WINDOWS_RUNNING = 2
+_SINGLE = [kind for kind in ALARM_KINDS if kind != "shift"]
 _MEMORY = 0.9
 _MIN_RECENT_WINDOWS = 5
-
-
-class Context(NamedTuple):
-    """What all the alarms of one window share."""
-
-    writer: AlertWriter
-    verdicts: Mapping[str | None, Verdict]
-    """Those of all segments, which the whole stream's alerts name."""
-
-
-@dataclass
-class Alarm:
-    """Starts on one overwhelming window or two bad ones running, and ends after two calm ones running."""
-
-    firing: dict[str, Any] | None = None
-    """While it fires: what `alerts.remembered` keeps of its latest alert."""
-    streak: int = 0
-
-    def step(self, signs: Signs) -> bool:
-        """Take in a judged window, and say whether the alarm starts or ends. The caller then sets `firing`."""
-        speaks_for_change = signs.calm if self.firing else signs.bad
-        self.streak = self.streak + 1 if speaks_for_change else 0
-        changes = self.streak >= _WINDOWS_RUNNING or (signs.overwhelming and not self.firing)
-        if changes:
-            self.streak = 0
-        return changes
 
 
 @dataclass
@@ -70,11 +44,17 @@ class SegmentAlarms:
     """An alarm of each kind, and what their tests remember of earlier windows."""
 
     seen: int = 0
-    alarms: dict[str, Alarm] = field(default_factory=lambda: {kind: Alarm() for kind in ALARM_KINDS})
+    alarms: dict[str, Alarm] = field(default_factory=lambda: {kind: Alarm() for kind in _SINGLE})
+    shifts: Shifts = field(default_factory=Shifts)
     recent: RecentWindows = field(default_factory=RecentWindows)
     absence: Absence = field(default_factory=Absence)
     gathered: Summary = field(default_factory=Summary)
     """The windows that were too small to judge, which are judged together once they have enough records."""
+
+    def firing(self) -> list[tuple[str, dict[str, Any]]]:
+        """Return the kind of each alarm that fires, and what it keeps of its latest alert."""
+        alarms = [*self.alarms.items(), *(("shift", alarm) for alarm in self.shifts.alarms.values())]
+        return [(kind, alarm.firing) for kind, alarm in alarms if alarm.firing]
 
     def gather(self, summary: Summary) -> Summary:
         """Return what to judge now: a window, or several small ones together, or an empty summary."""
@@ -92,19 +72,13 @@ class SegmentAlarms:
         signs = verdict.signs(kind)
         if signs is None:
             return []
-        changes = alarm.step(signs)
-        if not alarm.firing:
-            return [self._fire(kind, context, verdict)] if changes else []
-        if changes:
-            return [self._resolve(kind, context.writer, verdict.segment, verdict.index, tests=verdict.tests())]
-        if signs.bad and _is_worse(kind, verdict, alarm.firing):
-            return [self._fire(kind, context, verdict)]
-        return []
+        return alarm.follow(kind, context, verdict, signs, verdict.impact, verdict.impact.severity(kind))
 
     def start_invalid(self, context: Context, verdict: Verdict) -> list[Event]:
         """Start the `invalid` alarm between two windows, unless it fires already."""
-        self.alarms["invalid"].streak = 0
-        return [] if self.alarms["invalid"].firing else [self._fire("invalid", context, verdict)]
+        alarm = self.alarms["invalid"]
+        alarm.streak = 0
+        return [] if alarm.firing else [alarm.fire("invalid", context, verdict, verdict.impact, CRITICAL)]
 
     def heard(
         self, writer: AlertWriter, segment: str, index: int, records: int, others: int, busy: float
@@ -112,7 +86,9 @@ class SegmentAlarms:
         """Take in a window that has records of the segment, of which `records` are valid."""
         alerts = []
         if self.alarms["silence"].firing:
-            alerts.append(self._resolve("silence", writer, segment, index, empty_windows=self.absence.gap))
+            alerts.append(
+                self.alarms["silence"].resolve("silence", writer, segment, index, empty_windows=self.absence.gap)
+            )
         self.absence.heard(records, others, busy, was_silent=bool(alerts))
         return alerts
 
@@ -121,7 +97,7 @@ class SegmentAlarms:
         alerts = []
         invalid = self.alarms["invalid"]
         if invalid.firing and invalid.step(Signs(overwhelming=False, bad=False, calm=True)):
-            alerts.append(self._resolve("invalid", writer, segment, index))
+            alerts.append(invalid.resolve("invalid", writer, segment, index))
         silence = self.alarms["silence"]
         found = self.absence.missing(index, others, busy)
         if found and not silence.firing:
@@ -129,26 +105,11 @@ class SegmentAlarms:
             silence.firing = remembered(alerts[-1])
         return alerts
 
-    def _fire(self, kind: str, context: Context, verdict: Verdict) -> Event:
-        alarm = self.alarms[kind]
-        others = context.verdicts if verdict.segment is None else {}
-        before = self.recent.total if kind == "shift" else Summary()
-        finding, facts = evidence.of(kind, verdict, others, before)
-        alert = context.writer.firing(kind, verdict.segment, verdict.index, finding, facts, alarm.firing)
-        alarm.firing = remembered(alert, alarm.firing)
-        return alert
-
-    def _resolve(self, kind: str, writer: AlertWriter, segment: str | None, index: int | None, **facts: Any) -> Event:
-        alarm = self.alarms[kind]
-        assert alarm.firing
-        alert = writer.resolved(kind, segment, index, alarm.firing, "recovered", **facts)
-        alarm.firing = None
-        return alert
-
     def to_json(self) -> dict[str, Any]:
         return {
             "seen": self.seen,
             "alarms": {kind: dict(vars(alarm)) for kind, alarm in self.alarms.items()},
+            "shifts": self.shifts.to_json(),
             "recent": vars(self.recent) | {"total": self.recent.total.to_json()},
             "absence": dict(vars(self.absence)),
             "gathered": self.gathered.to_json(),
@@ -159,16 +120,9 @@ class SegmentAlarms:
         recent = stored["recent"] | {"total": Summary.from_json(stored["recent"]["total"])}
         return cls(
             seen=stored["seen"],
-            alarms={kind: Alarm(**stored["alarms"].get(kind, {})) for kind in ALARM_KINDS},
+            alarms={kind: Alarm(**stored["alarms"].get(kind, {})) for kind in _SINGLE},
+            shifts=Shifts.from_json(stored["shifts"]),
             recent=RecentWindows(**recent),
             absence=Absence(**stored["absence"]),
             gathered=Summary.from_json(stored["gathered"]),
         )
-
-
-def _is_worse(kind: str, verdict: Verdict, firing: dict[str, Any]) -> bool:
-    """An alarm is worse if it has turned critical, or if a column that it has not named is now the cause."""
-    if verdict.impact.severity(kind) != CRITICAL:
-        return False
-    cause = verdict.impact.critical_column
-    return firing["severity"] != CRITICAL or (cause is not None and cause not in firing["named"])

@@ -11,6 +11,7 @@ from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
 from tu_transforms.alarms.silence import Silence
 from tu_transforms.drift.summary import UNPLACED, Summary, WindowSummary
+from tu_transforms.drift.tester import WindowTester
 from tu_transforms.drift.windowing import Windowing
 
 Firing = tuple[str, str | None, dict[str, Any]]
@@ -23,6 +24,8 @@ class MonitorState:
 
     reference_id: str = ""
     """The reference that judged the last window."""
+    columns: list[dict[str, Any]] = field(default_factory=list)
+    """Its columns, as `Signals.described` gives them."""
     closed: int | None = None
     """The index of the last window that has closed, with or without records."""
     open: dict[int, WindowSummary] = field(default_factory=dict)
@@ -40,19 +43,24 @@ class MonitorState:
     def firing(self) -> list[Firing]:
         found: list[Firing] = [("silence", None, self.silence.firing)] if self.silence.firing else []
         for segment, alarms in self.segments.items():
-            found += [(kind, segment, alarm.firing) for kind, alarm in alarms.alarms.items() if alarm.firing]
+            found += [(kind, segment, firing) for kind, firing in alarms.firing()]
         return found
 
     def reach(self, windowing: Windowing) -> Reach:
         return Reach(windowing, self.silence.last, self.silence.silent_windows)
 
-    def use_reference(self, reference_id: str) -> None:
-        """Drop the sums of judged windows if another reference made them. The alarms stay."""
-        if reference_id != self.reference_id:
-            self.reference_id = reference_id
-            for alarms in self.segments.values():
+    def use_reference(self, tester: WindowTester) -> None:
+        """Drop the sums of judged windows if another reference made them. The alarms and the columns' shapes stay."""
+        calibration = tester.calibration
+        if calibration.reference_id != self.reference_id:
+            for segment, alarms in self.segments.items():
                 alarms.recent = RecentWindows()
                 alarms.gathered = Summary()
+                if memory := alarms.shifts.memory:
+                    fresh = tester.norm(segment).memory
+                    alarms.shifts.memory = memory.for_signals(calibration.signals, self.columns, fresh)
+        self.reference_id = calibration.reference_id
+        self.columns = calibration.signals.described()
 
     def next_ordinal(self, windowing: Windowing) -> int:
         """In count windows, return the place of the next record."""
@@ -88,6 +96,7 @@ class MonitorState:
     def to_json(self) -> dict[str, Any]:
         return {
             "reference_id": self.reference_id,
+            "columns": self.columns,
             "closed": self.closed,
             "open": [window.to_json() for window in self.open.values()],
             "silence": dict(vars(self.silence)),
@@ -101,6 +110,7 @@ class MonitorState:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(
             reference_id=stored["reference_id"],
+            columns=stored["columns"],
             closed=stored["closed"],
             open={window["index"]: WindowSummary.from_json(window) for window in stored["open"]},
             silence=Silence(**stored["silence"]),

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tu_transforms.drift.baseline import Baseline
-from tu_transforms.drift.estimate import Estimate, estimate
-from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns
+from tu_transforms.drift.breaks import HARMFUL, Changes
+from tu_transforms.drift.estimate import Estimate, Trust, estimate, in_weather
+from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns, with_breaks
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.drift.window_tests import TESTS, Outcome
@@ -36,9 +37,9 @@ _LATE_SHARE, _BAD_LATE, _OVERWHELMING_LATE = 0.1, 5, 50
 class Signs(NamedTuple):
     """What one window means to an alarm."""
 
-    overwhelming: bool
-    bad: bool
-    calm: bool
+    overwhelming: Any
+    bad: Any
+    calm: Any
 
 
 def verdicts(
@@ -77,6 +78,8 @@ class Verdict:
     budget: float
     only: str | None = None
     """The kind of alarm whose tests are run, if not all are needed."""
+    changes: Changes | None = None
+    """How the window differs from the recent ones, once those have been asked."""
 
     def tests(self) -> dict[str, dict[str, float]]:
         """Return each test's outcome. That of `columns` is its surest finding's."""
@@ -109,6 +112,8 @@ class Verdict:
     @cached_property
     def shifted(self) -> bool | None:
         """Whether the window is shifted, or None if it is too small to judge."""
+        if self.changes and self.changes.is_troubled.any():
+            return True
         p_value = self.p_value("shift", self.tester.policy.min_effect)
         return None if p_value is None else p_value <= self.tester.policy.false_alarm_rate
 
@@ -126,11 +131,26 @@ class Verdict:
             outcome = self.outcomes["columns"]
             columns = moved_columns(self.summary, self.baseline, calibration, outcome, p_values <= level)
             suspects = int((outcome.p_value.min(axis=1) <= _SUSPECT * len(outcome.p_value)).sum())
+        if self.changes:
+            columns = with_breaks(columns, self.changes, calibration)
         return Impact(columns, self._estimate(columns), max(suspects, len(columns)))
 
-    def row(self) -> dict[str, Any]:
+    @property
+    def has_weather(self) -> bool:
+        """Whether the stream's good windows differ from its reference by more than chance."""
+        return bool(self.changes and (self.changes.wanders.any() or self.tester.norm(self.segment).past))
+
+    def column_signs(self) -> Signs:
+        """Say, as arrays, what the test against the reference finds of each column."""
+        level, lone_level, min_effect = self.tester.policy.thresholds("shift")
+        if "columns" not in self.outcomes:
+            return Signs(*np.zeros((3, 0), bool))
+        strict = self.evidence("shift", min_effect)["columns"].min(axis=1)
+        lenient = self.evidence("shift", _CALM_EFFECT * min_effect)["columns"].min(axis=1)
+        return Signs(strict <= lone_level, strict <= level, lenient > max(level, min(10 * level, 0.1)))
+
+    def row(self, severity: str | None) -> dict[str, Any]:
         """Return what the verdict adds to the window's row."""
-        severity = self.impact.severity("shift") if self.shifted else None
         return {"tests": self.tests(), "shifted": self.shifted, "severity": severity} | self.impact.to_json()
 
     def signs(self, kind: str) -> Signs | None:
@@ -150,6 +170,12 @@ class Verdict:
         probabilities = self.tester.calibration.probabilities
         if probabilities is None or not self.summary.count or "classes" not in self.summary.sums:
             return None
+        changes = self.changes
+        if changes and np.nansum(changes.harm * changes.is_troubled) >= HARMFUL and self.has_weather:
+            return estimate(self.summary, self.baseline, probabilities, 1)
+        if self.has_weather:
+            trust = self.tester.norm(self.segment).trust or Trust()
+            return in_weather(self.summary, self.baseline, probabilities, trust)
         p_value, effect = self.outcomes.get("mean_diagram", (1, 0))
         influences = [column["influence"] for column in columns if column["influence"] is not None]
         causes = [influence for influence in influences if influence >= _LEAST_CAUSE * max(influences)]

@@ -66,7 +66,7 @@ def _counted(parts: Iterable[PassPart]) -> Iterator[PassPart]:
 
 
 def _write(second: Pass, job: Build, first: FirstPass) -> str:
-    Reference(**job.contents(second, first)).write(job.output)
+    Reference.built(job.contents(second, first)).write(job.output)
     return str(job.output)
 
 

@@ -1,5 +1,6 @@
 """The calibration records as a window is compared with them: class by class, so that the class mix plays no part."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import scipy  # It imports `optimize` on first use, which few runs come to.
 
 from tu_transforms.detectors.features import Arrays, are_thin, groups
 from tu_transforms.drift.seasons import NO_SLOT
+from tu_transforms.drift.shapes import COLUMN_SUMS, Signals
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import Summary
 
@@ -126,7 +128,9 @@ class Baseline:
 
     def __init__(self, strata: Strata, weights: np.ndarray) -> None:
         self.strata, self.invalid_share = strata, strata.invalid_share
-        self._used, self._means = np.flatnonzero(weights), Arrays()
+        self._used = np.flatnonzero(weights)
+        self._means: Arrays = {}
+        self._shape: np.ndarray | None = None
         mass, squares = (
             np.bincount(strata.labels, strata.counts * weights**power, strata.summariser.classes) for power in (1, 2)
         )
@@ -160,6 +164,14 @@ class Baseline:
     def usual(self, measure: str) -> np.ndarray:
         """Return the mean of a measure over all classes."""
         return self.shares @ self.means(measure)
+
+    def shape(self, signals: Signals) -> np.ndarray:
+        """Return the shape of a window that is just as usual."""
+        if self._shape is None:
+            names = [*COLUMN_SUMS, "tu_bins"] if "levels" in self.strata.records else ["tu_bins"]
+            sums = {name: self.usual(name) * self.size for name in names} | {"classes": self.shares * self.size}
+            self._shape = signals.shape(sums, self.size, self.usual("ood")[0] * self.size, math.inf)
+        return self._shape
 
     @property
     def has_weight(self) -> np.ndarray:

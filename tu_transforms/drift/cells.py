@@ -82,6 +82,12 @@ class Column:
         cells = self.cells(np.array(values, float if self.edges else object))
         return {MISSING: None} | dict(zip(cells.tolist(), values, strict=True))
 
+    is_ignored = False
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.edges is not None
+
     @property
     def has_few_categories(self) -> bool:
         """Whether its values are names of kinds rather than of people or things, so that an alert may quote one."""

@@ -4,17 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from tu_transforms.drift import findings
 from tu_transforms.drift.baseline import Baseline
+from tu_transforms.drift.breaks import HARMFUL, Changes
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, MISSING, UNSEEN
 from tu_transforms.drift.estimate import Estimate
+from tu_transforms.drift.shapes import SHARES, TU
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import Calibration
 from tu_transforms.drift.window_tests import Outcome
 from tu_transforms.settings import CRITICAL, WARNING
 
 MOST_COLUMNS = 10
+_SHOWN = ("name", "finding", "p_value", "effect", "influence")
 
 _BROKEN_WEIGHT = 2
 CRITICAL_INFLUENCE = 0.15
@@ -46,7 +50,7 @@ class Impact:
         return WARNING if kind == "class_mix" or (is_judged and sum(influences) < CRITICAL_INFLUENCE) else CRITICAL
 
     def to_json(self) -> dict[str, Any]:
-        columns = [{key: value for key, value in row.items() if key != "index"} for row in self.columns[:MOST_COLUMNS]]
+        columns = [{key: row[key] for key in _SHOWN} for row in self.columns[:MOST_COLUMNS]]
         return {"columns": columns, "estimate": self.estimate and self.estimate.to_json()}
 
 
@@ -56,24 +60,60 @@ def moved_columns(
     """Describe the columns that have a finding which `counts`. That and `outcome` are (columns, findings)."""
     if not counts.any() or calibration.changes is None:
         return []
-    found, usual = (
-        (summary.sums["cells"] / summary.count).reshape(-1, CELLS),
-        baseline.usual("cells").reshape(-1, CELLS),
-    )
+    found = (summary.sums["cells"] / summary.count).reshape(-1, CELLS)
+    usual = baseline.usual("cells").reshape(-1, CELLS)
     shares = baseline.strata.widest.shares
-    rows: list[dict[str, Any]] = [
-        {
-            "index": index,
-            "name": calibration.columns[index].name,
-            "finding": findings.finding(found[index], usual[index]),
-            "p_value": min(float(outcome.p_value[index, counts[index]].min()), 1.0),
-            "effect": float(outcome.effect[index, counts[index]].max()),
-            "influence": findings.influence(found[index], usual[index], calibration.changes[index], shares),
-        }
-        for index in np.flatnonzero(counts.any(axis=1)).tolist()
-    ]
-    # Natural drift moves columns too, but seldom empties one or takes it ten standard deviations past its range.
-    weights = 1 + _BROKEN_WEIGHT * np.maximum(found - usual, 0)[:, [MISSING, UNSEEN, BELOW[0], ABOVE[-1]]].sum(axis=1)
-    return sorted(
-        rows, key=lambda row: (-(row["influence"] or 0) * row["effect"] * weights[row["index"]], -row["effect"])
-    )
+    rows = []
+    for index in np.flatnonzero(counts.any(axis=1)).tolist():
+        influence = findings.influence(found[index], usual[index], calibration.changes[index], shares)
+        p_value = min(float(outcome.p_value[index, counts[index]].min()), 1.0)
+        effect = float(outcome.effect[index, counts[index]].max())
+        rows.append(_row(calibration, index, found[index], usual[index], p_value, effect, influence))
+    return sorted(rows, key=_rank)
+
+
+def with_breaks(moved: list[dict[str, Any]], changes: Changes, calibration: Calibration) -> list[dict[str, Any]]:
+    """Put the broken columns first, as they differ from their healthy windows, and those that merely wander last."""
+    rows = {row["index"]: row for row in moved}
+    for index in np.flatnonzero(changes.is_troubled[:TU]).tolist():
+        if index in rows and not changes.wanders[index] and not changes.is_accepted[index]:
+            continue
+        harm = None if np.isnan(changes.harm[index]) else min(float(changes.harm[index]), 1.0)
+        found = changes.shape[index, SHARES]
+        before = changes.before[index, SHARES]
+        p_value = float(2 * special.ndtr(-changes.chances[index]))
+        rows[index] = _row(calibration, index, found, before, p_value, float(changes.distance[index]), harm)
+        rows[index]["before"] = changes.before[index]
+
+    def rank(row: dict[str, Any]) -> tuple[float, ...]:
+        index = row["index"]
+        harm = np.nan_to_num(changes.harm[index]) * changes.is_troubled[index]
+        is_weather = changes.wanders[index] and not changes.is_troubled[index]
+        return is_weather, -float(harm >= HARMFUL) * harm * min(changes.size[index], 3), *_rank(row)
+
+    return sorted(rows.values(), key=rank)
+
+
+def _row(
+    calibration: Calibration,
+    index: int,
+    found: np.ndarray,
+    usual: np.ndarray,
+    p_value: float,
+    effect: float,
+    influence: float | None,
+) -> dict[str, Any]:
+    return {
+        "index": index,
+        "name": calibration.columns[index].name,
+        "finding": findings.finding(found, usual),
+        "p_value": p_value,
+        "effect": effect,
+        "influence": influence,
+        # Natural drift moves columns too, but seldom empties one or takes it ten standard deviations past its range.
+        "weight": 1 + _BROKEN_WEIGHT * np.maximum(found - usual, 0)[[MISSING, UNSEEN, BELOW[0], ABOVE[-1]]].sum(),
+    }
+
+
+def _rank(row: dict[str, Any]) -> tuple[float, float]:
+    return -(row["influence"] or 0) * row["effect"] * row["weight"], -row["effect"]

@@ -23,6 +23,8 @@ _SUMS = {
     "class_right": "right",
     "tu_bins": "tu",
     "slots": "slot",
+    "cell_levels": "levels",
+    "cell_squares": "levels",
     **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar")},
 }
 """The sums of a summary, each with the measure that it needs."""
@@ -72,9 +74,12 @@ class Summariser:
                 return counted(self.tu_bins(values), TU_BINS)
             case "slots":
                 return counted(values, NO_SLOT + 1)
-            case "cells":
+            case "cells" | "cell_levels" | "cell_squares":
                 width = values.shape[1] * CELLS
-                return counted(values + np.arange(0, width, CELLS), width)
+                weights = None
+                if name != "cells":
+                    weights = np.ravel(values.T).astype(np.float64) ** (2 if name == "cell_squares" else 1)
+                return counted(measures["cells"][rows] + np.arange(0, width, CELLS), width, weights)
         members = np.arange(size)[:, None] == np.broadcast_to(group, len(rows))
         return members @ values.reshape(len(rows), -1).astype(np.float64)
 

@@ -1,22 +1,28 @@
 """Runs the window tests on summaries, each against the calibration records of its segment and its hours."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays, take
+from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import history
 from tu_transforms.drift.baseline import Baseline, Expected, Strata
+from tu_transforms.drift.breaks import Memory
 from tu_transforms.drift.cells import Column
+from tu_transforms.drift.estimate import Trust
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.seasons import STEADY, Season, SeasonalTraffic, Traffic
+from tu_transforms.drift.shapes import COLUMN_SUMS, Signals
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
 from tu_transforms.drift.window_tests import FINDINGS, TESTS, Outcome, class_mix
+from tu_transforms.timestamps import NO_TIME
 
 MIN_SEGMENT_CALIBRATION = 30
+_LEARNT_WINDOWS = 400
 _SURE = 1e-3
 
 
@@ -37,6 +43,11 @@ class Calibration:
     probabilities: Probabilities | None = None
     season: Season | None = None
     class_names: tuple[str, ...] = ()
+    swaps: np.ndarray | None = None
+
+    @cached_property
+    def signals(self) -> Signals:
+        return Signals.of(self.columns, self.swaps, self.records, self.summariser.classes)
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,11 @@ class Norm:
     """What one segment, or the whole stream, is compared with."""
 
     strata: Strata
-    past: history.History | None
+    memory: Memory
+    """What the reference's own windows were like. A monitor starts from a copy."""
+    past: history.History | None = None
+    """It is there if they differ by more than chance."""
+    trust: Trust | None = None
     traffic: Traffic = STEADY
     is_own: bool = True
 
@@ -67,7 +82,7 @@ class WindowTester:
         self.policy = policy
         self._served = [name for name in TESTS if name != "columns" or calibration.columns]
         self._whole = self._norm(calibration.records, calibration.history, None)
-        self._borrowed = Norm(self._whole.strata, self._whole.past, self._whole.traffic, is_own=False)
+        self._borrowed = replace(self._whole, memory=Memory.empty(len(calibration.signals)), is_own=False)
         self._segments: dict[str, Norm] = {}
 
     def norm(self, segment: str | None) -> Norm:
@@ -80,8 +95,16 @@ class WindowTester:
             own = _of_segment(self.calibration.records, segment)
             self._segments[segment] = self._borrowed
             if len(own["tu"]) >= MIN_SEGMENT_CALIBRATION:
-                self._segments[segment] = self._norm(own, _of_segment(self.calibration.history, segment), self._whole)
+                self._segments[segment] = self._norm(own, {}, self._whole)
         return self._segments[segment]
+
+    def promise(self) -> str:
+        """Say how many false alarms to expect, or that the reference's own records allow no such promise."""
+        if not self._whole.past:
+            return self.policy.promise()
+        return (
+            "The reference's own windows differ by more than chance, so each window is also held against recent ones."
+        )
 
     def test(self, parts: Sequence[tuple[str | None, Summary]], names: Collection[str] = TESTS) -> list[Tested]:
         """Run the named tests on the summaries of some segments, all at once."""
@@ -124,16 +147,46 @@ class WindowTester:
         strata = Strata(records, calibration.summariser, calibration.invalid_share, widest)
         traffic = STEADY
         if calibration.season and not self.policy.windowing.by_count:
-            span = int(calibration.records["time"].min()), int(calibration.records["time"].max())
-            traffic = SeasonalTraffic(calibration.season, self.policy.windowing, records["time"], span)
-        windows = history.usable_windows(past)
-        if len(windows) >= history.MIN_WINDOWS:
-            return Norm(strata, history.History(past, windows, strata, self._served), traffic)
-        return Norm(strata, whole.past if whole else None, traffic)
+            own, everyones = (table["time"][table["time"] != NO_TIME] for table in (records, calibration.records))
+            span = int(everyones.min()), int(everyones.max())
+            traffic = SeasonalTraffic(calibration.season, self.policy.windowing, own, span)
+        if "time" not in records:
+            return Norm(strata, Memory.empty(len(calibration.signals)), traffic=traffic)
+        norm = Norm(strata, self._memory(strata, past), traffic=traffic)
+        windows = [stretch.rows for stretch in history.stretches(records["time"], self.policy.windowing)]
+        if len(windows) < history.MIN_WINDOWS:
+            return replace(norm, past=whole.past, trust=whole.trust) if whole else norm
+        replayed = history.Replayed(strata, windows, self._served)
+        if not replayed.differ():
+            return norm
+        trust = Trust.of(replayed, calibration.probabilities) if calibration.probabilities else None
+        return replace(norm, past=history.History(replayed), trust=trust)
+
+    def _memory(self, strata: Strata, training: Arrays) -> Memory:
+        """Learn from the windows of the calibration records, and from the columns of the training records."""
+        records = strata.records
+        summariser = strata.summariser
+        signals = self.calibration.signals
+        windowing = self.policy.windowing
+        both = {name: records[name] for name in ("time", "cells", "levels") if name in records}
+        if training:
+            both = concatenate([both, training])
+        past = []
+        for rows, windows in history.stretches(both["time"], windowing)[-_LEARNT_WINDOWS:]:
+            summary = summariser.sums(records, [rows[rows < len(records["time"])]])[0]
+            sums = dict(summary.sums)
+            if signals.columns:
+                sums |= {name: summariser.totals(both, name, rows)[0] for name in COLUMN_SUMS}
+            if self.calibration.season:
+                slots = {"slot": self.calibration.season.slots(both["time"][rows])}
+                sums["slots"] = summariser.totals(slots, "slots", np.arange(len(rows)))[0]
+            usual = strata.baseline(Summary(sums=sums)).shape(signals)
+            past.append((signals.shape(sums, summary.count, summary.flagged, windows), usual))
+        return Memory.learnt(signals, past, None if windowing.by_count else int(both["time"].max()) // windowing.size)
 
 
 def _of_segment(records: Arrays, segment: str) -> Arrays:
-    return take(records, records["segment"] == segment) if records else {}
+    return take(records, records["segment"] == segment)
 
 
 def _run(names: Sequence[str], rows: Sequence[Tested]) -> None:

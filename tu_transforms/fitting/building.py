@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays, concatenate
+from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import served
 from tu_transforms.detectors.sample import Sample
-from tu_transforms.drift import cells, history, probabilities
+from tu_transforms.drift import cells, probabilities
+from tu_transforms.drift.cells import Column
 from tu_transforms.drift.seasons import Season
-from tu_transforms.drift.summary import MIN_RECORDS
 from tu_transforms.drift.windowing import Windowing
-from tu_transforms.errors import InputError, SettingsError
+from tu_transforms.errors import SettingsError
 from tu_transforms.fitting import identity, labelled, reference_file
 from tu_transforms.fitting.edge_choice import EdgeChoice
 from tu_transforms.fitting.extraction import extract, select
 from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally
 from tu_transforms.fitting.watching import columns as watching
-from tu_transforms.fitting.watching import influence
+from tu_transforms.fitting.watching import fields, influence
 from tu_transforms.model.formats import is_path
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch, content_hashes, decode
-from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.chunk import Chunk, row_columns
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.settling import Readable, settle_layout
@@ -38,8 +38,10 @@ from tu_transforms.threads import cores, in_parallel
 from tu_transforms.timestamps import NO_TIME
 
 HELD_OUT_ONE_IN = 5
-MAX_CALIBRATION = 20_000
-MAX_SEASONAL_CALIBRATION = 100_000
+MAX_CALIBRATION = 100_000
+"""A reference keeps fewer unless it has a season."""
+_HISTORY_RECORDS = 60_000
+_HISTORY_VALUES = 2_000_000
 _SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -66,17 +68,13 @@ class Build(FileSettings, BuildSettings):
             preprocess=self.preprocess,
         )
         self.stated_layout = Layout.of(self, self.segment_by, conversion=conversion, label_column=self.label_column)
-        self.windowing = Windowing.parse(self.window) if self.window else None
+        if self.window:
+            Windowing.parse(self.window)
         self.seasons = Season(self.season, self.timezone) if self.season else None
         self.edges = EdgeChoice.asked(self)
         self.served = served(self.detectors)
         if not 0 < self.sample <= 1:
             raise SettingsError(f"`sample` is {self.sample}. Give a share above 0 and up to 1, such as 0.1.")
-        if self.windowing and (self.hold_out or self.windowing.by_count):
-            raise SettingsError(
-                "Learning normal variation takes whole windows of time. "
-                "Give `window` a duration, and `calibration` a stretch of clean records with their times."
-            )
 
     def loaded_model(self) -> Model:
         """Return this process's one copy of the model."""
@@ -129,7 +127,7 @@ class Build(FileSettings, BuildSettings):
         rows = state.rows("probes")
         inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
         columns = watching.learn(state.rows("columns"), self.loaded_model().inputs, state.tally.binding, self.layout)
-        return FirstPass(state.fitting.finish(), state.tally, inputs, columns)
+        return FirstPass(state.fitting.finish(), state.tally, inputs, columns, self._history(columns, state))
 
     def calibration_parts(self, chunks: Iterable[Chunk], first: FirstPass) -> Iterator[PassPart]:
         """Measure calibration records."""
@@ -153,7 +151,7 @@ class Build(FileSettings, BuildSettings):
             "manifest": manifest,
             "fitted": Fit(first.fit.means, first.fit.arrays | identity.kept_entries(model)),
             "calibration": _without(calibration, unused),
-            "history": self._history(state),
+            "history": first.history,
             "probes": identity.probes(model, first.probe_inputs),
             "impact": impact,
         }
@@ -181,6 +179,11 @@ class Build(FileSettings, BuildSettings):
             samples["probes"] = Sample(identity.PROBES).add(_probes(model, batch, lowest) | {"key": keys[lowest]})
             values = watching.sample(batch, used, model.inputs, layout)
             samples["columns"] = Sample(watching.SAMPLE).add(values | {"key": keys[used]})
+            timed = batch.times[used] != NO_TIME
+            if timed.any():
+                size = watching.SAMPLE if watching.RECORD in values else _HISTORY_RECORDS
+                past = values | {"key": keys[used], "time": batch.times[used]}
+                samples["history"] = Sample(min(size, _HISTORY_VALUES // max(len(values), 1))).add(take(past, timed))
         tally = Tally.of(batch, [run for run, _ in runs], keys, faults)
         return PassPart(len(chunk), tally, samples, [(extracted, keys[run]) for run, extracted in runs])
 
@@ -200,14 +203,10 @@ class Build(FileSettings, BuildSettings):
         measures |= {"key": keys[used], "time": batch.times[used], "label": labelled.read(batch, layout, model)[used]}
         if first.columns:
             values = watching.read(first.columns, batch, used, model.inputs, layout)
-            measures["cells"] = watching.measure(first.columns, values)["cells"]
+            measures |= _watched(first.columns, values)
         if layout.segment_column:
             measures["segment"] = batch.segments.to_numpy(zero_copy_only=False)[used]
-        samples = {"calibration": Sample(MAX_SEASONAL_CALIBRATION if self.season else MAX_CALIBRATION).add(measures)}
-        if self.windowing:  # An odd multiplier shuffles the windows, so that a sample of them spans the seasons.
-            windows = (measures["time"] // self.windowing.size).astype(np.uint64) * _SHUFFLE
-            past = Sample(history.RECORDS_PER_WINDOW, windows=history.MAX_WINDOWS)
-            samples["past"] = past.add(measures | {"window": windows})
+        samples = {"calibration": Sample(MAX_CALIBRATION).add(measures)}
         pooled = influence.pool(first.columns, batch, used, model, layout)
         if pooled:
             pooled |= {name: measures[name] for name in ("key", "predicted_class", "doubt")}
@@ -224,34 +223,34 @@ class Build(FileSettings, BuildSettings):
             rows = rows[is_held_out == calibrating]
         return rows, keys
 
-    def _history(self, state: Pass) -> Arrays:
-        past = _without(state.rows("past"), ["key", "label", "logits"])
-        if self.windowing and (found := len(history.usable_windows(past))) < history.MIN_WINDOWS:
-            raise InputError(
-                f"The calibration records fill {found} windows of {self.windowing}, and normal variation takes "
-                f"{history.MIN_WINDOWS} with {MIN_RECORDS} records or more. Give a longer stretch or another `window`."
-            )
-        return past
+    def _history(self, columns: Sequence[Column], state: Pass) -> Arrays:
+        """Return the times, cells and levels of some training records."""
+        past = state.rows("history")
+        if not past or not columns:
+            return {}
+        values = past
+        if watching.are_own(columns):
+            chunk = Chunk("", row_columns(list(past[watching.RECORD])), np.arange(len(past["time"])))
+            values = fields.values(self.layout.view(chunk), columns, chunk.positions)
+        return {"time": past["time"], **_watched(columns, values)}
 
     def _impact(self, model: Model, first: FirstPass, calibration: Arrays, pooled: Arrays) -> Arrays:
         shares = np.bincount(calibration["predicted_class"], minlength=model.classes) / len(calibration["tu"])
         impact = {
             "columns": cells.stored(first.columns),
-            "changes": influence.changes(first.columns, pooled, shares, model, self.layout),
+            **influence.changes(first.columns, pooled, shares, model, self.layout),
         }
         chances = probabilities.Probabilities.fit(calibration, model.classes)
         return impact | (vars(chances) if chances else {})
 
     def _manifest(self, model: Model, first: FirstPass, tally: Tally, calibration: Arrays) -> dict[str, Any]:
-        window = str(self.windowing) if self.windowing else None
         described = identity.describe(model)
-        marked = ["label", "time"] if self.season else ["label"]
         made_from = [
             *(model.fingerprint, model.layer_indices, first.tally.content, tally.content),
-            *(self.served, window, model.decision_threshold),
+            *(self.served, model.decision_threshold),
             *sorted(set(calibration.get("segment", ()))),
             [column.key for column in first.columns],
-            [int((calibration["key"] * calibration[name].astype(np.uint64)).sum()) for name in marked],
+            [int((calibration["key"] * calibration[name].astype(np.uint64)).sum()) for name in ("label", "time")],
             *(repr(self.seasons), model.task, described["inner"]),
             *(hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in model.kept_entries),
         ]
@@ -263,7 +262,6 @@ class Build(FileSettings, BuildSettings):
             "conversion": self.layout.conversion.to_json(),
             "columns": {name: list(columns) for name, columns in first.tally.binding.items()},
             "detectors": [name for name in self.served if name != "confidence" or model.classes > 1],
-            "window": window,
             "season": self.seasons and self.seasons.length,
             "timezone": self.layout.clock.zone,
             "watched": [column.name for column in first.columns],
@@ -276,6 +274,11 @@ class Build(FileSettings, BuildSettings):
         if self.edges:
             manifest["edges"] = self.edges.to_json() | {"shapes": [list(x.shape) for x in model.available_layers]}
         return manifest
+
+
+def _watched(columns: Sequence[Column], values: Arrays) -> Arrays:
+    measures = watching.measure(columns, values)
+    return {name: measures[name] for name in ("cells", "levels")}
 
 
 def _without(table: Arrays, names: Sequence[str]) -> Arrays:

@@ -77,6 +77,7 @@ class FirstPass:
     tally: Tally
     probe_inputs: Arrays
     columns: tuple[Column, ...]
+    history: Arrays
 
 
 @dataclass

@@ -14,7 +14,7 @@ from tu_transforms.errors import StorageError
 from tu_transforms.settings import CLASSIFICATION, PathLike
 from tu_transforms.storage import files, versions
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _FILE_NAME = "reference.parquet"
 _SCHEMA = pa.schema(
@@ -103,6 +103,8 @@ def from_bytes(content: bytes, file: str = "in memory") -> tuple[dict[str, Any],
         raise StorageError(f"The reference {file} is damaged ({error}). Copy or build it again.") from None
     if version == 1:
         _complete_version_1(manifest)
+    if version < 3:
+        rows = _rows_of_version_2(rows)
     return manifest, rows
 
 
@@ -112,6 +114,16 @@ def _complete_version_1(manifest: dict[str, Any]) -> None:
     manifest["model_choice"] |= {"is_assumed": False}
     manifest |= {"season": None, "timezone": "UTC", "watched": [], "labels": None}
     manifest["outdated"] = "this reference is of format 1. Build it again to have columns named and accuracy estimated."
+
+
+def _rows_of_version_2(rows: list[Row]) -> list[Row]:
+    """Its history was a second sample of the calibration records, and it compared each cell only with the usual."""
+    kept = [row for row in rows if not row.name.startswith("history/")]
+    for row in rows:
+        if row.name == "impact/changes":
+            swaps = [np.abs(cells[:, None] - cells).mean(axis=(2, 3)) for cells in row.array]
+            kept.append(Row("impact/swaps", np.minimum(np.array(swaps, np.float32), 1)))
+    return kept
 
 
 def check_target(path: PathLike) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.alarms.segment import Alarm, RecentWindows, SegmentAlarms
+from tu_transforms.alarms.alarm import Alarm
+from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
+from tu_transforms.alarms.shifts import GENERAL
 from tu_transforms.alarms.silence import Absence, Silence
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift import quantile_sketch
@@ -44,6 +46,10 @@ def _alarms(stored: Stored) -> SegmentAlarms:
     alarms = SegmentAlarms(stored["seen"], recent=recent, absence=Absence(**stored.get("absence", {})))
     for kind, alarm in stored["alarms"].items():
         alarms.alarms[kind] = Alarm(_firing(alarm["firing"]), alarm["streak"])
+    shift = alarms.alarms.pop("shift")
+    if shift.firing:  # It stood for every cause, and goes on for the columns that it has named.
+        shift.columns = shift.firing["named"]
+        alarms.shifts.alarms[GENERAL] = shift
     if "gathered" in stored:
         alarms.gathered = _summary(stored["gathered"])
     return alarms

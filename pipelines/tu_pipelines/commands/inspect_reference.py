@@ -6,15 +6,11 @@ from typing import Any
 
 from tu_pipelines import terminal
 from tu_pipelines.settings import JsonSettings
-from tu_transforms.alarms import replay
-from tu_transforms.detectors.flagger import ANY_QUANTILE
-from tu_transforms.detectors.p_values import records_needed
 from tu_transforms.drift.cells import MAX_COLUMNS
-from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.reference import Reference
 from tu_transforms.report.text import printable
-from tu_transforms.settings import CLASSIFICATION, DetectorSettings, PathLike, as_flags
+from tu_transforms.settings import CLASSIFICATION, PathLike, as_flags
 
 _FEW = 20
 _LISTED = 20
@@ -29,21 +25,11 @@ def run(path: PathLike, settings: JsonSettings) -> None:
 
 def describe(reference: Reference) -> dict[str, Any]:
     counts = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
-    window = reference.manifest["window"]
-    tester = reference.tester(AlarmPolicy(window=window or "1h"), "combined", _quantile(reference))
-    flags = replay.suggested_flags(tester.calibration, reference.manifest["timezone"], window or "1h")
-    is_followed = window and ("--season" not in flags or f"--season {reference.manifest['season']}" in flags)
     return reference.manifest | {
-        "suggested_flags": "" if is_followed else flags,
         "tu_quantiles": reference.tu_quantiles,
         "segments": sorted(set(reference.calibration.get("segment", ()))),
         "classes": [{"class": label, "fit": fit, "calibration": kept} for label, (fit, kept) in enumerate(counts)],
     }
-
-
-def _quantile(reference: Reference) -> float:
-    is_reached = len(reference.calibration["tu"]) >= records_needed(DetectorSettings.quantile)
-    return DetectorSettings.quantile if is_reached else ANY_QUANTILE
 
 
 def render(facts: dict[str, Any]) -> str:
@@ -159,12 +145,6 @@ def _notes(facts: dict[str, Any]) -> list[str]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")
     if (edges := facts.get("edges")) and edges["criterion"] == "smallest" and not edges["initial_model"]:
         notes.append("without --initial-model, the smallest weights stand in for the under-optimised edges.")
-    if flags := facts["suggested_flags"]:
-        notes.append(
-            f"the calibration records change with {'the season' if '--season' in flags else 'time'}, so clean "
-            f"windows will raise alarms. Build the reference with {flags}"
-            + (", giving the length that you will monitor with." if "--window" in flags else ".")
-        )
     if len(facts["watched"]) == MAX_COLUMNS:
         notes.append(f"only the first {MAX_COLUMNS} columns are watched by name. The other tests see them all.")
     if "sample" in facts:

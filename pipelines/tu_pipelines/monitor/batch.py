@@ -12,7 +12,6 @@ from tu_pipelines.monitor import summary
 from tu_pipelines.monitor.config import MonitorConfig, starting
 from tu_pipelines.settings import MonitorSettings
 from tu_transforms import DetectShift, Score
-from tu_transforms.alarms import replay
 from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.write import write_outputs
 from tu_transforms.connectors.outbox import deliver
@@ -54,7 +53,7 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
         else:
             resume.clear(config, state.run, (part.path for part in parts))
             folder.write_state(state)
-            click.echo(replay.promise(job.tester()))
+            click.echo(job.tester().promise())
             _flow(config, launcher, job, parts, state)
             if launcher.is_dataflow:
                 return False

@@ -7,7 +7,6 @@ import click
 
 from tu_pipelines.launch.launcher import Launcher
 from tu_pipelines.monitor.config import MonitorConfig, starting
-from tu_transforms.alarms import replay
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.streaming.kafka import Planner, ScoreKafka
@@ -70,5 +69,5 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     # Workers start and restart for months, and the user's file may be rebuilt meanwhile.
     files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, reference=config.folder.reference))
-    click.echo(replay.promise(job.tester()))
+    click.echo(job.tester().promise())
     return starting(job, state), state

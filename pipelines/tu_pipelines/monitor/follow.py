@@ -14,7 +14,7 @@ import click
 from tu_pipelines.monitor import redeploy, summary
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_transforms import Monitor
-from tu_transforms.alarms import belief, replay
+from tu_transforms.alarms import belief
 from tu_transforms.connectors import addresses
 from tu_transforms.connectors.opening import open_source
 from tu_transforms.connectors.source import Source
@@ -41,7 +41,7 @@ def run(config: MonitorConfig, reread: Callable[[], dict[str, Any]] | None = Non
         monitor = Monitor.started(start, check_lock)
         del start  # A model that has been replaced is then freed.
         inputs = ", ".join(map(str, config.sources))
-        click.echo(f"{replay.promise(monitor.pair.tester)}\nFollowing {inputs}. Stop with Ctrl-C or SIGTERM.")
+        click.echo(f"{monitor.pair.tester.promise()}\nFollowing {inputs}. Stop with Ctrl-C or SIGTERM.")
         Follower(monitor, sources, redeploy.Watcher(config, reread) if reread else None).run(stop)
         monitor.stop()
     return summary.show(config.folder, config.min_severity)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_text, cells_of
+from tu_transforms.drift.shapes import levels_of
 from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
 from tu_transforms.fitting.watching import fields, inputs
 from tu_transforms.records.batch import Batch
@@ -76,7 +77,7 @@ def measure(columns: Sequence[Column], values: Arrays) -> Arrays:
         return {}
     cells = cells_of(columns, values)
     fingerprint = np.zeros(len(cells), np.uint64)
-    measures = {"cells": cells}
+    measures = {"cells": cells, "levels": levels_of(columns, values)}
     for column, found in zip(columns, cells.T, strict=True):
         fingerprint *= np.uint64(1_000_003)
         fingerprint += found if column.edges is None else np.nan_to_num(values[column.key]).view(np.uint32)

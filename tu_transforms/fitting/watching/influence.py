@@ -8,6 +8,7 @@ import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups, take
 from tu_transforms.drift.cells import CELLS, UNSEEN, Column
+from tu_transforms.drift.shapes import REGRESSION_SPREADS
 from tu_transforms.errors import InputError
 from tu_transforms.fitting.extraction import by_shape, select
 from tu_transforms.fitting.watching import columns as watching
@@ -41,11 +42,12 @@ def pool(columns: Sequence[Column], batch: Batch, rows: np.ndarray, model: Model
     return {}
 
 
-def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model: Model, layout: Layout) -> np.ndarray:
-    """Return (columns, cells, 2, classes), as `findings.influence` takes it. What cannot be tried is NaN."""
+def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model: Model, layout: Layout) -> Arrays:
+    """Return `changes` as `findings.influence` takes them, and the `swaps` of `Signals`. The untried is NaN."""
     found = np.full((len(columns), CELLS, 2, model.classes), np.nan, np.float32)
+    swaps = np.full((len(columns), CELLS, CELLS), np.nan, np.float32)
     if not pooled:
-        return found
+        return {"changes": found, "swaps": swaps}
     trials = sum(len(column.examples()) for column in columns)
     affordable = _PRODUCTS / sum(layer.edges for layer in model.available_layers)
     affordable = min(affordable, _CALLS) if watching.RECORD in pooled else affordable
@@ -55,7 +57,11 @@ def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model
     own = list(pooled.get(watching.RECORD, ()))[:: -(-len(pooled["key"]) // _EXAMPLES)]
     for index, column in enumerate(columns):
         examples = fields.examples(own, column) if own else column.examples()
-        for cell, after in _trials(column, examples, records, model, layout).items():
+        answers = _trials(column, examples, records, model, layout)
+        if answers:
+            cells = list(answers)
+            swaps[index][np.ix_(cells, cells)] = _swaps(list(answers.values()), usual, weights, shares, model.task)
+        for cell, after in answers.items():
             if model.task != CLASSIFICATION:
                 # A value counts as changed from half a standard deviation on, and labels if any of them is.
                 limit = usual.std(axis=0) / 2 if model.task == REGRESSION else 0
@@ -68,12 +74,29 @@ def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model
             found[index, cell] = np.array([lost, gained]) / np.where(shares > 0, shares, 1)
         if own:
             _complete(found[index])
-    return found
+            _complete(swaps[index])
+            _complete(swaps[index].T)
+    return {"changes": found, "swaps": swaps}
+
+
+def _swaps(answers: list[np.ndarray], usual: np.ndarray, weights: np.ndarray, shares: np.ndarray, task: str) -> Any:
+    """Return how much each two sets of answers differ. Each class counts alike, and values by how far they move."""
+    width = max(found.shape[1] for found in answers)
+    stacked = np.stack([np.broadcast_to(found, (len(weights), width)) for found in answers])
+    if task == REGRESSION:
+        moves = np.abs(stacked[:, None] - stacked) / (REGRESSION_SPREADS * usual.std(axis=0) + 1e-12)
+        return np.nan_to_num(moves).mean(axis=3) @ weights
+    differs = (stacked[:, None] != stacked).any(axis=3)
+    if task == CLASSIFICATION:
+        costs = np.where(shares > 0, 1 / np.maximum(shares, 1e-9), 1) / (2 * np.count_nonzero(shares))
+        own = costs[np.nan_to_num(stacked[..., 0]).astype(int)]
+        differs = differs * (own[:, None] + own)
+    return np.minimum(differs @ weights, 1)
 
 
 def _complete(by_cell: np.ndarray) -> None:
     """Fill in the cells that no record reaches. A number takes the nearest cell's, and any other the mean."""
-    tried = np.flatnonzero(~np.isnan(by_cell[:, 0, 0]))
+    tried = np.flatnonzero(~np.isnan(by_cell.reshape(CELLS, -1)).all(axis=1))
     if len(inside := tried[tried > UNSEEN]) > 1:
         for cell in set(range(CELLS)) - set(tried):
             by_cell[cell] = (

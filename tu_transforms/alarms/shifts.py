@@ -1,0 +1,226 @@
+"""The `shift` alarms of one segment: one for each cause, so that none that is on can hide another.
+
+A column that breaks or moves has its own, which those that go with it in that window share. One more stands for a
+shift that no column explains, and one for the drift of a stream that never stands still.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.alarms.alarm import Alarm, Context
+from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.verdict import Signs, Verdict
+from tu_transforms.drift.breaks import HARMFUL, Memory
+from tu_transforms.drift.impact import Impact
+from tu_transforms.drift.shapes import CLASSES, FLAGS, TU
+from tu_transforms.drift.summary import MIN_RECORDS
+from tu_transforms.settings import CRITICAL, WARNING
+
+GENERAL = ""
+GRADUAL = "gradual"
+_FEW_COLUMNS = 3  # An alarm of more stands for a shift of the whole input.
+_GRADUAL_CALM_WINDOWS = 14
+
+
+@dataclass
+class Shifts:
+    """The alarms by cause, and the memory of the windows that they go by."""
+
+    alarms: dict[str, Alarm] = field(default_factory=dict)
+    memory: Memory | None = None
+    suspects: list[str] = field(default_factory=list)
+    """The columns that the last window counted against."""
+
+    def compared(self, verdict: Verdict) -> Verdict:
+        """Return a verdict with how its window differs from the recent ones, and remember the window."""
+        summary = verdict.summary
+        if summary.count < MIN_RECORDS or verdict.index is None:
+            return verdict
+        norm = verdict.tester.norm(verdict.segment)
+        signals = verdict.tester.calibration.signals
+        self.memory = self.memory or copy.deepcopy(norm.memory)
+        shape = signals.shape(summary.sums, summary.count, summary.flagged)
+        changes = self.memory.step(signals, shape, verdict.baseline.shape(signals), verdict.index, norm.is_own)
+        return dataclasses.replace(verdict, changes=changes)
+
+    def severity(self, verdict: Verdict) -> str | None:
+        """Return the severity of a window: that of its worst cause, apart from those that were accepted."""
+        if not verdict.shifted:
+            return None
+        window = _Window(verdict, self)
+        if window.bad:
+            return window.severity(window.bad, is_broad=not window.is_excused)
+        if window.general().bad:
+            return window.severity((), is_broad=True)
+        return window.gradual_severity()
+
+    def step(self, context: Context, verdict: Verdict) -> list[Event]:
+        """Move every alarm on by a window, and start one for each new cause."""
+        if verdict.changes is None:
+            return []
+        window = _Window(verdict, self)
+        alerts = self._start_columns(context, window)
+        started = {alert["data"].get("cause", GENERAL) for alert in alerts}
+        for cause in sorted((self.alarms.keys() | {GENERAL, GRADUAL}) - started):
+            alarm = self.alarms.setdefault(cause, Alarm(cause=cause or None))
+            signs = self._signs(cause, window)
+            if not (alarm.is_on or alarm.streak or signs.bad):
+                continue
+            if cause == GRADUAL:
+                impact, severity = verdict.impact, window.gradual_severity()
+                alerts += alarm.follow("shift", context, verdict, signs, impact, severity, _GRADUAL_CALM_WINDOWS)
+            else:
+                severity = window.severity(alarm.columns, is_broad=_is_broad(alarm))
+                alerts += alarm.follow("shift", context, verdict, signs, window.impact(alarm.columns), severity)
+        self.alarms = {cause: alarm for cause, alarm in self.alarms.items() if alarm.is_on or alarm.streak}
+        self.suspects = sorted(window.bad)
+        return alerts
+
+    def accept(self, cause: str, names: list[str]) -> None:
+        """Take what an alarm stands for as normal. `names` are those of the reference's columns."""
+        alarm = self.alarms[cause]
+        alarm.firing = None
+        alarm.is_accepted = True
+        if self.memory:
+            held = {name for other in self.alarms.values() if other.firing for name in other.columns}
+            own = set(names) - held if cause == GRADUAL or _is_broad(alarm) else set(alarm.columns)
+            self.memory.accept([*(index for index, name in enumerate(names) if name in own), TU, FLAGS, CLASSES])
+
+    def leaves_classes_alone(self, verdict: Verdict) -> bool:
+        """Say whether a move of the class mix would be a cause by itself. A harmful shift moves the classes too."""
+        if verdict.changes is None or self.severity(verdict) == CRITICAL:
+            return False
+        if any(_is_broad(alarm) and alarm.is_on for cause, alarm in self.alarms.items() if cause != GRADUAL):
+            return False
+        if any(alarm.firing and alarm.firing["severity"] == CRITICAL for alarm in self.alarms.values()):
+            return False
+        if verdict.has_weather or verdict.changes.is_accepted.any() or verdict.changes.has_ignored:
+            return bool(verdict.changes.is_broken[CLASSES]) or not verdict.moved("class_mix")
+        return not verdict.shifted or bool(self.alarms)
+
+    def to_json(self) -> dict[str, Any]:
+        alarms = {cause: dict(vars(alarm)) for cause, alarm in self.alarms.items()}
+        return {"alarms": alarms, "memory": self.memory.to_json() if self.memory else None, "suspects": self.suspects}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Shifts":
+        alarms = {cause: Alarm(**alarm) for cause, alarm in stored["alarms"].items()}
+        return cls(alarms, Memory.from_json(stored["memory"]) if stored["memory"] else None, stored["suspects"])
+
+    def _start_columns(self, context: Context, window: "_Window") -> list[Event]:
+        """Start one alarm for the columns that have none, or have broken again."""
+        holders = {name: alarm for alarm in self.alarms.values() if alarm.is_on for name in alarm.columns}
+        again = {name for name in window.new if name in holders and window.severity([name]) == CRITICAL}
+        again |= {name for name in window.far if name in holders and holders[name].is_accepted}
+        new = (window.sure - holders.keys()) | again
+        if not new:
+            return []
+        new |= window.bad - holders.keys()
+        broad = next(
+            (one for cause, one in self.alarms.items() if cause != GRADUAL and one.is_on and _is_broad(one)), None
+        )
+        if broad and not new & (window.new | window.far) and not window.impact(new).critical_column:
+            broad.columns += sorted(new)  # They are one more sign of the shift that it stands for.
+            return []
+
+        impact = window.impact(new)
+        cause = f"column={impact.columns[0]['name']}"
+        alarm = self.alarms.setdefault(cause, Alarm(cause=cause))
+        for name in again:
+            holders[name].columns.remove(name)
+        alarm.columns += [row["name"] for row in impact.columns]
+        severity = window.severity(new, is_broad=_is_broad(alarm) or not (holders or window.is_excused))
+        return [alarm.fire("shift", context, window.verdict, impact, severity)]
+
+    def _signs(self, cause: str, window: "_Window") -> Signs:
+        alarm = self.alarms[cause]
+        others = [other for name, other in self.alarms.items() if other.is_on and name not in (cause, GRADUAL)]
+        if cause == GRADUAL:
+            signs = window.verdict.signs("shift")
+            is_drift = window.verdict.has_weather and not others and not window.bad and not window.changes.has_ignored
+            return Signs(False, bool(is_drift and signs and signs.bad), bool(signs and signs.calm))
+        general = window.general(is_explained=bool(others or window.bad - set(alarm.columns)))
+        bad = bool(window.bad.intersection(alarm.columns))
+        calm = window.calm(alarm) and (general.calm or not _is_broad(alarm))
+        if cause == GENERAL:
+            return Signs(general.overwhelming, general.bad or bad, calm)
+        return Signs(False, bad, calm)
+
+
+def _is_broad(alarm: Alarm) -> bool:
+    return alarm.cause is None or len(alarm.columns) > _FEW_COLUMNS
+
+
+class _Window:
+    """One verdict, as what it says of each column by name."""
+
+    def __init__(self, verdict: Verdict, shifts: Shifts) -> None:
+        assert verdict.changes
+        self.verdict = verdict
+        self.changes = changes = verdict.changes
+        self._names = np.array(verdict.tester.calibration.signals.names, object)
+        accepted = [name for alarm in shifts.alarms.values() if alarm.is_accepted for name in alarm.columns]
+        self.is_excused = changes.has_ignored or any(alarm.is_accepted for alarm in shifts.alarms.values())
+        self._moved = moved = verdict.column_signs()
+        # The reference is the measure only of a column that stands still.
+        self._is_steady = is_steady = ~changes.wanders[:TU] & ~np.isin(self._names, accepted)
+        is_bad = changes.is_troubled[:TU] | (moved.bad & is_steady)
+        is_urgent = changes.is_broken[:TU] | (moved.overwhelming & is_steady)
+        self.bad = self._named(is_bad)
+        self.new = self._named(changes.is_new)
+        self.far = self._named(changes.is_far)
+        self.sure = self._named(is_urgent) | (self.bad & set(shifts.suspects))
+        if verdict.has_weather:  # There, one odd window that does no harm is no news.
+            self.sure = {name for name in self.sure if name in shifts.suspects or self.severity([name]) == CRITICAL}
+
+    def calm(self, alarm: Alarm) -> bool:
+        """Say whether an alarm's columns are as they should be. Accepted ones have to be as in the reference."""
+        is_calm = ~self.changes.is_troubled[:TU] & (self._moved.calm | self.changes.wanders[:TU])
+        if alarm.is_accepted:
+            is_calm &= ~self.changes.is_accepted[:TU] | ~self.changes.wanders[:TU]
+        return bool(is_calm[np.isin(self._names, alarm.columns)].all())
+
+    def general(self, *, is_explained: bool = False) -> Signs:
+        """Say what the model's own measures show: against the reference, unless something else has moved them."""
+        is_broken = bool(self.changes.is_broken[[TU, FLAGS]].any())
+        signs = self.verdict.signs("shift")
+        if is_explained or self.verdict.has_weather or self.changes.has_ignored or signs is None:
+            return Signs(is_broken, is_broken, not is_broken)
+        return Signs(signs.overwhelming or is_broken, signs.bad or is_broken, signs.calm and not is_broken)
+
+    def impact(self, names: Collection[str]) -> Impact:
+        """Return the impact of some columns, or of all that have moved if none is named."""
+        whole = self.verdict.impact
+        return dataclasses.replace(whole, columns=[row for row in whole.columns if row["name"] in names or not names])
+
+    def severity(self, names: Collection[str], *, is_broad: bool = False) -> str:
+        """Return the severity of some columns. A broad cause also answers for what the model's measures show."""
+        changes = self.changes
+        own = np.isin(self._names, list(names))
+        harms = changes.harm[:TU][own & changes.is_troubled[:TU]]
+        if np.nansum(harms) >= HARMFUL:
+            return CRITICAL
+        if self.verdict.has_weather or self.is_excused:
+            is_unknown = is_broad or np.isnan(harms).any()
+            if is_unknown and changes.is_broken[[TU, FLAGS]].any():
+                return CRITICAL
+            steady = self._named(own & self._is_steady)
+            return CRITICAL if steady and self.impact(steady).critical_column else WARNING
+        impact = self.impact(names)
+        leading = self.verdict.impact.columns[:1]
+        if leading and leading[0]["name"] not in names and not is_broad:  # The estimate is that column's to answer for.
+            return CRITICAL if impact.critical_column else WARNING
+        return impact.severity("shift")
+
+    def gradual_severity(self) -> str:
+        estimate = self.verdict.impact.estimate
+        is_own = self.verdict.has_weather and not self.bad and not self.is_excused
+        return CRITICAL if is_own and estimate and estimate.has_surely_fallen() else WARNING
+
+    def _named(self, chosen: np.ndarray) -> set[str]:
+        return set(self._names[chosen[: len(self._names)]])

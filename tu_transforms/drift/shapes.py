@@ -1,0 +1,229 @@
+"""The shape of each signal in a window, how far two shapes are apart, and what the move does to the predictions.
+
+The signals are the watched columns, and then the model's own measures. A shape is one row of numbers for each.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tu_transforms.detectors.features import Arrays
+from tu_transforms.drift.cells import BELOW, CELLS, INSIDE, UNSEEN, Column
+
+MEASURES = ("TU", "flags", "classes")
+TU, FLAGS, CLASSES = range(-len(MEASURES), 0)
+
+COLUMN_SUMS = ("cells", "cell_levels", "cell_squares")
+REGRESSION_SPREADS = 3
+"""A regression's harm is the mean move of its predictions, over so many of their standard deviations."""
+
+_RANKS = (np.arange(16) + 0.5) / 16
+SHARES = slice(0, CELLS)
+QUANTILES = slice(CELLS, CELLS + len(_RANKS))
+COUNT, VOLUME, SPREAD, LUMP, WIDTH = range(QUANTILES.stop, QUANTILES.stop + 5)
+"""A shape's records, those of one window, how much one record varies, and the share of its commonest level."""
+
+_STEPS = 8  # A level is a value in eighths of a standard deviation, which is too coarse to give a record away.
+_LINEAR = 4  # Past so many standard deviations, levels grow with the logarithm.
+_SHARE_WEIGHT = 3  # To move every record to another category counts as so many standard deviations.
+_VALUES = slice(BELOW.start, CELLS)
+_POINTS = (np.arange(128) + 0.5) / 128
+_OFFSETS = np.arange(len(_POINTS)) * 0.618 % 1
+
+
+def scale_of(column: Column) -> tuple[float, float]:
+    """Return the centre and the standard deviation of an ordered column's training values."""
+    assert column.edges and column.typical
+    return column.typical[len(column.typical) // 2], (column.edges[-1] - column.edges[-2]) / 8
+
+
+def to_levels(values: np.ndarray, scale: Sequence[float]) -> np.ndarray:
+    plain = np.nan_to_num((np.asarray(values, np.float64) - scale[0]) / scale[1])
+    size = np.abs(plain)
+    return np.sign(plain) * (np.minimum(size, _LINEAR) + np.log1p(np.maximum(size - _LINEAR, 0)))
+
+
+def to_values(levels: np.ndarray, scale: Sequence[float]) -> np.ndarray:
+    size = np.abs(levels)
+    plain = np.minimum(size, _LINEAR) + np.expm1(np.maximum(size - _LINEAR, 0))
+    return scale[0] + scale[1] * np.sign(levels) * plain
+
+
+def levels_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
+    """Return the measure `levels` (records, columns), of values that are given by key."""
+    found = np.zeros((len(values[columns[0].key]), len(columns)))
+    for index, column in enumerate(columns):
+        if column.is_ordered:
+            found[:, index] = to_levels(values[column.key], scale_of(column))
+    return np.clip(np.rint(found * _STEPS), -127, 127).astype(np.int8)
+
+
+def typical_levels(columns: Sequence[Column], cells: np.ndarray) -> np.ndarray:
+    """Return `levels` for records of which only the cells are known."""
+    typical = {}
+    for index, column in enumerate(columns):
+        table = np.append(np.zeros(BELOW.start), column.typical) if column.is_ordered else np.zeros(CELLS)
+        typical[column.key] = table[cells[:, index]]
+    return levels_of(columns, typical)
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The signals of one reference."""
+
+    columns: tuple[Column, ...]
+    swaps: np.ndarray | None
+    """(columns, cells, cells): the share of predictions that differ between two cells, or NaN if it is unknown."""
+    class_cells: np.ndarray
+    """The cell of each class. The rarest share the last."""
+
+    @classmethod
+    def of(cls, columns: tuple[Column, ...], swaps: np.ndarray | None, records: Arrays, classes: int) -> "Signals":
+        ranks = np.argsort(np.argsort(-np.bincount(records["predicted_class"], minlength=classes), kind="stable"))
+        return cls(columns, swaps, np.minimum(ranks, CELLS - 1))
+
+    def __len__(self) -> int:
+        return len(self.columns) + len(MEASURES)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def is_ordered(self) -> np.ndarray:
+        return np.array([*(column.is_ordered for column in self.columns), True, False, False])
+
+    @cached_property
+    def _counted(self) -> np.ndarray:
+        """Whether the share of each cell is compared. The quantiles stand for the cells of ordered values."""
+        return ~self.is_ordered[:, None] | (np.arange(CELLS) <= UNSEEN)
+
+    def shape(self, sums: Arrays, count: float, flagged: float, windows: float = 1) -> np.ndarray:
+        """Return the shape of a summary's sums. Those of the columns may cover more records than the `count`."""
+        shape = np.zeros((len(self), WIDTH))
+        if self.columns and "cell_levels" in sums:
+            shape[: len(self.columns)] = _of_columns(sums)
+        if count:
+            shape[TU:, COUNT] = count
+            shape[TU, INSIDE.start] = 1
+            shape[TU, QUANTILES] = special.ndtri(_ranks_in_bins(sums["tu_bins"]))
+            shape[FLAGS, :2] = 1 - flagged / count, flagged / count
+            shape[CLASSES, SHARES] = np.bincount(self.class_cells, sums["classes"], CELLS) / count
+        shape[:, VOLUME] = shape[:, COUNT] / windows
+        shape[~self.is_ordered, QUANTILES] = 0
+        shares = shape[:, SHARES] * self._counted
+        by_shares = np.sqrt(np.maximum(shares * (1 - shares), 0)).sum(axis=1)
+        shape[:, SPREAD] = shape[:, QUANTILES].std(axis=1) + _SHARE_WEIGHT / 3 * by_shares
+        return shape
+
+    def distances(self, shape: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return how far a shape is from each of some others, in standard deviations, and how far chance takes it.
+
+        A signal that either side has no record of is infinitely far.
+        """
+        present = np.minimum(shape[:, _VALUES].sum(axis=-1), others[..., _VALUES].sum(axis=-1))
+        by_values = np.abs(shape[:, QUANTILES] - others[..., QUANTILES]).mean(axis=-1) * present
+        moves = (shape[:, SHARES] - others[..., SHARES]) * self._counted
+        by_shares = (np.abs(moves).sum(axis=-1) + np.abs(moves.sum(axis=-1))) / 2
+        is_known = (shape[:, COUNT] > 0) & (others[..., COUNT] > 0)
+        variance = 1 / np.maximum(shape[:, COUNT], 1) + 1 / np.maximum(others[..., COUNT], 1)
+        chance = others[..., SPREAD] * np.sqrt(variance) + variance
+        return np.where(is_known, by_values + _SHARE_WEIGHT * by_shares, np.inf), chance
+
+    def harm(self, index: int, before: np.ndarray, after: np.ndarray) -> float:
+        """Return the share of predictions that a column's move from one row to another changes; NaN if unknown.
+
+        Each quantile goes to the same quantile, which is the least that can explain the move.
+        """
+        if self.swaps is None or index >= len(self.columns) or np.isnan(self.swaps[index]).all():
+            return np.nan
+        swaps = np.nan_to_num(self.swaps[index])
+        moves = after[SHARES] - before[SHARES]
+        if self.is_ordered[index]:
+            gaps = np.abs(moves[: BELOW.start]) @ swaps[: BELOW.start] @ np.maximum(before[SHARES], after[SHARES])
+            present = min(before[_VALUES].sum(), after[_VALUES].sum())
+            if not present:
+                return float(min(gaps, 1))
+            return float(gaps + present * swaps[self._cells(index, before), self._cells(index, after)].mean())
+        gained = np.maximum(moves, 0)
+        return float(np.maximum(-moves, 0) @ swaps @ gained / max(gained.sum(), 1e-12))
+
+    def median(self, index: int, row: np.ndarray) -> float:
+        return float(to_values(np.median(row[QUANTILES]), scale_of(self.columns[index])))
+
+    def described(self) -> list[dict[str, Any]]:
+        """Return what `translated` needs to know of the columns."""
+        return [
+            {
+                "name": column.name,
+                "scale": scale_of(column) if column.is_ordered else None,
+                "values": [[cell, value] for cell, value in column.examples().items() if cell > UNSEEN],
+            }
+            for column in self.columns
+        ]
+
+    def translated(self, index: int, rows: np.ndarray, described: dict[str, Any]) -> np.ndarray | None:
+        """Return the rows that another reference made of a column in this one's terms, if it reads the column alike."""
+        column = self.columns[index]
+        if (described["scale"] is not None) != column.is_ordered or not described["values"]:
+            return None
+        cells, values = zip(*described["values"], strict=True)
+        if isinstance(values[0], str) != (column.edges is None):
+            return None
+        found = rows.copy()
+        found[:, _VALUES] = 0
+        for row, old in zip(found, rows, strict=True):
+            if column.is_ordered:
+                points = to_values(np.interp(_POINTS, _RANKS, old[QUANTILES]), described["scale"])
+                places = np.searchsorted(column.edges or [], points) + BELOW.start
+                row[SHARES] += np.bincount(places, minlength=CELLS) * old[_VALUES].sum() / len(points)
+                row[QUANTILES] = to_levels(to_values(old[QUANTILES], described["scale"]), scale_of(column))
+            else:
+                known = np.array(values, object if column.edges is None else np.float32)
+                row[SHARES] += np.bincount(column.cells(known), old[list(cells)], CELLS)
+        return found
+
+    def _cells(self, index: int, row: np.ndarray) -> np.ndarray:
+        """Return the cells of evenly spread records. Outside the training range, a level picks between two cells."""
+        assert self.swaps is not None
+        totals = np.cumsum(row[_VALUES])
+        cells = np.searchsorted(totals, _POINTS * totals[-1]) + BELOW.start
+        tried = np.flatnonzero(~np.isnan(np.diagonal(self.swaps[index])))
+        tried = tried[tried >= BELOW.start]
+        column = self.columns[index]
+        typical = to_levels(np.array(column.typical)[tried - BELOW.start], scale_of(column))
+        places = np.interp(np.interp(_POINTS, _RANKS, row[QUANTILES]), typical, np.arange(len(tried)))
+        is_exact = (cells >= INSIDE.start) & (cells < INSIDE.stop) & np.isin(cells, tried)
+        return np.where(is_exact, cells, tried[(places + _OFFSETS).astype(int)])
+
+
+def _ranks_in_bins(counts: np.ndarray) -> np.ndarray:
+    """Return where a window's quantiles lie among bins that each hold as many calibration records."""
+    ends = np.append(0, np.cumsum(counts))
+    return np.clip(np.interp(_RANKS * ends[-1], ends, np.linspace(0, 1, len(ends))), 0.01, 0.99)
+
+
+def _of_columns(sums: Arrays) -> np.ndarray:
+    """Within a cell, levels are taken to lie evenly around their mean."""
+    counts, totals, squares = (sums[name].reshape(-1, CELLS) for name in COLUMN_SUMS)
+    rows = np.zeros((len(counts), WIDTH))
+    rows[:, COUNT] = counts.sum(axis=1)
+    rows[:, SHARES] = shares = counts / np.maximum(rows[:, [COUNT]], 1e-12)
+    means = totals / np.maximum(counts, 1e-12)
+    variances = np.maximum(squares / np.maximum(counts, 1e-12) - means**2, 0)
+    rows[:, LUMP] = (shares * (variances < 0.01)).max(axis=1)
+
+    present = shares[:, _VALUES] / np.maximum(shares[:, _VALUES].sum(axis=1, keepdims=True), 1e-12)
+    ends = present.cumsum(axis=1)
+    cells = np.minimum((ends[:, None, :] < _RANKS[:, None]).sum(axis=2), present.shape[1] - 1)
+    end, width, mean, variance = (
+        np.take_along_axis(values, cells, axis=1)
+        for values in (ends, present, means[:, _VALUES], variances[:, _VALUES])
+    )
+    inside = np.clip(0.5 - (end - _RANKS) / np.maximum(width, 1e-12), -0.5, 0.5)
+    rows[:, QUANTILES] = (mean + inside * np.sqrt(12 * variance)) / _STEPS
+    return rows
