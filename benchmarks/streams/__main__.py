@@ -23,7 +23,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--streams", nargs="+", choices=STREAMS, default=list(STREAMS))
     parser.add_argument("--untimed", action="store_true", help="build the reference from records without times")
-    parser.add_argument("--cache", type=Path, help="the folder for models and NannyML's results; DATA/cache by default")
+    parser.add_argument("--cache", type=Path, help="for models, faults and NannyML's results; DATA/cache by default")
     parser.add_argument("--output", type=Path, help="a JSON file for the raw rows")
     return parser.parse_args()
 

@@ -1,5 +1,6 @@
 """A stream with a model and planned faults, which each tool is then shown."""
 
+import inspect
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,7 @@ class Case:
         train, calibration, live = stream.split(stream.load(data_folder))
         model = memory.cache(_fit)(train[stream.features], train["label"], seed)
         live = _numbered(live, stream)
-        incidents = faults.plan(faults.costs(model, live, train), seed)
+        incidents = memory.cache(_plan)(model, live, train, seed, inspect.getsource(faults))
         return cls(stream, model, train, _numbered(calibration, stream), live, incidents)
 
     def records(self, run: str) -> pd.DataFrame:
@@ -54,6 +55,13 @@ def _fit(features: pd.DataFrame, labels: pd.Series, seed: int) -> Pipeline:
     network = MLPClassifier(_ARCHITECTURES[seed % 2], random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return make_pipeline(StandardScaler(), network).fit(features, labels)
+
+
+def _plan(
+    model: Pipeline, live: pd.DataFrame, train: pd.DataFrame, seed: int, rules: str
+) -> dict[str, list[faults.Incident]]:
+    """`rules` is there for the cache, which must plan again when they change."""
+    return faults.plan(faults.costs(model, live, train), seed)
 
 
 def _starts(records: pd.DataFrame, stream: Stream) -> pd.Series:

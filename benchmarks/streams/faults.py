@@ -37,18 +37,17 @@ class Fault:
         return {self.column}
 
     def changes(self, live: pd.DataFrame, train: pd.DataFrame) -> dict[str, pd.Series | float]:
-        """Return the broken columns, as they would be if every live record had the fault."""
+        """Return the broken columns, as they would be if all these records had the fault."""
         values = live[self.column]
         if self.kind == "swapped":
             return {self.column: live[self.neighbour], self.neighbour: values}
-        is_hit = np.random.default_rng(0).random(len(live)) < 0.5
         by_kind = {
             "times 100": values * 100,
             "all zero": 0.0,
             "plus 2.5 sd": values + 2.5 * train[self.column].std(),
             "neighbour": live[self.neighbour],
             "flipped sign": -values,
-            "half -999": values.mask(is_hit, -999),
+            "half -999": values.mask(live.index % 2 == 0, -999),
             "Fahrenheit": values * 1.8 + 32,
             "divided by 100": values / 100,
             "stuck at maximum": train[self.column].max(),
@@ -115,7 +114,7 @@ def inject(incidents: list[Incident], live: pd.DataFrame, train: pd.DataFrame) -
     """Return the live records with the incidents in them."""
     broken = live.copy()
     for incident in incidents:
-        is_inside = live["window"].isin(incident.windows)
-        for column, values in incident.fault.changes(live, train).items():
-            broken[column] = broken[column].mask(is_inside, values)
+        is_inside = live["window"].between(incident.windows[0], incident.windows[-1])
+        for column, values in incident.fault.changes(live[is_inside], train).items():
+            broken.loc[is_inside, column] = values
     return broken
