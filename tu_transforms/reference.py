@@ -11,7 +11,8 @@ from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import Flagger
 from tu_transforms.detectors.frechet import FrechetMeans
 from tu_transforms.detectors.whitening import BINS
-from tu_transforms.drift import cells
+from tu_transforms.drift import absolute_error, cells
+from tu_transforms.drift.absolute_error import ErrorModel
 from tu_transforms.drift.cells import Column
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
@@ -43,7 +44,7 @@ class Reference:
     probes: Arrays
     """A few training records (`input/NAME`) and the model's `logits` for them."""
     impact: Arrays
-    """The watched `columns` and their `changes`, and the fields of the `Probabilities`."""
+    """The watched `columns` and their `changes`, and the fields of the `Probabilities` or the `ErrorModel`."""
 
     @classmethod
     def fit(cls, model: Any, train: Any, *, calibration: Any = None, **settings: Any) -> "Reference":
@@ -155,6 +156,10 @@ class Reference:
         return Probabilities(**cast(Arrays, stored)) if "knots" in self.impact else None
 
     @cached_property
+    def error_model(self) -> ErrorModel | None:
+        return ErrorModel.restored(self.impact)
+
+    @cached_property
     def season(self) -> Season | None:
         length = self.manifest["season"]
         return Season(length, self.manifest["timezone"]) if length else None
@@ -164,6 +169,8 @@ class Reference:
         added = {"slot": self.season.slots(measures["time"])} if self.season else {}
         if self.probabilities:
             added |= {"right": self.probabilities.right(measures), "familiar": measures["p_value"] > 0.5}
+        if self.error_model and "error" not in measures:  # Calibration records have theirs, from other folds.
+            added["error"] = self.error_model.expected(measures)
         return measures | added
 
     def flagger(self, detector: str, quantile: float) -> Flagger:
@@ -180,6 +187,7 @@ class Reference:
         flag, passes = self.flagger(detector, quantile), [self.manifest[f"{p}_records"] for p in ("fit", "calibration")]
         records = self.for_windows(flag(self.calibration))
         records |= self.probabilities.of_calibration(records) if self.probabilities else {}
+        records |= absolute_error.of_calibration(records) if self.error_model else {}
         counted = passes if self.manifest["held_out"] else passes[1:]
         invalid = sum(sum(records["rejected"].values()) for records in counted)
         # Every invalid training record was counted, but only a sample of the valid ones.

@@ -170,7 +170,7 @@ class SegmentSettings(Settings):
 class LabelSettings(Settings):
     """Where a record's true class is."""
 
-    label_column: str = setting("label", "COLUMN", "The column with the true class.")
+    label_column: str = setting("label", "COLUMN", "The column with the true class, or a regression's true value.")
 
 
 class DetectorSettings(PreprocessSettings, ReferencePath, ModelPath):

@@ -31,7 +31,7 @@ def test_a_regression_is_monitored_with_its_predictions(world, tmp_path, width):
     export_mlp(tmp_path / "model", weights, biases, output="logits")
     assert "give --task" in built(world, tmp_path / "model", tmp_path)[1]
     made, printed = built(world, tmp_path / "model", tmp_path, "--task", "regression")
-    assert "Note" not in printed
+    assert printed.count("Note") == printed.count("the error is not estimated") == 1
     live = stream([0, 0, 2.0])
     output = made.run(source := save(live, tmp_path / "in.parquet"), tmp_path / "out")
     assert (output.story, set(output.scores["confidence"])) == ([("shift", "firing", 2)], {None})

@@ -106,7 +106,10 @@ def _estimate(facts: Facts, names: Sequence[str]) -> list[str]:
     estimate, is_critical = facts["estimate"], facts["severity"] == CRITICAL
     influence = next((column["influence"] for column in facts["columns"]), None)
     clauses, kept = [], 1.0
-    if estimate:
+    if estimate and "mae" in estimate:
+        mae, usual_mae = explanation.quantity(estimate["mae"]), explanation.quantity(estimate["usual"])
+        clauses.append(f"the mean absolute error is estimated at {mae} (usually {usual_mae})")
+    elif estimate:
         pairs = {"accuracy": (estimate["accuracy"], estimate["usual"])}
         for name in ("recall", "precision") if is_critical else ():
             if estimate.get(name) is not None and estimate[f"usual_{name}"]:

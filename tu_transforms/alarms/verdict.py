@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tu_transforms.drift import absolute_error
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.estimate import Estimate, estimate
 from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns
@@ -146,7 +147,9 @@ class Verdict:
         overwhelming, bad, calm = zip(*found, strict=True)
         return Signs(any(overwhelming), any(bad), all(calm))
 
-    def _estimate(self, columns: list[dict[str, Any]]) -> Estimate | None:
+    def _estimate(self, columns: list[dict[str, Any]]) -> Estimate | absolute_error.ErrorEstimate | None:
+        if self.summary.count and "error" in self.summary.sums:
+            return absolute_error.estimate(self.summary, self.baseline)
         probabilities = self.tester.calibration.probabilities
         if probabilities is None or not self.summary.count or "classes" not in self.summary.sums:
             return None

@@ -13,6 +13,11 @@ MOST = 5
 _TINY = 1e-12
 
 
+def quantity(value: float) -> str:
+    """Return a figure in a label's unit, with three digits or all its whole ones."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
 def percent(share: float) -> str:
     """Return a share with as many digits as tell it from nothing and from all."""
     digits = 0 if 0.095 <= share < 0.99 or not 0.00005 < share < 0.9995 else 1 if share >= 0.00095 else 2

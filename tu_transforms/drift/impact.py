@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.drift import findings
+from tu_transforms.drift.absolute_error import ErrorEstimate
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, MISSING, UNSEEN
 from tu_transforms.drift.estimate import Estimate
@@ -26,7 +27,7 @@ class Impact:
     """The columns that moved, the likeliest cause first, and the estimate if the reference has labels."""
 
     columns: list[dict[str, Any]]
-    estimate: Estimate | None
+    estimate: Estimate | ErrorEstimate | None
     suspects: int
     """How many columns seem to have moved, by a test that is far less strict."""
 
@@ -40,8 +41,10 @@ class Impact:
         influences = [column["influence"] for column in self.columns]
         if kind == "invalid" or self.critical_column is not None:
             return CRITICAL
-        if self.estimate:
-            return CRITICAL if self.estimate.has_fallen() else WARNING
+        if self.estimate and self.estimate.has_fallen():
+            return CRITICAL
+        if isinstance(self.estimate, Estimate):  # That of a regression does not see damage, so it clears nothing.
+            return WARNING
         is_judged = 0 < len(influences) <= self.suspects <= _SEPARATE_COLUMNS and None not in influences
         return WARNING if kind == "class_mix" or (is_judged and sum(influences) < CRITICAL_INFLUENCE) else CRITICAL
 

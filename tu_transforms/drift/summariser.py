@@ -23,7 +23,7 @@ _SUMS = {
     "class_right": "right",
     "tu_bins": "tu",
     "slots": "slot",
-    **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar")},
+    **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar", "error")},
 }
 """The sums of a summary, each with the measure that it needs."""
 

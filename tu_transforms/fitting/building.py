@@ -14,6 +14,7 @@ from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import served
 from tu_transforms.detectors.sample import Sample
 from tu_transforms.drift import cells, history, probabilities
+from tu_transforms.drift.absolute_error import ErrorModel
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summary import MIN_RECORDS
 from tu_transforms.drift.windowing import Windowing
@@ -144,7 +145,9 @@ class Build(FileSettings, BuildSettings):
         labels = labelled.described(calibration, self.layout, model)
         impact = self._impact(model, first, calibration, state.rows("pool"))
         manifest = self._manifest(model, first, state.tally, calibration) | {"labels": labels}
-        unused = ["key"]
+        unused = ["key", "target"]
+        if "error" not in calibration:
+            unused += ["prediction", "real_error"]
         if "knots" not in impact:
             unused += ["label", "logits"]
         if (calibration["time"] == NO_TIME).all():
@@ -189,7 +192,10 @@ class Build(FileSettings, BuildSettings):
         rows, keys = self._share(batch, calibrating=True)
         faults = {} if self.hold_out else dict(batch.faults)  # The first pass has counted those.
         runs = [
-            first.fit.measure(extracted, self.served) | probabilities.centred(extracted.logits) | {"row": run}
+            first.fit.measure(extracted, self.served)
+            | probabilities.centred(extracted.logits)
+            | {"row": run}
+            | ({} if extracted.prediction is None else {"prediction": extracted.prediction})
             for run, extracted in extract(model, batch.inputs, rows, faults)
         ]
         tally = Tally.of(batch, [run["row"] for run in runs], keys, faults)
@@ -197,7 +203,9 @@ class Build(FileSettings, BuildSettings):
             return PassPart(len(chunk), tally, {}, [])
         measures = concatenate(runs)
         used = measures.pop("row")
-        measures |= {"key": keys[used], "time": batch.times[used], "label": labelled.read(batch, layout, model)[used]}
+        measures |= {"key": keys[used], "time": batch.times[used]}
+        prediction = measures.pop("prediction", None)
+        measures |= labelled.measure(batch, used, prediction, layout, model)
         if first.columns:
             values = watching.read(first.columns, batch, used, model.inputs, layout)
             measures["cells"] = watching.measure(first.columns, values)["cells"]
@@ -225,7 +233,7 @@ class Build(FileSettings, BuildSettings):
         return rows, keys
 
     def _history(self, state: Pass) -> Arrays:
-        past = _without(state.rows("past"), ["key", "label", "logits"])
+        past = _without(state.rows("past"), ["key", "label", "logits", "target", "real_error"])
         if self.windowing and (found := len(history.usable_windows(past))) < history.MIN_WINDOWS:
             raise InputError(
                 f"The calibration records fill {found} windows of {self.windowing}, and normal variation takes "
@@ -239,6 +247,9 @@ class Build(FileSettings, BuildSettings):
             "columns": cells.stored(first.columns),
             "changes": influence.changes(first.columns, pooled, shares, model, self.layout),
         }
+        if fitted := ErrorModel.fit(calibration):
+            errors, calibration["error"] = fitted
+            return impact | errors.stored()
         chances = probabilities.Probabilities.fit(calibration, model.classes)
         return impact | (vars(chances) if chances else {})
 
@@ -255,6 +266,8 @@ class Build(FileSettings, BuildSettings):
             *(repr(self.seasons), model.task, described["inner"]),
             *(hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in model.kept_entries),
         ]
+        if "error" in calibration:
+            made_from.append(int((calibration["key"] ^ np.nan_to_num(calibration["target"]).view(np.uint64)).sum()))
         choice = {"layers": self.layers or None, **model.choice, "decision_threshold": model.decision_threshold}
         manifest: dict[str, Any] = {
             "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],

@@ -1,6 +1,6 @@
-"""True classes, as people store them."""
+"""True classes and quantities, as people store them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from tu_transforms.records.cell_text import is_gap, numbers
 from tu_transforms.records.chunk import Column, cell
 
 NO_LABEL, NOT_A_CLASS = -1, -2
+_LARGEST = 1e30  # No prediction is larger.
 
 
 def to_labels(column: Column, classes: int, names: Sequence[str] = ()) -> np.ndarray:
@@ -17,12 +18,32 @@ def to_labels(column: Column, classes: int, names: Sequence[str] = ()) -> np.nda
     numbered = [float(found.item()) for name in names if (found := numbers(name)) is not None and found.size == 1]
     places = numbered if len(numbered) == classes else range(classes)
     labels = np.empty(len(column), np.int32)
-    for row, value in enumerate(column.to_pylist() if hasattr(column, "to_pylist") else column):
+    for row, value in enumerate(_cells(column)):
         key = value if isinstance(value, str | int | float | None) else repr(cell(column, row))
         if key not in known:
             known[key] = _label(value, places)
         labels[row] = known[key]
     return labels
+
+
+def to_quantities(column: Column, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a regression's labels, which are 0 where a cell has a number for each output, and those numbers or NaN."""
+    labels = np.full(len(column), NO_LABEL, np.int32)
+    quantities = np.full((len(column), outputs), np.nan)
+    for row, value in enumerate(_cells(column)):
+        found = numbers(value)
+        if is_gap(value) or (found is not None and np.isnan(found).any()):
+            continue
+        if found is None or found.size != outputs or np.abs(found, dtype=np.float64).max() > _LARGEST:
+            labels[row] = NOT_A_CLASS
+        else:
+            labels[row] = 0
+            quantities[row] = found.ravel()
+    return labels, quantities
+
+
+def _cells(column: Column) -> Iterable[object]:
+    return column.to_pylist() if hasattr(column, "to_pylist") else column
 
 
 def _label(value: object, places: Sequence[float]) -> int:

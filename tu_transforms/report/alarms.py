@@ -54,10 +54,17 @@ class Alarm:
 
     @property
     def harm(self) -> float:
-        """The fall in the estimated accuracy or the first column's influence, whichever is larger."""
-        estimate = self.facts.get("estimate")
+        """The fall in the estimated accuracy or the first column's influence, whichever is larger.
+
+        Of a regression, the fall is the part of its error that is new.
+        """
+        estimate = self.facts.get("estimate") or {}
         columns = self.facts.get("columns")
-        fall = estimate["usual"] - estimate["accuracy"] if estimate else 0
+        fall = 0
+        if "accuracy" in estimate:
+            fall = estimate["usual"] - estimate["accuracy"]
+        elif estimate.get("mae"):
+            fall = 1 - estimate["usual"] / estimate["mae"]
         influence = columns and columns[0]["influence"]
         return max(fall, influence or 0)
 
@@ -76,13 +83,17 @@ class Alarm:
             return "it began in an earlier run, whose report has the details"
         return re.split(rf"\): {self.title} alarm(?: got worse)?[:.] ", self.message)[-1].removesuffix(".")
 
-    def course(self, windows: np.ndarray) -> dict[str, float] | None:
-        """Return the lowest and the latest estimated accuracy, if it has lasted for several shifted windows."""
+    def course(self, windows: np.ndarray) -> Row | None:
+        """Return the worst and the latest estimate of its `figure`, if it has lasted for several shifted windows."""
         if self.start is None or self.segment is not None or not self.facts.get("estimate"):
             return None
         own = self._own(windows)
-        found = own["accuracy"][own["shifted"] & np.isfinite(own["accuracy"])]
-        return {"windows": len(found), "lowest": found.min(), "latest": found[-1]} if len(found) > 1 else None
+        figure = "mae" if "mae" in self.facts["estimate"] else "accuracy"
+        found = own[figure][own["shifted"] & np.isfinite(own[figure])]
+        if len(found) < 2:
+            return None
+        worst = found.max() if figure == "mae" else found.min()
+        return {"figure": figure, "windows": len(found), "worst": worst, "latest": found[-1]}
 
     def is_backfilled(self, windows: np.ndarray) -> bool:
         """Say whether it is a silence of the whole stream that has ended, and all of whose windows have records."""

@@ -10,6 +10,7 @@ from typing import Any, Self
 import jinja2
 
 from tu_transforms.alarms.rows import Row
+from tu_transforms.drift.explanation import quantity
 from tu_transforms.errors import StorageError
 from tu_transforms.output.state import RunState
 from tu_transforms.report import alarms, charts, labels, lookup
@@ -111,6 +112,7 @@ def _template() -> jinja2.Template:
     )
     environment.globals |= {"charts": charts, "advice": alarms.ADVICE, "limits": _LIMITS}
     environment.filters |= {"text": _text, "whole": "{:,.0f}".format, "short": "{:.3g}".format, "percent": _percent}
+    environment.filters["quantity"] = quantity
     return environment.get_template("page.html")
 
 

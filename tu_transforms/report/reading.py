@@ -15,7 +15,7 @@ from tu_transforms.report.alarms import span
 from tu_transforms.settings import as_flags
 
 LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
-ESTIMATES = ("accuracy", "low", "high", "usual", "recall", "usual_recall")
+ESTIMATES = ("accuracy", "mae", "low", "high", "usual", "recall", "usual_recall")
 SCORE_COLUMNS = ["id", "score", "predicted_class", "confidence", "source", "position", "ood", "late"]
 _WINDOW = np.dtype(
     [(name, float) for name in ("start", "end")]

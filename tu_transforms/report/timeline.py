@@ -1,4 +1,4 @@
-"""The charts of a whole run: the accuracy, TU, and the flag rate."""
+"""The charts of a whole run: the estimate, TU, and the flag rate."""
 
 import datetime
 import math
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tu_transforms.alarms.rows import Row
+from tu_transforms.drift.explanation import quantity
 from tu_transforms.report.alarms import Alarm, span
 from tu_transforms.report.charts import Axis, Chart, axis, stairs, tu_axis
 from tu_transforms.report.reading import LEVELS
@@ -58,11 +59,14 @@ class Timeline:
         return not np.isnan(self.columns[figure]).all()
 
     def estimate(self, figure: str, real: Sequence[Row]) -> Chart:
-        """Return the estimated `accuracy` or `recall` against the usual one, and the `real` one where it is known."""
-        names = ("low", "high", "usual") if figure == "accuracy" else (figure, figure, f"usual_{figure}")
+        """Return the estimated `accuracy`, `recall` or `mae` against the usual one, and the `real` one if known."""
+        names = (figure, figure, "usual_recall") if figure == "recall" else ("low", "high", "usual")
         known = np.array([(*span(row), row[figure]) for row in real if row.get(figure) is not None]).reshape(-1, 3)
-        lowest = np.nanmin(np.concatenate([[0.99], known[:, 2], *(self.columns[name] for name in names)]))
-        chart = self._chart(f"The {figure} over time", axis(lowest, 1, "{:.1%}".format, 3))
+        shown = np.concatenate([known[:, 2], *(self.columns[name] for name in names)])
+        if figure == "mae":
+            chart = self._chart("The mean absolute error over time", axis(0, np.nanmax(shown), quantity, 3))
+        else:
+            chart = self._chart(f"The {figure} over time", axis(np.nanmin([0.99, *shown]), 1, "{:.1%}".format, 3))
         for x, columns in self._stretches():
             values = np.array([columns[name] for name in (figure, *names)])
             kept = ~np.isnan(values).any(axis=0)
@@ -139,7 +143,7 @@ class Timeline:
         """Of several windows, keep the extremes, so that one bad window among thousands still shows."""
         found = rows["quantiles"]
         median = found[np.abs(found[:, 2] - self._usual.get("0.5", 0)).argmax(), 2]
-        column = rows[rows["accuracy"].argsort()[:1]]
+        column = rows[np.lexsort((-rows["mae"], rows["accuracy"]))[:1]]
         column["quantiles"] = [*found[:, :2].min(axis=0), median, *found[:, 3:].max(axis=0)]
         column["start"] = rows["start"][0]
         column["end"] = rows["end"][-1]

@@ -115,7 +115,12 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
         ("reference_tu", "Quantiles of TU in the reference.", ["level"], _by(status.reference_tu_quantiles)),
         ("alarm_firing", "Whether an alarm is firing.", ["kind", "segment"], alarms),
         ("alarm_info", "The cause of a firing alarm.", ["kind", "segment", "severity", "column"], causes),
-        ("estimate", "The last window's estimated accuracy and related figures.", ["segment", "figure"], estimates),
+        (
+            "estimate",
+            "The last window's estimated accuracy or error, and related figures.",
+            ["segment", "figure"],
+            estimates,
+        ),
         ("column_effect", "How far a column has moved in the last window.", of_column, dict(effects.items())),
         ("column_influence", "The share of predictions that its move changes.", of_column, dict(influences.items())),
         ("sink_up", "Whether a sink took the last events that it was sent.", ["sink"], _by(status.sinks_up)),

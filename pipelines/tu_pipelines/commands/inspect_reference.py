@@ -10,17 +10,19 @@ from tu_transforms.alarms import replay
 from tu_transforms.detectors.flagger import ANY_QUANTILE
 from tu_transforms.detectors.p_values import records_needed
 from tu_transforms.drift.cells import MAX_COLUMNS
+from tu_transforms.drift.explanation import quantity
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.reference import Reference
 from tu_transforms.report.text import printable
-from tu_transforms.settings import CLASSIFICATION, DetectorSettings, PathLike, as_flags
+from tu_transforms.settings import CLASSIFICATION, REGRESSION, DetectorSettings, PathLike, as_flags
 
 _FEW = 20
 _LISTED = 20
 _MANY_WORDS = 4  # By chance, so many are in the order of the alphabet once in 24 times.
 _NAMED = 100
 _BETTER_THAN_GUESSING = 0.15
+_WORSE_THAN_CONSTANT = 2
 
 
 def run(path: PathLike, settings: JsonSettings) -> None:
@@ -108,15 +110,18 @@ def _listed(title: str, names: list[str]) -> list[str]:
 def _accuracy(labels: dict[str, Any]) -> list[str]:
     if not labels.get("labelled"):
         return []
+    records = f"on {labels['labelled']:,} labelled calibration records"
+    if "mae" in labels:
+        return [f"  error        {quantity(labels['mae'])}, the mean absolute error {records}"]
     positives = f"; precision {labels['precision']:.2f}, recall {labels['recall']:.2f}" if "recall" in labels else ""
-    return [
-        f"  accuracy     {labels['accuracy']:.1%} on {labels['labelled']:,} labelled calibration records{positives}"
-    ]
+    return [f"  accuracy     {labels['accuracy']:.1%} {records}{positives}"]
 
 
 def _label_notes(facts: dict[str, Any]) -> list[str]:
     if "outdated" in facts:
         return [facts["outdated"]]
+    if facts["model"]["task"] == REGRESSION:
+        return _error_notes(facts["labels"])
     if facts["model"]["task"] != CLASSIFICATION:
         return []
     if not (labels := facts["labels"]):
@@ -136,6 +141,21 @@ def _label_notes(facts: dict[str, Any]) -> list[str]:
             "--preprocess if you scale or encode outside the model, and --decision-threshold if a class is rare."
         )
     return notes
+
+
+def _error_notes(labels: dict[str, Any] | None) -> list[str]:
+    if not labels:
+        return ["the reference has no true values, so the error is not estimated. See --label-column."]
+    if not labels["labelled"]:
+        return [f"{labels['unknown']:,} labels are not one number for each output, so the error is not estimated."]
+    if labels["labelled"] < MIN_LABELLED:
+        return [f"it takes {MIN_LABELLED} labelled calibration records to estimate the error."]
+    if labels["mae"] > _WORSE_THAN_CONSTANT * labels["constant_mae"]:
+        return [
+            f"THE MODEL IS FAR WORSE THAN A CONSTANT on these records. Check that `{labels['column']}` holds what it "
+            "predicts, in the same unit, or give --label-column. Check the order of the columns above too."
+        ]
+    return []
 
 
 def _edges(facts: dict[str, Any]) -> list[str]:
