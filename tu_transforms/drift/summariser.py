@@ -25,7 +25,7 @@ _SUMS = {
     "slots": "slot",
     "cell_levels": "levels",
     "cell_squares": "levels",
-    **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar")},
+    **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar", "error")},
 }
 """The sums of a summary, each with the measure that it needs."""
 
