@@ -139,7 +139,7 @@ class Reference:
     @cached_property
     def summariser(self) -> Summariser:
         """Summarises windows in the terms of this reference."""
-        return Summariser(self.id, self.calibration, len(self.fit_counts), self.fitted.means.noise)
+        return Summariser(self.id, self.calibration, len(self.fit_counts), self.fitted.means.noise, self.columns)
 
     @property
     def task(self) -> str:

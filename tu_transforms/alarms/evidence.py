@@ -10,7 +10,7 @@ from tu_transforms.drift import explanation, findings
 from tu_transforms.drift.cells import CELLS
 from tu_transforms.drift.explanation import MOST, percent
 from tu_transforms.drift.summary import Summary
-from tu_transforms.drift.window_tests import signed_roots
+from tu_transforms.drift.window_tests import FINDINGS, signed_roots
 from tu_transforms.settings import CRITICAL
 
 _DESCRIBED_COLUMNS = 3
@@ -35,7 +35,8 @@ def of(kind: str, verdict: Verdict, others: Mapping[str | None, Verdict], before
     if facts["columns"]:
         cause = facts["columns"][0]["text"] + _other_columns([row["name"] for row in verdict.impact.columns[1:]])
     else:
-        cause = explanation.finding(kind, {name: tests[name] for name in moved}, facts)
+        is_rare = kind == "class_mix" and verdict.outcomes[kind].is_only_manifold(verdict.tester.policy.min_effect)
+        cause = explanation.finding(kind, {name: tests[name] for name in moved}, facts, is_rare)
     shifted = [repr(name) for name, other in others.items() if name is not None and other.shifted]
     judged = sum(other.shifted is not None for name, other in others.items() if name is not None)
     if 0 < len(shifted) <= min(judged / 2, _DESCRIBED_COLUMNS):
@@ -61,7 +62,10 @@ def _column(verdict: Verdict, index: int, finding: str, before: Summary) -> Fact
         "usual_shares": verdict.baseline.usual("cells")[own],
     }
     column = calibration.columns[index]
-    words, cells = findings.in_words(column, finding, *shares.values())
+    is_rare = verdict.outcomes["columns"].is_only_manifold(verdict.tester.policy.min_effect)[
+        index, FINDINGS.index(finding)
+    ]
+    words, cells = findings.in_words(column, finding, shares["shares"], shares["usual_shares"], is_rare)
     share, usual = (float(values[cells].sum()) for values in shares.values())
     example = (
         f", such as {summary.examples.unseen[column.key]!r},"

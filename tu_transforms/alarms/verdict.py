@@ -81,7 +81,7 @@ class Verdict:
     def tests(self) -> dict[str, dict[str, float]]:
         """Return each test's outcome. That of `columns` is its surest finding's."""
         found = {}
-        for name, (p_value, effect) in self.outcomes.items():
+        for name, (p_value, effect, _) in self.outcomes.items():
             if name == "columns":
                 surest = np.lexsort((-effect.ravel(), p_value.ravel()))[0]
                 p_value, effect = min(p_value.flat[surest], 1), effect.flat[surest]
@@ -95,7 +95,7 @@ class Verdict:
             shares["mean_diagram"] -= shares["columns"]
         return {
             name: np.where(
-                self.outcomes[name].effect >= min_effect * _EFFECT_SCALE.get(name, 1),
+                self.outcomes[name].matters(min_effect * _EFFECT_SCALE.get(name, 1)),
                 self.outcomes[name].p_value / share / self.budget,
                 math.inf,
             )
@@ -150,7 +150,7 @@ class Verdict:
         probabilities = self.tester.calibration.probabilities
         if probabilities is None or not self.summary.count or "classes" not in self.summary.sums:
             return None
-        p_value, effect = self.outcomes.get("mean_diagram", (1, 0))
+        p_value, effect, _ = self.outcomes.get("mean_diagram", Outcome(1, 0))
         influences = [column["influence"] for column in columns if column["influence"] is not None]
         causes = [influence for influence in influences if influence >= _LEAST_CAUSE * max(influences)]
         # A small window cannot make the diagrams' test sure, but one harmful column is a fault all the same.

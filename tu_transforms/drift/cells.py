@@ -19,11 +19,22 @@ MISSING, UNSEEN = 0, 1
 BELOW, INSIDE, ABOVE = range(2, 5), range(5, 21), range(21, 24)
 """Outside the training range, cells end at 2 and at 10 standard deviations from it."""
 
-_LEVELS = (0.002, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.998)
-_OUTER_EDGES, _OUTER_VALUES = np.array([0, 2, 10]), np.array([1, 5, 30])
+_QUANTILES = (0.002, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.998, 1)
+_OUTER_EDGES = np.array([0, 2, 10])
+_OUTER_VALUES = np.array([1, 5, 30])
 _MAX_CATEGORIES = 1000
 _FEW_CATEGORIES = 100
 _NEVER_SEEN = "\N{REPLACEMENT CHARACTER}"
+
+_POINT_MASS = 0.002  # The share of records from which one value is a level.
+_SELDOM = 2  # Where values are seen this seldom, others like them have not been seen yet.
+_MOST_SELDOM = 0.05  # Of the codes of a column.
+
+_RESIDUE_OF_ZERO = 1e-9
+_RESIDUE_OF_WHOLE = 1e-4
+_TWO_DECIMALS = 0.005
+_FLOAT32_ERROR = 4e-7
+_PART_OF_GAP = 0.2
 
 
 @dataclass(frozen=True)
@@ -33,28 +44,61 @@ class Column:
     name: str
     key: str
     edges: list[float] | None = None
-    """For numbers: the upper edges of the cells from BELOW on. A cell holds its upper edge."""
+    """For ordered numbers: the upper edges of the cells from BELOW on. A cell holds its upper edge."""
     typical: list[float] | None = None
-    """For numbers: one value in each of those cells."""
+    """For ordered numbers: one value in each of those cells."""
     is_discrete: bool = False
-    """Whether each cell INSIDE holds one number, so that any other in the range is unseen."""
+    """Whether each cell INSIDE holds one number."""
     categories: list[str] | None = None
     """For text: the known values, the commonest first. Each has a cell INSIDE, but the last holds all the others."""
+    levels: list[float] = dataclasses.field(default_factory=list)
+    """Numbers that many records share. A value that is one but for rounding counts as it.
+
+    Those of a categorical column have their cells as `categories` do.
+    """
+    is_closed: bool = False
+    """Whether the levels are all the numbers that it takes, so that any other in its range is unseen."""
+    is_ignored: bool = False
+    """Whether the user wants it measured, but never held against a window."""
 
     @classmethod
-    def of_numbers(cls, name: str, key: str, values: np.ndarray) -> Self:
-        found = np.sort(values[np.isfinite(values)].astype(np.float64)) if np.isfinite(values).any() else np.zeros(1)
-        low, high, spread = found[0], found[-1], float(found.std()) or 1.0
-        distinct = np.unique(found)
-        if is_discrete := len(distinct) <= min(len(INSIDE), len(found) // 10):
-            inner = typical = np.pad(distinct, (0, len(INSIDE) - len(distinct)), "edge")
+    def of_numbers(cls, name: str, key: str, values: np.ndarray, distinct_rows: Any = slice(None)) -> Self:
+        """Learn cells in order of value. `distinct_rows` leaves out the records that are copies of another."""
+        found = np.sort(_cleaned(values))
+        if not len(found):
+            found = np.zeros(1)
+        levels, counts = np.unique(found, return_counts=True)
+        is_discrete = len(levels) <= min(len(INSIDE), len(found) // 10) and not _has_long_tail(levels, counts)
+        is_closed = is_discrete or _are_all_codes(_cleaned(values[distinct_rows]))
+        if is_discrete:
+            inner = typical = np.pad(levels, (0, len(INSIDE) - len(levels)), "edge")
         else:
-            inner = np.quantile(found, [*_LEVELS, 1], method="lower")
+            inner = np.quantile(found, _QUANTILES, method="lower")
             ends = np.searchsorted(found, inner, side="right")
             typical = found[(np.append(0, ends[:-1]) + ends - 1) // 2]
+        if not is_closed:
+            is_point_mass = counts > max(_POINT_MASS * len(found), 1)
+            levels = levels[is_point_mass & np.isin(levels, inner)]
+        low, high = found[0], found[-1]
+        spread = float(found.std()) or 1.0
         edges = [np.nextafter(low - spread * _OUTER_EDGES[::-1], -np.inf), inner, high + spread * _OUTER_EDGES[1:]]
         typical = np.concatenate([low - spread * _OUTER_VALUES[::-1], typical, high + spread * _OUTER_VALUES])
-        return cls(name, key, np.concatenate(edges).tolist(), typical.tolist(), bool(is_discrete))
+        return cls(
+            name,
+            key,
+            edges=np.concatenate(edges).tolist(),
+            typical=typical.tolist(),
+            is_discrete=is_discrete,
+            levels=levels.tolist(),
+            is_closed=is_closed,
+        )
+
+    @classmethod
+    def of_codes(cls, name: str, key: str, values: np.ndarray) -> Self:
+        """Learn numbers that are names of categories, and have no order."""
+        levels, counts = np.unique(_cleaned(values), return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
+        return cls(name, key, levels=levels[commonest].tolist(), is_closed=True)
 
     @classmethod
     def of_texts(cls, name: str, key: str, values: np.ndarray) -> Self | None:
@@ -64,42 +108,126 @@ class Column:
             return None
         return cls(name, key, categories=sorted(counts, key=lambda text: (-counts[text], text))[:_MAX_CATEGORIES])
 
-    def cells(self, values: np.ndarray) -> np.ndarray:
-        """Return the cell of each value. A missing one is NaN, None or empty text."""
-        if self.categories is not None:
-            return np.fromiter(map(self._cell_of.get, values, itertools.repeat(UNSEEN)), np.uint8, len(values))
-        edges, typical = self._arrays
-        places = edges.searchsorted(values)
-        cells = (places + BELOW.start).astype(np.uint8)
-        if self.is_discrete:
-            cells[(cells >= INSIDE.start) & (cells < INSIDE.stop) & (values != typical[places])] = UNSEEN
-        cells[np.isnan(values)] = MISSING
-        return cells
+    @property
+    def is_text(self) -> bool:
+        return self.categories is not None
 
-    def examples(self) -> dict[int, Any]:
-        """Return a value for each cell that can hold one. That of MISSING is None."""
-        values = [*(self.typical or (self.categories or [])[: len(INSIDE)]), *[_NEVER_SEEN] * (self.edges is None)]
-        cells = self.cells(np.array(values, float if self.edges else object))
-        return {MISSING: None} | dict(zip(cells.tolist(), values, strict=True))
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the cells from BELOW to ABOVE are in order of value."""
+        return self.edges is not None
 
     @property
     def has_few_categories(self) -> bool:
         """Whether its values are names of kinds rather than of people or things, so that an alert may quote one."""
-        return self.categories is not None and len(self.categories) <= _FEW_CATEGORIES
+        return (self.is_text or self.is_closed) and len(self.categories or self.levels) <= _FEW_CATEGORIES
 
     @cached_property
-    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.edges), np.array(self.typical)
+    def category_cells(self) -> np.ndarray:
+        """Whether each cell stands for a kind of value, rather than for a stretch of a quantity."""
+        found = np.full(CELLS, self.is_closed or self.is_text)
+        found[INSIDE] = self.is_discrete or not self.is_ordered
+        found[[MISSING, UNSEEN]] = True
+        return found
+
+    def cells(self, values: np.ndarray) -> np.ndarray:
+        """Return the cell of each value. A missing one is NaN, None or empty text."""
+        if self.is_text:
+            return np.fromiter(map(self._cell_of.get, values, itertools.repeat(UNSEEN)), np.uint8, len(values))
+        if self.is_ordered:
+            cells = (self._edges.searchsorted(values) + BELOW.start).astype(np.uint8)
+            if self.is_closed:
+                cells[(cells >= INSIDE.start) & (cells < INSIDE.stop)] = UNSEEN
+        else:
+            cells = np.full(len(values), UNSEEN, np.uint8)
+        if self.levels:
+            lows, highs, level_cells = self._reaches
+            nearest = highs[:-1].searchsorted(values)
+            is_level = (lows[nearest] <= values) & (values <= highs[nearest])
+            cells = np.where(is_level, level_cells[nearest], cells)
+        cells[np.isnan(values)] = MISSING
+        return cells
+
+    def examples(self) -> dict[int, Any]:
+        """Return a value for each cell that can hold one. That of MISSING is None. No code is invented."""
+        values: np.ndarray
+        if self.categories is not None:
+            values = np.array([*self.categories[: len(INSIDE)], _NEVER_SEEN], object)
+        else:
+            values = np.array(self.typical or self.levels[: len(INSIDE)], float)
+        return {MISSING: None} | dict(zip(self.cells(values).tolist(), values.tolist(), strict=True))
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array(self.edges)
+
+    @cached_property
+    def _reaches(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each level, ascending: the lowest and the highest value that count as it, and its cell."""
+        ranks = np.argsort(self.levels)
+        levels = np.array(self.levels)[ranks]
+        if self.edges and self.typical:
+            inside = slice(len(BELOW), len(BELOW) + len(INSIDE))
+            tolerances = _tolerances(levels, self.edges[inside] + self.typical[inside])
+            cells = self._edges.searchsorted(levels) + BELOW.start
+        else:
+            tolerances = _tolerances(levels, [])
+            cells = np.minimum(INSIDE.start + ranks, INSIDE[-1])
+        return levels - tolerances, levels + tolerances, cells.astype(np.uint8)
 
     @cached_property
     def _cell_of(self) -> dict[Any, int]:
-        cells = {text: min(INSIDE.start + rank, INSIDE[-1]) for rank, text in enumerate(self.categories or ())}
-        encoded = [(text.encode(errors="surrogateescape"), cell) for text, cell in cells.items()]
-        return dict[Any, int]([*cells.items(), *encoded, *((gap, MISSING) for gap in (None, "", b""))])
+        cells = dict[Any, int]()
+        for rank, text in enumerate(self.categories or ()):
+            cells[text] = cells[text.encode(errors="surrogateescape")] = min(INSIDE.start + rank, INSIDE[-1])
+        return cells | dict.fromkeys((None, "", b""), MISSING)
+
+
+def _cleaned(values: np.ndarray) -> np.ndarray:
+    """Return the finite values, with zero for what arithmetic has left of a zero."""
+    found = values[np.isfinite(values)].astype(np.float64)
+    # Residues have both signs. A column of one sign may be a quantity in a very large unit.
+    has_both_signs = found.min(initial=0) < 0 < found.max(initial=0)
+    scale = 1 if has_both_signs else min(np.abs(found).max(initial=0), 1)
+    return np.where(np.abs(found) <= _RESIDUE_OF_ZERO * scale, 0.0, found)
+
+
+def _has_long_tail(levels: np.ndarray, counts: np.ndarray) -> bool:
+    """Say whether few levels are counts that thin out, so that the holes among the highest are there by chance."""
+    steps = np.diff(levels)
+    if len(levels) < 4 or (levels % 1).any():
+        return False
+    return bool((steps[:2] == 1).all() and steps.max() > 1 and counts[-2:].sum() <= 4 * _SELDOM)
+
+
+def _are_all_codes(values: np.ndarray) -> bool:
+    """Say whether values are whole numbers of a limited set, which they have exhausted. A quantity has thin ends."""
+    levels, counts = np.unique(values, return_counts=True)
+    if not 0 < len(levels) <= _MAX_CATEGORIES or (levels % 1).any():
+        return False
+    is_seldom = counts <= _SELDOM
+    return bool(is_seldom.mean() <= _MOST_SELDOM and not is_seldom[[0, -1]].any())
+
+
+def _tolerances(levels: np.ndarray, neighbours: list[float]) -> np.ndarray:
+    """Return how far rounding or arithmetic may move each level: never far towards another, or one of `neighbours`."""
+    points = np.union1d(levels, neighbours)
+    if len(points) == 1:
+        gaps = np.abs(levels) / 4 + (levels == 0)  # A constant has only its own size to go by.
+    else:
+        steps = np.diff(points, prepend=-np.inf, append=np.inf)
+        gaps = np.minimum(steps[:-1], steps[1:])[points.searchsorted(levels)]
+    rounding = np.where(levels % 1 == 0, _RESIDUE_OF_WHOLE, _TWO_DECIMALS)
+    return np.minimum(rounding + _FLOAT32_ERROR * np.abs(levels), _PART_OF_GAP * gaps)
 
 
 def as_text(value: str | bytes) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def as_code(value: float) -> str:
+    """Return a number with as few digits as tell it from any other."""
+    return np.format_float_positional(np.float32(value), trim="-")
 
 
 def cells_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
@@ -113,4 +241,10 @@ def stored(columns: Sequence[Column]) -> np.ndarray:
 
 
 def restored(texts: np.ndarray) -> tuple[Column, ...]:
-    return tuple(Column(**json.loads(text)) for text in texts)
+    columns = []
+    for fields in map(json.loads, texts):
+        if fields["is_discrete"] and "levels" not in fields:  # Format 2 has the levels only as edges.
+            fields["levels"] = sorted(set(fields["edges"][len(BELOW) : len(BELOW) + len(INSIDE)]))
+            fields["is_closed"] = True
+        columns.append(Column(**fields))
+    return tuple(columns)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.drift import quantile_sketch, reasons
+from tu_transforms.drift import findings, quantile_sketch, reasons
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.summary import Summary
 
@@ -37,10 +37,14 @@ def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int], nam
     }
 
 
-def finding(kind: str, tests: Mapping[str, Mapping[str, float]], facts: Mapping[str, Any]) -> str:
+def finding(
+    kind: str, tests: Mapping[str, Mapping[str, float]], facts: Mapping[str, Any], is_only_manifold: bool
+) -> str:
     """Say in a clause what a firing alarm has found. `tests` are those that found it, the surest first."""
     if kind == "class_mix":
-        top = max(facts["classes"], key=lambda row: abs(row["share"] - row["usual_share"]))
+        shares, usual_shares = np.array([[row["share"], row["usual_share"]] for row in facts["classes"]]).T
+        main = int(np.abs(shares - usual_shares).argmax())
+        top = facts["classes"][findings.telling(shares, usual_shares, main, True, is_only_manifold)]
         share, usual = percent(top["share"]), percent(top["usual_share"])
         return f"class {top['name'] or top['class']!r} is {share} of predictions, against {usual} usually"
     name = "mean_diagram" if "mean_diagram" in tests else next(iter(tests))

@@ -5,18 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
+from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column, as_code
+from tu_transforms.drift.window_tests import FINDINGS, are_manifold, cohens_h
 
 _MAIN_PART = {"missing": 0.5, "unseen": 0.5, "range": 0.25}
 """A finding names a move if it has this part of all the records that moved. A change of unit leaves many in range."""
 
 
-def finding(found: np.ndarray, usual: np.ndarray) -> str:
-    """Name a move from the `usual` shares of the cells to those `found`."""
+def finding(found: np.ndarray, usual: np.ndarray, counts: np.ndarray, is_manifold: np.ndarray) -> str:
+    """Name a move from the `usual` shares of the cells to those `found`. The other two have an entry a finding."""
     gap = found - usual
     parts = {"missing": abs(gap[MISSING]), "unseen": gap[UNSEEN], "range": max(gap[BELOW].sum(), gap[ABOVE].sum())}
     moved = np.abs(gap).sum() / 2
-    return next((name for name, part in parts.items() if part >= _MAIN_PART[name] * moved), "distribution")
+    main = next((name for name, part in parts.items() if part >= _MAIN_PART[name] * moved), "distribution")
+    # Chance alone moves more records between the common cells than a rare one holds.
+    rare = np.flatnonzero(counts & is_manifold)
+    if len(rare) and not counts[FINDINGS.index(main)]:
+        return FINDINGS[rare[0]]
+    return main
+
+
+def telling(found: np.ndarray, usual: np.ndarray, main: int, may_be_rare: Any, is_only_manifold: bool) -> int:
+    """Return which of some shares tells of a move: a rare one that accounts for it, or else the `main` one."""
+    effects = np.abs(cohens_h(found, usual)).round(6)
+    rare_effects = effects * (may_be_rare & are_manifold(found, usual))
+    rare = int(rare_effects.argmax())
+    if rare_effects[rare] and (is_only_manifold or rare_effects[rare] >= effects[main]):
+        return rare
+    return main
 
 
 def influence(found: np.ndarray, usual: np.ndarray, changes: np.ndarray, shares: np.ndarray) -> float | None:
@@ -31,18 +47,23 @@ def influence(found: np.ndarray, usual: np.ndarray, changes: np.ndarray, shares:
     return float(((lost + gained) / (2 - lost + gained))[shares > 0].mean())
 
 
-def in_words(column: Column, name: str, found: np.ndarray, usual: np.ndarray) -> tuple[str, Sequence[int]]:
+def in_words(
+    column: Column, name: str, found: np.ndarray, usual: np.ndarray, is_only_manifold: bool = False
+) -> tuple[str, Sequence[int]]:
     """Return what the records of a finding have in common, as in "is missing", and the cells that they lie in."""
     if name == "missing":
         return "is missing", [MISSING]
     if name == "unseen":
         return "has an unseen value", [UNSEEN]
-    gap, sets = found - usual, list[Sequence[int]]([[cell] for cell in INSIDE])
+    sets = list[Sequence[int]]([[cell] for cell in INSIDE])
     if name == "range":
         sets = [BELOW, ABOVE]
-    elif column.edges:
+    elif column.is_ordered:
         sets += [cells for cut in INSIDE[1:] for cells in (range(BELOW.start, cut), range(cut, CELLS))]
-    cells = max(sets, key=lambda cells: gap[cells].sum().round(9))
+    members = np.array([np.isin(np.arange(CELLS), cells) for cells in sets])
+    are_categories = np.array([len(cells) == 1 and column.category_cells[cells[0]] for cells in sets])
+    risen = int((members @ (found - usual)).round(9).argmax())
+    cells = sets[telling(members @ found, members @ usual, risen, are_categories, is_only_manifold)]
     remark = ", outside its training range," if name == "range" else ""
     return f"is {label(column, cells[0], cells[-1])}{remark}", cells
 
@@ -52,8 +73,10 @@ def label(column: Column, first: int, last: int) -> str:
     if first <= UNSEEN:
         return "missing" if first == MISSING else "unseen"
     if column.edges is None:
-        categories, rank = column.categories or [], first - INSIDE.start
-        return repr(categories[rank]) if rank < len(categories) and first < INSIDE[-1] else "another known value"
+        rank = first - INSIDE.start
+        if rank >= len(column.categories or column.levels) or first >= INSIDE[-1]:
+            return "another known value"
+        return repr(column.categories[rank]) if column.categories else as_code(column.levels[rank])
     low, high = ([None, *column.edges, None][cell - BELOW.start] for cell in (first, last + 1))
     if low is None:
         return f"below {_number(high)}" if last in BELOW else f"{_number(high)} or less"

@@ -55,4 +55,4 @@ class History:
         past, (mean, spread) = self._effects[name], self._moments[name]
         chance = special.stdtr(len(past) - 1, (mean - outcome.effect) / spread)
         seen = (past >= outcome.effect).mean(axis=0)
-        return Outcome(np.maximum(outcome.p_value, np.maximum(chance, seen)), outcome.effect)
+        return outcome._replace(p_value=np.maximum(outcome.p_value, np.maximum(chance, seen)))

@@ -65,7 +65,7 @@ def moved_columns(
         {
             "index": index,
             "name": calibration.columns[index].name,
-            "finding": findings.finding(found[index], usual[index]),
+            "finding": findings.finding(found[index], usual[index], counts[index], outcome.is_manifold[index]),
             "p_value": min(float(outcome.p_value[index, counts[index]].min()), 1.0),
             "effect": float(outcome.effect[index, counts[index]].max()),
             "influence": findings.influence(found[index], usual[index], calibration.changes[index], shares),

@@ -8,7 +8,7 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
 from tu_transforms.drift import quantile_sketch, reasons
-from tu_transforms.drift.cells import CELLS
+from tu_transforms.drift.cells import CELLS, Column
 from tu_transforms.drift.examples import STRANGEST, Examples, logit_sample
 from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summary import Summary, WindowSummary, pooled
@@ -44,9 +44,12 @@ class Summariser:
     The measures for columns, seasons and the estimate are there only if the reference serves those.
     """
 
-    def __init__(self, reference_id: str, calibration: Arrays, classes: int, noise: float) -> None:
+    def __init__(
+        self, reference_id: str, calibration: Arrays, classes: int, noise: float, columns: Sequence[Column] = ()
+    ) -> None:
         self.reference_id = reference_id
         self.classes = classes
+        self.columns = columns
         self.segments = frozenset(np.ravel(calibration.get("segment", ())).tolist())
         """The segments that the calibration records come from."""
         self._edges = bin_edges(calibration["tu"], TU_BINS, noise)

@@ -116,7 +116,7 @@ class WindowTester:
     def _has_moved(self, tested: Tested) -> bool:
         """Say whether anything but the classes has moved, by as little as any alarm could take note of."""
         found = [tested.outcomes[name] for name in ("mean_diagram", "tu", "columns") if name in tested.outcomes]
-        return any(np.any((p_value <= _SURE) & (effect >= self.policy.min_effect / 2)) for p_value, effect in found)
+        return any(np.any((one.p_value <= _SURE) & one.matters(self.policy.min_effect / 2)) for one in found)
 
     def _norm(self, records: Arrays, past: Arrays, whole: Norm | None) -> Norm:
         calibration = self.calibration
@@ -143,14 +143,14 @@ def _run(names: Sequence[str], rows: Sequence[Tested]) -> None:
     summary = Summary.stack([row.summary for row in rows])
     expected = Expected(summary, [row.baseline for row in rows])
     for name in names:
-        for row, p_value, effect in zip(rows, *TESTS[name](summary, expected), strict=True):
+        for row, (p_value, effect, is_manifold) in zip(rows, TESTS[name](summary, expected).rows(), strict=True):
             # Another population's class mix and distributions say nothing about what is normal in this one.
             if name == "class_mix" and not row.norm.is_own:
                 continue
             if row.norm.past:
-                p_value, effect = row.norm.past.discount(name, Outcome(p_value, effect))
+                p_value = row.norm.past.discount(name, Outcome(p_value, effect, is_manifold)).p_value
             if name == "columns":
                 counts = row.norm.is_own | (np.array(FINDINGS) != "distribution")
                 p_value = np.where(counts, p_value * len(p_value), np.inf)
                 effect = effect * counts
-            row.outcomes[name] = Outcome(p_value, effect)
+            row.outcomes[name] = Outcome(p_value, effect, is_manifold & row.norm.is_own)

@@ -3,7 +3,7 @@
 A test takes a summary with a row for each segment, and gives arrays with an entry for each.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from tu_transforms.drift.baseline import Baseline, Expected
-from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN
+from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
 from tu_transforms.drift.summary import Summary
 
 FINDINGS = ("missing", "unseen", "range", "distribution")
@@ -31,11 +31,18 @@ _MEMBERS = np.array([np.isin(np.arange(CELLS), cells) for sets in _SETS for cell
 _SIZES = np.array([len(sets) for sets in _SETS])
 _STARTS = np.cumsum(_SIZES) - _SIZES
 _RISES_ONLY = slice(_STARTS[1], _STARTS[3])
+_IS_ONE_KIND = (_MEMBERS.sum(axis=0) == 1) | (np.arange(_SIZES.sum()) < _STARTS[3])
+"""Whether a set is one cell, or lies on one side of the range."""
 _ENOUGH = np.repeat([100, 100, 100, 10], _SIZES)
 """One hour of one segment knows little about a rare class that is suddenly common. With fewer records of the
 window's classes than this, a gross move is held against those of all hours and segments."""
 _GROSS_EFFECTS = np.repeat([0.5, 0.5, 0.5, 1], _SIZES)
 _MIN_VARIANCE = 1e-3  # Of whitened vectors, which have about 1 unless the records are all alike.
+
+_RARE = 0.1
+_SURGE = 3
+_REMNANT = 0.1
+_SURE_SCORE = 5.5  # A normal score that counts by itself, among all the sets of some tens of columns.
 
 
 class Outcome(NamedTuple):
@@ -43,6 +50,20 @@ class Outcome(NamedTuple):
 
     p_value: Any
     effect: Any
+    is_manifold: Any = False
+    """Whether the p-value speaks for a rare share that has grown several times, or has all but disappeared."""
+
+    def matters(self, min_effect: float) -> Any:
+        """Say whether the difference is large enough to count, if its p-value does."""
+        return (self.effect >= min_effect) | self.is_manifold
+
+    def is_only_manifold(self, min_effect: float) -> Any:
+        """Say whether nothing but a rare share makes it count."""
+        return (self.effect < min_effect) & self.is_manifold
+
+    def rows(self) -> list["Outcome"]:
+        """Return the outcome of each row of the summary."""
+        return [Outcome(*row) for row in zip(*np.broadcast_arrays(*self), strict=True)]
 
 
 def mean_diagram(summary: Summary, expected: Expected) -> Outcome:
@@ -93,11 +114,14 @@ def invalid_share(summary: Summary, expected: Expected) -> Outcome:
 def class_mix(summary: Summary, expected: Expected) -> Outcome:
     """Has any class's share moved? Each is tested by itself, so that many rare classes need no approximation."""
     usual = np.stack([baseline.shares for baseline in expected.baselines])
-    roots = signed_roots(summary.shares, summary.count[:, None], usual, expected.sizes[:, None])
+    scores = np.abs(signed_roots(summary.shares, summary.count[:, None], usual, expected.sizes[:, None]))
+    score = scores.max(axis=1)
+    rare_score = (scores * are_manifold(summary.shares, usual)).max(axis=1)
     classes = usual.shape[1]
     tests = classes if classes > 2 else 1
-    p_value = np.minimum(2 * tests * special.ndtr(-np.abs(roots).max(axis=1)), 1)
-    return Outcome(p_value, np.abs(cohens_h(summary.shares, usual)).max(axis=1))
+    p_value = np.minimum(2 * tests * special.ndtr(-score), 1)
+    effect = np.abs(cohens_h(summary.shares, usual)).max(axis=1)
+    return Outcome(p_value, effect, _speaks_for_rare(score, rare_score))
 
 
 def columns(summary: Summary, expected: Expected) -> Outcome:
@@ -120,18 +144,48 @@ def columns(summary: Summary, expected: Expected) -> Outcome:
     other = cohens_h(found, by_class)
     effects = np.minimum(np.abs(one), np.abs(other)) * (one * other > 0)
     effects[..., _RISES_ONLY] *= one[..., _RISES_ONLY] > 0
-    best = np.stack([part.argmax(axis=2) for part in np.split(effects, _STARTS[1:], axis=2)], axis=2) + _STARTS
-    found, overall, by_class, sizes, effects = (
-        np.take_along_axis(values, best, axis=2) for values in (found, overall, by_class, sizes, effects)
-    )
+    watched = expected.baselines[0].strata.summariser.columns
+    effects[:, [index for index, column in enumerate(watched) if column.is_ignored]] = 0
+    is_rare_move = _category_sets(watched) & are_manifold(found, overall) & are_manifold(found, by_class)
 
-    count = summary.count[:, None, None]
-    scores = np.minimum(
-        np.abs(signed_roots(found, count, overall, expected.sizes[:, None, None])),
-        np.abs(signed_roots(found, count, by_class, sizes)),
-    )
-    p_values = np.minimum(2 * len(FINDINGS) * _SIZES * special.ndtr(-scores), 1)
-    return Outcome(np.where(effects > 0, p_values, 1), effects)
+    def largest(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the largest of some effects in each finding, and the normal score of its set."""
+        parts = np.split(candidates, _STARTS[1:], axis=2)
+        best = np.stack([part.argmax(axis=2) for part in parts], axis=2) + _STARTS
+        share, usual, usual_by_class, size, effect = (
+            np.take_along_axis(values, best, axis=2) for values in (found, overall, by_class, sizes, candidates)
+        )
+        count = summary.count[:, None, None]
+        scores = np.minimum(
+            np.abs(signed_roots(share, count, usual, expected.sizes[:, None, None])),
+            np.abs(signed_roots(share, count, usual_by_class, size)),
+        )
+        return effect, scores * (effect > 0)
+
+    effect, score = largest(effects)
+    _, rare_score = largest(effects * is_rare_move)
+    p_value = np.minimum(2 * len(FINDINGS) * _SIZES * special.ndtr(-np.maximum(score, rare_score)), 1)
+    return Outcome(p_value, effect, _speaks_for_rare(score, rare_score))
+
+
+def _category_sets(watched: Sequence[Column]) -> np.ndarray:
+    """Say of each set of each column whether it stands for one kind of value."""
+    if not watched:
+        return np.zeros(len(_IS_ONE_KIND), bool)
+    quantities = ~np.stack([column.category_cells for column in watched])
+    return _IS_ONE_KIND & (quantities @ _MEMBERS == 0)
+
+
+def are_manifold(shares: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Say whether each share is a rare one that has grown several times, or has all but disappeared."""
+    has_surged = (shares >= _SURGE * usual) & (shares > 0)
+    return (usual <= _RARE) & (has_surged | (shares < _REMNANT * usual))
+
+
+def _speaks_for_rare(score: np.ndarray, rare_score: np.ndarray) -> np.ndarray:
+    """A rare share may move by chance beside a sure move of another, and must not borrow that one's p-value."""
+    is_as_sure = rare_score >= 0.999 * score  # A share and its complement have one score, but for rounding.
+    return (rare_score > 0) & (is_as_sure | (rare_score >= _SURE_SCORE))
 
 
 def _in_sets(shares: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from tu_transforms.errors import InputError, SettingsError
 from tu_transforms.fitting import identity, labelled, reference_file
 from tu_transforms.fitting.edge_choice import EdgeChoice
 from tu_transforms.fitting.extraction import extract, select
-from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally
+from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally, without_copies
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.fitting.watching import influence
 from tu_transforms.model.formats import is_path
@@ -128,7 +128,9 @@ class Build(FileSettings, BuildSettings):
         assert state.fitting is not None
         rows = state.rows("probes")
         inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
-        columns = watching.learn(state.rows("columns"), self.loaded_model().inputs, state.tally.binding, self.layout)
+        columns = watching.learn(
+            state.rows("columns"), self.loaded_model().inputs, state.tally.binding, self.layout, self
+        )
         return FirstPass(state.fitting.finish(), state.tally, inputs, columns)
 
     def calibration_parts(self, chunks: Iterable[Chunk], first: FirstPass) -> Iterator[PassPart]:
@@ -140,7 +142,7 @@ class Build(FileSettings, BuildSettings):
         """End the second pass, and return the fields of the reference."""
         state.tally.require_records("calibrate on", "Give more distinct records, or others with `calibration`.")
         model = self.loaded_model()
-        calibration = state.rows("calibration")
+        calibration = without_copies(state.rows("calibration"), state.tally, first.tally)
         labels = labelled.described(calibration, self.layout, model)
         impact = self._impact(model, first, calibration, state.rows("pool"))
         manifest = self._manifest(model, first, state.tally, calibration) | {"labels": labels}
@@ -179,7 +181,7 @@ class Build(FileSettings, BuildSettings):
             used = np.concatenate([run for run, _ in runs])
             lowest = used[np.argsort(keys[used])][: identity.PROBES]
             samples["probes"] = Sample(identity.PROBES).add(_probes(model, batch, lowest) | {"key": keys[lowest]})
-            values = watching.sample(batch, used, model.inputs, layout)
+            values = watching.sample(batch, used, model.inputs, layout, self)
             samples["columns"] = Sample(watching.SAMPLE).add(values | {"key": keys[used]})
         tally = Tally.of(batch, [run for run, _ in runs], keys, faults)
         return PassPart(len(chunk), tally, samples, [(extracted, keys[run]) for run, extracted in runs])
@@ -251,6 +253,7 @@ class Build(FileSettings, BuildSettings):
             *(self.served, window, model.decision_threshold),
             *sorted(set(calibration.get("segment", ()))),
             [column.key for column in first.columns],
+            *(choice for choice in watching.chosen(first.columns).items() if choice[1]),
             [int((calibration["key"] * calibration[name].astype(np.uint64)).sum()) for name in marked],
             *(repr(self.seasons), model.task, described["inner"]),
             *(hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in model.kept_entries),

@@ -30,6 +30,7 @@ _EXAMPLE_ROWS = 20
 
 def build(model: Any, train: Any, calibration: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of a reference."""
+    settings = {name.replace("ignore_columns", "ignore_column"): value for name, value in settings.items()}
     _check_names(settings)
     settings = {"output": None, **settings}
     job = Build(model=model, hold_out=calibration is None, **settings)

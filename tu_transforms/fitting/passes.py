@@ -6,16 +6,45 @@ from typing import Any, Self
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays, Features
+from tu_transforms.detectors.features import Arrays, Features, take
 from tu_transforms.detectors.fit import Fit, Fitting
+from tu_transforms.detectors.p_values import records_needed
 from tu_transforms.detectors.sample import Sample
 from tu_transforms.drift.cells import Column
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import Faults
 from tu_transforms.records.layout import Binding
+from tu_transforms.settings import DetectorSettings
 
 _EXAMPLES = 3
+_BUCKETS = 4096
+_HARMLESS_COPIES = 0.5
+_FAR_MORE = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """Counts the pairs of equal records, to about 2% of records and pairs together (Alon, Matias and Szegedy's sketch).
+
+    Each record adds 1 or -1 to a bucket, both by its hash. Different records cancel out in the sum of the squares.
+    """
+
+    records: int = 0
+    buckets: np.ndarray = field(default_factory=lambda: np.zeros(_BUCKETS))
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> Self:
+        signs = np.where(keys >> np.uint64(63), 1, -1)
+        return cls(len(keys), np.bincount((keys % _BUCKETS).astype(np.int64), signs, _BUCKETS))
+
+    def __add__(self, other: "Copies") -> "Copies":
+        return Copies(self.records + other.records, self.buckets + other.buckets)
+
+    @property
+    def per_record(self) -> float:
+        """How many others are equal to a record, on average."""
+        return max(float(self.buckets @ self.buckets) / self.records - 1, 0)
 
 
 @dataclass
@@ -28,16 +57,20 @@ class Tally:
     content: int = 0
     """The sum of the used records' hashes, which names the set whatever its order."""
     binding: Binding = field(default_factory=dict)
+    copies: Copies = field(default_factory=Copies)
+    """Of all valid records, since a share that is chosen by hash has all the copies of a record or none."""
 
     @classmethod
     def of(cls, batch: Batch, runs: list[np.ndarray], keys: np.ndarray, faults: Faults) -> Self:
-        chunk, first = batch.chunk, sorted(faults)[:_EXAMPLES]
+        chunk = batch.chunk
+        first = sorted(faults)[:_EXAMPLES]
         return cls(
             used=sum(map(len, runs)),
             rejected=collections.Counter(fault.cause for fault in faults.values()),
             examples=[f"{chunk.source}#{chunk.positions[row]}: {faults[row].reason}" for row in first],
             content=sum(int(keys[run].sum()) for run in runs) % 2**64,
             binding=batch.binding if runs else {},
+            copies=Copies.of(keys[batch.valid]),
         )
 
     def merge(self, other: "Tally") -> None:
@@ -45,6 +78,7 @@ class Tally:
             raise InputError("The records do not agree on their columns or their order. Name them with `features`.")
         self.binding = self.binding or other.binding
         self.used += other.used
+        self.copies += other.copies
         self.rejected += other.rejected
         self.examples = sorted(self.examples + other.examples)[:_EXAMPLES]
         self.content = (self.content + other.content) % 2**64
@@ -57,6 +91,26 @@ class Tally:
         if not self.used:
             why = f" {self.rejected.total()} were invalid, such as {self.examples[0]}." if self.examples else ""
             raise InputError(f"There is no valid record to {purpose}.{why} {advice}")
+
+
+def without_copies(calibration: Arrays, own: Tally, training: Tally) -> Arrays:
+    """Keep one of each calibration record if they have far more copies than the training records lead one to expect.
+
+    The tests would take the copies that a join makes for independent evidence. Those of discrete data are just that.
+    """
+    expected = training.copies.per_record * own.copies.records / training.copies.records
+    if own.copies.per_record <= _HARMLESS_COPIES + _FAR_MORE * expected:
+        return calibration
+    order = np.lexsort([calibration[name] for name in ("label", "time", "key")])
+    _, firsts = np.unique(calibration["key"][order], return_index=True)
+    needed = records_needed(DetectorSettings.quantile)
+    if len(firsts) < needed:
+        raise InputError(
+            f"The calibration records are copies of each other far more often than the training records, as after a "
+            f"join. Only {len(firsts)} distinct ones remain, and it takes {needed}. "
+            "Remove the duplicates, and give `calibration` more distinct records."
+        )
+    return take(calibration, order[firsts])
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from tu_transforms.detectors.p_values import records_needed
 from tu_transforms.drift.cells import MAX_COLUMNS
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import MIN_LABELLED
+from tu_transforms.fitting.building import MAX_CALIBRATION
+from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.reference import Reference
 from tu_transforms.report.text import printable
 from tu_transforms.settings import CLASSIFICATION, DetectorSettings, PathLike, as_flags
@@ -35,6 +37,7 @@ def describe(reference: Reference) -> dict[str, Any]:
     is_followed = window and ("--season" not in flags or f"--season {reference.manifest['season']}" in flags)
     return reference.manifest | {
         "suggested_flags": "" if is_followed else flags,
+        **watching.chosen(reference.columns),
         "tu_quantiles": reference.tu_quantiles,
         "segments": sorted(set(reference.calibration.get("segment", ()))),
         "classes": [{"class": label, "fit": fit, "calibration": kept} for label, (fit, kept) in enumerate(counts)],
@@ -59,6 +62,8 @@ def render(facts: dict[str, Any]) -> str:
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
         *_columns(facts),
+        *_listed("categorical", facts["categorical"]),
+        *_listed("ignored", facts["ignored"]),
         *_accuracy(facts["labels"] or {}),
         *([f"  season       {facts['season']}, in {facts['timezone']}"] if facts["season"] else []),
         *_listed("segments", facts["segments"]),
@@ -165,10 +170,13 @@ def _notes(facts: dict[str, Any]) -> list[str]:
             f"windows will raise alarms. Build the reference with {flags}"
             + (", giving the length that you will monitor with." if "--window" in flags else ".")
         )
-    if len(facts["watched"]) == MAX_COLUMNS:
+    if len(facts["watched"]) - len(facts["ignored"]) == MAX_COLUMNS:
         notes.append(f"only the first {MAX_COLUMNS} columns are watched by name. The other tests see them all.")
     if "sample" in facts:
         notes.append(f"--sample {facts['sample']:g} was given; the records that it left out are not counted above.")
+    kept = sum(row["calibration"] for row in classes)
+    if kept < min(facts["calibration_records"]["used"], MAX_CALIBRATION):
+        notes.append(f"the calibration records have many copies, as after a join. Only {kept:,} distinct ones count.")
     if facts["held_out"]:
         notes.append(
             "a fifth of the input was held out for calibration. A model is more at ease with records that it was "

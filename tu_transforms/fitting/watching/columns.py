@@ -1,16 +1,21 @@
 """Choosing the columns of a reference, and measuring a batch by them."""
 
-from collections.abc import Sequence
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, take
-from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_text, cells_of
+from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_code, as_text, cells_of
 from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
+from tu_transforms.errors import SettingsError
 from tu_transforms.fitting.watching import fields, inputs
 from tu_transforms.records.batch import Batch
-from tu_transforms.records.layout import Binding, Layout
+from tu_transforms.records.layout import Binding, Layout, listing
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.settings import BuildSettings
 from tu_transforms.storage import files
 
 SAMPLE = 10_000
@@ -19,9 +24,18 @@ _LONGEST_CATEGORY = 200
 _LONGEST_QUOTE = 40
 
 
-def sample(batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layout: Layout) -> Arrays:
+class _Candidate(NamedTuple):
+    """Something that could be watched, with its values in the sample of training records."""
+
+    name: str
+    key: str
+    values: np.ndarray
+
+
+def sample(batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layout: Layout, asked: BuildSettings) -> Arrays:
     """Return what `learn` needs of some training records."""
-    found = inputs.values(specs, take(batch.inputs, rows), list(inputs.names(specs, batch.binding)))
+    keys = list(inputs.names(specs, batch.binding, asked.ignore_column))
+    found = inputs.values(specs, take(batch.inputs, rows), keys)
     for key in (key for key, values in found.items() if values.dtype == object):
         found[key] = np.array([text[:_LONGEST_CATEGORY] for text in found[key]], object)
     return found | own_records(batch, rows, specs, layout)
@@ -35,25 +49,84 @@ def own_records(batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layo
     return {RECORD: np.fromiter(map(record_at, rows.tolist()), object, len(rows))}
 
 
-def learn(sampled: Arrays, specs: Sequence[InputSpec], binding: Binding, layout: Layout) -> tuple[Column, ...]:
+def learn(
+    sampled: Arrays, specs: Sequence[InputSpec], binding: Binding, layout: Layout, asked: BuildSettings
+) -> tuple[Column, ...]:
     """Return the columns to watch: the user's own if any can be found, and else those of the model's inputs."""
-    if RECORD in sampled and (own := fields.learn(list(sampled[RECORD]), specs, layout)):
-        return tuple(own[:MAX_COLUMNS])
+    _, distinct_rows = np.unique(sampled["key"], return_index=True)
+    candidates = list(_own_candidates(sampled, specs, layout))
+    if not candidates:
+        names = inputs.names(specs, binding, asked.ignore_column)
+        candidates = [_Candidate(name, key, sampled[key]) for key, name in names.items()]
     columns: dict[str, Column] = {}
-    for key, name in inputs.names(specs, binding).items():
-        values = sampled[key]
-        if values.dtype != object:
-            if not (key.endswith(inputs.LENGTH) and key.replace(inputs.LENGTH, "0") in columns):
-                columns[key] = Column.of_numbers(name, key, values)
-        elif max(map(len, values)) < _LONGEST_CATEGORY and (column := Column.of_texts(name, key, values)):
-            columns[key] = column
-    return tuple(columns.values())[:MAX_COLUMNS]
+    places = MAX_COLUMNS
+    for candidate in candidates:
+        is_ignored = not _spellings(candidate.name).isdisjoint(asked.ignore_column)
+        is_spare_length = _is_length(candidate.key) and _text_key(candidate.key) in columns
+        if is_spare_length or not (places or is_ignored):
+            continue
+        column = _learnt(candidate, distinct_rows, asked)
+        if column:
+            columns[column.key] = dataclasses.replace(column, is_ignored=is_ignored)
+            places -= not is_ignored
+    watched = tuple(columns.values())
+    _require_known("ignore_column", asked.ignore_column, watched)
+    _require_known("categorical", asked.categorical, [column for column in watched if not _is_length(column.key)])
+    return watched
+
+
+def _own_candidates(sampled: Arrays, specs: Sequence[InputSpec], layout: Layout) -> Iterator[_Candidate]:
+    for path, values in fields.used(list(sampled.get(RECORD, ())), specs, layout):
+        yield _Candidate(path, f"{fields.PREFIX}value/{path}", values)
+        if values.dtype == object:
+            key = f"{fields.PREFIX}{inputs.LENGTH}/{path}"
+            yield _Candidate(f"{path} {inputs.LENGTH}", key, inputs.lengths(values))
+
+
+def _learnt(candidate: _Candidate, distinct_rows: np.ndarray, asked: BuildSettings) -> Column | None:
+    """Return None for free text, which is watched by its length."""
+    name, key, values = candidate
+    if values.dtype == object:
+        is_cut = not key.startswith(fields.PREFIX) and max(map(len, values)) >= _LONGEST_CATEGORY
+        return None if is_cut else Column.of_texts(name, key, values)
+    if _is_length(key) or _spellings(name).isdisjoint(asked.categorical):
+        return Column.of_numbers(name, key, values, distinct_rows)
+    return Column.of_codes(name, key, values)
+
+
+def _is_length(key: str) -> bool:
+    return key.split("/")[1] == inputs.LENGTH
+
+
+def _text_key(length_key: str) -> str:
+    """Return the key of the text whose length a key stands for."""
+    return length_key.replace(inputs.LENGTH, "value" if length_key.startswith(fields.PREFIX) else "0", 1)
+
+
+def _spellings(name: str) -> set[str]:
+    """Return the names that choose a column: its own, and that of the list or the text which it is taken from."""
+    return {name, re.sub(rf"(\[\d+]| {inputs.LENGTH})$", "", name)}
+
+
+def _require_known(setting: str, names: Iterable[str], columns: Sequence[Column]) -> None:
+    for name in names:
+        if not any(name in _spellings(column.name) for column in columns):
+            known = listing([column.name for column in columns])
+            raise SettingsError(f"`{setting}` names {name!r}, which is not a watched column. Choose from: {known}.")
+
+
+def chosen(columns: Sequence[Column]) -> dict[str, list[str]]:
+    """Return the names of the columns that the user has made categorical, and of those that are ignored."""
+    return {
+        "categorical": [column.name for column in columns if not (column.is_ordered or column.is_text)],
+        "ignored": [column.name for column in columns if column.is_ignored],
+    }
 
 
 def texts_among(columns: Sequence[Column]) -> dict[str, bool]:
     """Say of each of the user's own columns whether it holds text."""
     own = [column for column in columns if column.key.startswith(fields.PREFIX)]
-    return {one.key.split("/", 2)[2]: one.edges is None or one.key.split("/")[1] == inputs.LENGTH for one in own}
+    return {column.key.split("/", 2)[2]: column.is_text or _is_length(column.key) for column in own}
 
 
 def are_own(columns: Sequence[Column]) -> bool:
@@ -66,8 +139,8 @@ def read(
     """Return the columns' values in some rows, by key."""
     if are_own(columns):
         return fields.values(layout.view(batch.chunk), columns, rows)
-    chosen = batch.inputs if len(rows) == len(batch.chunk) else take(batch.inputs, rows)
-    return inputs.values(specs, chosen, [column.key for column in columns])
+    arrays = batch.inputs if len(rows) == len(batch.chunk) else take(batch.inputs, rows)
+    return inputs.values(specs, arrays, [column.key for column in columns])
 
 
 def measure(columns: Sequence[Column], values: Arrays) -> Arrays:
@@ -79,8 +152,15 @@ def measure(columns: Sequence[Column], values: Arrays) -> Arrays:
     measures = {"cells": cells}
     for column, found in zip(columns, cells.T, strict=True):
         fingerprint *= np.uint64(1_000_003)
-        fingerprint += found if column.edges is None else np.nan_to_num(values[column.key]).view(np.uint32)
-        if column.has_few_categories and (unseen := found == UNSEEN).any():
-            quotes = measures[UNSEEN_VALUES + column.key] = np.full(len(cells), "", object)
-            quotes[unseen] = [files.as_unicode(as_text(text[:_LONGEST_QUOTE])) for text in values[column.key][unseen]]
+        fingerprint += found if column.is_text else np.nan_to_num(values[column.key]).view(np.uint32)
+        if column.has_few_categories and not column.is_ignored and UNSEEN in found:
+            measures[UNSEEN_VALUES + column.key] = _quotes(column, values[column.key], found == UNSEEN)
     return measures | {"fingerprint": fingerprint}
+
+
+def _quotes(column: Column, values: np.ndarray, is_unseen: np.ndarray) -> np.ndarray:
+    """Return the unseen values as short texts, and empty text for the others."""
+    texts = values[is_unseen] if column.is_text else map(as_code, values[is_unseen])
+    quotes = np.full(len(values), "", object)
+    quotes[is_unseen] = [files.as_unicode(as_text(text[:_LONGEST_QUOTE])) for text in texts]
+    return quotes

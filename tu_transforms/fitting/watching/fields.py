@@ -33,21 +33,17 @@ def are_hidden(specs: Sequence[InputSpec], layout: Layout) -> bool:
     return is_made and not any(image_steps(spec.shape) for spec in specs)
 
 
-def learn(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout) -> list[Column]:
-    """Return the single-valued fields of some records that the model's inputs depend on."""
-    flat, columns = [dict(_leaves("", record)) for record in records], list[Column]()
-    for path in list(dict.fromkeys(path for fields in flat for path in fields))[: 4 * MAX_COLUMNS]:
-        found = [None if is_gap(value := fields.get(path)) else value for fields in flat]
-        if not _is_used(records[:_TRIED_RECORDS], path, [one.get(path, _ABSENT) for one in flat], specs, layout):
+def used(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the path and the values of each single-valued field that the model's inputs depend on."""
+    flat = [dict(_leaves("", record)) for record in records]
+    paths = list(dict.fromkeys(path for fields in flat for path in fields))
+    for path in paths[: 4 * MAX_COLUMNS]:
+        if not _is_used(records[:_TRIED_RECORDS], path, [fields.get(path, _ABSENT) for fields in flat], specs, layout):
             continue
-        key = f"{PREFIX}value/{path}"
-        if 2 * sum(isinstance(value, str | bytes) for value in found) <= sum(value is not None for value in found):
-            columns.append(Column.of_numbers(path, key, _numbers(found)))
-        else:
-            words = _words([fields.get(path) for fields in flat])
-            by_length = Column.of_numbers(f"{path} {LENGTH}", f"{PREFIX}{LENGTH}/{path}", lengths(words))
-            columns.append(Column.of_texts(path, key, words) or by_length)
-    return columns
+        given = [fields.get(path) for fields in flat]
+        found = [None if is_gap(value) else value for value in given]
+        is_text = 2 * sum(isinstance(value, str | bytes) for value in found) > sum(value is not None for value in found)
+        yield path, _words(given) if is_text else _numbers(found)
 
 
 def values(view: View, columns: Sequence[Column], rows: np.ndarray) -> Arrays:
@@ -55,7 +51,7 @@ def values(view: View, columns: Sequence[Column], rows: np.ndarray) -> Arrays:
     found = {}
     for column in columns:
         _, part, path = column.key.split("/", 2)
-        is_number = column.edges is not None and part != LENGTH
+        is_number = not column.is_text and part != LENGTH
         read = view.numbers(path) if is_number else view.find(path)
         array = (_numbers if is_number else _words)([None] * len(view.chunk) if read is None else read)[rows]
         found[column.key] = lengths(array) if part == LENGTH else array
@@ -68,8 +64,8 @@ def examples(records: Sequence[Record], column: Column) -> dict[int, Any]:
     found = [] if part == LENGTH else [dict(_leaves("", record)).get(path, _ABSENT) for record in records]
     if not (found := [value for value in found if value is not _ABSENT]):
         return {}
-    read = (_words if column.edges is None else _numbers)(found)
-    order = np.arange(len(read)) if column.edges is None else read.argsort()
+    read = (_words if column.is_text else _numbers)(found)
+    order = np.arange(len(read)) if column.is_text else read.argsort()
     return {cell: found[order[rows[len(rows) // 2]]] for cell, rows in groups(column.cells(read[order]))}
 
 

@@ -66,7 +66,7 @@ def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model
             lost = np.bincount(before[moved], weights[moved], model.classes)
             gained = np.bincount(after[kept, 0].astype(int), weights[kept], model.classes)
             found[index, cell] = np.array([lost, gained]) / np.where(shares > 0, shares, 1)
-        if own:
+        if own or column.is_closed:
             _complete(found[index])
     return found
 

@@ -1,7 +1,7 @@
 """The columns of a model's own inputs. A key is the input's number and a value's place in it, or a statistic."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,22 +15,24 @@ from tu_transforms.records.statistics import OF_IMAGES, OF_VECTORS, image_steps,
 LENGTH = "length"
 
 
-def names(specs: Sequence[InputSpec], binding: Binding) -> dict[str, str]:
+def names(specs: Sequence[InputSpec], binding: Binding, ignored: Collection[str]) -> dict[str, str]:
     """Return the user's name for all that could be watched, by key. Single values come before those of lists."""
-    found = [
-        (f"{index}/{part}", name)
-        for index, spec in enumerate(specs)
-        for part, name in _parts(spec, binding[spec.name], len(specs) == 1)
-    ]
+    found = []
+    for index, spec in enumerate(specs):
+        parts = _parts(spec, binding[spec.name], len(specs) == 1)
+        for place, (part, name) in enumerate(parts):
+            if place <= MAX_COLUMNS + len(ignored) or name in ignored:
+                found.append((f"{index}/{part}", name))
     return dict(sorted(found, key=lambda pair: pair[1].endswith("]")))
 
 
 def _parts(spec: InputSpec, columns: Sequence[str], is_alone: bool) -> Iterator[tuple[object, str]]:
-    size, name = math.prod(length or math.inf for length in spec.shape), columns[0] if len(columns) == 1 else spec.name
+    size = math.prod(length or math.inf for length in spec.shape)
+    name = columns[0] if len(columns) == 1 else spec.name
     if spec.dtype != "string" and image_steps(spec.shape):
         yield from ((part, part if is_alone else f"{name} {part}") for part in OF_IMAGES)
     elif len(columns) > 1 or size == 1:
-        yield from enumerate(columns[:MAX_COLUMNS])
+        yield from enumerate(columns)
     elif size <= MAX_COLUMNS:
         yield from ((place, f"{name}[{place}]") for place in range(int(size)))
     elif spec.dtype != "string":
@@ -41,7 +43,8 @@ def _parts(spec: InputSpec, columns: Sequence[str], is_alone: bool) -> Iterator[
 
 def values(specs: Sequence[InputSpec], inputs: Mapping[str, np.ndarray], keys: Sequence[str]) -> Arrays:
     """Return the values of those keys: float32, or objects for text."""
-    found, measured = {}, dict[str, np.ndarray]()
+    found = {}
+    measured = dict[str, np.ndarray]()
     for key in keys:
         index, part = key.split("/")
         spec = specs[int(index)]
