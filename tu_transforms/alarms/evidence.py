@@ -12,7 +12,7 @@ from tu_transforms.drift.explanation import MOST, percent
 from tu_transforms.drift.impact import Impact
 from tu_transforms.drift.shapes import SHARES
 from tu_transforms.drift.summary import Summary
-from tu_transforms.drift.window_tests import signed_roots
+from tu_transforms.drift.window_tests import FINDINGS, signed_roots
 from tu_transforms.settings import CRITICAL
 
 _DESCRIBED_COLUMNS = 3
@@ -40,7 +40,8 @@ def of(
     if facts["columns"]:
         cause = facts["columns"][0]["text"] + _other_columns([row["name"] for row in impact.columns[1:]])
     else:
-        cause = explanation.finding(kind, {name: tests[name] for name in moved or ["mean_diagram"]}, facts)
+        is_rare = kind == "class_mix" and verdict.outcomes[kind].is_only_manifold(verdict.tester.policy.min_effect)
+        cause = explanation.finding(kind, {name: tests[name] for name in moved or ["mean_diagram"]}, facts, is_rare)
     shifted = [repr(name) for name, other in others.items() if name is not None and other.shifted]
     judged = sum(other.shifted is not None for name, other in others.items() if name is not None)
     if 0 < len(shifted) <= min(judged / 2, _DESCRIBED_COLUMNS):
@@ -78,7 +79,9 @@ def _column(verdict: Verdict, row: Facts) -> Facts:
     elif calibration.season:
         wording += " at this hour" if _slots(summary) == 1 else " in these hours"
 
-    words, cells = findings.in_words(column, row["finding"], found, usual)
+    rare = verdict.outcomes["columns"].is_only_manifold(verdict.tester.policy.min_effect)
+    is_rare = "before" not in row and rare[index, FINDINGS.index(row["finding"])]
+    words, cells = findings.in_words(column, row["finding"], found, usual, is_rare)
     share, usual_share = (float(values[cells].sum()) for values in (found, usual))
     if row["finding"] == "unseen" and column.key in summary.examples.unseen:
         words += f", such as {summary.examples.unseen[column.key]!r},"

@@ -9,6 +9,8 @@ from tu_pipelines.settings import JsonSettings
 from tu_transforms.drift.cells import MAX_COLUMNS
 from tu_transforms.drift.explanation import quantity
 from tu_transforms.drift.probabilities import MIN_LABELLED
+from tu_transforms.fitting.building import MAX_CALIBRATION
+from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.reference import Reference
 from tu_transforms.report.text import printable
 from tu_transforms.settings import CLASSIFICATION, REGRESSION, PathLike, as_flags
@@ -28,6 +30,7 @@ def run(path: PathLike, settings: JsonSettings) -> None:
 def describe(reference: Reference) -> dict[str, Any]:
     counts = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
     return reference.manifest | {
+        **watching.chosen(reference.columns),
         "tu_quantiles": reference.tu_quantiles,
         "segments": sorted(set(reference.calibration.get("segment", ()))),
         "classes": [{"class": label, "fit": fit, "calibration": kept} for label, (fit, kept) in enumerate(counts)],
@@ -47,6 +50,8 @@ def render(facts: dict[str, Any]) -> str:
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
         *_columns(facts),
+        *_listed("categorical", facts["categorical"]),
+        *_listed("ignored", facts["ignored"]),
         *_accuracy(facts["labels"] or {}),
         *([f"  season       {facts['season']}, in {facts['timezone']}"] if facts["season"] else []),
         *_listed("segments", facts["segments"]),
@@ -165,10 +170,13 @@ def _notes(facts: dict[str, Any]) -> list[str]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")
     if (edges := facts.get("edges")) and edges["criterion"] == "smallest" and not edges["initial_model"]:
         notes.append("without --initial-model, the smallest weights stand in for the under-optimised edges.")
-    if len(facts["watched"]) == MAX_COLUMNS:
+    if len(facts["watched"]) - len(facts["ignored"]) == MAX_COLUMNS:
         notes.append(f"only the first {MAX_COLUMNS} columns are watched by name. The other tests see them all.")
     if "sample" in facts:
         notes.append(f"--sample {facts['sample']:g} was given; the records that it left out are not counted above.")
+    kept = sum(row["calibration"] for row in classes)
+    if kept < min(facts["calibration_records"]["used"], MAX_CALIBRATION):
+        notes.append(f"the calibration records have many copies, as after a join. Only {kept:,} distinct ones count.")
     if facts["held_out"]:
         notes.append(
             "a fifth of the input was held out for calibration. A model is more at ease with records that it was "
