@@ -16,11 +16,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tu_transforms.alarms import acceptance
+from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.rows import Judged, Row
 from tu_transforms.connectors.source import Poll
-from tu_transforms.errors import SettingsError, TuDriftError
+from tu_transforms.errors import SettingsError, StorageError, TuDriftError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.records.chunk import Chunk
@@ -37,6 +39,7 @@ from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import PathLike, RunSettings
 
 _TICK_SECONDS = 0.5
+_REQUEST_SECONDS = 2
 _LOG = logging.getLogger(__name__)
 
 
@@ -60,7 +63,7 @@ class Result:
 class Monitor:
     """Scores records, judges their windows and raises alarms. Threads may share one.
 
-    `observe`, `close` and `report` are public.
+    `observe`, `accept`, `close` and `report` are public.
 
     Args:
         model: a path, or a Keras model, a scikit-learn pipeline or a PyTorch module.
@@ -74,6 +77,7 @@ class Monitor:
     _recorder: Recorder | None = None
     _keeps_time = False
     _is_stopped = False
+    _looked_at = 0.0
     _held: contextlib.ExitStack
 
     def __init__(self, model: Any, reference: Reference | PathLike, **settings: Any) -> None:
@@ -104,8 +108,7 @@ class Monitor:
         now = time.time()
         chunk = intake.chunk_of(records, self.pair)
         with self._lock:
-            if self._is_stopped:
-                raise SettingsError("This monitor is closed. Make another; on the same `output` it goes on from here.")
+            self._require_open()
             chunk, ticket = self._intake.admit(chunk, self.pair, self.stream.watermark, now)
         batches = []
         try:
@@ -116,6 +119,18 @@ class Monitor:
         with self._lock:
             self._advance_by_intake(now)
             return self._result(batches)
+
+    def accept(self, subject: str | None = None) -> None:
+        """End the alarm with that subject, or all alarms, and take the stream as it is now for normal.
+
+        An alarm of the whole stream takes with it the segments' alarms of the same kind and cause. The resolutions
+        come with the next result.
+        """
+        with self._lock:
+            self._require_open()
+            firing = RunState(run=self.pair.run, monitor=self.stream.state).reminders()
+            alerts = acceptance.chosen(firing, [] if subject is None else [subject])
+            self._record(self.stream.judge.accept({first_id(alert) for alert in alerts}))
 
     def close(self) -> Result:
         """Judge the windows that are still open, save the output, and wait up to ten seconds for the sinks."""
@@ -158,6 +173,21 @@ class Monitor:
         with self._lock:
             self._record(self.stream.advance(polls, now))
             return self._take_news().alerts
+
+    def take_requests(self, now: float) -> None:
+        """Accept the alarms that `tu accept` has named in the output, looking there only every few seconds."""
+        config = self.pair.config
+        with self._lock:
+            if not config.output or not self.stream.state.firing() or abs(now - self._looked_at) < _REQUEST_SECONDS:
+                return
+            self._looked_at = now
+        try:
+            accepted = config.folder.accepted()
+        except (StorageError, OSError) as error:
+            _LOG.warning("The monitor cannot look for accepted alarms, and will try again: %s", error)
+            return
+        with self._lock:
+            self._record(self.stream.judge.accept(accepted))
 
     def change_to(self, pair: Pair) -> int:
         """Have another pair take over at the first window that no record has reached, and return that window."""
@@ -217,6 +247,8 @@ class Monitor:
             self._recorder = Recorder(folder, start, check_lock)
         if start.swap:
             self._begin_swap(start.swap)
+        self._record(self.stream.judge.accept(config.night.accepted()))
+        self.take_requests(time.time())
         self._record(self.stream.judge.advance(None))
         self.save()
         if config.metrics_port:
@@ -227,11 +259,16 @@ class Monitor:
             held.callback(self._recorder.close)
         self._held = held.pop_all()
 
+    def _require_open(self) -> None:
+        if self._is_stopped:
+            raise SettingsError("This monitor is closed. Make another; on the same `output` it goes on from here.")
+
     def _tick(self) -> None:
         now = time.time()
         with self._stopping:
             if self._is_stopped:
                 return
+            self.take_requests(now)
             with self._lock:
                 self._advance_by_intake(now)
             if self.is_save_due(is_busy=self._intake.is_busy(now, _TICK_SECONDS)):

@@ -16,6 +16,7 @@ from tests.support import Output, story, tu
 from tu_transforms.beam.elements import FileEnd, FilePiece, Tick
 from tu_transforms.beam.job import ScoringJob
 from tu_transforms.beam.judging import JudgeStreamFn
+from tu_transforms.beam.streaming.outputs import write_window
 from tu_transforms.beam.streaming.pubsub import _FilingGateFn
 from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
@@ -71,6 +72,19 @@ def test_a_job_goes_on_with_its_waiting_window_and_its_alarm(world, tmp_path):
     judged = job.judge(MESSAGES[140:], 3)
     assert [row["count"] for row in judged.rows] == [60, 60]
     assert story(judged.alerts) == [("shift", "resolved", 3)]
+
+
+def test_a_job_accepts_an_alarm_when_it_next_judges_a_window(world, tmp_path):
+    job = Job(world, tmp_path, {})
+    job.folder.write_state(RunState(run=Run(cluster=True, window="1m")))
+    assert "No alarm is firing" in tu("accept", tmp_path).out
+    write_window(job.close(MESSAGES[:140], 1), job.folder)
+    assert "when the job next judges a window" in tu("accept", tmp_path).out
+    write_window(job.close(MESSAGES[140:], 2), job.folder)
+    assert not job.judge([MESSAGES[-1]], 3).alerts
+    firing, resolved = Output(tmp_path).alerts
+    assert (resolved["data"]["reason"], resolved["data"]["firing_id"]) == ("accepted", firing["id"])
+    assert "No alarm is firing" in tu("accept", tmp_path).out
 
 
 PING = b'{"ping": 1}'

@@ -1,6 +1,7 @@
 """Drives the code that stores state, without a runner or a server."""
 
 import contextlib
+import dataclasses
 import time
 from unittest import mock
 
@@ -57,7 +58,8 @@ class Job:
     """The stateful steps of a streaming job."""
 
     def __init__(self, world, output, states, idle_after=5):
-        self.job, self.folder, self.states = judging_job(world), OutputFolder(str(output)), states
+        self.folder, self.states = OutputFolder(str(output)), states
+        self.job = dataclasses.replace(judging_job(world), output=self.folder)
         self.planner = Planner(job=self.job, folder=self.folder, start="earliest", idle_after=idle_after, workers=1)
 
     def score(self, messages):
@@ -86,6 +88,9 @@ class Job:
         step.write(name, Cell(self.states, step.BALANCE), *bags)
 
     def judge(self, messages, minute):
+        return self.close(messages, minute).judged
+
+    def close(self, messages, minute):
         """Add messages to the waiting windows, and judge those up to a minute of the stream."""
         step = JudgeStreamFn(self.job)
         step.setup()
@@ -94,7 +99,7 @@ class Job:
             list(step.process(("", (window.index, window)), waiting, earliest, None, mock.Mock()))
         now = last_instant(self.job.policy, FIRST_WINDOW + minute)
         (closing,) = step.judge_due(now, waiting, earliest, Cell(self.states, step.MONITOR), mock.Mock())
-        return closing.judged
+        return closing
 
     def plan(self, messages, before):
         with topic_of(messages) as address, contextlib.closing(Topic(address, "g")) as topic:

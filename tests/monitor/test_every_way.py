@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.formats.steps import follow_folder, save_lines
-from tests.support import START, assert_close, stream
+from tests.support import START, assert_close, story, stream
 from tu_transforms import Monitor
 
 MINUTES = 14
@@ -37,8 +37,23 @@ def in_order(windows, alerts):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_monitor_the_pipeline_and_the_follower_agree(world, tmp_path, seed):
-    rows = made_up(seed)
     settings = {"segment_by": "site"} if seed % 4 < 2 else {}
+    agreed_alerts(world, tmp_path, made_up(seed), seed, settings)
+
+
+@pytest.mark.parametrize(("sites", "subject"), [({"s0", "s1"}, "silence"), ({"s1"}, "silence/s1")])
+def test_they_agree_on_a_fall_in_volume(world, tmp_path, sites, subject):
+    rows = []
+    for number, row in enumerate(stream([0] * MINUTES, per_minute=120).to_pylist()[:-110]):
+        site = f"s{number % 2}"
+        is_lost = site in sites and 5 <= number // 120 < 9 and number % 20 > 1
+        if not is_lost:
+            rows.append(row | {"site": site, "timestamp": row["timestamp"].isoformat()})
+    alerts = agreed_alerts(world, tmp_path, rows, 3, {"segment_by": "site"})
+    assert story(alerts) == [(subject, "firing", 5), (subject, "resolved", 9)]
+
+
+def agreed_alerts(world, tmp_path, rows, seed, settings):
     flags = ["--segment-by", "site"] if settings else []
     folder = save_lines([json.dumps(row).encode() for row in rows], tmp_path / "in" / "a.jsonl")
     bounded = world.run(folder, tmp_path / "bounded", *flags)
@@ -63,3 +78,4 @@ def test_the_monitor_the_pipeline_and_the_follower_agree(world, tmp_path, seed):
     closed = [row for row in windows if row["start"] < LAST or row["start"] > "2099"]
     raised = [alert for alert in alerts if alert["time"] <= LAST]
     assert_close(in_order(followed.windows, followed.alerts), [closed, raised])
+    return alerts

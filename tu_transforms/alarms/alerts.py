@@ -9,6 +9,7 @@ from tu_transforms.settings import CRITICAL
 
 _ENDINGS = {
     "recovered": ("recovered", "is over"),
+    "accepted": ("accepted", "is closed, since the stream as it is now was accepted as normal"),
     "superseded": ("superseded", "is closed, since the monitor now has other settings"),
     "misdated": ("superseded", "is closed, since wrong dates had taken the monitor into the future"),
     "backfilled": ("superseded", "is closed, since the past windows that it was raised on have ended"),

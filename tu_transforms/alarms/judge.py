@@ -2,19 +2,18 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tu_transforms.alarms import belief, events
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.segment import Context, RecentWindows, SegmentAlarms
-from tu_transforms.alarms.silence import SILENT_RECORDS
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.alarms.verdict import Verdict, verdicts
+from tu_transforms.alarms.volume import SILENT_RECORDS
 from tu_transforms.drift.summary import MAX_SEGMENTS, OTHER_SEGMENTS, UNPLACED, Summary, WindowSummary
 from tu_transforms.drift.tester import WindowTester
-from tu_transforms.settings import NO_SEGMENT
 
 _MAX_REMEMBERED = 2 * MAX_SEGMENTS
 _FORGET_AFTER = 1000  # Windows without a segment.
@@ -81,6 +80,23 @@ class Judge:
         """Raise the silence alarm, since no window can close for that reason. The next window ends it."""
         return self._counted(Judged([], self.state.silence.start(self._writer, finding)))
 
+    def accept(self, first_ids: Collection[str]) -> Judged:
+        """End the alarms that the alerts with those ids started, and take the stream as it is now for normal."""
+        state = self.state
+        judged = self._take_owed()
+        index = None if state.closed is None else state.closed + 1
+        for kind, segment, firing in state.firing():
+            if firing.get("firing_id", firing["id"]) not in first_ids:
+                continue
+            judged.alerts.append(self._writer.resolved(kind, segment, index, firing, "accepted"))
+            if (kind, segment) == ("silence", None):
+                state.silence.accept(state.closed)
+            else:
+                state.segments[segment].accept(kind)
+            if (kind, segment) == ("invalid", None):
+                self._take_unplaced()
+        return self._counted(judged)
+
     def reopen(self, time: int) -> bool:
         """Open the windows from that time on again, and say so, if wrong clocks or idle time closed them unused."""
         state = self.state
@@ -117,7 +133,7 @@ class Judge:
             if window.index in state.open and self._reach.believes(window.index, state.open):
                 yield self._counted(self._close_through(window.index))
         has_come = state.silence.last != last or any(self._reach.believes(index, state.open) for index in state.open)
-        due = state.silence.due(self._traffic)
+        due = state.silence.due(self._traffic, self._windowing)
         if not has_come and due is not None:
             yield self._counted(Judged([], self._empty_through(due)))
         yield self.close()
@@ -169,10 +185,12 @@ class Judge:
         for row in rows:
             row |= described[row["segment"]].row()
 
-        alerts += state.silence.heard(window, self._writer, self._traffic)
+        silent = self._silent_segments(Context(self._writer, found), window, own, unplaced)
+        lost = sum(alert["data"].get("usual_count", 0) for alert in silent)
+        missed = float(unplaced.overall.records + unplaced.overall.late)
+        alerts += state.silence.heard(window, self._writer, self._traffic, missed, lost)
         alerts += self._step_alarms(Context(self._writer, found), strays)
-        alerts += self._silent_segments(window, own, unplaced)
-        return Judged(rows, alerts + self._forget(window.index))
+        return Judged(rows, alerts + silent + self._forget(window.index))
 
     @property
     def _writer(self) -> AlertWriter:
@@ -234,13 +252,13 @@ class Judge:
         silence = self.state.silence
         if silence.last is None or index <= silence.last:
             return []
-        due = silence.due(self._traffic)
+        due = silence.due(self._traffic, self._windowing)
         if due is None or index < due:
             return []
         unplaced = self.state.unplaced.overall
         if unplaced.records + unplaced.late >= max(SILENT_RECORDS, silence.rate / 2):
             return self._unplaced_alerts(is_all=True, placed=0)
-        return silence.start(self._writer, traffic=self._traffic)
+        return silence.start(self._writer, season=self._traffic)
 
     def _unplaced_alerts(self, *, is_all: bool, placed: int | None = None) -> list[Event]:
         """Start the `invalid` alarm without waiting for a window, if so many records reach none that it is sure.
@@ -271,19 +289,15 @@ class Judge:
         return self.state.segments[segment]
 
     def _silent_segments(
-        self, window: WindowSummary, parts: Mapping[str | None, Summary], unplaced: WindowSummary
+        self, context: Context, window: WindowSummary, parts: Mapping[str | None, Summary], unplaced: WindowSummary
     ) -> list[Event]:
         alerts = []
+        missed = dict(zip(unplaced.segments, unplaced.rows.records + unplaced.rows.late, strict=True))
         for name, alarms in self.state.segments.items():
-            if name is None:
-                continue
-            busy = self.tester.norm(name).traffic.within(window.index, window.index)
-            if name in parts:
-                valid = 0 if name in (NO_SEGMENT, OTHER_SEGMENTS) else int(parts[name].count + parts[name].earlier)
-                others = window.records - int(parts[name].records)
-                alerts += alarms.heard(self._writer, name, window.index, valid, others, busy)
-            elif name not in unplaced.segments and OTHER_SEGMENTS not in parts:  # It may have been pooled.
-                alerts += alarms.missing(self._writer, name, window.index, window.records, busy)
+            may_be_pooled = name not in parts and OTHER_SEGMENTS in parts
+            has_missed = missed.get(name, 0) > parts.get(name, Summary()).records  # That is for `invalid` to say.
+            if name is not None and not may_be_pooled and not has_missed:
+                alerts += alarms.step_silence(context, name, window, parts)
         return alerts
 
     def _forget(self, index: int) -> list[Event]:

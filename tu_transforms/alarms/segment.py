@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tu_transforms.alarms import evidence
+from tu_transforms.alarms.acceptance import Losses
 from tu_transforms.alarms.alerts import AlertWriter, remembered
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.silence import Absence
 from tu_transforms.alarms.verdict import KINDS, Signs, Verdict
-from tu_transforms.drift.summary import MIN_RECORDS, Summary
+from tu_transforms.drift.summary import MIN_RECORDS, Summary, WindowSummary
 from tu_transforms.settings import CRITICAL
 
 ALARM_KINDS = (*KINDS, "silence")
@@ -73,6 +74,7 @@ class SegmentAlarms:
     alarms: dict[str, Alarm] = field(default_factory=lambda: {kind: Alarm() for kind in ALARM_KINDS})
     recent: RecentWindows = field(default_factory=RecentWindows)
     absence: Absence = field(default_factory=Absence)
+    losses: Losses = field(default_factory=Losses)
     gathered: Summary = field(default_factory=Summary)
     """The windows that were too small to judge, which are judged together once they have enough records."""
 
@@ -89,6 +91,8 @@ class SegmentAlarms:
     def step(self, kind: str, context: Context, verdict: Verdict) -> list[Event]:
         """Move one alarm on by the next verdict, and return its alert if there is one."""
         alarm = self.alarms[kind]
+        if kind == "invalid":
+            verdict = self.losses.weigh(verdict)
         signs = verdict.signs(kind)
         if signs is None:
             return []
@@ -103,31 +107,39 @@ class SegmentAlarms:
 
     def start_invalid(self, context: Context, verdict: Verdict) -> list[Event]:
         """Start the `invalid` alarm between two windows, unless it fires already."""
+        verdict = self.losses.weigh(verdict)
+        signs = verdict.signs("invalid")
+        if self.losses.is_accepted and not (signs and signs.bad):
+            return []
         self.alarms["invalid"].streak = 0
         return [] if self.alarms["invalid"].firing else [self._fire("invalid", context, verdict)]
 
-    def heard(
-        self, writer: AlertWriter, segment: str, index: int, records: int, others: int, busy: float
+    def step_silence(
+        self, context: Context, segment: str, window: WindowSummary, parts: Mapping[str | None, Summary]
     ) -> list[Event]:
-        """Take in a window that has records of the segment, of which `records` are valid."""
-        alerts = []
-        if self.alarms["silence"].firing:
-            alerts.append(self._resolve("silence", writer, segment, index, empty_windows=self.absence.gap))
-        self.absence.heard(records, others, busy, was_silent=bool(alerts))
-        return alerts
-
-    def missing(self, writer: AlertWriter, segment: str, index: int, others: int, busy: float) -> list[Event]:
-        """Take in a window with no record of the segment at all, and so with no invalid one either."""
+        """Take in a segment's number of records. If it has none at all, it has no invalid one either."""
+        writer = context.writer
         alerts = []
         invalid = self.alarms["invalid"]
-        if invalid.firing and invalid.step(Signs(overwhelming=False, bad=False, calm=True)):
-            alerts.append(self._resolve("invalid", writer, segment, index))
+        if segment not in parts and invalid.firing and invalid.step(Signs(overwhelming=False, bad=False, calm=True)):
+            alerts.append(self._resolve("invalid", writer, segment, window.index))
         silence = self.alarms["silence"]
-        found = self.absence.missing(index, others, busy)
-        if found and not silence.firing:
-            alerts.append(writer.firing("silence", segment, self.absence.since, *found))
+        empty = self.absence.gap
+        found = self.absence.take(segment, window, parts, context.verdicts[None].tester)
+        if silence.firing and not self.absence.is_silence:
+            alerts.append(self._resolve("silence", writer, segment, window.index, empty_windows=empty))
+        elif found and not silence.firing:
+            alerts.append(writer.firing("silence", segment, *found))
             silence.firing = remembered(alerts[-1])
         return alerts
+
+    def accept(self, key: str) -> None:
+        """End an alarm, and take what raised it for normal from now on."""
+        self.alarms[key] = Alarm()
+        if key == "silence":
+            self.absence.volume.accept()
+        elif key == "invalid":
+            self.losses.accept()
 
     def _fire(self, kind: str, context: Context, verdict: Verdict) -> Event:
         alarm = self.alarms[kind]
@@ -150,7 +162,8 @@ class SegmentAlarms:
             "seen": self.seen,
             "alarms": {kind: dict(vars(alarm)) for kind, alarm in self.alarms.items()},
             "recent": vars(self.recent) | {"total": self.recent.total.to_json()},
-            "absence": dict(vars(self.absence)),
+            "absence": self.absence.to_json(),
+            "losses": dict(vars(self.losses)),
             "gathered": self.gathered.to_json(),
         }
 
@@ -161,7 +174,8 @@ class SegmentAlarms:
             seen=stored["seen"],
             alarms={kind: Alarm(**stored["alarms"].get(kind, {})) for kind in ALARM_KINDS},
             recent=RecentWindows(**recent),
-            absence=Absence(**stored["absence"]),
+            absence=Absence.from_json(stored["absence"]),
+            losses=Losses(**stored["losses"]),
             gathered=Summary.from_json(stored["gathered"]),
         )
 

@@ -1,163 +1,258 @@
 """The third rule of time: when absence is silence.
 
-It is when 14 records were to be expected of the stream, or of a segment, and none has come. That shows only as
-windows close, so it is also silence when the clock says that none can close.
+It is when 14 records were to be expected of the stream, or of a segment, and none has come, or when `Volume` finds far
+fewer than usual. That shows only as windows close, so it is also silence when the clock says that none can close.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from tu_transforms.alarms.alerts import AlertWriter, remembered
 from tu_transforms.alarms.belief import AGREEING
 from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.volume import (
+    LEAST_TRAFFIC,
+    RATE_MEMORY,
+    REGULAR_WINDOWS,
+    SILENT_RECORDS,
+    THIN,
+    Stretch,
+    Volume,
+)
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.seasons import STEADY, Traffic
-from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.drift.summary import OTHER_SEGMENTS, WINDOW_STEPS, Summary, WindowSummary
+from tu_transforms.drift.tester import WindowTester
+from tu_transforms.drift.windowing import Windowing
+from tu_transforms.settings import NO_SEGMENT
 from tu_transforms.timestamps import SECOND
 
-SILENT_RECORDS = 14  # The chance that none comes where 14 are expected is one in a million.
-_RATE_MEMORY = 0.9
-_REGULAR_WINDOWS = 3
-_LEAST_TRAFFIC = 0.25  # A few records in a closed hour must not pass for a huge rate.
 _SHORTEST_OUTAGE, _LONGEST_OUTAGE = 10, 60  # An outage is waited out for two windows, within so many seconds.
 _LEAST_WAIT_SECONDS = 45
 
 
-def _finding(rate: float) -> tuple[str, dict[str, Any]]:
-    return f"no record has come, against about {round(rate, 1):,g} a window", {"usual_count": rate}
+def _finding(usual: float, records: int = 0) -> tuple[str, dict[str, Any]]:
+    against = f"against about {round(usual, 1):,g} a window"
+    if not records:
+        return f"no record has come, {against}", {"usual_count": usual}
+    come = "record has" if records == 1 else "records have"
+    return f"only {records:,} {come} come, {against}", {"usual_count": usual, "count": records}
 
 
 @dataclass
 class Silence:
-    """The usual number of records in a window of average traffic, and the alarm for their absence."""
+    """How far the whole stream has come, and the alarm for its lack of records."""
 
     last: int | None = None
     """The index of the last window that had records."""
-    rate: float = 0.0
+    volume: Volume = field(default_factory=Volume)
     seen: int = 0
     firing: dict[str, Any] | None = None
     outage: list[int] | None = None
     """The windows on either side of the last outage."""
     surplus: float = 0.0
     """The last window's records without a time that are more than it would hold. They belong to later ones."""
+    centre: float = 0.5
+    """How far into their window the records usually lie on average."""
+    is_accepted: bool = False
+    """Whether it is normal that nothing has come since the last window."""
+
+    @property
+    def rate(self) -> float:
+        return self.volume.rate
 
     @property
     def silent_windows(self) -> float:
         """How many empty windows of average traffic are silence."""
         return (SILENT_RECORDS + 2 * self.surplus) / self.rate if self.rate else math.inf
 
-    def due(self, traffic: Traffic) -> int | None:
+    def due(self, season: Traffic, windowing: Windowing) -> int | None:
         """Return the window by whose end the alarm starts unless a record comes; None if it fires, or few ever came."""
-        if self.last is None or self.firing or self.seen < AGREEING:
+        if self.last is None or self.firing or self.is_accepted or self.seen < AGREEING:
             return None
-        return traffic.reaches(self.last + 1, self.silent_windows)
+        wait = max(self.silent_windows, self.volume.patience + 1e-6)
+        return self.volume.traffic(season, windowing).reaches(self.last + 1, wait)
 
     def go_back(self, index: int) -> bool:
         """Return to before a window, and say so, if it was empty and hardly anything has been judged since."""
         if self.last is None or index > self.last:
             return True
         if self.seen < AGREEING:
-            self.last, self.rate, self.seen = None, 0, 0
+            self.last = None
+            self.volume = Volume()
+            self.seen = 0
             return True
         if self.outage is None:
             return False
         before, after = self.outage
-        if not before < index < after or self.last - after >= _REGULAR_WINDOWS:
+        if not before < index < after or self.last - after >= REGULAR_WINDOWS:
             return False
         self.last = before
         self.outage = None
+        if self.volume.lull:  # The outage was none, whether it seemed to be over or not.
+            self.volume.lull = None
+        else:
+            del self.volume.past[-1:]
         return True
 
-    def start(self, writer: AlertWriter, finding: str | None = None, traffic: Traffic = STEADY) -> list[Event]:
+    def start(self, writer: AlertWriter, finding: str | None = None, season: Traffic = STEADY) -> list[Event]:
         """Start the alarm, unless it fires already. A `finding` says what else than empty windows is the cause."""
-        if self.firing:
+        if self.firing or self.is_accepted:
             return []
         first = None
         expected = self.rate
         if self.last is not None:
+            traffic = self.volume.traffic(season, writer.policy.windowing)
             first = traffic.next_open(self.last)
             expected *= traffic.within(first, first)
         usual, facts = _finding(expected)
-        alert = writer.firing("silence", None, first, finding or usual, facts)
-        self.firing = remembered(alert)
-        return [alert]
+        return self._fire(writer, first, finding or usual, facts)
 
-    def heard(self, window: WindowSummary, writer: AlertWriter, traffic: Traffic = STEADY) -> list[Event]:
-        """Take in the next window that has records, which ends the alarm."""
+    def heard(
+        self, window: WindowSummary, writer: AlertWriter, season: Traffic = STEADY, missed: float = 0, lost: float = 0
+    ) -> list[Event]:
+        """Take in the next window that has records, which may start the alarm or end it.
+
+        Other alarms account for the records that have `missed` every window meanwhile, and for those that are `lost`
+        with the segments whose silence starts in this one.
+        """
+        windowing = writer.policy.windowing
         index = window.index
-        empty = 0 if self.last is None else max(index - self.last - 1, 0)
-        own = max(traffic.within(index, index), _LEAST_TRAFFIC)
-        gap = traffic.within(index - empty, index - 1)
-        due = self.due(traffic)
-        if self.last is not None and (self.firing or (empty and due is not None and index > due)):
-            self.outage = [self.last, index]
-            gap = min(gap, _REGULAR_WINDOWS)  # A long outage must not wipe out the usual rate.
+        is_rest = index == self.last  # A monitor that was closed in this window has judged its first part.
+        if self.seen < AGREEING and window.records >= SILENT_RECORDS:  # The first full window sets the rate.
+            self.volume = Volume()
+            self.last = None
+        empty = self._take_gap(index, season, windowing)
+        volume = self.volume
 
+        busy = season.within(index, index)
         surplus = 0.0
         if self.seen >= AGREEING:
-            surplus = min(float(window.overall.untimed), max(window.records - self.rate * own, 0))
-        records = window.records - surplus
-        if not self.seen or (self.seen < AGREEING and records >= SILENT_RECORDS):  # The first full window sets it.
-            self.rate = records / own
-        else:
-            memory = _RATE_MEMORY ** (own + gap)
-            self.rate = memory * self.rate + (1 - memory) * (records + self.surplus) / (own + gap)
+            surplus = min(float(window.overall.untimed), max(window.records - self.rate * max(busy, LEAST_TRAFFIC), 0))
+        records = max(window.records - surplus + self.surplus, 1)
+        usual = self.rate * busy
+        is_explained = windowing.by_count or missed + lost > THIN * usual
+        if not is_rest:
+            volume.take(Stretch(index, index, records, is_explained=is_explained), season, windowing)
+        if lost > usual / 2 and busy >= LEAST_TRAFFIC:  # From now on the stream is what is left of it.
+            volume.rate = records / busy
+        is_cut_short = self._is_cut_short(window)
         self.surplus = surplus
         self.last = index
         self.seen += window.records
+        self.is_accepted = False
 
-        if not self.firing:
+        if self.firing and not (volume.lull and volume.lull.is_silence):
+            alert = writer.resolved("silence", None, index, self.firing, "recovered", empty_windows=empty)
+            self.firing = None
+            return [alert]
+        if self.firing or is_rest or is_cut_short or not volume.lull or not volume.is_silent():
             return []
-        alert = writer.resolved("silence", None, index, self.firing, "recovered", empty_windows=empty)
+        volume.lull.is_silence = True
+        expected = self.rate * volume.traffic(season, windowing).within(index, index)
+        return self._fire(writer, index, *_finding(expected, window.records))
+
+    def accept(self, closed: int | None) -> None:
+        """End the alarm, and take the present volume for the usual one. `closed` is the last window that has closed."""
         self.firing = None
+        has_stopped = closed != self.last or not (self.volume.lull and self.volume.lull.is_silence)
+        if has_stopped:
+            self.is_accepted = True
+            self.volume.levels = []
+        else:
+            self.volume.accept()
+
+    def _take_gap(self, index: int, season: Traffic, windowing: Windowing) -> int:
+        """Take in the empty windows before one, and return their number."""
+        if self.last is None or index <= self.last + 1:
+            return 0
+        due = self.due(season, windowing)
+        self.volume.take(Stretch(self.last + 1, index - 1), season, windowing)
+        is_outage = self.firing or self.is_accepted or (due is not None and index > due)
+        if is_outage and self.volume.lull:
+            self.volume.lull.is_silence = True
+            self.outage = [self.last, index]
+        return index - self.last - 1
+
+    def _is_cut_short(self, window: WindowSummary) -> bool:
+        """Say whether a window's records lie so early in it that the input may just have ended there."""
+        centre = float(window.overall.elapsed) / WINDOW_STEPS / window.records
+        is_early = centre < self.centre / 2
+        if self.volume.lull is None:
+            weight = max(1 - RATE_MEMORY, 1 / max(len(self.volume.levels), 1))
+            self.centre += weight * (centre - self.centre)
+        return is_early
+
+    def _fire(self, writer: AlertWriter, index: int | None, finding: str, facts: dict[str, Any]) -> list[Event]:
+        alert = writer.firing("silence", None, index, finding, facts)
+        self.firing = remembered(alert)
         return [alert]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"volume": self.volume.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored | {"volume": Volume.from_json(stored["volume"])})
 
 
 @dataclass
 class Absence:
-    """How many records a segment usually has beside the others, and for how long it has had none.
+    """How many records a segment has beside the others.
 
-    `busy` is the segment's usual traffic in a window, where an average one has 1.
-    It counts only windows that have records, so a silence of the whole stream is not also one of each segment.
+    Less is asked of it when the others have less, so a silence of the whole stream is not also one of each segment.
     """
 
-    rate: float = 0.0
+    volume: Volume = field(default_factory=Volume)
     others: float = 0.0
-    shared: int = 0
-    """The windows in which the segment had valid records, and others had some too."""
-    since: int = 0
+    """Their usual records in a window of average traffic."""
     gap: int = 0
-    missed: float = 0.0
-    usual_gap: int = 0
-    """The longest gap that raised no alarm. A segment that comes in bursts has such gaps from the start."""
-    closed: int = 0
-    """The windows of the gap in which the season brings none of its records."""
+    """The windows in a row that had records, but none of the segment's."""
 
-    def heard(self, records: int, others: int, busy: float, *, was_silent: bool) -> None:
-        """Take in a window with records of the segment, of which so many are valid."""
-        gap = 0 if was_silent else self.gap - self.closed
-        self.usual_gap = max(self.usual_gap, gap)
-        self.gap = self.closed = 0
-        self.missed = 0.0
-        if records and others:
-            weight = max(1 - _RATE_MEMORY, 1 / (self.shared + 1))
-            self.rate += weight * (records / max(busy, _LEAST_TRAFFIC) / (1 + gap) - self.rate)
-            self.others += weight * (others - self.others)
-            self.shared += 1
+    @property
+    def is_silence(self) -> bool:
+        return bool(self.volume.lull and self.volume.lull.is_silence)
 
-    def missing(self, index: int, others: int, busy: float) -> tuple[str, dict[str, Any]] | None:
-        """Take in a window without the segment. Return the finding and its facts, if that makes it silent."""
-        if self.gap == self.closed:
-            self.since = index
-        self.gap += 1
-        self.closed += not busy
-        if self.shared < _REGULAR_WINDOWS:
+    def take(
+        self, segment: str, window: WindowSummary, parts: Mapping[str | None, Summary], tester: WindowTester
+    ) -> tuple[int, str, dict[str, Any]] | None:
+        """Take in a window and its `parts`. If a silence starts, return its window, its finding and its facts."""
+        index = window.index
+        volume = self.volume
+        own = parts.get(segment, Summary())
+        records = int(own.records)
+        self.gap = 0 if records else self.gap + 1
+        is_all_invalid = records and records == own.invalid
+        if segment in (NO_SEGMENT, OTHER_SEGMENTS) or (is_all_invalid and not volume.is_known):
             return None
-        self.missed += self.rate * busy * min(others / self.others, 1)  # Little is expected of a window cut short.
-        if self.missed < SILENT_RECORDS or self.gap - self.closed <= 2 * self.usual_gap:
+
+        unreadable = parts[NO_SEGMENT].invalid if NO_SEGMENT in parts else 0
+        others = float(window.records - records - unreadable)
+        stream_busy = tester.norm(None).traffic.within(index, index)
+        scale = min(others / max(self.others * stream_busy, 1e-9), 1)
+        season = tester.norm(segment).traffic
+        windowing = tester.policy.windowing
+        volume.take(Stretch(index, index, records, scale), season, windowing)
+        lull = volume.lull
+        if lull is None and stream_busy >= LEAST_TRAFFIC:
+            weight = max(1 - RATE_MEMORY**stream_busy, 1 / max(len(volume.levels), 1))
+            self.others += weight * (others / stream_busy - self.others)
+
+        if lull is None or lull.is_silence or not volume.is_silent():
             return None
-        return _finding(self.rate * busy)
+        lull.is_silence = True
+        expected = volume.rate * volume.traffic(season, windowing).within(index, index)
+        since = None if lull.shortfall.records else lull.shortfall.since
+        return index if since is None else since, *_finding(expected, records)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"volume": self.volume.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored | {"volume": Volume.from_json(stored["volume"])})
 
 
 class Stalls:

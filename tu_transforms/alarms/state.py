@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -78,11 +79,11 @@ class MonitorState:
             kept.owed.rows.extend(window_rows(window, windowing, writer.reference_id))
         if same_stream:
             kept.closed = self.closed
-            kept.silence = copy.copy(self.silence)
+            kept.silence = copy.deepcopy(self.silence)
             kept.mark = self.mark
             for index in sorted(self.open):  # These windows are not judged, but neither were they silent.
                 if self.reach(windowing).believes(index, self.open):
-                    kept.owed.alerts.extend(kept.silence.heard(self.open[index], writer))
+                    kept.owed.alerts.extend(kept.silence.heard(self.open[index], writer, missed=math.inf))
         return kept
 
     def to_json(self) -> dict[str, Any]:
@@ -90,7 +91,7 @@ class MonitorState:
             "reference_id": self.reference_id,
             "closed": self.closed,
             "open": [window.to_json() for window in self.open.values()],
-            "silence": dict(vars(self.silence)),
+            "silence": self.silence.to_json(),
             "segments": [[segment, alarms.to_json()] for segment, alarms in self.segments.items()],
             "unplaced": self.unplaced.to_json(),
             "mark": self.mark,
@@ -103,7 +104,7 @@ class MonitorState:
             reference_id=stored["reference_id"],
             closed=stored["closed"],
             open={window["index"]: WindowSummary.from_json(window) for window in stored["open"]},
-            silence=Silence(**stored["silence"]),
+            silence=Silence.from_json(stored["silence"]),
             segments={segment: SegmentAlarms.from_json(found) for segment, found in stored["segments"]},
             unplaced=WindowSummary.from_json(stored["unplaced"]),
             mark=stored["mark"],

@@ -14,6 +14,7 @@ from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.errors import StorageError
+from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Binding, Layout
@@ -97,6 +98,10 @@ class MonitorJob:
     """A local folder in which a bounded run on one machine keeps its windows, which would else fill its memory."""
     replay: Replay = field(default_factory=Replay)
     """What a job that has stopped had done of the stream."""
+    accepted: frozenset[str] = frozenset()
+    """The first ids of the alarms in `start` that are to be accepted."""
+    output: OutputFolder | None = None
+    """Where a streaming job finds the requests to accept more."""
 
     def summariser(self) -> Summariser:
         return self.scoring.loaded().reference.summariser

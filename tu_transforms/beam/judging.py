@@ -85,7 +85,8 @@ class JudgeAllFn(beam.DoFn):
 
         is_backfill = belief.is_backfill(job.start.closed, (part[:2] for part in parts()))
         windows = (merged(group) for _, group in itertools.groupby(parts(), lambda part: part[0]))
-        for judged in judge.backfill(windows) if is_backfill else judge.finish(windows):
+        results = judge.backfill(windows) if is_backfill else judge.finish(windows)
+        for judged in itertools.chain([judge.accept(job.accepted)], results):
             counting.count(judged.totals())
             yield judged
         yield judge.state.to_json()
@@ -141,7 +142,10 @@ class JudgeStreamFn(beam.DoFn):
         if not ready:
             return
         judge = self._restored(stored)
-        judged = Judged([], [])
+        accepted = self._job.accepted
+        if self._job.output and judge.state.firing():
+            accepted |= self._job.output.accepted()
+        judged = judge.accept(accepted)
         for index, parts in itertools.groupby(ready, lambda due: due[0]):
             counting.count({"late": sum(judge.add(window) for _, window in parts)})
             judged.extend(judge.advance(policy.closes_at(index)))

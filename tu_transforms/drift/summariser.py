@@ -36,6 +36,8 @@ class Placed(NamedTuple):
     indices: np.ndarray
     segments: np.ndarray
     is_untimed: np.ndarray
+    elapsed: np.ndarray
+    """How far into its window it lies."""
 
 
 class Summariser:
@@ -104,6 +106,7 @@ class Summariser:
                 examples=np.array([_examples(measures, rejected, part) for part in parts], object),
                 invalid=np.bincount(places, rows < 0),
                 untimed=np.bincount(places, placed.is_untimed[members]),
+                elapsed=np.bincount(places, placed.elapsed[members]),
             )
             summary = Summary(valid.tallies + others.tallies, valid.sums, others.examples)
             yield WindowSummary(int(index), self.reference_id, segments, summary)

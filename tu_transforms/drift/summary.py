@@ -21,7 +21,8 @@ OTHER_SEGMENTS = "(other)"
 UNPLACED = -(1 << 62)
 """The index that stands for no window: that of records which are late, have no time, or are in an unread file."""
 
-TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread")
+TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread", "elapsed")
+WINDOW_STEPS = 1000
 NO_EXAMPLES = Examples()
 
 
@@ -52,6 +53,8 @@ class Summary:
     """Records that missed their window. They are not among the `records`."""
     unread = _tally("unread")
     """Files whose records could not be read."""
+    elapsed = _tally("elapsed")
+    """The sum of how far into the window each record lies, in whole `WINDOW_STEPS`, which add up in any order."""
 
     @classmethod
     def of(cls, sums: Arrays | None = None, examples: Any = NO_EXAMPLES, **tallies: Any) -> "Summary":
@@ -163,7 +166,7 @@ class WindowSummary:
             return self
         rows = self.rows
         examples = np.array([Examples(reasons=found.reasons) for found in rows.examples], object)
-        kept = {name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread")}
+        kept = {name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "elapsed")}
         counted = Summary.of({}, examples, earlier=rows.count + rows.earlier, **kept)
         return dataclasses.replace(self, reference_id=reference_id, rows=counted)
 

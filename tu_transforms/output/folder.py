@@ -1,6 +1,7 @@
 """The output folder of a monitor."""
 
 import contextlib
+import dataclasses
 import json
 import posixpath
 import re
@@ -9,8 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.events import Event
+from tu_transforms.alarms.state import MonitorState
 from tu_transforms.errors import StorageError
+from tu_transforms.output import migration
 from tu_transforms.output.deliveries import OWN, Cursor, Deliveries, stream_of
 from tu_transforms.output.state import RunState
 from tu_transforms.storage import files, versions
@@ -27,6 +31,7 @@ _JUDGED = "_judged.json"
 _STAGING = "_staging"
 _PLANS = "_plans"
 _OWED = "_owed"
+_ACCEPTED = "_accepted"
 _REPORT = "report.html"
 _REFERENCE = "_reference.parquet"
 _NUMBERED = re.compile(r"(part-)?\d[-.\dTZa-f]*\.(jsonl|parquet)")
@@ -80,7 +85,8 @@ class OutputFolder:
     def is_used(self) -> bool:
         """Say whether there is anything in the folder, beyond what a run that died before its first commit leaves."""
         names = (entry.path[len(self.path) + 1 :] for entry in files.walk(self.path))
-        return any(name != LOCK and not name.startswith((f"{_STAGING}/", f".{_STATE}.")) for name in names)
+        leftovers = f"{_STAGING}/", f"{_ACCEPTED}/", f".{_STATE}."
+        return any(name != LOCK and not name.startswith(leftovers) for name in names)
 
     def holds(self, path: str) -> bool:
         """Say whether `clear` would delete a path."""
@@ -153,6 +159,24 @@ class OutputFolder:
     def read_judged(self) -> dict[str, Any] | None:
         return self._read(_JUDGED)
 
+    def read_alarms(self) -> RunState | None:
+        """Return the saved state with its alarms, which a streaming job keeps apart."""
+        state = self.read_state()
+        if state is None or not state.run.cluster:
+            return state
+        monitor = MonitorState()
+        if judged := self.read_judged():
+            monitor = MonitorState.from_json(migration.monitor_state(judged, state.run.reference_id))
+        return dataclasses.replace(state, monitor=monitor)
+
+    def request_acceptance(self, alert: Event) -> None:
+        """Ask the monitor to accept an alarm. The request is a file with the id of its first alert for a name."""
+        files.write(files.join(self.path, _ACCEPTED, first_id(alert)), json.dumps(alert["subject"]).encode())
+
+    def accepted(self) -> frozenset[str]:
+        """Return the ids that the requests name. They stay, since one whose alarm has ended does nothing."""
+        return frozenset(posixpath.basename(entry.path) for entry in files.walk(files.join(self.path, _ACCEPTED)))
+
     def firing(self) -> list[Event] | None:
         """Return an alert for each alarm that is firing, or None unless the saved alarms and the files agree."""
         if judged := self.read_judged():
@@ -223,7 +247,8 @@ class OutputFolder:
 
     def paths(self) -> list[str]:
         """Return the files and folders that a monitor writes."""
-        names = (_SUCCESS, _REPORT, *STREAMS, _DELIVERED, _STAGING, _PLANS, _REFERENCE, _JUDGED, _OWED, _STATE)
+        of_jobs = (_PLANS, _REFERENCE, _JUDGED, _OWED)
+        names = (_SUCCESS, _REPORT, *STREAMS, _DELIVERED, _STAGING, _ACCEPTED, *of_jobs, _STATE)
         return [files.join(self.path, name) for name in names]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from tu_transforms.alarms.segment import Alarm, RecentWindows, SegmentAlarms
 from tu_transforms.alarms.silence import Absence, Silence
 from tu_transforms.alarms.state import MonitorState
+from tu_transforms.alarms.volume import REGULAR_WINDOWS, Lull, Shortfall, Volume
 from tu_transforms.drift import quantile_sketch
 from tu_transforms.drift.examples import Examples
 from tu_transforms.drift.summary import TALLIES, UNPLACED, Summary, WindowSummary
@@ -26,7 +27,7 @@ def monitor_state(stored: Stored, reference_id: str) -> Stored:
     state = MonitorState(
         reference_id=reference_id,
         closed=stored["closed"],
-        silence=Silence(watch["last"], watch["rate"], watch["seen"], _firing(watch["silence"]), watch.get("outage")),
+        silence=_silence(watch),
         segments={segment: _alarms(found) for segment, found in watch["tracks"]},
         unplaced=_window(watch["unplaced"], reference_id) if "unplaced" in watch else WindowSummary(UNPLACED),
         mark=watch.get("mark", ""),
@@ -39,9 +40,31 @@ def monitor_state(stored: Stored, reference_id: str) -> Stored:
     return state.to_json()
 
 
+def _silence(watch: Stored) -> Silence:
+    rate = watch["rate"]
+    volume = Volume(rate, [rate] * REGULAR_WINDOWS if rate else [])
+    return Silence(watch["last"], volume, watch["seen"], _firing(watch["silence"]), watch.get("outage"))
+
+
+def _absence(alarms: Stored) -> Absence:
+    """Version 1 did not watch for the silence of a segment, and version 2 only for its gaps."""
+    stored = alarms.get("absence")
+    if not stored:
+        return Absence()
+    rate = stored["rate"]
+    gap = stored["gap"]
+    volume = Volume(rate, [rate] * min(stored["shared"], REGULAR_WINDOWS), stored["usual_gap"])
+    if gap:
+        since = stored["since"]
+        shortfall = Shortfall(since, gap - stored.get("closed", 0), stored["missed"])
+        is_silence = bool(alarms["alarms"]["silence"]["firing"])
+        volume.lull = Lull(since, since + gap - 1, is_silence=is_silence, shortfall=shortfall)
+    return Absence(volume, stored["others"], gap)
+
+
 def _alarms(stored: Stored) -> SegmentAlarms:
     recent = RecentWindows(**stored["drift"] | {"total": _summary(stored["drift"]["total"])})
-    alarms = SegmentAlarms(stored["seen"], recent=recent, absence=Absence(**stored.get("absence", {})))
+    alarms = SegmentAlarms(stored["seen"], recent=recent, absence=_absence(stored))
     for kind, alarm in stored["alarms"].items():
         alarms.alarms[kind] = Alarm(_firing(alarm["firing"]), alarm["streak"])
     if "gathered" in stored:

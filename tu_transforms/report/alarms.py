@@ -88,6 +88,8 @@ class Alarm:
         """Say whether it is a silence of the whole stream that has ended, and all of whose windows have records."""
         if self.kind != "silence" or self.segment is not None or self.start is None or self.end is None:
             return False
+        if not self.facts or "count" in self.facts:  # It may have had few records in every window all along.
+            return False
         own = self._own(windows)
         lengths = (own["end"] - own["start"])[own["count"] > 0]
         return len(lengths) > 1 and bool(np.isclose(lengths.sum(), self.end - self.start))

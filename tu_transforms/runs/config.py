@@ -37,6 +37,10 @@ class Night(NamedTuple):
     is_backfill: bool = False
     """Whether later nights have run already. Sinks must then not hear of this one's alarms."""
 
+    def accepted(self) -> frozenset[str]:
+        """Return the first ids of the earlier run's alarms that `tu accept` has named."""
+        return self.earlier.accepted() if self.earlier else frozenset()
+
 
 class RunConfig(RunSettings):
     """The settings, checked, as the policy, the routes and the folders that they name."""

@@ -113,7 +113,8 @@ class LiveStream:
         if not self._windowing.by_count:
             last = self.state.silence.last
             # In closed hours, the next verdict is not due until the season brings records again.
-            waiting = 1 if last is None else self.judge.tester.norm(None).traffic.next_open(last) - last
+            traffic = self.state.silence.volume.traffic(self.judge.tester.norm(None).traffic, self._windowing)
+            waiting = 1 if last is None else traffic.next_open(last) - last
             period = (waiting * self._windowing.size + self._policy.lateness) / SECOND
         firing = self.state.firing()
         return Status(

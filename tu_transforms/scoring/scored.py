@@ -11,7 +11,7 @@ import pyarrow as pa
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift import reasons
 from tu_transforms.drift.summariser import Placed, Summariser
-from tu_transforms.drift.summary import UNPLACED, WindowSummary
+from tu_transforms.drift.summary import UNPLACED, WINDOW_STEPS, WindowSummary
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import Batch
@@ -104,6 +104,7 @@ class ScoredBatch:
             indices=np.where(has_place, places // windowing.size, UNPLACED),
             segments=self.segments,
             is_untimed=(self.times == NO_TIME) & (not windowing.by_count),
+            elapsed=np.floor(places % windowing.size / windowing.size * WINDOW_STEPS) * has_place,
         )
         punctual = summariser.windows(self.measures, rejected, Placed(*(values[~self.late] for values in placed)))
         late = summariser.windows(self.measures, rejected, Placed(*(values[self.late] for values in placed)))

@@ -119,6 +119,16 @@ def alerts(**flags: Any) -> None:
     alerts.run(**flags)
 
 
+@tu.command()
+@click.argument("folder", metavar="DIR")
+@click.argument("subjects", metavar="[SUBJECT]...", nargs=-1)
+def accept(folder: str, subjects: tuple[str, ...]) -> None:
+    """End alarms, and take the stream as it is now for normal."""
+    from tu_pipelines.commands import accept
+
+    accept.run(folder, subjects)
+
+
 @options.of(ReportSettings)
 @tu.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)

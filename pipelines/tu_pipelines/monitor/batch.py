@@ -75,7 +75,7 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     state = resume.inherited(config, config.run(scorer.reference))
     if state.replay:
         raise SettingsError("--state-in is a streaming job's output. Only --follow on its topic can take over from it.")
-    job = starting(job, state)
+    job = starting(job, state, config.night)
 
     patterns = config.inputs
     if config.state_in and all(isinstance(path, str) and not files.match(path) for path in config.sources):

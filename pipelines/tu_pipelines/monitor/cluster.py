@@ -69,6 +69,7 @@ def _prepare(config: MonitorConfig, launcher: Launcher) -> tuple[MonitorJob, Run
     config.folder.write_state(RunState(run=state.run, sources=state.sources, replay=state.replay))
     # Workers start and restart for months, and the user's file may be rebuilt meanwhile.
     files.write(config.folder.reference, files.read(reference_file.location(job.scoring.reference)))
-    job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, reference=config.folder.reference))
+    scoring = dataclasses.replace(job.scoring, reference=config.folder.reference)
+    job = dataclasses.replace(job, scoring=scoring, output=config.folder)
     click.echo(replay.promise(job.tester()))
-    return starting(job, state), state
+    return starting(job, state, config.night), state

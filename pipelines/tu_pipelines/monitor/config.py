@@ -13,7 +13,7 @@ from tu_transforms.connectors.source import parse_start
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.reference import Reference
-from tu_transforms.runs.config import RunConfig
+from tu_transforms.runs.config import Night, RunConfig
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.storage import files
 
@@ -62,9 +62,10 @@ class MonitorConfig(MonitorSettings, RunConfig):
         return tuple(files.join(_real(path), "") for path in written)
 
 
-def starting(job: MonitorJob, state: RunState) -> MonitorJob:
-    """Return a job that goes on from a state."""
-    return dataclasses.replace(job, start=state.monitor or job.start, replay=Replay(**state.replay or {}))
+def starting(job: MonitorJob, state: RunState, night: Night) -> MonitorJob:
+    """Return a job that goes on from the state of an earlier run."""
+    replay = Replay(**state.replay or {})
+    return dataclasses.replace(job, start=state.monitor or job.start, replay=replay, accepted=night.accepted())
 
 
 def _real(path: str) -> str:

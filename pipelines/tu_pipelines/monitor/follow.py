@@ -78,6 +78,7 @@ class Follower:
             chunks = [chunk for _, chunk in named]
             monitor.take(partition, chunks, now)
             self._latest = chunks[-1]
+        monitor.take_requests(now)
         alerts = monitor.advance(polls, now)
         if monitor.is_save_due(is_busy=bool(arrived)):
             self.save()
