@@ -76,7 +76,7 @@ class Alarm:
         if self.cause:
             facts["cause"] = self.cause
         alert = context.writer.firing(kind, verdict.segment, verdict.index, finding, facts, self.firing)
-        self.firing = remembered(alert, self.firing)
+        self.firing = remembered(alert)
         self.is_accepted = False
         self.streak = 0
         return alert

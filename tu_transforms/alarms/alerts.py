@@ -9,6 +9,7 @@ from tu_transforms.settings import CRITICAL
 
 _ENDINGS = {
     "recovered": ("recovered", "is over"),
+    "accepted": ("accepted", "is closed, since the stream as it is now was accepted as normal"),
     "superseded": ("superseded", "is closed, since the monitor now has other settings"),
     "misdated": ("superseded", "is closed, since wrong dates had taken the monitor into the future"),
     "backfilled": ("superseded", "is closed, since the past windows that it was raised on have ended"),
@@ -25,13 +26,10 @@ def labels(source: dict[str, Any]) -> dict[str, Any]:
     return {name: source[name] for name in LABELS if name in source}
 
 
-def remembered(alert: events.Event, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Return what an alarm keeps of its latest alert. `earlier` is what it kept before it got worse."""
+def remembered(alert: events.Event) -> dict[str, Any]:
+    """Return what an alarm keeps of its latest alert."""
     data = alert["data"]
-    named = {column["name"] for column in data.get("columns", ())}
-    if earlier:
-        named.update(earlier["named"])
-    return {"id": alert["id"], "time": data.get("since", alert.get("time")), "named": sorted(named)} | _gist(data)
+    return {"id": alert["id"], "time": data.get("since", alert.get("time"))} | _gist(data)
 
 
 def reminder(name: str, reference_id: str, kind: str, segment: str | None, firing: dict[str, Any]) -> events.Event:

@@ -1,15 +1,18 @@
 """The alarms of the whole stream, or of one segment."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tu_transforms.alarms.acceptance import Losses
 from tu_transforms.alarms.alarm import Alarm, Context
-from tu_transforms.alarms.alerts import AlertWriter, remembered
+from tu_transforms.alarms.alerts import remembered
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.shifts import Shifts
 from tu_transforms.alarms.silence import Absence
 from tu_transforms.alarms.verdict import KINDS, Signs, Verdict
-from tu_transforms.drift.summary import MIN_RECORDS, Summary
+from tu_transforms.drift.shapes import CLASSES
+from tu_transforms.drift.summary import MIN_RECORDS, Summary, WindowSummary
 from tu_transforms.settings import CRITICAL
 
 ALARM_KINDS = (*KINDS, "silence")
@@ -48,6 +51,7 @@ class SegmentAlarms:
     shifts: Shifts = field(default_factory=Shifts)
     recent: RecentWindows = field(default_factory=RecentWindows)
     absence: Absence = field(default_factory=Absence)
+    losses: Losses = field(default_factory=Losses)
     gathered: Summary = field(default_factory=Summary)
     """The windows that were too small to judge, which are judged together once they have enough records."""
 
@@ -69,41 +73,56 @@ class SegmentAlarms:
     def step(self, kind: str, context: Context, verdict: Verdict) -> list[Event]:
         """Move one alarm on by the next verdict, and return its alert if there is one."""
         alarm = self.alarms[kind]
+        if kind == "invalid":
+            verdict = self.losses.weigh(verdict)
         signs = verdict.signs(kind)
         if signs is None:
             return []
+        if kind == "class_mix" and verdict.changes and verdict.changes.is_new[CLASSES]:
+            alarm.is_accepted = False
         return alarm.follow(kind, context, verdict, signs, verdict.impact, verdict.impact.severity(kind))
 
     def start_invalid(self, context: Context, verdict: Verdict) -> list[Event]:
         """Start the `invalid` alarm between two windows, unless it fires already."""
+        verdict = self.losses.weigh(verdict)
+        signs = verdict.signs("invalid")
+        if self.losses.is_accepted and not (signs and signs.bad):
+            return []
         alarm = self.alarms["invalid"]
         alarm.streak = 0
         return [] if alarm.firing else [alarm.fire("invalid", context, verdict, verdict.impact, CRITICAL)]
 
-    def heard(
-        self, writer: AlertWriter, segment: str, index: int, records: int, others: int, busy: float
+    def step_silence(
+        self, context: Context, segment: str, window: WindowSummary, parts: Mapping[str | None, Summary]
     ) -> list[Event]:
-        """Take in a window that has records of the segment, of which `records` are valid."""
-        alerts = []
-        if self.alarms["silence"].firing:
-            alerts.append(
-                self.alarms["silence"].resolve("silence", writer, segment, index, empty_windows=self.absence.gap)
-            )
-        self.absence.heard(records, others, busy, was_silent=bool(alerts))
-        return alerts
-
-    def missing(self, writer: AlertWriter, segment: str, index: int, others: int, busy: float) -> list[Event]:
-        """Take in a window with no record of the segment at all, and so with no invalid one either."""
+        """Take in a segment's number of records. If it has none at all, it has no invalid one either."""
+        writer = context.writer
         alerts = []
         invalid = self.alarms["invalid"]
-        if invalid.firing and invalid.step(Signs(overwhelming=False, bad=False, calm=True)):
-            alerts.append(invalid.resolve("invalid", writer, segment, index))
+        if segment not in parts and invalid.firing and invalid.step(Signs(overwhelming=False, bad=False, calm=True)):
+            alerts.append(invalid.resolve("invalid", writer, segment, window.index))
         silence = self.alarms["silence"]
-        found = self.absence.missing(index, others, busy)
-        if found and not silence.firing:
-            alerts.append(writer.firing("silence", segment, self.absence.since, *found))
+        empty = self.absence.gap
+        found = self.absence.take(segment, window, parts, context.verdicts[None].tester)
+        if silence.firing and not self.absence.is_silence:
+            alerts.append(silence.resolve("silence", writer, segment, window.index, empty_windows=empty))
+        elif found and not silence.firing:
+            alerts.append(writer.firing("silence", segment, *found))
             silence.firing = remembered(alerts[-1])
         return alerts
+
+    def accept(self, kind: str, cause: str | None, columns: list[str]) -> None:
+        """End an alarm, and take what raised it for normal from now on. The `columns` are the reference's."""
+        if kind == "shift":
+            self.shifts.accept(cause, columns)
+            return
+        self.alarms[kind] = Alarm(is_accepted=kind in ("class_mix", "slow_drift"))
+        if kind == "silence":
+            self.absence.volume.accept()
+        elif kind == "invalid":
+            self.losses.accept()
+        elif self.shifts.memory:
+            self.shifts.memory.accept([CLASSES])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -111,7 +130,8 @@ class SegmentAlarms:
             "alarms": {kind: dict(vars(alarm)) for kind, alarm in self.alarms.items()},
             "shifts": self.shifts.to_json(),
             "recent": vars(self.recent) | {"total": self.recent.total.to_json()},
-            "absence": dict(vars(self.absence)),
+            "absence": self.absence.to_json(),
+            "losses": dict(vars(self.losses)),
             "gathered": self.gathered.to_json(),
         }
 
@@ -123,6 +143,7 @@ class SegmentAlarms:
             alarms={kind: Alarm(**stored["alarms"].get(kind, {})) for kind in _SINGLE},
             shifts=Shifts.from_json(stored["shifts"]),
             recent=RecentWindows(**recent),
-            absence=Absence(**stored["absence"]),
+            absence=Absence.from_json(stored["absence"]),
+            losses=Losses(**stored["losses"]),
             gathered=Summary.from_json(stored["gathered"]),
         )

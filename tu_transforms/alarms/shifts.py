@@ -81,9 +81,9 @@ class Shifts:
         self.suspects = sorted(window.bad)
         return alerts
 
-    def accept(self, cause: str, names: list[str]) -> None:
+    def accept(self, cause: str | None, names: list[str]) -> None:
         """Take what an alarm stands for as normal. `names` are those of the reference's columns."""
-        alarm = self.alarms[cause]
+        alarm = self.alarms[cause or GENERAL]
         alarm.firing = None
         alarm.is_accepted = True
         if self.memory:

@@ -117,12 +117,6 @@ class Column:
         """Whether the cells from BELOW to ABOVE are in order of value."""
         return self.edges is not None
 
-    is_ignored = False
-
-    @property
-    def is_ordered(self) -> bool:
-        return self.edges is not None
-
     @property
     def has_few_categories(self) -> bool:
         """Whether its values are names of kinds rather than of people or things, so that an alert may quote one."""
