@@ -15,8 +15,9 @@ import numpy as np
 from tu_transforms.alarms.alarm import Alarm, Context
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.verdict import Signs, Verdict
-from tu_transforms.drift.breaks import HARMFUL, Memory
+from tu_transforms.drift.breaks import HARMFUL, Changes
 from tu_transforms.drift.impact import Impact
+from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.shapes import CLASSES, FLAGS, TU
 from tu_transforms.drift.summary import MIN_RECORDS
 from tu_transforms.settings import CRITICAL, WARNING
@@ -45,7 +46,8 @@ class Shifts:
         signals = verdict.tester.calibration.signals
         self.memory = self.memory or copy.deepcopy(norm.memory)
         shape = signals.shape(summary.sums, summary.count, summary.flagged)
-        changes = self.memory.step(signals, shape, verdict.baseline.shape(signals), verdict.index, norm.is_own)
+        usual = verdict.baseline.shape(signals)
+        changes = Changes(self.memory, signals, shape, usual, verdict.index, is_own=norm.is_own)
         return dataclasses.replace(verdict, changes=changes)
 
     def severity(self, verdict: Verdict) -> str | None:
@@ -209,7 +211,9 @@ class _Window:
             is_unknown = is_broad or np.isnan(harms).any()
             if is_unknown and changes.is_broken[[TU, FLAGS]].any():
                 return CRITICAL
-            steady = self._named(own & self._is_steady)
+            # Only a history can say that a column never moves when the others do.
+            is_known = bool(self.verdict.tester.norm(self.verdict.segment).past) or not self.verdict.has_weather
+            steady = self._named(own & self._is_steady & is_known)
             return CRITICAL if steady and self.impact(steady).critical_column else WARNING
         impact = self.impact(names)
         leading = self.verdict.impact.columns[:1]

@@ -174,7 +174,7 @@ class Verdict:
         if probabilities is None or not self.summary.count or "classes" not in self.summary.sums:
             return None
         changes = self.changes
-        if changes and np.nansum(changes.harm * changes.is_troubled) >= HARMFUL and self.has_weather:
+        if changes and changes.total_harm >= HARMFUL and self.has_weather:
             return estimate(self.summary, self.baseline, probabilities, 1)
         if self.has_weather:
             trust = self.tester.norm(self.segment).trust or Trust()

@@ -138,7 +138,7 @@ class Trust(NamedTuple):
         target = reals * np.sqrt(counts / counts.mean())
         doubt = np.sqrt(np.mean(target**2)) / _PRIOR_WEIGHT * np.eye(2)
         weights = scipy.optimize.lsq_linear(np.vstack([design, doubt]), np.append(target, [0, 0]), (0, 1)).x
-        return cls(*weights.tolist(), float(np.sqrt(np.mean((target - design @ weights) ** 2))))
+        return cls(float(weights[0]), float(weights[1]), float(np.sqrt(np.mean((target - design @ weights) ** 2))))
 
 
 def past_moves(past: Replayed, probabilities: Probabilities) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

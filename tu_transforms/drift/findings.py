@@ -6,23 +6,18 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column, as_code
-from tu_transforms.drift.window_tests import FINDINGS, are_manifold, cohens_h
+from tu_transforms.drift.window_tests import are_manifold, cohens_h
 
 _MAIN_PART = {"missing": 0.5, "unseen": 0.5, "range": 0.25}
 """A finding names a move if it has this part of all the records that moved. A change of unit leaves many in range."""
 
 
-def finding(found: np.ndarray, usual: np.ndarray, counts: np.ndarray, is_manifold: np.ndarray) -> str:
-    """Name a move from the `usual` shares of the cells to those `found`. The other two have an entry a finding."""
+def finding(found: np.ndarray, usual: np.ndarray) -> str:
+    """Name a move from the `usual` shares of the cells to those `found`."""
     gap = found - usual
     parts = {"missing": abs(gap[MISSING]), "unseen": gap[UNSEEN], "range": max(gap[BELOW].sum(), gap[ABOVE].sum())}
     moved = np.abs(gap).sum() / 2
-    main = next((name for name, part in parts.items() if part >= _MAIN_PART[name] * moved), "distribution")
-    # Chance alone moves more records between the common cells than a rare one holds.
-    rare = np.flatnonzero(counts & is_manifold)
-    if len(rare) and not counts[FINDINGS.index(main)]:
-        return FINDINGS[rare[0]]
-    return main
+    return next((name for name, part in parts.items() if part >= _MAIN_PART[name] * moved), "distribution")
 
 
 def telling(found: np.ndarray, usual: np.ndarray, main: int, may_be_rare: Any, is_only_manifold: bool) -> int:

@@ -15,7 +15,7 @@ from tu_transforms.drift.estimate import Estimate
 from tu_transforms.drift.shapes import SHARES, TU
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import Calibration
-from tu_transforms.drift.window_tests import Outcome
+from tu_transforms.drift.window_tests import FINDINGS, Outcome
 from tu_transforms.settings import CRITICAL, WARNING
 
 MOST_COLUMNS = 10
@@ -72,6 +72,10 @@ def moved_columns(
         p_value = min(float(outcome.p_value[index, counts[index]].min()), 1.0)
         effect = float(outcome.effect[index, counts[index]].max())
         rows.append(_row(calibration, index, found[index], usual[index], p_value, effect, influence))
+        # Chance alone moves more records between the common cells than a rare one holds.
+        rare = np.flatnonzero(counts[index] & outcome.is_manifold[index])
+        if len(rare) and not counts[index, FINDINGS.index(rows[-1]["finding"])]:
+            rows[-1]["finding"] = FINDINGS[rare[0]]
     return sorted(rows, key=_rank)
 
 
@@ -84,8 +88,8 @@ def with_breaks(moved: list[dict[str, Any]], changes: Changes, calibration: Cali
         harm = None if np.isnan(changes.harm[index]) else min(float(changes.harm[index]), 1.0)
         found = changes.shape[index, SHARES]
         before = changes.before[index, SHARES]
-        p_value = float(2 * special.ndtr(-changes.chances[index]))
-        rows[index] = _row(calibration, index, found, before, p_value, float(changes.distance[index]), harm)
+        p_value = float(2 * special.ndtr(-changes.step.in_chances[index]))
+        rows[index] = _row(calibration, index, found, before, p_value, float(changes.step.distance[index]), harm)
         rows[index]["before"] = changes.before[index]
 
     def rank(row: dict[str, Any]) -> tuple[float, ...]:

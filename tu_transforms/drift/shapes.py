@@ -6,7 +6,7 @@ The signals are the watched columns, and then the model's own measures. A shape 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -30,6 +30,8 @@ COUNT, VOLUME, SPREAD, LUMP, WIDTH = range(QUANTILES.stop, QUANTILES.stop + 5)
 _STEPS = 8  # A level is a value in eighths of a standard deviation, which is too coarse to give a record away.
 _LINEAR = 4  # Past so many standard deviations, levels grow with the logarithm.
 _SHARE_WEIGHT = 3  # To move every record to another category counts as so many standard deviations.
+_MOST_CHANCES = 3.5
+_PARTIAL, _MOST_WINDOWS = 0.8, 50
 _VALUES = slice(BELOW.start, CELLS)
 _POINTS = (np.arange(128) + 0.5) / 128
 _OFFSETS = np.arange(len(_POINTS)) * 0.618 % 1
@@ -71,6 +73,34 @@ def typical_levels(columns: Sequence[Column], cells: np.ndarray) -> np.ndarray:
     return levels_of(columns, typical)
 
 
+class Distances(NamedTuple):
+    """How far each signal is from another shape, in standard deviations, and how far chance usually takes it.
+
+    A signal that either side has no record of is infinitely far.
+    """
+
+    distance: np.ndarray
+    chance: np.ndarray
+
+    @property
+    def noise(self) -> np.ndarray:
+        """How far chance alone can take it."""
+        return _MOST_CHANCES * self.chance
+
+    @property
+    def is_chance(self) -> np.ndarray:
+        return self.distance <= self.noise
+
+    @property
+    def excess(self) -> np.ndarray:
+        """What is left without the part that chance often adds; NaN if it is unknown."""
+        return np.where(np.isfinite(self.distance), np.maximum(self.distance - 1.5 * self.chance, 0), np.nan)
+
+    @property
+    def in_chances(self) -> np.ndarray:
+        return np.where(np.isfinite(self.distance), self.distance / self.chance, np.nan)
+
+
 @dataclass(frozen=True)
 class Signals:
     """The signals of one reference."""
@@ -98,6 +128,10 @@ class Signals:
         return np.array([*(column.is_ordered for column in self.columns), True, False, False])
 
     @cached_property
+    def is_ignored(self) -> np.ndarray:
+        return np.array([column.is_ignored for column in self.columns] + [False] * len(MEASURES))
+
+    @cached_property
     def _counted(self) -> np.ndarray:
         """Whether the share of each cell is compared. The quantiles stand for the cells of ordered values."""
         return ~self.is_ordered[:, None] | (np.arange(CELLS) <= UNSEEN)
@@ -120,11 +154,8 @@ class Signals:
         shape[:, SPREAD] = shape[:, QUANTILES].std(axis=1) + _SHARE_WEIGHT / 3 * by_shares
         return shape
 
-    def distances(self, shape: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return how far a shape is from each of some others, in standard deviations, and how far chance takes it.
-
-        A signal that either side has no record of is infinitely far.
-        """
+    def distances(self, shape: np.ndarray, others: np.ndarray) -> Distances:
+        """Return how far a shape is from another, or from each of some others."""
         present = np.minimum(shape[:, _VALUES].sum(axis=-1), others[..., _VALUES].sum(axis=-1))
         by_values = np.abs(shape[:, QUANTILES] - others[..., QUANTILES]).mean(axis=-1) * present
         moves = (shape[:, SHARES] - others[..., SHARES]) * self._counted
@@ -132,7 +163,23 @@ class Signals:
         is_known = (shape[:, COUNT] > 0) & (others[..., COUNT] > 0)
         variance = 1 / np.maximum(shape[:, COUNT], 1) + 1 / np.maximum(others[..., COUNT], 1)
         chance = others[..., SPREAD] * np.sqrt(variance) + variance
-        return np.where(is_known, by_values + _SHARE_WEIGHT * by_shares, np.inf), chance
+        return Distances(np.where(is_known, by_values + _SHARE_WEIGHT * by_shares, np.inf), chance)
+
+    def nearest(self, shape: np.ndarray, others: np.ndarray) -> tuple[Distances, np.ndarray]:
+        """Return each signal's distance from the nearest of some shapes, and that one's row.
+
+        A window with few records may be a part of a usual one. Only what no part can hold then counts.
+        """
+        distances, chances = self.distances(shape, others)
+        nearest = distances.argmin(axis=0), np.arange(len(shape))
+        rows = others[nearest]
+        usual_volume = np.sort(others[..., VOLUME], axis=0)[len(others) // 3]
+        part = np.clip(shape[:, VOLUME] / np.maximum(usual_volume, 1e-12), 1e-3, 1)
+        moved = np.maximum(shape[:, SHARES] - rows[:, SHARES], 0).sum(axis=1)
+        unexplained = np.maximum(shape[:, SHARES] - rows[:, SHARES] / part[:, None], 0).sum(axis=1)
+        is_part = (part < _PARTIAL) & (moved > 0) & (rows[:, COUNT] < _MOST_WINDOWS * rows[:, VOLUME])
+        kept = np.where(is_part, np.maximum(unexplained / np.maximum(moved, 1e-12), 1e-3), 1)
+        return Distances(distances[nearest] * kept, chances[nearest]), rows
 
     def harm(self, index: int, before: np.ndarray, after: np.ndarray) -> float:
         """Return the share of predictions that a column's move from one row to another changes; NaN if unknown.
@@ -172,7 +219,7 @@ class Signals:
         if (described["scale"] is not None) != column.is_ordered or not described["values"]:
             return None
         cells, values = zip(*described["values"], strict=True)
-        if isinstance(values[0], str) != (column.edges is None):
+        if isinstance(values[0], str) != column.is_text:
             return None
         found = rows.copy()
         found[:, _VALUES] = 0
@@ -183,7 +230,7 @@ class Signals:
                 row[SHARES] += np.bincount(places, minlength=CELLS) * old[_VALUES].sum() / len(points)
                 row[QUANTILES] = to_levels(to_values(old[QUANTILES], described["scale"]), scale_of(column))
             else:
-                known = np.array(values, object if column.edges is None else np.float32)
+                known = np.array(values, object if column.is_text else np.float32)
                 row[SHARES] += np.bincount(column.cells(known), old[list(cells)], CELLS)
         return found
 

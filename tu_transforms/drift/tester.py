@@ -9,9 +9,9 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import history
 from tu_transforms.drift.baseline import Baseline, Expected, Strata
-from tu_transforms.drift.breaks import Memory
 from tu_transforms.drift.cells import Column
 from tu_transforms.drift.estimate import Trust
+from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.seasons import STEADY, Season, SeasonalTraffic, Traffic
@@ -168,7 +168,7 @@ class WindowTester:
         summariser = strata.summariser
         signals = self.calibration.signals
         windowing = self.policy.windowing
-        both = {name: records[name] for name in ("time", "cells", "levels") if name in records}
+        both: Arrays = {name: records[name] for name in ("time", "cells", "levels") if name in records}
         if training:
             both = concatenate([both, training])
         past = []

@@ -1,0 +1,127 @@
+"""How much each signal of a healthy stream moves: from one window to the next, and away from the reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tu_transforms.drift.shapes import COUNT, LUMP, TU, Distances
+
+LEAST_LIMIT = 0.15
+"""No smaller move is sudden, in standard deviations."""
+
+_STEPS = 200
+_USUAL_STEP = 0.98
+_MARGIN = 1.3
+_FEW_STEPS = 8  # The fewer steps are known, the further the next may exceed them: after so many, by their own size.
+_MEASURE_MARGIN = 2  # The model's measures add up the moves of all columns.
+_YOUNG_MEASURES = 4.0
+_WIDEST_GUESS = 2.0
+_FIRST_MEASURES = (np.inf, 1.2, np.inf)  # Only the flags can show a fault in the first window of a restless stream.
+_LEAST_WINDOWS, _LEARNING_WINDOWS = 4, 24
+_RESTLESS = 2.5  # Times the move that chance gives.
+_FAR = 4
+
+
+@dataclass
+class Variation:
+    """Arrays end with the axis of the signals. Distances are what is left beyond chance, and NaN if unknown."""
+
+    steps: np.ndarray
+    """How far the latest healthy windows were from their nearest."""
+    largest_step: np.ndarray
+    """The largest step in the reference's history."""
+    lump: np.ndarray
+    """The largest share that one value has had in a healthy window."""
+    sway: np.ndarray
+    """How far a signal that wanders usually strays from the reference, and 0 for a steady one."""
+    first_windows: np.ndarray
+    """While `sway` is being learnt: each window's distance from the reference, and from the last in units of chance."""
+
+    @classmethod
+    def unknown(cls, signals: int) -> "Variation":
+        return cls(np.zeros((0, signals)), *np.zeros((3, signals)), np.zeros((0, 2, signals)))
+
+    @classmethod
+    def of_history(cls, shapes: list[np.ndarray], steps: list[Distances], strays: list[Distances]) -> "Variation":
+        """Learn from clean windows, given how far each was from its nearest and from the reference."""
+        variation = cls.unknown(len(shapes[0]))
+        variation.lump = np.max(shapes, axis=0)[:, LUMP]
+        if len(shapes) >= _LEAST_WINDOWS:
+            excesses = np.array([step.excess for step in steps])
+            found = np.array([[stray.excess, stray.in_chances] for stray in strays])
+            variation.steps = excesses[-_STEPS:]
+            variation.largest_step = _quantile(excesses, 1)
+            variation.sway = _sway(found, _quantile(found[:, 1], 0.7) > _RESTLESS)
+            variation.first_windows = np.full((_LEARNING_WINDOWS, *found.shape[1:]), np.nan)
+        return variation
+
+    @property
+    def wanders(self) -> np.ndarray:
+        return self.sway > 0
+
+    @property
+    def is_learning(self) -> bool:
+        return len(self.first_windows) < _LEARNING_WINDOWS
+
+    @property
+    def reach(self) -> np.ndarray:
+        """The distance from the reference that is much further than a signal has ever strayed."""
+        return _FAR * np.maximum(self.sway, self.largest_step) + LEAST_LIMIT
+
+    def limit(self, step: Distances, is_first: np.ndarray, is_own: bool) -> np.ndarray:
+        """Return the distance from which a step is sudden. The reference may not be the segment's own."""
+        known = np.isfinite(self.steps).sum(axis=0)
+        limit = np.maximum(_quantile(self.steps, _USUAL_STEP), self.largest_step / _MARGIN)
+        limit *= _MARGIN + _FEW_STEPS / (known + 2)
+        limit[TU:] *= _MEASURE_MARGIN
+
+        cautious = np.minimum(np.maximum(limit, 2 * self.sway), _WIDEST_GUESS)
+        cautious[TU:] = np.maximum(limit[TU:], _YOUNG_MEASURES * self.wanders.any())
+        limit = np.where(known < _FEW_STEPS, cautious, limit)
+        limit = np.where(is_first, self._guess(step, is_own), limit)
+        return np.maximum(limit, LEAST_LIMIT) + step.noise
+
+    def learn(self, shape: np.ndarray, step: np.ndarray, is_healthy: np.ndarray) -> None:
+        """Take in a window's steps, of which only those of healthy signals count."""
+        self.steps = np.vstack([self.steps, np.where(is_healthy, step, np.nan)])[-_STEPS:]
+        self.lump = np.maximum(self.lump, shape[:, LUMP] * (is_healthy & (shape[:, COUNT] > 0)))
+
+    def learn_sway(self, stray: Distances, turn: Distances, is_healthy: np.ndarray) -> None:
+        """Without a history, the first windows show which signals wander. A fault stands still, and moves few."""
+        found = np.where(is_healthy, [stray.excess, turn.in_chances], np.nan)
+        self.first_windows = np.concatenate([self.first_windows, found[None]])
+        has_strayed = is_healthy & ~stray.is_chance
+        if len(self.first_windows) >= _LEAST_WINDOWS:
+            is_restless = _quantile(self.first_windows[:, 1], 0.7) > _RESTLESS
+            wanders = (is_restless | self.wanders | has_strayed) & is_restless.any()
+            self.sway = _sway(self.first_windows, wanders)
+        elif self.wanders.any() or (len(self.first_windows) == 1 and has_strayed[:TU].sum() > 1):
+            self.sway = _sway(self.first_windows, self.wanders | has_strayed)
+
+    def take_over(self, index: int, other: "Variation", other_index: int) -> None:
+        """Allow a signal what it was seen to do under another reference."""
+        self.lump[index] = max(self.lump[index], other.lump[other_index])
+        self.sway[index] = max(self.sway[index], other.sway[other_index])
+        self.largest_step[index] = max(self.largest_step[index], _quantile(other.steps, _USUAL_STEP)[other_index])
+
+    def _guess(self, step: Distances, is_own: bool) -> np.ndarray:
+        """A signal that has no healthy window yet may be as far from the reference as the other columns are."""
+        others = np.sort(np.nan_to_num(step.excess[:TU]))
+        second = others[-2] if len(others) > 1 else 0
+        guess = min(max(3 * second, self.sway.max()), _WIDEST_GUESS) if is_own else _WIDEST_GUESS
+        guesses = np.full(len(self.sway), guess)
+        guesses[TU:] = _FIRST_MEASURES if guess > LEAST_LIMIT else 0
+        return guesses
+
+
+def _quantile(values: np.ndarray, level: float) -> np.ndarray:
+    """Return a quantile of each column's known values, rounded up, or 0 if it has none."""
+    if not len(values):
+        return np.zeros(values.shape[1])
+    known = np.isfinite(values).sum(axis=0)
+    places = np.ceil(level * np.maximum(known - 1, 0)).astype(int)
+    return np.nan_to_num(np.sort(values, axis=0)[places, np.arange(values.shape[1])])
+
+
+def _sway(windows: np.ndarray, wanders: np.ndarray) -> np.ndarray:
+    return np.where(wanders, np.maximum(_quantile(windows[:, 0], 0.9), 0.01), 0)
