@@ -15,7 +15,7 @@ import numpy as np
 from tu_transforms.alarms.alarm import Alarm, Context
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.verdict import Signs, Verdict
-from tu_transforms.drift.breaks import HARMFUL, Changes
+from tu_transforms.drift.breaks import GROSS, HARMFUL, Changes
 from tu_transforms.drift.impact import Impact
 from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.shapes import CLASSES, FLAGS, TU
@@ -208,8 +208,10 @@ class _Window:
         if np.nansum(harms) >= HARMFUL:
             return CRITICAL
         if self.verdict.has_weather or self.is_excused:
-            is_unknown = is_broad or np.isnan(harms).any()
-            if is_unknown and changes.is_broken[[TU, FLAGS]].any():
+            # Where columns are watched and none has broken, a jump of the model's measures is mostly weather.
+            least = GROSS if len(self._names) and not np.isnan(harms).any() else 0
+            has_jumped = (changes.is_broken & (changes.size >= least))[[TU, FLAGS]].any()
+            if has_jumped and (is_broad or np.isnan(harms).any()):
                 return CRITICAL
             # Only a history can say that a column never moves when the others do.
             is_known = bool(self.verdict.tester.norm(self.verdict.segment).past) or not self.verdict.has_weather

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tu_transforms.drift import absolute_error
+from tu_transforms.drift.absolute_error import ErrorEstimate
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.breaks import HARMFUL, Changes
-from tu_transforms.drift.estimate import Estimate, Trust, estimate, in_weather
+from tu_transforms.drift.estimate import Estimate, estimate
 from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns, with_breaks
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import WindowTester
+from tu_transforms.drift.trust import UNTRIED_REGRESSION, Trust, accuracy_in_weather, error_in_weather
 from tu_transforms.drift.window_tests import TESTS, Outcome
 
 _SHIFT = {"mean_diagram": 0.8, "tu": 0.1, "flagged": 0.1, "columns": 0.2}
@@ -167,18 +168,22 @@ class Verdict:
         overwhelming, bad, calm = zip(*found, strict=True)
         return Signs(any(overwhelming), any(bad), all(calm))
 
-    def _estimate(self, columns: list[dict[str, Any]]) -> Estimate | absolute_error.ErrorEstimate | None:
-        if self.summary.count and "error" in self.summary.sums:
-            return absolute_error.estimate(self.summary, self.baseline)
+    def _estimate(self, columns: list[dict[str, Any]]) -> Estimate | ErrorEstimate | None:
         probabilities = self.tester.calibration.probabilities
-        if probabilities is None or not self.summary.count or "classes" not in self.summary.sums:
+        if not self.summary.count or "classes" not in self.summary.sums:
             return None
-        changes = self.changes
-        if changes and changes.total_harm >= HARMFUL and self.has_weather:
+        harm = self.changes.total_harm if self.changes else 0
+        trust = self.tester.norm(self.segment).trust if self.has_weather else None
+        if trust is None and self.has_weather:
+            trust = Trust() if probabilities else UNTRIED_REGRESSION
+        if "error" in self.summary.sums:
+            return error_in_weather(self.summary, self.baseline, trust, harm)
+        if probabilities is None:
+            return None
+        if trust and harm >= HARMFUL:  # What a break changes counts in full.
             return estimate(self.summary, self.baseline, probabilities, 1)
-        if self.has_weather:
-            trust = self.tester.norm(self.segment).trust or Trust()
-            return in_weather(self.summary, self.baseline, probabilities, trust)
+        if trust:
+            return accuracy_in_weather(self.summary, self.baseline, probabilities, trust)
         p_value, effect, _ = self.outcomes.get("mean_diagram", Outcome(1, 0))
         influences = [column["influence"] for column in columns if column["influence"] is not None]
         causes = [influence for influence in influences if influence >= _LEAST_CAUSE * max(influences)]

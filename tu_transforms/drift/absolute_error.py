@@ -10,6 +10,7 @@ import scipy  # It imports `sparse` on first use, and a monitor fits nothing.
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.cells import CELLS
+from tu_transforms.drift.estimate import NORMAL_90
 from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.drift.summary import Summary
 
@@ -17,7 +18,6 @@ _LEVELS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 _FOLDS = 5
 _PENALTIES = (10, 30, 100, 300, 1000, 10_000)  # As so many records in each cell that have the usual error.
 _PRIOR_RECORDS = 30
-_NORMAL_90 = 1.645
 _METHOD_ERROR = 0.3  # A standard deviation, as a part of the estimated change.
 _LARGE_RISE = 0.25
 _SURE = 2.5
@@ -132,6 +132,10 @@ class ErrorEstimate:
         """Say whether the error has risen by a quarter or more, beyond chance."""
         return self.mae - self.usual > _LARGE_RISE * self.usual + _SURE * self.noise
 
+    def has_surely_fallen(self) -> bool:
+        """Say whether even the bottom of the interval is such a rise."""
+        return self.mae - self.margin > (1 + _LARGE_RISE) * self.usual
+
     def to_json(self) -> dict[str, Any]:
         low = max(self.mae - self.margin, 0.0)
         return {"mae": self.mae, "low": low, "high": self.mae + self.margin, "usual": self.usual}
@@ -146,7 +150,7 @@ def estimate(
         summary: the records of one window and segment.
         baseline: the calibration records that they are compared with.
         trust: how much of the expected change from the usual error counts, from 0 to 1.
-        spread: a further standard deviation for the interval, in the label's unit.
+        spread: a further standard deviation for the interval, as a part of the usual error.
         move: the mean absolute change of the predictions that a broken column causes. It counts in full.
     """
     modelled = float(baseline.usual("error")[0])
@@ -168,6 +172,6 @@ def estimate(
         (1 - trust) * explained * sampling,
         _METHOD_ERROR * (unbroken - usual),
         _METHOD_ERROR * (mae - unbroken),
-        spread,
+        spread * usual,
     )
-    return ErrorEstimate(mae, usual, _NORMAL_90 * math.hypot(*deviations), trust * explained * sampling)
+    return ErrorEstimate(mae, usual, NORMAL_90 * math.hypot(*deviations), trust * explained * sampling)

@@ -6,18 +6,19 @@ Each signal of a window is compared with its nearest recent healthy window, as i
 
 import numpy as np
 
-from tu_transforms.drift.cells import ABOVE, BELOW, MISSING, UNSEEN
+from tu_transforms.drift.cells import ABOVE, BELOW, INSIDE, MISSING, UNSEEN
 from tu_transforms.drift.memory import HEALTHY_WINDOWS, Memory
-from tu_transforms.drift.shapes import CLASSES, COUNT, LUMP, SHARES, TU, Signals
+from tu_transforms.drift.shapes import CLASSES, COUNT, FLAGS, LUMP, SHARES, TU, Signals
 
 HARMFUL = 0.1
 """The share of predictions that a sudden move has to change to be critical."""
+GROSS = 3
+"""The size of a step, as a multiple of its limit, that no weather explains."""
 
 _FAR_HARM = 0.15
 _LUMPED, _NEVER_LUMPED, _LUMP_RECORDS = 0.95, 0.7, 20
-_CLEAR, _GROSS = 2, 3  # Sizes of a step, as multiples of its limit.
-_STEEP, _STEEP_HARM = 0.6, 0.2
-_LEAST_USE = 0.02
+_CLEAR = 2
+_STEEP, _STEEP_HARM = 0.75, 0.4
 _ODD_CELLS = [MISSING, UNSEEN, BELOW[0], ABOVE[-1]]
 
 
@@ -102,30 +103,42 @@ class Changes:
         # The season may have moved on under a break, so its end need not bring a signal all the way back.
         is_repaired = was_broken & wanders & (distance < broken.distance) & (self.size < _CLEAR)
         is_still = was_broken & (broken.distance < distance / 2) & (self.size > 0)
-        is_sudden = ((self.size > 1) & ~is_repaired) | is_still
+        is_sudden = (((self.size > 1) & ~is_repaired) | is_still) & ~self._is_calendar(broken.distance)
         is_steep = (self.size > _STEEP) & ~was_broken & wanders
         for signal in np.flatnonzero(is_sudden | is_steep).tolist():
             self.harm[signal] = self._harm(signal)
 
         # Where the weather blows, a step that does no harm is a part of it, unless it is gross.
-        matters = (self.harm >= HARMFUL) | (self.size >= np.where(wanders, _GROSS, _CLEAR)) | ~wanders.any()
+        matters = (self.harm >= HARMFUL) | (self.size >= np.where(wanders, GROSS, _CLEAR)) | ~wanders.any()
         matters |= was_broken | (self.size == _CLEAR) | (np.isnan(self.harm) & is_sudden[TU:].any())
         matters[TU:] = True
         is_broken = (is_sudden & matters) | (was_broken & ~self._is_seen)
-        is_broken |= is_steep & (self.harm >= _STEEP_HARM) & self._is_corroborated()
+        # A step just short of its limit counts if it does great harm, or best explains a jump of TU or the flags.
+        is_cause = is_sudden[[TU, FLAGS]].any() & (self.size == self.size[:TU].max(initial=0))
+        is_broken |= is_steep & (self.harm >= np.where(is_cause, HARMFUL, _STEEP_HARM))
 
         is_new = is_broken & self._is_seen & (broken.distance > np.maximum(2 * self._limit, distance / 2))
         for signal in np.flatnonzero(is_new & np.isfinite(broken.distance)).tolist():
             is_new[signal] = self._is_another_break(signal, last[signal])
         return is_broken, is_new
 
-    def _is_corroborated(self) -> np.ndarray:
-        return np.zeros(len(self.size), bool)
+    def _is_calendar(self, from_broken: np.ndarray) -> np.ndarray:
+        """Say which columns have never been healthy, but jump about inside their range, as a month does.
+
+        A reference without times cannot tell their first window from a fault. But a fault stands still.
+        """
+        is_inside = self.shape[:, INSIDE].sum(axis=1) > _LUMPED
+        is_restless = np.isfinite(from_broken) & (from_broken > np.maximum(self.step.distance / 2, self._limit))
+        return ~self.has_earlier & is_inside & is_restless & self._memory.variation.wanders.any()
 
     def _harm(self, signal: int) -> float:
         """The harm was tried on calibration records. In other weather, the move of the classes may show more."""
         harm = self._signals.harm(signal, self.before[signal], self.shape[signal])
-        if self._memory.variation.wanders.any() and self.size[signal] >= _CLEAR and harm >= _LEAST_USE:
+        if (
+            self._memory.variation.wanders.any()
+            and self.size[signal] >= _CLEAR
+            and self._signals.can_harm(signal) >= HARMFUL
+        ):
             return max(harm, self._class_move())
         return harm
 

@@ -1,21 +1,16 @@
 """A window's accuracy without its labels. docs/method.md gives the method."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy
 
-from tu_transforms.detectors.features import take
 from tu_transforms.drift.baseline import Baseline
-from tu_transforms.drift.examples import Examples
-from tu_transforms.drift.history import MIN_WINDOWS, Replayed
 from tu_transforms.drift.probabilities import Probabilities
-from tu_transforms.drift.summary import MIN_RECORDS, Summary
+from tu_transforms.drift.summary import Summary
 
-_NORMAL_90 = 1.645
+NORMAL_90 = 1.645
 _SINKHORN_STEPS = 100
 _TINY = 1e-12
 _DAMAGING_EFFECTS = 0.25, 0.6
@@ -28,8 +23,6 @@ _SURE, _SURER = 2.5, 4
 _SPARE_RECORDS = 2
 _UNALIGNED_ERROR = 0.3
 _PRIOR_RECORDS = 100
-_PRIOR_WEIGHT = 0.5
-_HISTORY_ERROR, _DISAGREEMENT_ERROR = 1.2, 0.3
 
 
 @dataclass(frozen=True)
@@ -117,65 +110,11 @@ def estimate(summary: Summary, baseline: Baseline, probabilities: Probabilities,
         _UNALIGNED_ERROR * damage * accuracy * (summary.examples.logits is None),
     )
     squares = baseline.shares * baseline.means("right_squares")[:, 0]
-    margin = _NORMAL_90 * math.hypot(*errors)
+    margin = NORMAL_90 * math.hypot(*errors)
     return Estimate(summary.sums["classes"], right, baseline.shares, usual_right, margin, squares)
 
 
-class Trust(NamedTuple):
-    """How far a stream with runs bears out each estimator, and the standard deviation of what they then miss."""
-
-    confidence: float = 0.3
-    alignment: float = 0.0
-    spread: float = 0.06
-
-    @classmethod
-    def of(cls, past: Replayed, probabilities: Probabilities) -> "Trust":
-        """Fit the weights on the reference's own labelled windows."""
-        moves, reals, counts = past_moves(past, probabilities)
-        if len(reals) < MIN_WINDOWS:
-            return cls()
-        design = moves * np.sqrt(counts / counts.mean())[:, None]
-        target = reals * np.sqrt(counts / counts.mean())
-        doubt = np.sqrt(np.mean(target**2)) / _PRIOR_WEIGHT * np.eye(2)
-        weights = scipy.optimize.lsq_linear(np.vstack([design, doubt]), np.append(target, [0, 0]), (0, 1)).x
-        return cls(float(weights[0]), float(weights[1]), float(np.sqrt(np.mean((target - design @ weights) ** 2))))
-
-
-def past_moves(past: Replayed, probabilities: Probabilities) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return for each labelled window how far each estimator and the truth lie from the usual, and its labels."""
-    found = []
-    for row, (rows, baseline) in enumerate(zip(past.parts, past.expected.baselines, strict=True)):
-        records = take(baseline.strata.records, rows)
-        labelled = records["label"] >= 0
-        if labelled.sum() < MIN_RECORDS:
-            continue
-        summary = past.summary[row]
-        if "logits" in records:
-            sample = np.column_stack([np.zeros(len(rows)), records["predicted_class"], records["logits"]])
-            summary = dataclasses.replace(summary, examples=Examples(logits=sample))
-        usual, *others = (right.sum() / summary.count for right in _rights(summary, baseline, probabilities))
-        real = np.mean((records["label"] == records["predicted_class"])[labelled])
-        found.append([*np.subtract(others, usual), real - usual, labelled.sum()])
-    table = np.reshape(found, (-1, 4))
-    return table[:, :2], table[:, 2], table[:, 3]
-
-
-def in_weather(summary: Summary, baseline: Baseline, probabilities: Probabilities, trust: Trust) -> Estimate:
-    """Start from the usual accuracy, and follow each estimator as far as it is trusted."""
-    usual, calibrated, aligned = _rights(summary, baseline, probabilities)
-    right = usual + trust.confidence * (calibrated - usual) + trust.alignment * (aligned - usual)
-    plain = estimate(summary, baseline, probabilities, 0)
-    right = np.clip(right, 0, plain.counts)
-    accuracy = right.sum() / summary.count
-    errors = (
-        math.sqrt(accuracy * (1 - accuracy) / summary.count),
-        _HISTORY_ERROR * trust.spread,
-        _DISAGREEMENT_ERROR * np.ptp([one.sum() for one in (usual, calibrated, aligned)]) / summary.count,
-    )
-    return dataclasses.replace(plain, right=right, margin=_NORMAL_90 * math.hypot(*errors))
-
-
-def _rights(summary: Summary, baseline: Baseline, probabilities: Probabilities) -> list[np.ndarray]:
+def rights(summary: Summary, baseline: Baseline, probabilities: Probabilities) -> list[np.ndarray]:
     """Return the right answers by predicted class: as usual, by calibrated confidence, and by alignment."""
     calibrated = summary.sums["class_right"]
     usual = baseline.usual("right")[0] + baseline.usual("excess")[0] / max(baseline.usual("labelled")[0], _TINY)

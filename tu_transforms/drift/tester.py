@@ -10,7 +10,6 @@ from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import history
 from tu_transforms.drift.baseline import Baseline, Expected, Strata
 from tu_transforms.drift.cells import Column
-from tu_transforms.drift.estimate import Trust
 from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
@@ -18,6 +17,7 @@ from tu_transforms.drift.seasons import STEADY, Season, SeasonalTraffic, Traffic
 from tu_transforms.drift.shapes import COLUMN_SUMS, Signals
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
+from tu_transforms.drift.trust import Trust
 from tu_transforms.drift.window_tests import FINDINGS, TESTS, Outcome, class_mix
 from tu_transforms.timestamps import NO_TIME
 
@@ -159,7 +159,7 @@ class WindowTester:
         replayed = history.Replayed(strata, windows, self._served)
         if not replayed.differ():
             return norm
-        trust = Trust.of(replayed, calibration.probabilities) if calibration.probabilities else None
+        trust = Trust.of(replayed, calibration.probabilities)
         return replace(norm, past=history.History(replayed), trust=trust)
 
     def _memory(self, strata: Strata, training: Arrays) -> Memory:
