@@ -4,6 +4,7 @@ It is when 14 records were to be expected of the stream, or of a segment, and no
 fewer than usual. That shows only as windows close, so it is also silence when the clock says that none can close.
 """
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -195,7 +196,7 @@ class Silence:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"volume": Volume.from_json(stored["volume"])})
+        return dataclasses.replace(cls(**stored), volume=Volume.from_json(stored["volume"]))
 
 
 @dataclass
@@ -252,7 +253,7 @@ class Absence:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"volume": Volume.from_json(stored["volume"])})
+        return dataclasses.replace(cls(**stored), volume=Volume.from_json(stored["volume"]))
 
 
 class Stalls:

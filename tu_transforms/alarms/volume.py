@@ -155,9 +155,9 @@ class Volume:
             return False
         if not short.records:
             return True
-        typical = statistics.geometric_mean(self.levels)
-        depth = math.log(typical * short.traffic / short.records)
-        return depth * math.sqrt(max(short.traffic, 1)) >= _SPREADS * self._spread()
+        spread = self._spread()
+        depth = math.log(short.expected / short.records) - spread**2 / 2  # A typical window has less than the mean.
+        return depth * math.sqrt(max(short.traffic, 1)) >= _SPREADS * spread
 
     def accept(self) -> None:
         """Take the latest volume for the usual one. If that is none, learn it anew once records come."""
@@ -222,7 +222,9 @@ class Volume:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        lull = stored["lull"]
-        if lull:
-            lull = Lull(**lull | {"shortfall": Shortfall(**lull["shortfall"])})
-        return cls(**stored | {"lull": lull, "past": [PastLull(*past) for past in stored["past"]]})
+        volume = cls(**stored)
+        volume.past = [PastLull(*past) for past in stored["past"]]
+        if lull := stored["lull"]:
+            volume.lull = Lull(**lull)
+            volume.lull.shortfall = Shortfall(**lull["shortfall"])
+        return volume
