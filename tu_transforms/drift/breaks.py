@@ -6,7 +6,7 @@ Each signal of a window is compared with its nearest recent healthy window, as i
 
 import numpy as np
 
-from tu_transforms.drift.cells import ABOVE, BELOW, INSIDE, MISSING, UNSEEN
+from tu_transforms.drift.cells import ABOVE, BELOW, MISSING, UNSEEN
 from tu_transforms.drift.memory import HEALTHY_WINDOWS, Memory
 from tu_transforms.drift.shapes import CLASSES, COUNT, FLAGS, LUMP, SHARES, TU, Signals
 
@@ -18,6 +18,7 @@ GROSS = 3
 _FAR_HARM = 0.15
 _LUMPED, _NEVER_LUMPED, _LUMP_RECORDS = 0.95, 0.7, 20
 _CLEAR = 2
+_COMMON = 0.02
 _STEEP, _STEEP_HARM = 0.75, 0.4
 _ODD_CELLS = [MISSING, UNSEEN, BELOW[0], ABOVE[-1]]
 
@@ -38,6 +39,7 @@ class Changes:
     ) -> None:
         """`usual` is the shape that the reference expects, of this segment if it `is_own`."""
         self.shape = shape
+        self._usual = usual
         self._memory = memory
         self._signals = signals
         self._is_seen = shape[:, COUNT] > 0
@@ -52,7 +54,7 @@ class Changes:
         self._limit = memory.variation.limit(self.step, ~self.has_earlier, is_own)
         if memory.place is None or not 0 <= index - memory.place <= HEALTHY_WINDOWS:  # The weather has moved unseen.
             self._limit += memory.variation.sway
-        size = np.maximum(self.step.distance / self._limit, _CLEAR * self._is_lumped(usual))
+        size = np.maximum(self.step.distance / self._limit, _CLEAR * self._is_lumped())
         self.size = np.where(self._is_seen & ~self._is_usual, size, 0)
         self.harm = np.zeros(len(signals))
 
@@ -86,9 +88,9 @@ class Changes:
         memory.accepted[is_back] = 0
         return is_back
 
-    def _is_lumped(self, usual: np.ndarray) -> np.ndarray:
+    def _is_lumped(self) -> np.ndarray:
         """Say which signals are stuck at one value for the first time. A first window must have no other news."""
-        before = np.where(self.has_earlier, self._memory.variation.lump, usual[:, LUMP])
+        before = np.where(self.has_earlier, self._memory.variation.lump, self._usual[:, LUMP])
         is_stuck = (self.shape[:, LUMP] >= _LUMPED) & (self.shape[:, COUNT] >= _LUMP_RECORDS)
         is_alone = np.count_nonzero(~self.step.is_chance[:TU]) <= 1
         return is_stuck & (before < _NEVER_LUMPED) & (self.has_earlier | is_alone)
@@ -100,10 +102,11 @@ class Changes:
         was_broken = memory.is_broken
         distance = self.step.distance
         broken, last = self._signals.nearest(self.shape, memory.broken)
+        self.size[self._is_calendar(broken.distance)] = 0
         # The season may have moved on under a break, so its end need not bring a signal all the way back.
         is_repaired = was_broken & wanders & (distance < broken.distance) & (self.size < _CLEAR)
         is_still = was_broken & (broken.distance < distance / 2) & (self.size > 0)
-        is_sudden = (((self.size > 1) & ~is_repaired) | is_still) & ~self._is_calendar(broken.distance)
+        is_sudden = ((self.size > 1) & ~is_repaired) | is_still
         is_steep = (self.size > _STEEP) & ~was_broken & wanders
         for signal in np.flatnonzero(is_sudden | is_steep).tolist():
             self.harm[signal] = self._harm(signal)
@@ -123,22 +126,22 @@ class Changes:
         return is_broken, is_new
 
     def _is_calendar(self, from_broken: np.ndarray) -> np.ndarray:
-        """Say which columns have never been healthy, but jump about inside their range, as a month does.
+        """Say which columns jump between their usual values, as a month or a weekday does.
 
-        A reference without times cannot tell their first window from a fault. But a fault stands still.
+        One kind has had single values in healthy windows. The other has never been healthy, since a reference without
+        times cannot tell its first window from a fault. But a fault stands still.
         """
-        is_inside = self.shape[:, INSIDE].sum(axis=1) > _LUMPED
+        variation = self._memory.variation
+        is_common = (self.shape[:, SHARES] * (self._usual[:, SHARES] >= _COMMON)).sum(axis=1) > _LUMPED
+        takes_turns = self._signals.is_closed & variation.wanders & (variation.lump >= _LUMPED)
         is_restless = np.isfinite(from_broken) & (from_broken > np.maximum(self.step.distance / 2, self._limit))
-        return ~self.has_earlier & is_inside & is_restless & self._memory.variation.wanders.any()
+        return is_common & (takes_turns | (is_restless & ~self.has_earlier & variation.wanders.any()))
 
     def _harm(self, signal: int) -> float:
         """The harm was tried on calibration records. In other weather, the move of the classes may show more."""
         harm = self._signals.harm(signal, self.before[signal], self.shape[signal])
-        if (
-            self._memory.variation.wanders.any()
-            and self.size[signal] >= _CLEAR
-            and self._signals.can_harm(signal) >= HARMFUL
-        ):
+        is_clear = self._memory.variation.wanders.any() and self.size[signal] >= _CLEAR
+        if is_clear and self._signals.can_harm(signal) >= HARMFUL:
             return max(harm, self._class_move())
         return harm
 
@@ -173,7 +176,7 @@ class Changes:
     def _remember(self, index: int, is_healthy: np.ndarray, has_ended: np.ndarray) -> None:
         memory = self._memory
         variation = memory.variation
-        is_ordinary = is_healthy & ~has_ended
+        is_ordinary = is_healthy & ~(has_ended & self.has_earlier)
         variation.learn(self.shape, np.where(self.has_earlier, self.step.excess, np.nan), is_ordinary)
         if variation.is_learning:
             variation.learn_sway(self._stray, self._signals.distances(self.shape, memory.healthy[-1]), is_ordinary)

@@ -68,7 +68,7 @@ def typical_levels(columns: Sequence[Column], cells: np.ndarray) -> np.ndarray:
     """Return `levels` for records of which only the cells are known."""
     typical = {}
     for index, column in enumerate(columns):
-        table = np.append(np.zeros(BELOW.start), column.typical) if column.is_ordered else np.zeros(CELLS)
+        table = np.append(np.zeros(BELOW.start), column.typical) if column.typical else np.zeros(CELLS)
         typical[column.key] = table[cells[:, index]]
     return levels_of(columns, typical)
 
@@ -126,6 +126,11 @@ class Signals:
     @cached_property
     def is_ordered(self) -> np.ndarray:
         return np.array([*(column.is_ordered for column in self.columns), True, False, False])
+
+    @cached_property
+    def is_closed(self) -> np.ndarray:
+        """Whether each signal takes only some known values."""
+        return np.array([column.is_closed or column.is_text for column in self.columns] + [False] * len(MEASURES))
 
     @cached_property
     def is_ignored(self) -> np.ndarray:

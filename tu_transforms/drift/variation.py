@@ -39,7 +39,13 @@ class Variation:
 
     @classmethod
     def unknown(cls, signals: int) -> "Variation":
-        return cls(np.zeros((0, signals)), *np.zeros((3, signals)), np.zeros((0, 2, signals)))
+        return cls(
+            steps=np.zeros((0, signals)),
+            largest_step=np.zeros(signals),
+            lump=np.zeros(signals),
+            sway=np.zeros(signals),
+            first_windows=np.zeros((0, 2, signals)),
+        )
 
     @classmethod
     def of_history(cls, shapes: list[np.ndarray], steps: list[Distances], strays: list[Distances]) -> "Variation":
