@@ -106,7 +106,7 @@ def run(source, folder):
     clean.loc[_during(clean, "upper case"), "channel"] = clean["channel"].str.upper()
     clean.to_parquet(folder / "upper.parquet")
     shared, reference = ["--model", source / "v1.keras", "--segment-by", "region"], folder / "payments_reference"
-    records = ["--input", source / "train.parquet", "--calibration", source / "calib.parquet", "--season", "day"]
+    records = ["--input", source / "train.parquet", "--calibration", source / "calib.parquet"]
     flags = ["--decision-threshold", 0.1, "--allow-missing", ",".join(GAPS)]
     tu("reference", *shared, *records, *flags, "--output", reference)
     print(f"\nPayments. The incidents' hours: {INCIDENTS}")

@@ -80,7 +80,9 @@ class SegmentAlarms:
             return []
         if kind == "class_mix" and verdict.changes and verdict.changes.is_new[CLASSES]:
             alarm.is_accepted = False
-        return alarm.follow(kind, context, verdict, signs, verdict.impact, verdict.impact.severity(kind))
+        is_weather = kind == "class_mix" and verdict.has_weather
+        severity = verdict.impact.severity_of_drift() if is_weather else verdict.impact.severity(kind)
+        return alarm.follow(kind, context, verdict, signs, verdict.impact, severity)
 
     def start_invalid(self, context: Context, verdict: Verdict) -> list[Event]:
         """Start the `invalid` alarm between two windows, unless it fires already."""

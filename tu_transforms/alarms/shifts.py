@@ -224,9 +224,8 @@ class _Window:
         return impact.severity("shift")
 
     def gradual_severity(self) -> str:
-        estimate = self.verdict.impact.estimate
         is_own = self.verdict.has_weather and not self.bad and not self.is_excused
-        return CRITICAL if is_own and estimate and estimate.has_surely_fallen() else WARNING
+        return self.verdict.impact.severity_of_drift() if is_own else WARNING
 
     def _named(self, chosen: np.ndarray) -> set[str]:
         return set(self._names[chosen[: len(self._names)]])

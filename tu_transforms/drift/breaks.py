@@ -44,7 +44,8 @@ class Changes:
         self._signals = signals
         self._is_seen = shape[:, COUNT] > 0
         self._stray = signals.distances(shape, usual)
-        self._is_usual = self._stray.is_chance | self._leave_accepted()
+        is_back = self._leave_accepted()
+        self._is_usual = self._stray.is_chance | is_back
         self.is_accepted = memory.is_accepted
         self.has_earlier = memory.has_healthy
         home = np.where(self.is_accepted[:, None], memory.accepted, usual)
@@ -61,7 +62,7 @@ class Changes:
         was_broken = memory.is_broken
         self.is_broken, self.is_new = self._breaks()
         has_ended = was_broken & ~self.is_broken
-        is_healthy = self._leave_to_columns(self.is_new | has_ended)
+        is_healthy = self._leave_to_columns(self.is_new | has_ended | is_back)
         self._remember(index, is_healthy, has_ended)
 
         self.wanders = memory.variation.wanders

@@ -52,6 +52,10 @@ class Impact:
         is_judged = 0 < len(influences) <= self.suspects <= _SEPARATE_COLUMNS and None not in influences
         return WARNING if kind == "class_mix" or (is_judged and sum(influences) < CRITICAL_INFLUENCE) else CRITICAL
 
+    def severity_of_drift(self) -> str:
+        """Weather changes predictions without doing harm, so only the estimate can make it critical."""
+        return CRITICAL if self.estimate and self.estimate.has_surely_fallen() else WARNING
+
     def to_json(self) -> dict[str, Any]:
         columns = [{key: row[key] for key in _SHOWN} for row in self.columns[:MOST_COLUMNS]]
         return {"columns": columns, "estimate": self.estimate and self.estimate.to_json()}

@@ -14,6 +14,7 @@ _USUAL_STEP = 0.98
 _MARGIN = 1.3
 _FEW_STEPS = 8  # The fewer steps are known, the further the next may exceed them: after so many, by their own size.
 _MEASURE_MARGIN = 2  # The model's measures add up the moves of all columns.
+_JITTER = 0.5  # A signal that wanders can take such a step, however seldom it has.
 _YOUNG_MEASURES = 4.0
 _WIDEST_GUESS = 2.0
 _FIRST_MEASURES = (np.inf, 1.2, np.inf)  # Only the flags can show a fault in the first window of a restless stream.
@@ -80,6 +81,7 @@ class Variation:
         limit = np.maximum(_quantile(self.steps, _USUAL_STEP), self.largest_step / _MARGIN)
         limit *= _MARGIN + _FEW_STEPS / (known + 2)
         limit[TU:] *= _MEASURE_MARGIN
+        limit = np.maximum(limit, np.minimum(_MARGIN * self.sway, _JITTER))
 
         cautious = np.minimum(np.maximum(limit, 2 * self.sway), _WIDEST_GUESS)
         cautious[TU:] = np.maximum(limit[TU:], _YOUNG_MEASURES * self.wanders.any())

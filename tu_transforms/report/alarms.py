@@ -17,8 +17,8 @@ from tu_transforms.settings import CRITICAL
 _BACKFILLED = "backfilled"
 ADVICE = {
     "shift": (
-        "Ask what changed upstream: a unit, an encoding, a release, or a new source or topic. If the change is real "
-        "and lasting, retrain and build a new reference."
+        "Ask what changed upstream: a unit, an encoding, a release, or a new source or topic. If the change is "
+        "lasting and does no harm, give tu accept. If it does harm, retrain and build a new reference."
     ),
     "slow_drift": "Label a recent sample, and measure the accuracy.",
     "class_mix": "The model may be fine. Ask whether the traffic should have changed.",
