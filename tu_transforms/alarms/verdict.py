@@ -180,8 +180,8 @@ class Verdict:
             return error_in_weather(self.summary, self.baseline, trust, harm)
         if probabilities is None:
             return None
-        if trust and harm >= HARMFUL:  # What a break changes counts in full.
-            return estimate(self.summary, self.baseline, probabilities, 1)
+        if trust and self.changes and harm >= HARMFUL:  # What a break changes counts in full.
+            return estimate(self.summary, self.baseline, probabilities, 1, self.changes.recent_shares)
         if trust:
             return accuracy_in_weather(self.summary, self.baseline, probabilities, trust)
         p_value, effect, _ = self.outcomes.get("mean_diagram", Outcome(1, 0))

@@ -6,7 +6,7 @@ Each signal of a window is compared with its nearest recent healthy window, as i
 
 import numpy as np
 
-from tu_transforms.drift.cells import ABOVE, BELOW, MISSING, UNSEEN
+from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, MISSING, UNSEEN
 from tu_transforms.drift.memory import HEALTHY_WINDOWS, Memory
 from tu_transforms.drift.shapes import CLASSES, COUNT, FLAGS, LUMP, SHARES, TU, Signals
 
@@ -58,6 +58,7 @@ class Changes:
         size = np.maximum(self.step.distance / self._limit, _CLEAR * self._is_lumped())
         self.size = np.where(self._is_seen & ~self._is_usual, size, 0)
         self.harm = np.zeros(len(signals))
+        self._recent_classes = memory.recent_classes()
 
         was_broken = memory.is_broken
         self.is_broken, self.is_new = self._breaks()
@@ -78,6 +79,12 @@ class Changes:
     @property
     def total_harm(self) -> float:
         return float(np.nansum(self.harm * self.is_troubled))
+
+    @property
+    def recent_shares(self) -> np.ndarray | None:
+        """The share of each class in the last healthy windows, if there are any and each class has its own cell."""
+        cells = self._signals.class_cells
+        return None if self._recent_classes is None or len(cells) > CELLS else self._recent_classes[cells]
 
     def _leave_accepted(self) -> np.ndarray:
         """Forget what was accepted of the signals that are back near the reference, and say which they are."""
@@ -147,11 +154,8 @@ class Changes:
         return harm
 
     def _class_move(self) -> float:
-        rows = self._memory.healthy[:, CLASSES]
-        if not rows[-1, COUNT]:
-            return 0
-        usual = np.average(rows[:, SHARES], axis=0, weights=rows[:, COUNT])
-        return float(np.abs(self.shape[CLASSES, SHARES] - usual).sum() / 2)
+        recent = self._recent_classes
+        return 0 if recent is None else float(np.abs(self.shape[CLASSES, SHARES] - recent).sum() / 2)
 
     def _is_another_break(self, signal: int, last: np.ndarray) -> bool:
         """A wrong unit scales a column's own ups and downs, and is one break for as long as it lasts."""
@@ -180,7 +184,8 @@ class Changes:
         is_ordinary = is_healthy & ~(has_ended & self.has_earlier)
         variation.learn(self.shape, np.where(self.has_earlier, self.step.excess, np.nan), is_ordinary)
         if variation.is_learning:
-            variation.learn_sway(self._stray, self._signals.distances(self.shape, memory.healthy[-1]), is_ordinary)
+            turn = self._signals.distances(self.shape, memory.healthy[-1])
+            variation.learn_sway(self._stray, turn, is_ordinary & ~self.is_accepted)
         memory.remember_healthy(self.shape, is_healthy)
         memory.remember_broken(self.shape, self.is_broken, self.is_new)
         memory.latest = self.shape

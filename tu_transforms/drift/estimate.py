@@ -81,16 +81,19 @@ class Estimate:
         return figures | _of_positives(self.counts, self.right) | usual
 
 
-def estimate(summary: Summary, baseline: Baseline, probabilities: Probabilities, fault: float) -> Estimate:
+def estimate(
+    summary: Summary, baseline: Baseline, probabilities: Probabilities, fault: float, recent: np.ndarray | None = None
+) -> Estimate:
     """Blend the calibrated chances, which hold among familiar records, with the aligned ones, which hold after damage.
 
     `fault` is the effect of a sure shift that has one cause, and so is unlikely to have moved the true classes.
+    Where those move with the weather, `recent` has the shares of the predicted classes before the fault.
     """
     calibrated, chances = summary.sums["class_right"], baseline.means("right")[:, 0]
     damage = max(_unfamiliar(summary, baseline), float(np.interp(fault, _DAMAGING_EFFECTS, (0, 1))))
-    aligned = (
-        _aligned(summary, baseline, probabilities) if damage and summary.examples.logits is not None else calibrated
-    )
+    aligned = calibrated
+    if damage and summary.examples.logits is not None:
+        aligned = _aligned(summary, baseline, probabilities, recent)
     right = (1 - damage) * calibrated + damage * aligned
     # The model may do better or worse in a class or a segment than its confidence says.
     own = baseline.strata.whole
@@ -130,7 +133,9 @@ def _unfamiliar(summary: Summary, baseline: Baseline) -> float:
     return float((lacking - noise) / (1 - noise)) if lacking > noise else 0.0
 
 
-def _aligned(summary: Summary, baseline: Baseline, probabilities: Probabilities) -> np.ndarray:
+def _aligned(
+    summary: Summary, baseline: Baseline, probabilities: Probabilities, recent: np.ndarray | None = None
+) -> np.ndarray:
     """Return the right answers by predicted class, if the inputs are damaged and the true classes are as usual.
 
     The logits are moved and scaled to their usual mean and variance. Each class then gets the bias that gives it its
@@ -145,6 +150,9 @@ def _aligned(summary: Summary, baseline: Baseline, probabilities: Probabilities)
     usual_variance = max(baseline.usual("logit_squares")[0] - usual_mean @ usual_mean, 0)
     factor = math.sqrt(usual_variance / max(weights @ (centred**2).sum(axis=1), _TINY))
     chances, usual = probabilities.of_classes(usual_mean + factor * centred) + _TINY, baseline.usual("chances")
+    if recent is not None:
+        usual = np.maximum(usual + recent - baseline.shares, 1e-3)
+        usual /= usual.sum()
     for _ in range(_SINKHORN_STEPS):
         if np.abs((ratios := usual / (weights @ chances)) - 1).max() < 1e-3:
             break

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.drift.shapes import COUNT, LUMP, WIDTH, Signals
+from tu_transforms.drift.shapes import CLASSES, COUNT, LUMP, SHARES, WIDTH, Signals
 from tu_transforms.drift.variation import Variation
 from tu_transforms.storage import arrays
 
@@ -67,6 +67,11 @@ class Memory:
     @property
     def is_accepted(self) -> np.ndarray:
         return self.accepted[:, COUNT] > 0
+
+    def recent_classes(self) -> np.ndarray | None:
+        """Return the shares of the classes' cells in the healthy windows together."""
+        rows = self.healthy[:, CLASSES]
+        return np.average(rows[:, SHARES], axis=0, weights=rows[:, COUNT]) if rows[-1, COUNT] else None
 
     def remember_healthy(self, shape: np.ndarray, chosen: np.ndarray) -> None:
         self.healthy = _appended(self.healthy, shape, chosen)

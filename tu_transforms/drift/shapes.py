@@ -205,10 +205,10 @@ class Signals:
         return float(np.maximum(-moves, 0) @ swaps @ gained / max(gained.sum(), 1e-12))
 
     def can_harm(self, index: int) -> float:
-        """Return the most harm that any move of a column is known to do."""
+        """Return the most harm that any change of a column's values is known to do."""
         if self.swaps is None or index >= len(self.columns):
             return 0
-        return float(np.nan_to_num(self.swaps[index]).max())
+        return float(np.nan_to_num(self.swaps[index, _VALUES, _VALUES]).max())
 
     def median(self, index: int, row: np.ndarray) -> float:
         return float(to_values(np.median(row[QUANTILES]), scale_of(self.columns[index])))

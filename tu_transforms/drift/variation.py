@@ -87,7 +87,8 @@ class Variation:
         cautious[TU:] = np.maximum(limit[TU:], _YOUNG_MEASURES * self.wanders.any())
         limit = np.where(known < _FEW_STEPS, cautious, limit)
         limit = np.where(is_first, self._guess(step, is_own), limit)
-        return np.maximum(limit, LEAST_LIMIT) + step.noise
+        may_wander = self.is_learning and self.wanders.any()
+        return np.maximum(limit, _JITTER if may_wander else LEAST_LIMIT) + step.noise
 
     def learn(self, shape: np.ndarray, step: np.ndarray, is_healthy: np.ndarray) -> None:
         """Take in a window's steps, of which only those of healthy signals count."""
