@@ -47,6 +47,7 @@ class Population:
         cells = np.column_stack([Column.of_numbers("", "", column[:1000]).cells(column) for column in values.T])
         seasonal = {
             "cells": cells,
+            "levels": cells.astype(np.int8),
             "slot": hours,
             "time": hours * HOUR,
             "vector": self.measures["vector"] + 0.2 * cycle,

@@ -102,9 +102,14 @@ class Output:
         return story(self.alerts)
 
 
+def place(alert):
+    """Return an alert's kind and segment. Which column leads is chance where all of them are noisy."""
+    return alert["subject"].split("/column=")[0]
+
+
 def story(alerts):
-    """Each alert as (subject, firing or resolved, the minute of its window)."""
-    return [(a["subject"], a["type"].split(".")[-1], int(a["data"]["window"]["start"][14:16])) for a in alerts]
+    """Each alert as (subject without its column, firing or resolved, the minute of its window)."""
+    return [(place(a), a["type"].split(".")[-1], int(a["data"]["window"]["start"][14:16])) for a in alerts]
 
 
 @dataclass

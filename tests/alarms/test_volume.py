@@ -10,6 +10,7 @@ from tests.alarms.test_alarms import CLEAN, SCHEMA
 from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.state import MonitorState
+from tu_transforms.detectors.features import take
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.summary import WINDOW_STEPS, Summary, WindowSummary
 from tu_transforms.drift.tester import WindowTester
@@ -33,7 +34,8 @@ def play(script, window="1m", day=None):
     tester = CLEAN.judge(np.random.default_rng(0), window=window)
     if day:
         times = np.repeat(np.arange(96) * HOUR // 4, np.repeat(day, 4))
-        known = tester.calibration.records | {"time": np.append(times, [0, 24 * HOUR - 1])}
+        times = np.append(times, [0, 24 * HOUR - 1])
+        known = take(tester.calibration.records, np.arange(len(times)) % 2000) | {"time": times}
         season = Season("day", "UTC")
         tester = WindowTester(dataclasses.replace(tester.calibration, records=known, season=season), tester.policy)
     state, story, index = None, [], 0

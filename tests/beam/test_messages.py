@@ -45,6 +45,6 @@ def test_late_records_are_marked_silence_is_raised_and_a_drain_writes_everything
         _ = elements | MonitorStream(job, OutputFolder(str(output.path)), routes)
     assert [(row["count"], row["invalid"]) for row in output.windows] == [(40, 1), (50, 0)]
     assert (len(output.scores["id"]), sum(output.scores["late"]), len(output.rows("rejected"))) == (93, 3, 1)
-    assert [alert["subject"] for alert in output.alerts] == ["shift", "silence"]
+    assert [alert["data"]["kind"] for alert in output.alerts] == ["shift", "silence"]
     assert [json.loads(line) for line in (tmp_path / "sent.jsonl").read_text().splitlines()] == output.alerts
     assert len((tmp_path / "flags.jsonl").read_text().splitlines()) == sum(output.scores["ood"]) > 0

@@ -187,8 +187,8 @@ def test_a_rare_level_that_came_in_bursts_before_is_excused(model, random):
 
     calibration = hours([0.03, 0, 0, 0, 0] * 2)
     live = hours([0.03, 0.03])
-    for window, is_shifted in ((None, True), ("1h", False)):
-        reference = Reference.fit(model, hours([0.006]), calibration=calibration, window=window)
+    for known, is_shifted in ((calibration.drop(columns="timestamp"), True), (calibration, False)):
+        reference = Reference.fit(model, hours([0.006]), calibration=known)
         monitor = Monitor(model, reference, window="1h")
         assert [row["shifted"] for row in monitor.observe(live).windows + monitor.close().windows] == [is_shifted] * 2
 

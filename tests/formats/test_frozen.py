@@ -86,7 +86,8 @@ def test_an_open_window_keeps_all_its_sums(frozen, job):
         expected.reference_id,
         expected.mark(),
     )
-    assert_close(*({name: sums.tolist() for name, sums in one.rows.sums.items()} for one in (stored, expected)))
+    known = expected.rows.sums.keys() - {"cell_levels", "cell_squares"}  # No earlier release kept these.
+    assert_close(*({name: one.rows.sums[name].tolist() for name in known} for one in (stored, expected)))
 
 
 def test_the_command_resumes_its_checkpoint(frozen, its_world, tmp_path):

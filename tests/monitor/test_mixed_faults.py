@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.monitor.log import restarted
-from tests.support import START, Output, as_json, stream
+from tests.support import START, Output, as_json, place, stream
 from tu_pipelines.monitor.follow import Follower
 from tu_transforms.alarms.watermark import Backlog
 from tu_transforms.connectors.delivery import Route
@@ -116,7 +116,7 @@ def test_harm_reaches_the_sink_within_three_windows_and_nothing_else_does(world,
         if minute < onset or not harm:
             assert not alerts
         elif minute == onset + 2:
-            assert set(HARMS[harm].split("|")) & {alert["subject"] for alert in alerts}
+            assert set(HARMS[harm].split("|")) & set(map(place, alerts))
 
     fired = {alert["id"] for alert in alerts if "firing_id" not in alert["data"]}
     assert fired == {alert["data"]["firing_id"] for alert in alerts if alert["type"] == "tu.alarm.resolved"}

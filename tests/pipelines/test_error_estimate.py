@@ -102,7 +102,7 @@ def test_trust_spread_and_move(reference):
     assert [found().has_fallen() for found in (clean, noisy, lone)] == [False, True, False]
     assert noisy(trust=0).mae == usual
     assert noisy(trust=0.5).mae == pytest.approx((usual + noisy().mae) / 2)
-    assert clean(spread=2).margin == pytest.approx(math.hypot(clean().margin, 2 * 1.645))
+    assert clean(spread=2).margin == pytest.approx(math.hypot(clean().margin, 2 * usual * 1.645))
     broken = clean(trust=0, move=10)
     assert broken.mae == pytest.approx(math.hypot(usual, 10))
     assert broken.has_fallen()

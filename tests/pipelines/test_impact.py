@@ -26,7 +26,7 @@ def shop(tmp_path_factory):
     payments.payments(-4, 4, random).to_parquet(made.calibration)
     made.build = ["reference", "--model", made.model, "--input", made.train, "--calibration", made.calibration]
     made.build += ["--decision-threshold", 0.1, "--allow-missing", ",".join(payments.GAPS), "--segment-by", "region"]
-    made.printed = tu(*made.build, "--season", "day", "--output", made.reference).out
+    made.printed = tu(*made.build, "--output", made.reference).out
     return made
 
 
@@ -50,7 +50,7 @@ def story(alerts):
     return [
         (int(a["data"]["window"]["start"][11:13]), a["type"][9:], a["data"]["severity"], a["data"]["column"])
         for a in alerts
-        if a["subject"] == "shift"
+        if a["data"]["segment"] is None
     ]
 
 
@@ -75,35 +75,29 @@ def test_a_clean_day_is_calm_in_every_segment(shop, tmp_path):
     )
 
 
-def test_without_its_season_the_reference_says_so_and_the_monitor_promises_nothing(shop, tmp_path):
-    assert "Build the reference with --season day." in tu(*shop.build, "--output", tmp_path / "plain").out
-    flags = ["--model", shop.model, "--reference", tmp_path / "plain", "--window", "1h", "--output", tmp_path / "out"]
-    day()[:500].to_parquet(tmp_path / "live.parquet")
-    printed = tu("monitor", *flags, "--input", tmp_path / "live.parquet").out
-    assert printed.startswith("Expect false alarms: ")
-    assert "--season day" in printed
-    assert "On a clean stream" not in printed
+def test_the_reference_finds_its_season(shop):
+    assert "season       day, in UTC" in shop.printed
 
 
-def test_a_null_is_critical_at_once_and_the_alarm_that_it_worsens_is_sent_again(shop, tmp_path):
+def test_a_null_is_critical_at_once_and_has_its_own_alarm_beside_a_warning(shop, tmp_path):
     sinks = ["--alerts", tmp_path / "pager.jsonl", "--min-severity", "critical", "--fail-on-alarm"]
     output = watch(shop, day(**CAMPAIGN, **NULL), tmp_path, *sinks, status=3)
-    warning, critical, over = output.alerts
-    assert story(output.alerts) == [
+    assert sorted(story(output.alerts)) == [
         (8, "firing", "warning", "session_pages"),
         (12, "firing", "critical", "device_trust"),
         (19, "resolved", "critical", "device_trust"),
+        (19, "resolved", "warning", "session_pages"),
     ]
+    critical, over = (alert for alert in output.alerts if alert["subject"] == "shift/column=device_trust")
     assert re.search(
         r"`device_trust` is missing in 100% of records \(usually \S+% at this hour\)", critical["data"]["message"]
     )
-    assert (critical["data"]["replaces"]["id"], over["data"]["firing_id"]) == (warning["id"], warning["id"])
-    assert over["data"]["since"] == warning["time"]
+    assert (over["data"]["firing_id"], over["data"]["since"]) == (critical["id"], critical["time"])
     assert [json.loads(line) for line in (tmp_path / "pager.jsonl").read_text().splitlines()] == [critical, over]
     page = words(report(output.path))
-    assert "1 alarm fired and has ended: shift from 2026-11-02 08:00 to 20:00 UTC. Critical: device_trust is" in page
+    assert "shift from 2026-11-02 12:00 to 20:00 UTC. Critical: device_trust is" in page
     lowest = min(row["estimate"]["accuracy"] for row in output.windows if row["shifted"])
-    assert f"Over its 10 shifted windows, the estimated accuracy was {lowest:.2f} at the lowest" in page
+    assert f"Over its 6 shifted windows, the estimated accuracy was {lowest:.2f} at the lowest" in page
 
 
 def test_a_harmless_campaign_neither_pages_nor_fails(shop, tmp_path):

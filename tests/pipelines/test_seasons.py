@@ -46,7 +46,7 @@ def test_a_missing_monday_is_silence_from_opening_time(shop, tmp_path):
 
 
 def test_the_reference_notices_the_weekends(shop, tmp_path):
-    assert "Build the reference with --season week." in tu(*shop.build, "--timezone", ZONE, "--output", tmp_path).out
+    assert f"season       week, in {ZONE}" in tu(*shop.build, "--timezone", ZONE, "--output", tmp_path).out
 
 
 def test_a_season_needs_times_and_a_known_length(world, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.support import START, records, save, table, tu
+from tests.support import START, place, records, save, table, tu
 
 pytestmark = pytest.mark.slow
 
@@ -32,11 +32,11 @@ def test_a_segment_is_compared_with_its_own_records(world, tmp_path):
     verdicts = {row["segment"]: row["shifted"] for row in output.windows}
     assert verdicts == {None: True, "calm": False, "rough": False, "third": True}
     whole, part = output.alerts
-    assert (whole["data"]["segments"][0]["segment"], part["subject"]) == ("third", "shift/third")
+    assert (whole["data"]["segments"][0]["segment"], place(part)) == ("third", "shift/third")
     highest = max(zip(output.scores["score"], output.scores["id"], strict=True))
     assert whole["data"]["strangest"][0]["id"] == highest[1]
     assert "'third'" in part["data"]["message"]
-    assert "shift/rough" in [a["subject"] for a in world.run(live, tmp_path / "all", "--segment-by", "site").alerts]
+    assert "shift/rough" in [place(a) for a in world.run(live, tmp_path / "all", "--segment-by", "site").alerts]
 
 
 def hours(noises, seed):
@@ -47,16 +47,11 @@ def hours(noises, seed):
 def test_alarms_must_exceed_the_variation_of_past_windows(world, tmp_path):
     season = [0, 0.05, 0.1, 0.15, 0.2] * 4
     live = save(hours([0.2, 0, 0.2, 0.2, 3, 3], 500), tmp_path / "live.parquet")
-    seasoned = rebuilt(world, tmp_path, hours(season, 30), "--window", "1h")
+    seasoned = rebuilt(world, tmp_path, hours(season, 30))
     found = [row["shifted"] for row in seasoned.run(live, tmp_path / "a", "--window", "60m").windows]
     assert found == [False] * 4 + [True] * 2
-    assert "--window 1h" in seasoned.monitor(live, tmp_path / "b", status=2).err
-    naive = rebuilt(world, tmp_path, hours(season, 30))
+    naive = rebuilt(world, tmp_path, hours(season, 30).drop_columns("timestamp"))
     assert any(row["shifted"] for row in naive.run(live, tmp_path / "c", "--window", "1h").windows[:4])
-
-
-def test_too_short_a_history_is_refused(world, tmp_path):
-    assert "fill 3 windows" in rebuilt(world, tmp_path, hours([0] * 3, 30), "--window", "1h", status=2)
 
 
 def test_a_column_that_wanders_may_leave_its_range_a_little_but_not_far(world, tmp_path):
@@ -68,7 +63,7 @@ def test_a_column_that_wanders_may_leave_its_range_a_little_but_not_far(world, t
 
     limits = np.quantile(records(4000, 0)[:, 0], [0.01, 0.99])
     x, times = wandering(np.linspace(-1, 1, 16), 1)
-    monitored = rebuilt(world, tmp_path, table(x, timestamp=times), "--window", "1h")
+    monitored = rebuilt(world, tmp_path, table(x, timestamp=times))
     x, times = wandering([0.5, 0.5], 2)
     x[:8, 0] = x[400:, 0] = limits[1] + 2
     live = save(table(x, timestamp=times), tmp_path / "live.parquet")

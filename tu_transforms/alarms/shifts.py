@@ -47,7 +47,8 @@ class Shifts:
         self.memory = self.memory or copy.deepcopy(norm.memory)
         shape = signals.shape(summary.sums, summary.count, summary.flagged)
         usual = verdict.baseline.shape(signals)
-        changes = Changes(self.memory, signals, shape, usual, verdict.index, is_own=norm.is_own)
+        is_cleared = verdict.cleared() & (norm.past is None)
+        changes = Changes(self.memory, signals, shape, usual, verdict.index, is_own=norm.is_own, is_cleared=is_cleared)
         return dataclasses.replace(verdict, changes=changes)
 
     def severity(self, verdict: Verdict) -> str | None:
@@ -177,6 +178,8 @@ class _Window:
         self.new = self._named(changes.is_new)
         self.far = self._named(changes.is_far)
         self.sure = self._named(is_urgent) | (self.bad & set(shifts.suspects))
+        if not (verdict.has_weather or self.is_excused or any(alarm.is_on for alarm in shifts.alarms.values())):
+            self.sure = self.bad if self.general().overwhelming else self.sure
         if verdict.has_weather:  # There, one odd window that does no harm is no news.
             self.sure = {name for name in self.sure if name in shifts.suspects or self.severity([name]) == CRITICAL}
 

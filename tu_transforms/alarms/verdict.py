@@ -13,6 +13,7 @@ from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.breaks import HARMFUL, Changes
 from tu_transforms.drift.estimate import Estimate, estimate
 from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns, with_breaks
+from tu_transforms.drift.shapes import CLASSES
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.drift.trust import UNTRIED_REGRESSION, Trust, accuracy_in_weather, error_in_weather
@@ -114,7 +115,7 @@ class Verdict:
     @cached_property
     def shifted(self) -> bool | None:
         """Whether the window is shifted, or None if it is too small to judge."""
-        if self.changes and self.changes.is_troubled.any():
+        if self.changes and self.changes.is_troubled[:CLASSES].any():
             return True
         p_value = self.p_value("shift", self.tester.policy.min_effect)
         return None if p_value is None else p_value <= self.tester.policy.false_alarm_rate
@@ -150,6 +151,11 @@ class Verdict:
         strict = self.evidence("shift", min_effect)["columns"].min(axis=1)
         lenient = self.evidence("shift", _CALM_EFFECT * min_effect)["columns"].min(axis=1)
         return Signs(strict <= lone_level, strict <= level, lenient > max(level, min(10 * level, 0.1)))
+
+    def cleared(self) -> np.ndarray:
+        """Say of each signal whether the tests against the reference find nothing in it."""
+        is_shifted = bool(self.moved("shift"))
+        return ~np.append(self.column_signs().bad, [is_shifted, is_shifted, bool(self.moved("class_mix"))])
 
     def row(self, severity: str | None) -> dict[str, Any]:
         """Return what the verdict adds to the window's row."""

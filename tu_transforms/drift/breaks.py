@@ -9,6 +9,7 @@ import numpy as np
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, MISSING, UNSEEN
 from tu_transforms.drift.memory import HEALTHY_WINDOWS, Memory
 from tu_transforms.drift.shapes import CLASSES, COUNT, FLAGS, LUMP, SHARES, TU, Signals
+from tu_transforms.drift.variation import LEAST_LIMIT
 
 HARMFUL = 0.1
 """The share of predictions that a sudden move has to change to be critical."""
@@ -35,9 +36,20 @@ class Changes:
     """
 
     def __init__(
-        self, memory: Memory, signals: Signals, shape: np.ndarray, usual: np.ndarray, index: int, *, is_own: bool
+        self,
+        memory: Memory,
+        signals: Signals,
+        shape: np.ndarray,
+        usual: np.ndarray,
+        index: int,
+        *,
+        is_own: bool,
+        is_cleared: np.ndarray,
     ) -> None:
-        """`usual` is the shape that the reference expects, of this segment if it `is_own`."""
+        """`usual` is the shape that the reference expects, of this segment if it `is_own`.
+
+        A signal `is_cleared` if the window tests find nothing in it. Without weather, they have the last word.
+        """
         self.shape = shape
         self._usual = usual
         self._memory = memory
@@ -45,14 +57,17 @@ class Changes:
         self._is_seen = shape[:, COUNT] > 0
         self._stray = signals.distances(shape, usual)
         is_back = self._leave_accepted()
-        self._is_usual = self._stray.is_chance | is_back
+        is_cleared = is_cleared & ~(memory.variation.wanders.any() | memory.is_accepted | signals.is_ignored)
+        self._is_usual = self._stray.is_chance | is_back | is_cleared
+        # Weather shows a part of the reference's records, so that few are flagged.
+        self._is_strange = bool(self._stray.distance[FLAGS] > max(self._stray.noise[FLAGS], LEAST_LIMIT))
         self.is_accepted = memory.is_accepted
         self.has_earlier = memory.has_healthy
         home = np.where(self.is_accepted[:, None], memory.accepted, usual)
 
         # Until a signal has had a healthy window, the reference stands in for one.
         self.step, self.before = signals.nearest(shape, np.where(self.has_earlier[:, None], memory.healthy, home))
-        self._limit = memory.variation.limit(self.step, ~self.has_earlier, is_own)
+        self._limit = memory.variation.limit(self.step, ~self.has_earlier, is_own=is_own, is_strange=self._is_strange)
         if memory.place is None or not 0 <= index - memory.place <= HEALTHY_WINDOWS:  # The weather has moved unseen.
             self._limit += memory.variation.sway
         size = np.maximum(self.step.distance / self._limit, _CLEAR * self._is_lumped())
@@ -185,7 +200,8 @@ class Changes:
         variation.learn(self.shape, np.where(self.has_earlier, self.step.excess, np.nan), is_ordinary)
         if variation.is_learning:
             turn = self._signals.distances(self.shape, memory.healthy[-1])
-            variation.learn_sway(self._stray, turn, is_ordinary & ~self.is_accepted)
+            is_telling = is_ordinary & ~self.is_accepted & (not self._is_strange)
+            variation.learn_sway(self._stray, turn, is_telling, ~self._is_usual)
         memory.remember_healthy(self.shape, is_healthy)
         memory.remember_broken(self.shape, self.is_broken, self.is_new)
         memory.latest = self.shape

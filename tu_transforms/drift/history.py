@@ -66,7 +66,7 @@ class Replayed:
         stands_out = np.zeros(len(self.parts), bool)
         for outcome in self.outcomes.values():
             p_values = outcome.p_value.reshape(len(self.parts), -1)
-            is_large = outcome.effect.reshape(p_values.shape) >= _LEAST_EFFECT
+            is_large = outcome.matters(_LEAST_EFFECT).reshape(p_values.shape)
             stands_out |= ((p_values <= _SURE / len(self.outcomes) / p_values.shape[1]) & is_large).any(axis=1)
         return bool(stands_out.any() and special.bdtrc(stands_out.sum() - 1, len(stands_out), _SURE) < _SURE)
 

@@ -144,7 +144,7 @@ class Signals:
     def shape(self, sums: Arrays, count: float, flagged: float, windows: float = 1) -> np.ndarray:
         """Return the shape of a summary's sums. Those of the columns may cover more records than the `count`."""
         shape = np.zeros((len(self), WIDTH))
-        if self.columns and "cell_levels" in sums:
+        if self.columns and np.isfinite(sums.get("cell_levels", np.nan)).all():
             shape[: len(self.columns)] = _of_columns(sums)
         if count:
             shape[TU:, COUNT] = count

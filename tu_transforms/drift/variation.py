@@ -20,6 +20,8 @@ _WIDEST_GUESS = 2.0
 _FIRST_MEASURES = (np.inf, 1.2, np.inf)  # Only the flags can show a fault in the first window of a restless stream.
 _LEAST_WINDOWS, _LEARNING_WINDOWS = 4, 24
 _RESTLESS = 2.5  # Times the move that chance gives.
+_RESTLESS_SHARE = 0.3
+_LEAST_TURNS = 3  # The start and the end of one incident make two.
 _FAR = 4
 
 
@@ -58,7 +60,7 @@ class Variation:
             found = np.array([[stray.excess, stray.in_chances] for stray in strays])
             variation.steps = excesses[-_STEPS:]
             variation.largest_step = _quantile(excesses, 1)
-            variation.sway = _sway(found, _quantile(found[:, 1], 0.7) > _RESTLESS)
+            variation.sway = _sway(found, _quantile(found[:, 1], 1 - _RESTLESS_SHARE) > _RESTLESS)
             variation.first_windows = np.full((_LEARNING_WINDOWS, *found.shape[1:]), np.nan)
         return variation
 
@@ -75,8 +77,11 @@ class Variation:
         """The distance from the reference that is much further than a signal has ever strayed."""
         return _FAR * np.maximum(self.sway, self.largest_step) + LEAST_LIMIT
 
-    def limit(self, step: Distances, is_first: np.ndarray, is_own: bool) -> np.ndarray:
-        """Return the distance from which a step is sudden. The reference may not be the segment's own."""
+    def limit(self, step: Distances, is_first: np.ndarray, *, is_own: bool, is_strange: bool) -> np.ndarray:
+        """Return the distance from which a step is sudden.
+
+        The reference may not be the segment's own. A window `is_strange` if many of its records are flagged.
+        """
         known = np.isfinite(self.steps).sum(axis=0)
         limit = np.maximum(_quantile(self.steps, _USUAL_STEP), self.largest_step / _MARGIN)
         limit *= _MARGIN + _FEW_STEPS / (known + 2)
@@ -86,7 +91,7 @@ class Variation:
         cautious = np.minimum(np.maximum(limit, 2 * self.sway), _WIDEST_GUESS)
         cautious[TU:] = np.maximum(limit[TU:], _YOUNG_MEASURES * self.wanders.any())
         limit = np.where(known < _FEW_STEPS, cautious, limit)
-        limit = np.where(is_first, self._guess(step, is_own), limit)
+        limit = np.where(is_first, self._guess(step, is_own, is_strange), limit)
         may_wander = self.is_learning and self.wanders.any()
         return np.maximum(limit, _JITTER if may_wander else LEAST_LIMIT) + step.noise
 
@@ -95,17 +100,19 @@ class Variation:
         self.steps = np.vstack([self.steps, np.where(is_healthy, step, np.nan)])[-_STEPS:]
         self.lump = np.maximum(self.lump, shape[:, LUMP] * (is_healthy & (shape[:, COUNT] > 0)))
 
-    def learn_sway(self, stray: Distances, turn: Distances, is_healthy: np.ndarray) -> None:
+    def learn_sway(self, stray: Distances, turn: Distances, is_healthy: np.ndarray, has_strayed: np.ndarray) -> None:
         """Without a history, the first windows show which signals wander. A fault stands still, and moves few."""
         found = np.where(is_healthy, [stray.excess, turn.in_chances], np.nan)
         self.first_windows = np.concatenate([self.first_windows, found[None]])
-        has_strayed = is_healthy & ~stray.is_chance
-        if len(self.first_windows) >= _LEAST_WINDOWS:
-            is_restless = _quantile(self.first_windows[:, 1], 0.7) > _RESTLESS
-            wanders = (is_restless | self.wanders | has_strayed) & is_restless.any()
-            self.sway = _sway(self.first_windows, wanders)
-        elif self.wanders.any() or (len(self.first_windows) == 1 and has_strayed[:TU].sum() > 1):
-            self.sway = _sway(self.first_windows, self.wanders | has_strayed)
+        has_strayed = has_strayed & is_healthy
+        turns = self.first_windows[:, 1]
+        least = np.maximum(_RESTLESS_SHARE * np.isfinite(turns).sum(axis=0), 1 if self.wanders.any() else _LEAST_TURNS)
+        is_restless = (turns > _RESTLESS).sum(axis=0) >= least
+        if len(turns) == 1:
+            has_weather = has_strayed[:TU].sum() > 1
+        else:
+            has_weather = is_restless.any() or (self.wanders.any() and len(turns) < _LEAST_WINDOWS)
+        self.sway = _sway(self.first_windows, (is_restless | self.wanders | has_strayed) & has_weather)
 
     def take_over(self, index: int, other: "Variation", other_index: int) -> None:
         """Allow a signal what it was seen to do under another reference."""
@@ -113,10 +120,10 @@ class Variation:
         self.sway[index] = max(self.sway[index], other.sway[other_index])
         self.largest_step[index] = max(self.largest_step[index], _quantile(other.steps, _USUAL_STEP)[other_index])
 
-    def _guess(self, step: Distances, is_own: bool) -> np.ndarray:
+    def _guess(self, step: Distances, is_own: bool, is_strange: bool) -> np.ndarray:
         """A signal that has no healthy window yet may be as far from the reference as the other columns are."""
         others = np.sort(np.nan_to_num(step.excess[:TU]))
-        second = others[-2] if len(others) > 1 else 0
+        second = others[-2] if len(others) > 1 and not is_strange else 0
         guess = min(max(3 * second, self.sway.max()), _WIDEST_GUESS) if is_own else _WIDEST_GUESS
         guesses = np.full(len(self.sway), guess)
         guesses[TU:] = _FIRST_MEASURES if guess > LEAST_LIMIT else 0

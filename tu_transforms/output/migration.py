@@ -71,7 +71,7 @@ def _alarms(stored: Stored) -> SegmentAlarms:
         alarms.alarms[kind] = Alarm(_firing(alarm["firing"]), alarm["streak"])
     shift = alarms.alarms.pop("shift")
     if shift.firing:  # It stood for every cause, and goes on for the columns that it has named.
-        shift.columns = shift.firing["named"]
+        shift.columns = shift.firing.pop("named")
         alarms.shifts.alarms[GENERAL] = shift
     if "gathered" in stored:
         alarms.gathered = _summary(stored["gathered"])
@@ -101,6 +101,8 @@ def _window(stored: Stored, reference_id: str) -> WindowSummary:
 
 def _summary(stored: Stored) -> Summary:
     sums = {name: _numbers(values, "<f8") for name, values in stored["sums"].items()}
+    if "cells" in sums:  # Their levels are unknown, and stay so when later records are added.
+        sums["cell_levels"] = sums["cell_squares"] = np.full_like(sums["cells"], np.nan)
     buckets = np.array([bucket for bucket, count in stored["tu_buckets"] for _ in range(count)], np.int64)
     sums |= {name: block[0] for name, block in quantile_sketch.tally(buckets, np.zeros_like(buckets), 1).items()}
     logits = None
