@@ -7,9 +7,10 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support import save, stream
+from tests.support import records, save, stream, table
 from tu_transforms.connectors import addresses, delivery
 from tu_transforms.connectors.outbox import Outbox
 from tu_transforms.errors import SettingsError
@@ -45,7 +46,9 @@ def hook():
 def story(world, tmp_path_factory):
     """A run whose alarm starts, ends and starts again."""
     path = tmp_path_factory.mktemp("story")
-    return world.run(save(stream([1.0, 0, 0, 1.0]), path / "in.parquet"), path / "out")
+    x = records(400, 100)
+    x[np.r_[:100, 300:400], 0] += 25
+    return world.run(save(table(x, timestamp=stream([0] * 4)["timestamp"]), path / "in.parquet"), path / "out")
 
 
 @pytest.fixture

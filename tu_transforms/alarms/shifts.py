@@ -44,11 +44,16 @@ class Shifts:
             return verdict
         norm = verdict.tester.norm(verdict.segment)
         signals = verdict.tester.calibration.signals
-        self.memory = self.memory or copy.deepcopy(norm.memory)
         shape = signals.shape(summary.sums, summary.count, summary.flagged)
+        held = np.isin(signals.names, [name for alarm in self.alarms.values() for name in alarm.columns])
+        had_memory = self.memory is not None
+        self.memory = self.memory or copy.deepcopy(norm.memory)
+        if held.any() and not self.memory.latest.any():  # A new model's measures start where the columns have them.
+            self.memory.healthy[:, TU:] = shape[TU:]
         usual = verdict.baseline.shape(signals)
         is_cleared = verdict.cleared() & (norm.past is None)
         changes = Changes(self.memory, signals, shape, usual, verdict.index, is_own=norm.is_own, is_cleared=is_cleared)
+        changes.is_new[:TU] &= had_memory | ~held  # An earlier release has paged for these already.
         return dataclasses.replace(verdict, changes=changes)
 
     def severity(self, verdict: Verdict) -> str | None:

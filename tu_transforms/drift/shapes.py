@@ -266,7 +266,10 @@ def _ranks_in_bins(counts: np.ndarray) -> np.ndarray:
 
 
 def _of_columns(sums: Arrays) -> np.ndarray:
-    """Within a cell, levels are taken to lie evenly around their mean."""
+    """Within a cell, levels are taken to lie evenly around their mean.
+
+    Each quantile is the mean of its sixteenth of the records, so that a rare value moves it by degrees.
+    """
     counts, totals, squares = (sums[name].reshape(-1, CELLS) for name in COLUMN_SUMS)
     rows = np.zeros((len(counts), WIDTH))
     rows[:, COUNT] = counts.sum(axis=1)
@@ -276,12 +279,10 @@ def _of_columns(sums: Arrays) -> np.ndarray:
     rows[:, LUMP] = (shares * (variances < 0.01)).max(axis=1)
 
     present = shares[:, _VALUES] / np.maximum(shares[:, _VALUES].sum(axis=1, keepdims=True), 1e-12)
-    ends = present.cumsum(axis=1)
-    cells = np.minimum((ends[:, None, :] < _RANKS[:, None]).sum(axis=2), present.shape[1] - 1)
-    end, width, mean, variance = (
-        np.take_along_axis(values, cells, axis=1)
-        for values in (ends, present, means[:, _VALUES], variances[:, _VALUES])
-    )
-    inside = np.clip(0.5 - (end - _RANKS) / np.maximum(width, 1e-12), -0.5, 0.5)
-    rows[:, QUANTILES] = (mean + inside * np.sqrt(12 * variance)) / _STEPS
+    borders = np.linspace(0, 1, len(_RANKS) + 1)[:, None, None]
+    starts = present.cumsum(axis=1) - present
+    below = np.clip((borders - starts) / np.maximum(present, 1e-12), 0, 1)
+    widths = np.sqrt(12 * variances[:, _VALUES])
+    running = (present * below * (means[:, _VALUES] + widths * (below - 1) / 2)).sum(axis=2)
+    rows[:, QUANTILES] = np.diff(running, axis=0).T * len(_RANKS) / _STEPS
     return rows
