@@ -16,7 +16,7 @@ from tu_transforms.alarms.alarm import Alarm, Context
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.verdict import Signs, Verdict
 from tu_transforms.drift.breaks import GROSS, HARMFUL, Changes
-from tu_transforms.drift.impact import Impact
+from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact
 from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.shapes import CLASSES, FLAGS, TU
 from tu_transforms.drift.summary import MIN_RECORDS
@@ -213,9 +213,11 @@ class _Window:
         changes = self.changes
         own = np.isin(self._names, list(names))
         harms = changes.harm[:TU][own & changes.is_troubled[:TU]]
-        if np.nansum(harms) >= HARMFUL:
+        is_unsteady = self.verdict.has_weather or self.is_excused
+        # On a steady stream the estimate can speak for a smaller harm.
+        if np.nansum(harms) >= (HARMFUL if is_unsteady else CRITICAL_INFLUENCE):
             return CRITICAL
-        if self.verdict.has_weather or self.is_excused:
+        if is_unsteady:
             # Where columns are watched and none has broken, a jump of the model's measures is mostly weather.
             least = GROSS if len(self._names) and not np.isnan(harms).any() else 0
             has_jumped = (changes.is_broken & (changes.size >= least))[[TU, FLAGS]].any()

@@ -84,10 +84,14 @@ def moved_columns(
 
 
 def with_breaks(moved: list[dict[str, Any]], changes: Changes, calibration: Calibration) -> list[dict[str, Any]]:
-    """Put the broken columns first, as they differ from their healthy windows, and those that merely wander last."""
+    """Put the broken columns first, as they differ from their healthy windows, and those that merely wander last.
+
+    A first window has only the reference to differ from, so there the order is that of influence.
+    """
     rows = {row["index"]: row for row in moved}
+    is_first = not changes.has_earlier.any()
     for index in np.flatnonzero(changes.is_troubled[:TU]).tolist():
-        if index in rows and not changes.wanders[index] and not changes.is_accepted[index]:
+        if index in rows and (is_first or not changes.wanders[index]) and not changes.is_accepted[index]:
             continue
         harm = None if np.isnan(changes.harm[index]) else min(float(changes.harm[index]), 1.0)
         found = changes.shape[index, SHARES]
@@ -102,7 +106,7 @@ def with_breaks(moved: list[dict[str, Any]], changes: Changes, calibration: Cali
         is_weather = changes.wanders[index] and not changes.is_troubled[index]
         return is_weather, -float(harm >= HARMFUL) * harm * min(changes.size[index], 3), *_rank(row)
 
-    return sorted(rows.values(), key=rank)
+    return sorted(rows.values(), key=_rank if is_first else rank)
 
 
 def _row(

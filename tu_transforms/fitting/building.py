@@ -218,7 +218,7 @@ class Build(FileSettings, BuildSettings):
         samples = {"calibration": Sample(MAX_CALIBRATION).add(measures)}
         pooled = influence.pool(first.columns, batch, used, model, layout)
         if pooled:
-            pooled |= {name: measures[name] for name in ("key", "predicted_class", "doubt")}
+            pooled |= {name: measures[name] for name in ("key", "predicted_class", "doubt", "cells")}
             samples["pool"] = Sample(influence.pool_size(model), per_class=True).add(pooled)
         return PassPart(len(chunk), tally, samples, [])
 

@@ -73,9 +73,9 @@ def changes(columns: Sequence[Column], pooled: Arrays, shares: np.ndarray, model
             gained = np.bincount(after[kept, 0].astype(int), weights[kept], model.classes)
             found[index, cell] = np.array([lost, gained]) / np.where(shares > 0, shares, 1)
         if own or column.is_closed:
-            _complete(found[index])
-            _complete(swaps[index])
-            _complete(swaps[index].T)
+            counts = np.bincount(pooled["cells"][:, index], minlength=CELLS)
+            for by_cell in (found[index], swaps[index], swaps[index].T):
+                _complete(by_cell, counts)
     return {"changes": found, "swaps": swaps}
 
 
@@ -94,14 +94,15 @@ def _swaps(answers: list[np.ndarray], usual: np.ndarray, weights: np.ndarray, sh
     return np.minimum(differs @ weights, 1)
 
 
-def _complete(by_cell: np.ndarray) -> None:
-    """Fill in the cells that no record reaches. A number takes the nearest cell's, and any other the mean."""
+def _complete(by_cell: np.ndarray, counts: np.ndarray) -> None:
+    """Fill in the cells that no record reaches. A number takes the nearest cell's, and any other a random record's."""
     tried = np.flatnonzero(~np.isnan(by_cell.reshape(CELLS, -1)).all(axis=1))
-    if len(inside := tried[tried > UNSEEN]) > 1:
-        for cell in set(range(CELLS)) - set(tried):
-            by_cell[cell] = (
-                by_cell[inside[np.abs(inside - cell).argmin()]] if cell > UNSEEN else by_cell[inside].mean(0)
-            )
+    inside = tried[tried > UNSEEN]
+    if len(inside) < 2:
+        return
+    average = np.average(by_cell[inside], axis=0, weights=counts[inside] + 1e-6)
+    for cell in set(range(CELLS)) - set(tried):
+        by_cell[cell] = by_cell[inside[np.abs(inside - cell).argmin()]] if cell > UNSEEN else average
 
 
 def _chosen(pooled: Arrays, shares: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
