@@ -73,7 +73,7 @@ STREAMS: dict[str, Stream] = {
         calibration=0.2,
         chosen_on=True,
     ),
-    # Of those that prepare.py writes, every other one in the alphabet is kept apart.
+    # prepare.py writes the rest.
     "beijing": Stream(
         file="streams/beijing.parquet",
         features=["hour", "dew_point", "temperature", "pressure", "wind_run", "north_west", "rain_hours"],
@@ -88,7 +88,7 @@ STREAMS: dict[str, Stream] = {
         window="100d",
         training=0.25,
         calibration=0.2,
-        chosen_on=False,
+        chosen_on=True,
     ),
     "hotel": Stream(
         file="streams/hotel.parquet",
@@ -189,6 +189,13 @@ STREAMS |= {
         features=["hour", "lights", "T2", "T3", "RH_1", "T_out", "Windspeed"],
         training=0.35,
         calibration=0.2,
+    ),
+    "chicago_other": _variant(
+        "chicago",
+        features=["weekday", "Austin", "Belmont", "Harlem", "temp"],
+        window="60d",
+        training=0.35,
+        calibration=0.15,
     ),
     "flights_short": _variant("flights", window="6h", every=1),
     "elec2_short": _variant("elec2", window="42h"),

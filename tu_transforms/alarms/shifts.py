@@ -16,6 +16,7 @@ from tu_transforms.alarms.alarm import Alarm, Context
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.verdict import Signs, Verdict
 from tu_transforms.drift.breaks import GROSS, HARMFUL, Changes
+from tu_transforms.drift.estimate import Estimate
 from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact
 from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.shapes import CLASSES, FLAGS, TU
@@ -212,6 +213,9 @@ class _Window:
         """Return the severity of some columns. A broad cause also answers for what the model's measures show."""
         changes = self.changes
         own = np.isin(self._names, list(names))
+        estimate = self.verdict.impact.estimate
+        if isinstance(estimate, Estimate) and not estimate.has_fallen():
+            own &= ~changes.is_far[:TU]  # A slow move may change predictions just as the true answers change.
         harms = changes.harm[:TU][own & changes.is_troubled[:TU]]
         is_unsteady = self.verdict.has_weather or self.is_excused
         # On a steady stream the estimate can speak for a smaller harm.
