@@ -151,6 +151,13 @@ def test_a_slow_ramp_into_harm_ends_in_a_page(model, case):
     assert ("shift/column=c", "critical") in [found[:2] for found in story(model, reference, live)]
 
 
+def test_slow_moves_that_leave_the_estimate_alone_are_a_warning(model, restless):
+    live = days(50, 90)
+    ramp = 0.03 * np.maximum(live.day - 30, 0)
+    live = live.assign(b=live.b - ramp, c=live.c + ramp)[live.day < 55]
+    assert {found[1] for found in story(model, restless, live)} == {"warning"}
+
+
 def test_an_accepted_column_is_quiet_until_it_breaks_again(model, case):
     weather, reference = case
     live = broken(days(50, 40, weather), "c", lambda x: x + 3, 8)
