@@ -107,9 +107,10 @@ def false_alarms(population, random, draws):
 def month(population, random, per_minute):
     judge = population.judge(random)
     monitor, totals = Judge(judge), collections.Counter()
-    for window in itertools.islice(population.windows(judge, random, per_minute), 30 * 1440):
+    windows = population.windows(judge, random, per_minute)
+    for window in itertools.islice(windows, 30 * 1440):
         totals.update(monitor.judge(window).totals())
-    window.index += 1
+    window = next(windows)
     window.overall.sums["vector"] += per_minute * 0.5  # Half a standard deviation in every direction.
     fired = [alert["subject"] for alert in monitor.judge(window)[1]]
     print(f"A clean month at {per_minute} records a minute: {dict(totals)}. A gross shift then fires {fired}.")
