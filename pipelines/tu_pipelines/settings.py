@@ -60,7 +60,7 @@ class SelectSettings(JsonSettings, FileSettings, SegmentSettings, ColumnSettings
 
     inputs: Sequence[str] = path(REQUIRED, "UNLABELLED", "The records to serve.")
     candidates: Sequence[str] = path(REQUIRED, "MODEL=REF", "A model to rank.")
-    calibrated: bool = setting(False, "", "Rank by TU's place among each model's calibration records.")
+    calibrated: bool = setting(True, "", "Rank by TU's place among each model's calibration records, or by mean TU.")
 
 
 class AccuracySettings(JsonSettings, LabelFileSettings):

@@ -17,7 +17,7 @@ from tu_transforms.records.cell_text import LETTERS
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell
 from tu_transforms.records.layout import Binding, Layout, View
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.records.tensors import to_matrix, to_tensor
+from tu_transforms.records.tensors import to_matrix, to_tensor, with_text_lists
 from tu_transforms.records.times import to_times
 from tu_transforms.settings import NO_SEGMENT, ColumnSettings
 from tu_transforms.storage import files
@@ -81,6 +81,8 @@ def decode(
     view = layout.view(chunk)
     binding, inputs, faults = model_inputs(view, specs, layout)
     times, has_own_time, bad_times = event_times(view, layout, required=needs_time)
+    for name in filter(None, (layout.id_column, layout.segment_column)):
+        faults |= chunk.undecoded(view.path(name))
     faults = (bad_times if reads_time else {}) | faults | chunk.faults
     ids = _ids(view, layout.id_column, inputs, times)
     return Batch(
@@ -259,7 +261,13 @@ def _tensor(
         cells = (cell(columns[0], row) for row in range(len(view.chunk)))
         tensor, faults = to_tensor([images.encoded(value) or value for value in cells], spec, names[0])
     else:
-        tensor, faults = to_tensor(columns[0], spec, names[0], allow_missing=optional[0])
+        column, unclear = columns[0], Faults()
+        if spec.dtype == "string" and spec.shape and not view.chunk.is_typed(names[0]):
+            column, unclear = with_text_lists(column, spec, names[0])
+        tensor, faults = to_tensor(column, spec, names[0], allow_missing=optional[0])
+        faults |= unclear
+    for name in names if spec.dtype == "string" else ():
+        faults |= view.chunk.undecoded(view.path(name))
     if conversion.image_scale and is_float and (len(spec.shape) > 1 or alone):
         tensor = images.scaled(tensor, spec, conversion.image_scale)
     return tensor, faults

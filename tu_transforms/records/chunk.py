@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.errors import InputError
+from tu_transforms.records import periods
 from tu_transforms.records.limits import MAX_DEPTH
 from tu_transforms.records.number_style import NumberStyle
 
@@ -27,6 +28,7 @@ _MAX_CELLS = 1 << 24
 _BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _MAX_NESTED_CELLS = 1 << 22
+_REPLACEMENT = "\ufffd"
 
 _ABSENT = object()
 """Stands in a list for a row that lacks the field, which is not the same as a row in which it is null."""
@@ -127,6 +129,13 @@ class Chunk:
             )
         return plain
 
+    def undecoded(self, name: str) -> Faults:
+        """Return the faults of the rows in which that column had bytes that are no text. Readers make those U+FFFD."""
+        if not self._replaced or (column := self.find(name)) is None:
+            return {}
+        fault = Fault("value", f"{name}: has bytes that its encoding lacks; check `encoding`")
+        return {row: fault for row in self._replaced if _REPLACEMENT in str(cell(column, row))}
+
     def between(self, start: int, stop: int) -> "Chunk":
         return replace(
             self,
@@ -155,6 +164,15 @@ class Chunk:
             return {"raw": self.raw[row].decode()}
         except UnicodeDecodeError:
             return {"raw_base64": base64.b64encode(self.raw[row]).decode()}
+
+    @cached_property
+    def _replaced(self) -> list[int]:
+        """The rows in which a U+FFFD can only stand for bytes that are not UTF-8."""
+        return [
+            row
+            for row, raw in enumerate(self.raw or ())
+            if not raw.isascii() and _REPLACEMENT.encode() not in raw and _REPLACEMENT in raw.decode(errors="replace")
+        ]
 
     @cached_property
     def _found(self) -> dict[str, Column | None]:
@@ -204,12 +222,13 @@ def cell(column: Column, row: int) -> Any:
 def arrow_columns(table: pa.Table | pa.RecordBatch) -> dict[str, Column]:
     """Return the columns of a table as plain, contiguous arrays."""
     columns = {}
-    for name, column in zip(distinct(table.column_names), table.columns, strict=True):
+    for name, column, described in zip(distinct(table.column_names), table.columns, table.schema, strict=True):
         array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
         if pa.types.is_run_end_encoded(array.type):
             array = pc.run_end_decode(array)
+        array = periods.as_times(array, described)
         columns[name] = array.cast(_UNVIEWED[array.type.id]) if array.type.id in _UNVIEWED else array
     return columns
 

@@ -138,7 +138,8 @@ def records(chunk: Chunk, id_column: str, is_text: Mapping[str, bool]) -> Callab
         return value
 
     values = {name: value_of(name, column) for name, column in chunk.columns.items()}
-    return lambda row: {name: value(row) for name, value in values.items()}
+    undecoded = {name: chunk.undecoded(name) for name in values}  # Left out, they cost only a function that uses them.
+    return lambda row: {name: value(row) for name, value in values.items() if row not in undecoded[name]}
 
 
 def _pixels(value: Any) -> Any:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tu_transforms.records import images
-from tu_transforms.records.cell_text import GAPS, LETTERS, is_gap, numbers, parsed
+from tu_transforms.records.cell_text import GAPS, LETTERS, is_gap, may_be_list, numbers, quoted_list
 from tu_transforms.records.chunk import Column, Fault, Faults, cell, take
 from tu_transforms.records.spec import InputSpec
 
@@ -77,6 +77,27 @@ def to_matrix(
     faults = {row: fault for _, found in reversed(decoded) for row, fault in found.items()}
     matrix = np.stack([values for values, _ in decoded], axis=1)
     return matrix.reshape(len(matrix), *(_fit_shape((len(columns),), spec.shape) or ())), faults
+
+
+def with_text_lists(column: Column, spec: InputSpec, name: str) -> tuple[Column, Faults]:
+    """Read the lists of texts in a column without types, and fault the cells that may be a list or a single text."""
+    if not isinstance(column, pa.StringArray):
+        return column, {}
+    is_open = None in spec.shape
+    if not pc.match_substring_regex(column, r"^[\[{(]|^$" if is_open else r"^[\[(]").true_count:
+        return column, {}
+    cells: list[Any] = column.to_pylist()
+    faults = {}
+    for row, text in enumerate(cells):
+        items = quoted_list(text)
+        if is_open and text in ("", "[]", "{}"):
+            cells[row] = None
+        elif items and takes(spec, len(items)):
+            cells[row] = items
+        elif is_open and may_be_list(text):
+            problem = """may be a list or one text; write a list as ["a", "b"], or save the file as Parquet"""
+            faults[row] = Fault("value", f"{name}: {text[:40]!r} {problem}")
+    return (column if all(isinstance(one, str) for one in cells) else cells), faults
 
 
 def _typed(column: list[Any]) -> Column:
@@ -202,9 +223,8 @@ def _one_row(value: Any, spec: InputSpec, name: str, gaps: bool) -> np.ndarray |
         if not gaps:
             return Fault("missing", f"{name}: no value")
         return np.full([length or 1 for length in spec.shape], b"" if is_text else math.nan, _storage(spec))
-    if is_text and isinstance(value, str) and value.startswith('["') and not takes(spec, 1):
-        with contextlib.suppress(ValueError, RecursionError):
-            value = parsed(value)
+    if is_text and isinstance(value, str) and not takes(spec, 1):
+        value = quoted_list(value) or value
     array = _texts(value) if is_text else numbers(value)
     if array is None:
         kind = "text" if is_text else "a number, or a full rectangle of numbers"

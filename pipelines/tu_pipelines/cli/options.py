@@ -44,8 +44,9 @@ def _option(declared: dataclasses.Field[Any]) -> click.Option:
     default = declared.default
     several = has_several(declared)
     is_plain = not (several or default in (REQUIRED, None))
+    flag = flag_of(declared)
     return click.Option(
-        [flag_of(declared), declared.name],
+        [f"{flag}/--no-{flag[2:]}" if default is True else flag, declared.name],
         help=declared.metadata["help"],
         metavar=metavar or None,
         type=_NUMBERS.get(declared.type),

@@ -1,4 +1,4 @@
-"""`tu select`: rank models for unlabelled records by mean TU (section 4.1 of Lacombe et al.), in one pass."""
+"""`tu select`: rank models for unlabelled records by their TU (section 4.1 of Lacombe et al.), in one pass."""
 
 import json
 import tempfile
@@ -63,11 +63,11 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _render(result: dict[str, Any]) -> str:
-    lines = [f"{'mean TU':>10} {'calibrated':>10} {'confidence':>10} {'records':>9} {'rejected':>9}  model"]
+    lines = [f"{'calibrated':>10} {'mean TU':>10} {'confidence':>10} {'records':>9} {'rejected':>9}  model"]
     for row in result["candidates"]:
-        means = [row[name] for name in ("mean_tu", "calibrated", "mean_confidence")]
+        means = [row[name] for name in ("calibrated", "mean_tu", "mean_confidence")]
         figures = " ".join(f"{'-':>10}" if mean is None else f"{mean:10.4g}" for mean in means)
         segment = "" if row["segment"] is None else f" on {row['segment']}"
         lines.append(f"{figures} {row['count']:9,} {row['rejected']:9,}  {row['model']}{segment}")
-    lines.append("Lower is better. `calibrated` is the safer guide: 0.5 is at home, and 1 is wholly foreign.")
+    lines.append("Lower is better. `calibrated` is 0.5 for familiar records, and 1 for wholly foreign ones.")
     return "\n".join(map(printable, lines))

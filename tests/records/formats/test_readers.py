@@ -204,4 +204,4 @@ def test_windows_text_is_read_however_late_its_first_accent_comes(tmp_path):
 def test_a_line_that_is_not_in_the_stated_encoding_is_a_fault(tmp_path):
     (tmp_path / "a.csv").write_bytes(CSV.encode("cp1252"))
     (chunk,) = Part(str(tmp_path / "a.csv"), stated=Stated(None, "utf-8")).chunks()
-    assert list(chunk.faults) == [1] and "`encoding`" in chunk.faults[1].reason
+    assert list(chunk.undecoded("id")) == [1] and "`encoding`" in chunk.undecoded("id")[1].reason

@@ -210,7 +210,7 @@ def _split_fields(line: bytes, separator: str) -> list[str]:
 
     Past MAX_COLUMNS, one more field stands for the rest.
     """
-    text = line.decode()
+    text = line.decode(errors="replace")
     if '"' not in text:
         return [field.strip(" ") for field in text.split(separator, MAX_COLUMNS)]
     fields: list[str] = []
@@ -237,9 +237,6 @@ def _parse(lines: Sequence[bytes], header: Sequence[str], separator: str) -> tup
             fields = _split_fields(line, separator)
             if len(fields) < needed or any(fields[width:]):
                 raise ValueError(f"has {len(fields)} fields, but the header has {needed}")
-        except UnicodeDecodeError:
-            fields = []
-            faults.setdefault(row, Fault("malformed", "has bytes that its file's encoding lacks; check `encoding`"))
         except ValueError as error:
             fields = []
             faults.setdefault(row, Fault("malformed", f"not a CSV record: {error}"))

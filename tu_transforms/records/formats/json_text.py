@@ -162,7 +162,7 @@ def one_by_one(
 def _object(line: bytes) -> dict[str, Any]:
     check_values(line)
     try:
-        value = json.loads(line.decode("utf-8-sig"))
+        value = json.loads(line.decode("utf-8-sig", "replace"))
     except RecursionError:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels") from None
     if not isinstance(value, dict):

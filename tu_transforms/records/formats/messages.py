@@ -58,7 +58,7 @@ def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:
         raise ValueError("it seems to be Avro or Protobuf from a schema registry, which is not read; send it as JSON")
     check_values(value)
     try:
-        record = json.loads(value.removeprefix(codecs.BOM_UTF8).decode())
+        record = json.loads(value.removeprefix(codecs.BOM_UTF8).decode(errors="replace"))
     except (ValueError, RecursionError) as not_json:
         if not value.startswith(b"\n"):
             raise ValueError(f"neither a tf.Example nor a JSON object: {not_json}") from None

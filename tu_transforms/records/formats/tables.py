@@ -22,6 +22,7 @@ from tu_transforms.records.limits import (
 from tu_transforms.storage import files
 
 _MAPPED_FROM_BYTES = 64 << 20
+_AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
 def read_arrow(file: IO[bytes], source: str) -> Iterator[Chunk]:
@@ -51,8 +52,7 @@ def read_orc(file: IO[bytes], source: str) -> Iterator[Chunk]:
 
 
 def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        batch.validate(full=True)
+    for batch in map(_validated, batches):
         size = batch.nbytes // max(len(batch), 1) + sum(map(_longest_shared, batch.columns))
         if size > MAX_RECORD_BYTES:
             raise ValueError(f"it holds {oversized(size)}")
@@ -62,6 +62,21 @@ def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for start in range(0, len(batch), step):  # Copied, since a pickled slice would carry its whole batch.
             columns = [pa.concat_arrays([column.slice(start, step)]) for column in batch.columns]
             yield pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Raise if a batch is damaged, since Arrow would crash on wrong offsets. Text that is not UTF-8 is only bytes."""
+    for place, column in enumerate(batch.columns):
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid:
+            if column.type not in _AS_BYTES:
+                raise
+            content = column.view(_AS_BYTES[column.type])
+            content.validate(full=True)
+            batch = batch.set_column(place, batch.schema.names[place], content)
+    batch.validate()
+    return batch
 
 
 def _longest_shared(array: pa.Array) -> int:
@@ -82,8 +97,7 @@ def _chunks(batches: Iterable[pa.RecordBatch], schema: pa.Schema, source: str, p
     """Yield a chunk per batch, or raise ValueError."""
     _check(schema)
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-    for batch in batches:
-        batch.validate(full=True)  # Arrow trusts a file's offsets, and would crash on damaged ones.
+    for batch in map(_validated, batches):
         positions = position + np.arange(len(batch))
         if len(batch):
             yield Chunk(source, _range_index(indexes, positions) | arrow_columns(batch), positions, has_schema=True)
