@@ -124,7 +124,8 @@ def test_the_state_stays_bounded_when_segments_come_and_go():
     random = np.random.default_rng(0)
     judge = CLEAN.judge(random)
     monitor, bad, alerts = Judge(judge), next(SHIFTED.windows(judge, random, 200)).overall, []
-    for index in range(5):
-        alerts += monitor.judge(WindowSummary.of(index, "simulated", {f"{index}-{n}": bad for n in range(50)}))[1]
+    for index in range(10):
+        parts = {f"{index // 2}-{n}": bad for n in range(50)}
+        alerts += monitor.judge(WindowSummary.of(index, "simulated", parts))[1]
     assert len(monitor.state.segments) == 201
     assert sum(alert["data"].get("reason") == "expired" for alert in alerts) == 50

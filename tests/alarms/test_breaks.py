@@ -158,6 +158,20 @@ def test_slow_moves_that_leave_the_estimate_alone_are_a_warning(model, restless)
     assert {found[1] for found in story(model, restless, live)} == {"warning"}
 
 
+def test_a_segment_that_always_differed_pages_only_for_a_break_if_the_reference_has_no_segments(model):
+    def by_region(table):
+        offset = np.arange(len(table)) % 3 - 1
+        table = table.assign(region=np.array(["north", "mid", "south"])[offset], c=table.c + 2.5 * offset)
+        return table.assign(label=(table.a + table.b + table.c > 0).astype(int))
+
+    train, calibration = (by_region(days(first, 20, False))[[*FEATURES, "label", "timestamp"]] for first in (0, 30))
+    live = by_region(days(50, 20, False))
+    live["a"] = live.a.mask((live.region == "north") & (live.day >= 15), live.a + 5)
+    found = story(model, Reference.fit(model, train, calibration=calibration), live, segment_by="region")
+    assert ("shift/north/column=a", "critical", 15) in found
+    assert {day for _, _, day in found} == {15}
+
+
 def test_an_accepted_column_is_quiet_until_it_breaks_again(model, case):
     weather, reference = case
     live = broken(days(50, 40, weather), "c", lambda x: x + 3, 8)

@@ -136,7 +136,9 @@ def test_a_bearer_token_comes_from_the_environment_and_goes_to_its_own_webhook(f
 
 
 def test_each_run_repeats_an_alarm_to_alertmanager_and_it_expires_without_that(world, story, hook, tmp_path):
-    source = save(stream([None] * 4 + [1.0]), tmp_path / "in.parquet")
+    x = records(100, 101)
+    x[:, 0] += 25
+    source = save(table(x, timestamp=stream([None] * 4 + [0])["timestamp"]), tmp_path / "in.parquet")
     world.monitor(source, tmp_path / "out", "--state-in", story.path, "--alerts", f"alertmanager+{hook.url}")
     (alert,) = hook.seen[-1][1]
     assert alert["annotations"]["id"] == story.alerts[-1]["id"]

@@ -36,7 +36,8 @@ def test_a_segment_is_compared_with_its_own_records(world, tmp_path):
     highest = max(zip(output.scores["score"], output.scores["id"], strict=True))
     assert whole["data"]["strangest"][0]["id"] == highest[1]
     assert "'third'" in part["data"]["message"]
-    assert "shift/rough" in [place(a) for a in world.run(live, tmp_path / "all", "--segment-by", "site").alerts]
+    without = world.run(live, tmp_path / "all", "--segment-by", "site")
+    assert [place(alert) for alert in without.alerts] == ["shift", "shift/third"]
 
 
 def hours(noises, seed):

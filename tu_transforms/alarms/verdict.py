@@ -140,8 +140,11 @@ class Verdict:
 
     @property
     def has_weather(self) -> bool:
-        """Whether the stream's good windows differ from its reference by more than chance."""
-        return bool(self.changes and (self.changes.wanders.any() or self.tester.norm(self.segment).past))
+        """Whether the stream's good windows differ from its reference by more than chance, or may well do so."""
+        if self.changes is None:
+            return False
+        norm = self.tester.norm(self.segment)
+        return bool(self.changes.wanders.any() or norm.past or self.tester.may_always_differ(self.segment))
 
     def column_signs(self) -> Signs:
         """Say, as arrays, what the test against the reference finds of each column."""

@@ -98,6 +98,11 @@ class WindowTester:
                 self._segments[segment] = self._norm(own, {}, self._whole)
         return self._segments[segment]
 
+    def may_always_differ(self, segment: str | None) -> bool:
+        """Say whether a segment may be among the calibration records, though they cannot show what is normal in it."""
+        known = self.calibration.summariser.segments
+        return not self.norm(segment).is_own and (not known or segment in known)
+
     def promise(self) -> str:
         """Say how many false alarms to expect, or that the reference's own records allow no such promise."""
         if not self._whole.past:
