@@ -9,7 +9,8 @@ from tu_transforms.records.spec import Crop
 from tu_transforms.storage import versions
 
 WEIGHTS, TOKENIZER, DESCRIPTION = "model.onnx", "tokenizer.json", "tu_model.json"
-_VERSION = 1
+TEXT_COLUMNS = ("text", "text_pair")
+_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,9 +18,12 @@ class Package:
     """The content of its description. A text model has `max_tokens`, and an image model has a `crop`."""
 
     source: str
+    commit: str | None = None
     task: str
     class_names: tuple[str, ...]
     max_tokens: int | None = None
+    texts: int | None = None
+    """How many texts a record has, if that is known. Otherwise it gets one."""
     crop: Crop | None = None
 
     @classmethod
@@ -27,8 +31,9 @@ class Package:
         if not (path := folder / DESCRIPTION).exists():
             return None
         stored = versions.loads(path.read_bytes(), str(path), _VERSION)
-        stored["class_names"], stored["crop"] = tuple(stored["class_names"]), stored["crop"] and Crop(**stored["crop"])
-        return cls(**stored)
+        if crop := stored["crop"]:
+            stored["crop"] = Crop(**crop | {"border": tuple(crop.get("border", ()))})
+        return cls(**stored | {"class_names": tuple(stored["class_names"])})
 
     def write(self, folder: Path) -> None:
         (folder / DESCRIPTION).write_text(versions.dumps(dataclasses.asdict(self), _VERSION))

@@ -1,10 +1,12 @@
 """Encoded images, and the resizing and scaling that were done to them outside the model."""
 
 import base64
+import contextlib
 import io
 import math
 import re
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -89,18 +91,35 @@ def pixels(content: bytes, channels: int | None = None) -> np.ndarray:
     """Return an image as uint8 (height, width, channels), or raise ValueError. EXIF rotation is not applied."""
     from PIL import Image
 
+    with _opened(content) as image:
+        if image.mode in ("I", "F"):
+            raise ValueError("it has more than 16 bits a channel")
+        # As TensorFlow does, and Pillow for colours, the upper 8 of 16 bits are kept.
+        plain = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if "16" in image.mode else image
+        array = np.asarray(plain.convert(_MODES[channels or (1 if plain.mode in ("1", "L") else 3)]))
+    return array.reshape(*array.shape[:2], -1)
+
+
+def _colours(content: bytes, crop: Crop) -> np.ndarray:
+    """Return an image as the library of a converted model opens it."""
+    from PIL import ImageOps
+
+    with _opened(content) as image:
+        return np.asarray((ImageOps.exif_transpose(image) if crop.turns_upright else image).convert("RGB"))
+
+
+@contextlib.contextmanager
+def _opened(content: bytes) -> Iterator[Any]:
+    from PIL import Image
+
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has {image.width}x{image.height} pixels, and the limit is {MAX_PIXELS:,}")
-            if image.mode in ("I", "F"):
-                raise ValueError("it has more than 16 bits a channel")
-            # As TensorFlow does, and Pillow for colours, the upper 8 of 16 bits are kept.
-            plain = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if "16" in image.mode else image
-            array = np.asarray(plain.convert(_MODES[channels or (1 if plain.mode in ("1", "L") else 3)]))
-    except (OSError, SyntaxError, Image.DecompressionBombError, Warning) as error:
+            yield image
+    # Pillow reports damaged EXIF data with the last two.
+    except (OSError, SyntaxError, Image.DecompressionBombError, Warning, TypeError, struct.error) as error:
         raise ValueError(re.sub(r" <.*>", "", str(error))) from None
-    return array.reshape(*array.shape[:2], -1)
 
 
 def decode_column(column: Column, spec: InputSpec, name: str, resize: str | None) -> tuple[list[Any], Faults]:
@@ -146,7 +165,7 @@ def _channels_first(spec: InputSpec) -> bool:
 
 def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, method: str | None) -> np.ndarray:
     if spec.crop:
-        return _cropped(pixels(content, 3), spec.crop, spec.shape[0] or 0, spec.shape[1] or 0)
+        return _cropped(_colours(content, spec.crop), spec.crop, spec.shape[0] or 0, spec.shape[1] or 0)
     shape = (*spec.shape[1:], spec.shape[0]) if _channels_first(spec) else spec.shape
     if len(shape) == 1 and shape[0]:  # A flat input says how many values it takes, but not in what shape.
         area = math.prod(size or pixels(content).shape[:2])
@@ -167,16 +186,29 @@ def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, metho
 
 
 def _cropped(image: np.ndarray, crop: Crop, height: int, width: int) -> np.ndarray:
-    """Resize an image and cut out its middle, with the rounding of torchvision."""
-    size = (crop.height, crop.width)
-    shorter = min(image.shape[:2])
-    if crop.keeps_aspect:
-        size = int(crop.height * image.shape[0] / shorter), int(crop.width * image.shape[1] / shorter)
-    if math.prod(size) > MAX_PIXELS:
+    """Resize an image and cut out its middle, with the rounding of the model's library."""
+    size = _size_to_crop(*image.shape[:2], crop)
+    if not 0 < math.prod(size) <= MAX_PIXELS:
         raise _Unfit(f"the image is {image.shape[0]}x{image.shape[1]}, which is too narrow to be resized")
     image = image if image.shape[:2] == size else _resized(image, size, crop.method)
-    top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
+    if size[0] < height or size[1] < width:
+        framed = np.full((max(size[0], height), max(size[1], width), 3), crop.border or 0, np.uint8)
+        top, left = (framed.shape[0] - size[0]) // 2, (framed.shape[1] - size[1]) // 2
+        framed[top : top + size[0], left : left + size[1]] = image
+        image = framed
+    margins = (image.shape[0] - height) / 2, (image.shape[1] - width) / 2
+    top, left = (int(margin) if crop.rounds_down else round(margin) for margin in margins)
     return image[top : top + height, left : left + width]
+
+
+def _size_to_crop(height: int, width: int, crop: Crop) -> tuple[int, int]:
+    if not crop.keeps_aspect:
+        return crop.height, crop.width
+    if crop.height == crop.width and not crop.border:
+        return int(crop.height * height / min(height, width)), int(crop.width * width / min(height, width))
+    ratios = height / crop.height, width / crop.width
+    ratio = max(ratios) if crop.border else min(ratios)
+    return round(height / ratio), round(width / ratio)
 
 
 def _resized(image: np.ndarray, size: tuple[int, int], method: str) -> np.ndarray:

@@ -159,6 +159,11 @@ class Layout:
                     f"{chunk.source} has no column {listing(missing)}. It has {listing(chunk.columns)}. "
                     "If it has another name, give `columns=NAME=COLUMN`."
                 )
+            if spec.possible_pair and not self.remembered and view.find(spec.possible_pair) is not None:
+                raise InputError(
+                    f"{chunk.source} has a column {spec.possible_pair!r}, but the model was converted for one text. "
+                    "Run `tu convert` again with --texts 2, or with --texts 1 if it is not to see that column."
+                )
             if len(names) > 1 and not takes(spec, len(names)):
                 raise InputError(f"`features` names {len(names)} columns, but input {spec.name!r} takes {spec.shape}.")
         return binding

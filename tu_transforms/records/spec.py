@@ -11,7 +11,13 @@ class Crop:
     height: int
     width: int
     keeps_aspect: bool
-    """Whether `height` and `width` are both that of the shorter side after resizing, and not of the whole."""
+    """Whether the image is resized until it just covers `height` and `width`, and not to that very shape."""
+    border: tuple[int, ...] = ()
+    """If set, it is resized until it just fits inside them, and this colour fills the rest."""
+    turns_upright: bool = False
+    """Whether EXIF rotation is applied first. Transformers does so, and timm does not."""
+    rounds_down: bool = False
+    """Whether half a pixel of margin is rounded down, as Transformers does, and not to even, as timm does."""
 
 
 @dataclass(frozen=True)
@@ -34,3 +40,5 @@ class InputSpec:
     """For text, whether the model decodes it as an image file, without undoing base64 first."""
     work: int = 1
     """How many values each of its own counts as when work is divided, since a text becomes many."""
+    possible_pair: str | None = None
+    """For a text, the column whose presence shows that the model should have been converted to take pairs."""

@@ -38,8 +38,14 @@ def demo(output: str) -> None:
 @tu.command()
 @click.argument("source", metavar="NAME_OR_FOLDER")
 @click.option("--output", required=True, metavar="DIR", help="The folder to write, which --model then takes.")
-def convert(source: str, output: str) -> None:
-    """Turn a Transformers or timm classifier into a folder for --model."""
+@click.option(
+    "--texts",
+    type=click.IntRange(1, 2),
+    metavar="1|2",
+    help="How many texts a record has. Default: 2 if the model's files show that it takes pairs.",
+)
+def convert(source: str, output: str, texts: int | None) -> None:
+    """Turn a Transformers or timm classifier into a folder for --model. A name on the hub may end in @REVISION."""
     for module in ("torch", "transformers", "timm", "onnxscript", "onnxruntime"):
         if not importlib.util.find_spec(module):
             raise SettingsError(
@@ -48,7 +54,7 @@ def convert(source: str, output: str) -> None:
     from tu_pipelines.convert import export
 
     atexit.unregister(gc.freeze)  # With frozen objects, PyTorch's compiler prints pages of supposed leaks as it exits.
-    export.run(source, output)
+    export.run(source, output, texts)
 
 
 @options.of(declared.InspectSettings)

@@ -10,8 +10,9 @@ import click
 import numpy as np
 import torch
 
-from tu_pipelines.convert.original import Original, configuration
-from tu_transforms.errors import ModelError, StorageError, TuDriftError
+from tu_pipelines.convert.checkpoint import Checkpoint
+from tu_pipelines.convert.original import Original
+from tu_transforms.errors import ModelError, SettingsError, StorageError, TuDriftError
 from tu_transforms.model.model import Model
 from tu_transforms.model.onnx.pytorch import exported
 from tu_transforms.model.package import DESCRIPTION, TOKENIZER, WEIGHTS
@@ -21,12 +22,11 @@ from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout
 from tu_transforms.storage import files
 
-# Shares of the largest logit. Libraries round differently when they resize an image.
-_TOLERANCES = {"text": 1e-3, "image": 3e-2}
+_TOLERANCE = 1e-3  # A share of the largest logit.
 _FILES = (f"{WEIGHTS}.data", WEIGHTS, TOKENIZER, DESCRIPTION)
 
 
-def run(source: str, output: str) -> None:
+def run(source: str, output: str, text_count: int | None = None) -> None:
     target = files.absolute(output)
     names = {entry.path.removeprefix(f"{target}/") for entry in files.walk(target)}
     if files.exists(target) or (names and DESCRIPTION not in names):
@@ -34,7 +34,8 @@ def run(source: str, output: str) -> None:
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
-            _export(original := _loaded(source), folder := Path(name))
+            _export(original := _loaded(Checkpoint.find(source), text_count), folder := Path(name))
+            _check(original, folder)
         except TuDriftError:
             raise
         except Exception as error:  # The hub and the libraries fail with any type of exception.
@@ -42,26 +43,37 @@ def run(source: str, output: str) -> None:
                 f"Cannot convert {source}: {first_line(error)}. Give a folder, or a name on the Hugging Face hub such "
                 "as timm/resnet18.a1_in1k, with its weights as safetensors."
             ) from error
-        model = _checked(original, folder)
         for file in _FILES:
             files.remove(files.join(target, file))
         for file in (file for file in _FILES if (folder / file).exists()):
             with (folder / file).open("rb") as content, files.create(files.join(target, file)) as copy:
                 shutil.copyfileobj(content, copy)
-    click.echo(
-        f"Wrote {output}, for --model. It takes the column `{model.inputs[0].name}`, "
-        f"and predicts as the original does on {len(original.records)} made-up records."
+    click.echo(_summary(original, output))
+
+
+def _summary(original: Original, output: str) -> str:
+    package = original.package
+    commit = f" from {package.source}@{package.commit}" if package.commit else ""
+    columns = " and ".join(f"`{name}`" for name in original.records)
+    pairs = " If it was trained on pairs of texts, give --texts 2." if package.max_tokens and not package.texts else ""
+    return (
+        f"Wrote {output}{commit}, for --model. It takes the column{'s' * (len(original.records) > 1)} {columns}, "
+        f"and predicts as the original does on made-up records.{pairs}"
     )
 
 
-def _loaded(source: str) -> Original:
-    if "architecture" in (config := configuration(source)):
+def _loaded(checkpoint: Checkpoint, text_count: int | None) -> Original:
+    if "architecture" in checkpoint.settings():
         from tu_pipelines.convert import from_timm
 
-        return from_timm.load(source, config)
-    from tu_pipelines.convert import from_transformers
+        original = from_timm.load(checkpoint)
+    else:
+        from tu_pipelines.convert import from_transformers
 
-    return from_transformers.load(source, config)
+        original = from_transformers.load(checkpoint, text_count)
+    if text_count and original.package.crop:
+        raise SettingsError(f"{checkpoint.source} takes images. Leave out --texts.")
+    return original
 
 
 def _export(original: Original, folder: Path) -> None:
@@ -73,15 +85,12 @@ def _export(original: Original, folder: Path) -> None:
     original.package.write(folder)
 
 
-def _checked(original: Original, folder: Path) -> Model:
-    model = Model.load(folder)
-    name, records = model.inputs[0].name, list(original.records)
-    batch = decode(Chunk("samples", {name: records}, np.arange(len(records))), model.inputs, Layout(), reads_time=False)
-    forward, expected = model.forward(batch.inputs), torch.cat([original.logits(one) for one in records]).numpy()
-    found = forward.logits if model.classes > 1 else forward.prediction
-    if batch.faults or np.abs(found - expected).max() > _TOLERANCES[name] * max(np.abs(expected).max(), 1):
+def _check(original: Original, folder: Path) -> None:
+    model, rows = Model.load(folder), np.arange(min(map(len, original.records.values())))
+    batch = decode(Chunk("samples", dict(original.records), rows), model.inputs, Layout(), reads_time=False)
+    expected, found = original.logits(batch.inputs).numpy(), model.forward(batch.inputs).outputs
+    if batch.faults or not np.abs(found - expected).max() <= _TOLERANCE * max(np.abs(expected).max(), 1):
         raise ModelError(
             f"The converted model does not predict as {original.package.source} does, so nothing was written. "
             "Export it with torch.onnx.export, and give its input with `preprocess`."
         )
-    return model

@@ -1,46 +1,62 @@
 """Image classifiers of timm."""
 
-from pathlib import Path
+import hashlib
+from collections import Counter
 from typing import Any
 
-import huggingface_hub
-import numpy as np
+import safetensors.torch
 import timm
 import torch
 from timm import data
 
-from tu_pipelines.convert.original import FromPixels, Original, opened, sample_images
+from tu_pipelines.convert import images
+from tu_pipelines.convert.checkpoint import Checkpoint
+from tu_pipelines.convert.original import Original
 from tu_transforms.errors import ModelError
-from tu_transforms.model.package import Package
 from tu_transforms.records.spec import Crop
-from tu_transforms.settings import CLASSIFICATION
 
 _METHODS = {"bilinear": "bilinear-antialias"}
 
 
-def load(source: str, config: dict[str, Any]) -> Original:
-    if not (is_local := Path(source).is_dir()):
-        huggingface_hub.hf_hub_download(source, "model.safetensors")  # Without it, timm would turn to a pickle.
-    model: Any = timm.create_model(f"{'local-dir' if is_local else 'hf-hub'}:{source}", pretrained=True).eval()
+def load(checkpoint: Checkpoint) -> Original:
+    model: Any = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True).eval()
     given = data.resolve_model_data_config(model)
     colours, height, width = given["input_size"]
     if not model.num_classes or colours != 3:
-        raise ModelError(f"{source} is no classifier of colour images. Export it with torch.onnx.export.")
-    scaled = [int(side / given["crop_pct"]) for side in (height, width)]
-    method = _METHODS.get(given["interpolation"], given["interpolation"])
-    crop = Crop(method, scaled[0], scaled[1], keeps_aspect=given["crop_mode"] != "squash" and height == width)
-    transform = data.create_transform(**given)
-    return Original(
-        Package(source=source, task=CLASSIFICATION, class_names=_class_names(model, config), crop=crop),
-        FromPixels(model, 255 * np.array(given["mean"]), 255 * np.array(given["std"])),
-        {"image": torch.zeros(2, height, width, 3, dtype=torch.uint8)},
-        sample_images(),
-        lambda image: model(transform(opened(image))[None]),
+        raise ModelError(f"{checkpoint.source} is no classifier of colour images. Export it with torch.onnx.export.")
+    checkpoint.require_none(_made_up(model, checkpoint), "timm would make up weights that it lacks")
+    crop = Crop(
+        _METHODS.get(given["interpolation"], given["interpolation"]),
+        int(height / given["crop_pct"]),
+        int(width / given["crop_pct"]),
+        keeps_aspect=given["crop_mode"] != "squash",
+        border=tuple(round(255 * mean) for mean in given["mean"]) if given["crop_mode"] == "border" else (),
     )
+    package = checkpoint.package(_class_names(model), crop=crop)
+    transform = data.create_transform(**given)
+    return images.original(package, model, lambda image: transform(image.convert("RGB")))
 
 
-def _class_names(model: Any, config: dict[str, Any]) -> tuple[str, ...]:
-    if names := config.get("label_names"):
-        return tuple(map(str, names.values() if isinstance(names, dict) else names))
+def _made_up(model: Any, checkpoint: Checkpoint) -> list[str]:
+    """Return the parameters whose values are not in the file. Names do not tell, since timm renames as it loads."""
+    saved = Counter(map(_digest, safetensors.torch.load_file(checkpoint.folder / "model.safetensors").values()))
+    lacking = []
+    for name, weights in model.named_parameters():
+        saved[digest := _digest(weights)] -= 1
+        if saved[digest] < 0:
+            lacking.append(name)
+    return lacking
+
+
+def _digest(weights: torch.Tensor) -> bytes:
+    return hashlib.sha256(weights.detach().float().numpy().tobytes()).digest()
+
+
+def _class_names(model: Any) -> tuple[str, ...]:
+    names = model.pretrained_cfg.get("label_names")
+    if isinstance(names, dict):
+        return tuple(str(names.get(str(index), index)) for index in range(model.num_classes))
+    if names:
+        return tuple(map(str, names))
     subset = data.infer_imagenet_subset(model)
     return tuple(data.ImageNetInfo(subset).label_descriptions()) if subset else ()
