@@ -42,7 +42,7 @@ def measure_costs(layers: Sequence[Layer]) -> dict[str, Cost]:
 
 
 def _form(layer: Layer) -> tuple[str, bool]:
-    return layer.kind, layer.default
+    return layer.kind, layer.sees_vector
 
 
 def _sample(layer: Layer) -> Layer:
@@ -57,13 +57,13 @@ def _sample(layer: Layer) -> Layer:
         return replace(layer, input_shape=(rows, columns, channels))
     side = math.sqrt(min(1, _SAMPLE_EDGES / layer.weights.size))
     weights = layer.weights[: math.ceil(layer.shape[0] * side), : math.ceil(layer.shape[1] * side)]
-    positions = () if layer.default else (math.ceil(layer.positions * share),)
+    positions = () if layer.sees_vector else (math.ceil(layer.positions * share),)
     return replace(layer, shape=weights.shape, weights=weights, input_shape=(*positions, len(weights)))
 
 
 def _time(layer: Layer) -> float:
     graph = layer.activation_graph()
-    records = min(_MAX_RECORDS, max(1, _SAMPLE_EDGES // layer.edges) * (8 if layer.default else 1))
+    records = min(_MAX_RECORDS, max(1, _SAMPLE_EDGES // layer.edges) * (8 if layer.sees_vector else 1))
     x = np.random.default_rng(0).standard_normal((records, *layer.input_shape), np.float32).clip(min=0)
     start = time.thread_time()
     graph.diagrams(x)

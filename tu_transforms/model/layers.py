@@ -62,6 +62,7 @@ class Layer:
 
     A "dense" kernel is (m, n), and `input_shape` is (m,) or (positions, m). A "conv" kernel is
     (kh, kw, inputs of a group, outputs), `input_shape` is (h, w, c), and `geometry` holds its settings.
+    `is_head` marks the layer whose outputs become the prediction, if only after they are pooled over positions.
     """
 
     name: str
@@ -70,9 +71,15 @@ class Layer:
     weights: np.ndarray = field(repr=False)
     input_shape: tuple[int, ...]
     geometry: Geometry | None = None
+    is_head: bool = False
 
     @property
     def default(self) -> bool:
+        """Whether it is monitored unless others are chosen."""
+        return self.sees_vector or self.is_head
+
+    @property
+    def sees_vector(self) -> bool:
         """Whether it is a dense layer that sees one vector a record."""
         return len(self.input_shape) == 1
 
@@ -99,7 +106,7 @@ class Layer:
 
             height, width, channels = self.input_shape
             return ConvGraph(self.weights, (height, width, channels), **asdict(self.geometry))
-        if self.default:
+        if self.sees_vector:
             from tu_transforms.topology.dense import DenseGraph
 
             return DenseGraph(self.weights)

@@ -35,7 +35,7 @@ class Forward:
     confidence: np.ndarray  # (n,), the probability of the predicted class
     logits: np.ndarray  # (n, classes); a single unit z gives (0, z)
     activations: dict[str, np.ndarray]  # the input (n, *layer.input_shape) of each chosen layer, or of all if cut
-    embedding: np.ndarray  # (n, e), the input of the last default layer, or else the last layer's mean input
+    embedding: np.ndarray  # (n, e), the last vector that a dense layer sees, or else the last layer's mean input
     inner: np.ndarray | None  # (n, i), the pooled inputs of the inner layers, if the model has such
     prediction: np.ndarray | None  # (n, outputs), a regression's values or the probabilities of several labels
 
@@ -55,7 +55,7 @@ class Model:
         layers, chosen_layers: the chosen layers, in forward order. If there are none, only `layers` raises.
         available_layers, unusable_layers: all that can be chosen, and those that cannot, with the reason.
         head: the output that is read as the prediction, with its `name` and `kind`.
-        fingerprint: the SHA-256 of the kernels of the default layers, or of all if there are none.
+        fingerprint: the SHA-256 of the kernels of the dense layers that see one vector a record, or of all if there are none.
         signature, decision_threshold: those in use, or None.
         features, imputed: the columns of its one input, and those that may be missing, if the model knows them.
         choice: the `signature` and the `output` that it was loaded with, each None unless it was given.
@@ -85,7 +85,7 @@ class Model:
         self.inner = inner.spread(found.inner)
         self._mask = next((place for place, spec in enumerate(self.inputs) if "mask" in spec.name.lower()), None)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
-        basis = [layer for layer in found.layers if layer.default] or found.layers
+        basis = [layer for layer in found.layers if layer.sees_vector] or found.layers
         self.fingerprint = fingerprint(basis)
         self._embedded = basis[-1]
         self._batch_size = found.batch_size
@@ -117,7 +117,7 @@ class Model:
         """The layers to monitor. A model without default layers opens, so that it can be inspected, and asks here."""
         if not self.chosen_layers:
             raise ModelError(
-                "The model has no dense layer that sees one vector a record, so none is monitored by default. "
+                "The model's last layer cannot be monitored, and no dense layer sees one vector a record. "
                 f"Choose `layers` from: {', '.join(layer.name for layer in self.available_layers)}."
             )
         return self.chosen_layers
@@ -186,8 +186,9 @@ class Model:
 
         `path` is local or one that Beam's file systems open, in any format of `--model`. It may also be the model
         itself: of Keras, scikit-learn or PyTorch, or a `Model`, whose settings hold unless others are given.
-        `layers` names the layers to monitor, by default every dense layer that sees one vector a record. `signature`
-        and `model_output` say where the prediction is, if that is ambiguous. A model of two classes predicts class 1
+        `layers` names the layers to monitor, by default the head and every dense layer that sees one vector a record.
+        `signature` and `model_output` say where the prediction is, if that is ambiguous.
+        A model of two classes predicts class 1
         from the probability `decision_threshold` on, which lies between 0 and 1. `task` is "classification",
         "multilabel" or "regression". `example` is a batch of a PyTorch module's input, or a dict of its inputs.
         Any failure is a `ModelError`.
@@ -331,6 +332,6 @@ class Model:
     def _by_record(self, layer: Layer, tap: np.ndarray, count: int) -> np.ndarray:
         if tap.size == count * math.prod(layer.input_shape):
             values = self._sites[layer.name].activations(tap, count)
-            if layer.default or values.shape[1:] == layer.input_shape:
+            if layer.sees_vector or values.shape[1:] == layer.input_shape:
                 return np.ascontiguousarray(values).reshape(count, *layer.input_shape)
         raise RecordError(f"Layer {layer.name} got an input of another shape than {layer.input_shape} for a record.")

@@ -182,7 +182,8 @@ def _require_network(last: Any) -> None:
     if not isinstance(last, MLPClassifier | MLPRegressor):
         raise ModelError(
             f"A {type(last).__name__} has no layers to monitor. "
-            "Give a fitted MLPClassifier or MLPRegressor, alone or as the last step of a pipeline."
+            "Give a fitted MLPClassifier or MLPRegressor, alone or as the last step of a pipeline. "
+            "If it wraps several, export it with skl2onnx.to_onnx, and give the file."
         )
     if not hasattr(last, "coefs_"):
         raise ModelError(f"The {type(last).__name__} is not fitted. Call its fit method first.")

@@ -19,6 +19,10 @@ Batches = list[tuple[list[int], Values]]  # Rows of the probe, each with the val
 _VARIES = "the shape of its input varies between records"
 _MIXED = "its input cannot be told apart by record"
 _PROBE_RECORDS = 3
+# Another batch size or another set of outputs makes a runtime sum in another order, and a long normalisation magnifies
+# that. Runs that differ only in their records round alike, and are held to `ProbeRun.tolerance`.
+_REORDERED = 5e-2
+_SUM_ROUNDING = 1e-5
 
 
 class ProbeRun:
@@ -128,8 +132,15 @@ def check_layers(runtime: Runtime) -> LayerCheck:
         if isinstance(site, Site) and not (is_padded and site.input in varying)
         if (width := _pooled_width(checked.get(site.name, site), run, batches, shapes))
     )
-    layers = tuple(layer for _, layer in usable)
+    layers = _with_head([layer for _, layer in usable], found[-1].name, run.values[head.tensor][0].size)
     return LayerCheck(run.values[head.tensor].astype(np.float32), inner, layers, checked, tuple(unusable), batch_size)
+
+
+def _with_head(layers: list[Layer], last_name: str, output_width: int) -> tuple[Layer, ...]:
+    """Mark the model's last layer, if it is usable, and either has a channel for each output or has no rival."""
+    *before, last = layers
+    is_head = last.shape[-1] == output_width or not any(layer.sees_vector for layer in before)
+    return *before, replace(last, is_head=is_head and last.name == last_name)
 
 
 def _pooled_width(site: Site, run: ProbeRun, batches: Batches, shapes: dict[str, str]) -> int:
@@ -139,7 +150,7 @@ def _pooled_width(site: Site, run: ProbeRun, batches: Batches, shapes: dict[str,
         return shape[3] if len(shape) == 4 and shape[0] == run.count and shape[1] * shape[2] > 1 else 0
     try:
         x = site.activations(run.values[site.input], run.count)
-        is_own = all(close(site.activations(v[site.input], len(rows)), x[rows], run.tolerance) for rows, v in batches)
+        is_own = all(close(site.activations(v[site.input], len(rows)), x[rows], _REORDERED) for rows, v in batches)
     except ValueError:  # Its rows do not divide among the records.
         return 0
     return x.shape[2] if is_own and x.shape[1] > 1 else 0
@@ -170,7 +181,7 @@ def _check_prediction(runtime: Runtime, head: Head, run: ProbeRun) -> None:
             "The model answers differently when given the same records twice, as with dropout left on. "
             "Export it with training=False, or in PyTorch after model.eval()."
         )
-    if not close(output, runtime.call(run.probe, head.name), run.tolerance):
+    if not close(output, runtime.call(run.probe, head.name), _REORDERED):
         raise _unfaithful("the prediction changes when the layers are read")
 
 
@@ -180,16 +191,25 @@ def _other_batches(runtime: Runtime, head: Head, run: ProbeRun) -> tuple[int | N
     plans: dict[int | None, list[list[int]]] = {None: [[0], [last] * run.count + [0]]}
     if runtime.batch_size:
         plans[run.count] = [[last] * run.count, [*range(1, run.count), 0]]
-    for batch_size, plan in plans.items():
+    for batch_size, plan in plans.items() if _ignores_neighbours(head, run) else ():
         batches = [(rows, values) for rows in plan if (values := run.again(rows))]
         if len(batches) == len(plan) and all(
-            close(values[head.tensor], run.values[head.tensor][rows], run.tolerance) for rows, values in batches
+            close(values[head.tensor], run.values[head.tensor][rows], _REORDERED) for rows, values in batches
         ):
             return batch_size, batches
     raise ModelError(
         "The model's answer for a record depends on the rest of its batch, as with batch normalisation in "
         "training mode. Export it with training=False and the batch axis first."
     )
+
+
+def _ignores_neighbours(head: Head, run: ProbeRun) -> bool:
+    """Say whether the first record keeps its prediction when only the others of its batch change."""
+    values = run.again([0] * run.count)
+    if values is None:
+        return False
+    expected = run.values[head.tensor]
+    return close(np.concatenate([values[head.tensor][:1], expected[1:]]), expected, run.tolerance)
 
 
 def _dense(site: Site, product: Product, run: ProbeRun, batches: Batches) -> tuple[Site, Layer] | str:
@@ -199,11 +219,12 @@ def _dense(site: Site, product: Product, run: ProbeRun, batches: Batches) -> tup
         return "its kernel is not a plain matrix"
     weights, x = _frozen(matrix), product.inputs(run.values[site.input])
     expected = product.outputs(run.values[site.output]).reshape(-1, weights.shape[1])
-    if not close(
-        x.reshape(-1, len(weights)).astype(np.float32) @ weights + site.added(run.values), expected, run.tolerance
-    ):
+    flat = x.reshape(-1, len(weights)).astype(np.float32) * np.float32(site.factor)
+    rounding = _SUM_ROUNDING * float((np.abs(flat) @ np.abs(weights)).max())  # Large terms may cancel.
+    if not close(flat @ weights + site.added(run.values), expected, run.tolerance, rounding):
         raise _unfaithful(f"the output of layer {site.name} is not its input times its kernel")
-    outer = _layout(x, [(rows, product.inputs(values[site.input])) for rows, values in batches], run)
+    others = [(rows, product.inputs(values[site.input])) for rows, values in batches]
+    outer = _layout(x, others, run, run.tolerance) or _layout(x, others, run, _REORDERED)
     if outer is None:
         return _MIXED
     positions = len(expected) // run.count
@@ -211,7 +232,7 @@ def _dense(site: Site, product: Product, run: ProbeRun, batches: Batches) -> tup
     return replace(site, outer=outer), Layer(site.name, site.kind, weights.shape, weights, input_shape)
 
 
-def _layout(x: np.ndarray, others: list[tuple[list[int], np.ndarray]], run: ProbeRun) -> int | None:
+def _layout(x: np.ndarray, others: list[tuple[list[int], np.ndarray]], run: ProbeRun, tolerance: float) -> int | None:
     """The one `outer` of `by_record` under which a record has the same rows in every batch."""
     positions, rest = divmod(math.prod(x.shape[:-1]), run.count)
     if rest or any(other.size != len(rows) * positions * x.shape[-1] for rows, other in others):
@@ -221,7 +242,7 @@ def _layout(x: np.ndarray, others: list[tuple[list[int], np.ndarray]], run: Prob
         for outer in range(1, positions + 1)
         if positions % outer == 0
         and all(
-            close(by_record(other, len(rows), outer), by_record(x, run.count, outer)[rows], run.tolerance)
+            close(by_record(other, len(rows), outer), by_record(x, run.count, outer)[rows], tolerance)
             for rows, other in others
         )
     ]
@@ -266,11 +287,11 @@ def _no_layers(unusable: Sequence[UnusableLayer]) -> ModelError:
     )
 
 
-def close(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
-    """Whether two arrays agree, relative to the largest value expected."""
+def close(actual: np.ndarray, expected: np.ndarray, tolerance: float, rounding: float = 0) -> bool:
+    """Whether two arrays agree, relative to the largest value expected, and but for an absolute `rounding`."""
     if actual.shape != expected.shape:
         return False
     if np.array_equal(actual, expected):
         return True
     actual, expected = actual.astype(np.float32), expected.astype(np.float32)
-    return bool(np.abs(actual - expected).max() <= tolerance * np.abs(expected).max())
+    return bool(np.abs(actual - expected).max() <= tolerance * np.abs(expected).max() + rounding)

@@ -100,6 +100,8 @@ class Site:
     outer: int = 1
     bias: tuple[str, float] | None = None
     """The tensor that the operation itself adds to its output, and its factor."""
+    factor: float = 1
+    """What the operation multiplies its product by."""
 
     @property
     def constants(self) -> list[str]:

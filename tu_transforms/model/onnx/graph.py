@@ -12,6 +12,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from tu_transforms.errors import ModelError
+from tu_transforms.model.onnx import weights
+from tu_transforms.model.onnx.unfolding import unfolded
 from tu_transforms.model.runtime import SHAPE_SUFFIX
 
 POOLED_SUFFIX = ":pooled"
@@ -19,6 +21,8 @@ _COPY_SUFFIX = ":copy"
 _FATAL_ONLY = 4
 
 Node = Any
+
+onnxruntime.disable_telemetry_events()  # The program around this library may have loaded it with telemetry on.
 
 
 class Graph:
@@ -35,18 +39,15 @@ class Graph:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        model = onnx.load(path, "protobuf", load_external_data=False)
-        entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-        for name in {entry.value for entry in entries if entry.key == "location"}:
-            if not (path.parent / name).is_file():
-                raise ModelError(f"The weights of {path.name} are in {name!r}, which is not beside it. Copy both.")
-        return cls(model, str(path.parent.absolute()))
+        model = unfolded(onnx.load(path, "protobuf", load_external_data=False))
+        return cls(model, weights.locate(model, path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole = copy.deepcopy(self.model)
         try:
-            onnx.load_external_data_for_model(whole, self._folder)
-        except (OSError, onnx.checker.ValidationError) as error:
+            for tensor in weights.outside(whole.graph):
+                weights.take_in(tensor, self._folder)
+        except OSError as error:
             raise ModelError(f"The model cannot be pickled, since its weights in {self._folder} are gone.") from error
         return Graph, (whole,)
 
@@ -61,8 +62,9 @@ class Graph:
 
     def constant(self, name: str) -> np.ndarray:
         tensor = onnx.TensorProto()
-        tensor.CopyFrom(self.initializers[name])  # Reading outside data stores it in the tensor.
-        return numpy_helper.to_array(tensor, self._folder)
+        tensor.CopyFrom(self.initializers[name])
+        weights.take_in(tensor, self._folder)
+        return numpy_helper.to_array(tensor)
 
     def session(self, fetches: Sequence[str] | None = None) -> Any:
         """Return a session whose outputs are those tensors, in order; by default the model's own."""
@@ -82,9 +84,9 @@ class Graph:
         nodes = [*self.ancestors([*names, *(name for node in added for name in node.input)]), *added]
         used = {name for node in nodes for name in operands(node)}
         inputs = [value for value in self.model.graph.input if value.name in used or value in self.inputs]
-        weights = [tensor for name, tensor in self.initializers.items() if name in used]
+        stored = [tensor for name, tensor in self.initializers.items() if name in used]
         outputs = [helper.make_empty_tensor_value_info(name) for name in names]
-        graph = helper.make_graph(nodes, "tapped", inputs, outputs, weights)
+        graph = helper.make_graph(nodes, "tapped", inputs, outputs, stored)
         versions = {"ir_version": self.model.ir_version, "opset_imports": self.model.opset_import}
         return helper.make_model(graph, functions=self.model.functions, **versions)
 

@@ -12,6 +12,7 @@ import torch
 from tu_transforms.errors import ModelError
 from tu_transforms.model.onnx.graph import Graph
 from tu_transforms.model.onnx.session import Session
+from tu_transforms.model.onnx.unfolding import unfolded
 from tu_transforms.model.runtime import first_line
 
 _RECORDS = 2  # The exporter would take a batch of one for a fixed size.
@@ -24,7 +25,7 @@ def open_module(module: Any, example: Any, output: str | None) -> Session:
     module = copy.deepcopy(getattr(module, "_orig_mod", module)).cpu().eval()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         program = exported(module, _accepted(module, example))
-    return Session(Graph(program.model_proto), output)
+    return Session(Graph(unfolded(program.model_proto)), output)
 
 
 def exported(module: Any, tensors: Tensors, open_axes: int = 1, output_names: list[str] | None = None) -> Any:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
-from onnxruntime.capi import onnxruntime_pybind11_state as failures
 
 from tu_transforms.errors import ModelError, RecordError
 from tu_transforms.model.head import chosen_head
@@ -24,7 +23,6 @@ from tu_transforms.model.runtime import (
 from tu_transforms.model.sites import Site
 from tu_transforms.records.spec import InputSpec
 
-_DATA_ERRORS = (failures.InvalidArgument, failures.Fail, failures.RuntimeException, UnicodeError)
 _VOCABULARIES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s")
 
 Recipe = tuple[int, int | None]
@@ -46,7 +44,7 @@ class Session(Runtime):
         self.batch_size = next((shape[0] for _, _, shape in described if shape[0]), None)
         outputs = ((name, *_described(value)) for name, value in self.graph.outputs.items())
         self.outputs = tuple(OutputSpec(name, dtype, shape[1:]) for name, dtype, shape in outputs)
-        self.head = chosen_head(find_heads(self.graph), output)
+        self.head = chosen_head(find_heads(self.graph, output), output)
         self.sites = find_sites(self.graph, self.head.tensor)
         self.class_names = class_names(self.graph)
 
@@ -58,7 +56,8 @@ class Session(Runtime):
         return site.input + POOLED_SUFFIX if site.kind == "conv" else site.input
 
     def call(self, arrays: Sequence[np.ndarray], output: str) -> np.ndarray:
-        (found,) = self.graph.session().run([output], self.feeds(arrays))
+        session = self.graph.session(None if output in self.graph.outputs else [output])
+        (found,) = session.run([output], self.feeds(arrays))
         if isinstance(found, list):
             by_name = [{str(label): chance for label, chance in row.items()} for row in found]
             return np.array([[row[name] for name in self.class_names] for row in by_name], np.float32)
@@ -71,7 +70,9 @@ class Session(Runtime):
         def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
             try:
                 computed = iter(session.run(None, self.feeds(arrays)))
-            except _DATA_ERRORS as error:
+            except MemoryError:
+                raise
+            except Exception as error:  # The runtime's errors have no public class.
                 raise RecordError(f"The model failed: {first_line(error).rpartition('Status Message: ')[2]}") from error
             return [stored[name] if name in stored else next(computed) for name in fetches]
 

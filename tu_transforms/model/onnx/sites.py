@@ -1,6 +1,7 @@
 """Finding the layers of an ONNX graph, its prediction, and the names of its classes."""
 
 import ast
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +13,20 @@ from tu_transforms.errors import ModelError
 from tu_transforms.model.head import Head
 from tu_transforms.model.layers import Geometry, Pair, UnusableLayer
 from tu_transforms.model.onnx.graph import Graph, Node, attributes, enclosed, operands
+from tu_transforms.model.onnx.unfolding import PROJECTED_SUFFIX, is_fused_attention
 from tu_transforms.model.sites import Product, Site, uniquely_named
 
-_PRODUCTS = {"Gemm", "MatMul", "Einsum"}
+_PRODUCTS = {"Gemm", "MatMul", "Einsum", "FusedMatMul", "TransposeMatMul"}
 _QUANTISED_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QGemm", "DynamicQuantizeMatMul", "MatMulNBits"}
+_QUANTISED_PRODUCTS |= {"MatMulIntegerToFloat", "MatMulBnb4", "QAttention"}
 _OTHERS = {
-    "conv": {"ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv", "FusedConv"},
-    "dense": {"LSTM", "GRU", "RNN", "Attention", "FusedMatMul", "FusedGemm", "LinearClassifier", "LinearRegressor"},
+    "conv": {"ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv"},
+    "dense": {"LSTM", "GRU", "RNN", "DynamicQuantizeLSTM", "LinearClassifier", "LinearRegressor"},
     "other": {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "SVMClassifier", "SVMRegressor"},
 }
 _LAYER_OPS = {"Conv"}.union(_PRODUCTS, *_OTHERS.values())
+_STANDARD = {"", "ai.onnx", "ai.onnx.ml"}
+_WITH_KERNEL = re.compile(r"Gemm|MatMul|Conv|LSTM|MoE|(Packed|Decoder|DecoderMaskedSelf|Longformer|QOrdered)Attention")
 _REARRANGING = {"Identity", "Cast", "Reshape", "Transpose"}
 _FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16}
 _TRANSPARENT = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
@@ -56,7 +61,7 @@ class OnnxConvolution:
 def find_sites(graph: Graph, output: str) -> list[Site | UnusableLayer]:
     """Return the layers that `output` depends on, in forward order and with unique names."""
     varying, sites = {value.name for value in graph.inputs}, list[Site | UnusableLayer]()
-    functions = {function.name: function.node for function in graph.model.functions}
+    functions = {(function.domain, function.name): function.node for function in graph.model.functions}
     for node in graph.ancestors([output]):
         if not varying.intersection(operands(node)):
             continue
@@ -66,11 +71,23 @@ def find_sites(graph: Graph, output: str) -> list[Site | UnusableLayer]:
             raise _quantised(node)
         if other := next((name for name, kinds in _OTHERS.items() if kind in kinds), None):
             sites.append(UnusableLayer(_name(graph, node, ""), other, f"it is a {kind} operation"))
-        elif kind == "Conv":
+        elif kind == "Conv" and node.domain in _STANDARD:
             sites.append(_convolution(graph, node, kernel_varies=varies[1]))
         elif kind in _PRODUCTS and sorted(varies) == [False, True]:
             sites.append(_product(graph, node, varies.index(True)))
-        for inner in (inner for inner in (*enclosed(node), *functions.get(kind, ())) if inner.op_type in _LAYER_OPS):
+        elif is_fused_attention(node):
+            sites.append(_product(graph, graph.producers[node.output[0] + PROJECTED_SUFFIX], 0))
+        elif (node.domain, kind) in functions:
+            raise ModelError(
+                f"The model calls its function {kind}, which is of another opset than the graph, so layers in it "
+                "cannot be read. Export the model with one opset, or without functions."
+            )
+        elif node.domain not in _STANDARD and kind not in _PRODUCTS and _WITH_KERNEL.search(kind):
+            raise ModelError(
+                f"The model was optimised for one kind of machine, and its layers ({node.domain}.{kind}) cannot be "
+                "read. Give it as it was exported, or optimised no further than ORT_ENABLE_EXTENDED for the CPU."
+            )
+        for inner in (inner for inner in enclosed(node) if inner.op_type in _LAYER_OPS):
             reason = f"it is inside a {kind} operation"
             sites.append(UnusableLayer(inner.name, "conv" if "Conv" in inner.op_type else "dense", reason))
     return uniquely_named(sites)
@@ -84,9 +101,10 @@ def _product(graph: Graph, node: Node, side: int) -> Site | UnusableLayer:
     left, right = "ji" if given.get("transA") else "ij", "kj" if given.get("transB") else "jk"
     equation = given.get("equation", f"...{left},...{right}->...ik".encode()).decode().replace(" ", "")
     name, product = _name(graph, node, kernel), Product.of(equation, side) if "->" in equation else None
-    if product is None or given.get("alpha", 1) != 1:
+    if product is None or given.get("transBatchA") or given.get("transBatchB"):
         return UnusableLayer(name, "dense", "its kernel is not a plain matrix")
-    return Site(name, "dense", product, node.input[side], kernel, node.output[0], bias=_bias(node))
+    factor = given.get("alpha", 1)
+    return Site(name, "dense", product, node.input[side], kernel, node.output[0], bias=_bias(node), factor=factor)
 
 
 def _convolution(graph: Graph, node: Node, *, kernel_varies: bool) -> Site | UnusableLayer:
@@ -143,7 +161,7 @@ def _pair(values: Any, default: int) -> Pair:
     return first, second
 
 
-def find_heads(graph: Graph) -> list[Head]:
+def find_heads(graph: Graph, wanted: str | None) -> list[Head]:
     """Return a head for each output that could be the prediction."""
     found = []
     for name, value in graph.outputs.items():
@@ -152,12 +170,27 @@ def find_heads(graph: Graph) -> list[Head]:
             found.append(_head(graph, name, node.input[0]))
         elif value.type.tensor_type.elem_type in _FLOATS:
             found.append(_head(graph, name, name))
+    sources = {_column_of(graph, head.tensor) for head in found}
+    if len(found) > 1 and len(sources) == 1 and (source := sources.pop()):  # One output for each class.
+        whole = _head(graph, source, source)
+        if whole.kind != "logits" and wanted in (None, source):
+            return [whole]
     return found
 
 
+def _column_of(graph: Graph, tensor: str) -> str | None:
+    """Return the tensor that another is cut from."""
+    node = _behind(graph, tensor)
+    return node.input[0] if node is not None and node.op_type in ("Slice", "Split", "Gather") else None
+
+
 def class_names(graph: Graph) -> tuple[str, ...]:
-    """Return scikit-learn's classes, from the map of probabilities or from the table that the label is looked up in."""
-    for node in graph.model.graph.node:
+    """Return scikit-learn's classes, from the map of probabilities or from the table that the label is looked up in.
+
+    Only the outputs tell, since each member of an ensemble has a table of its own.
+    """
+    last = (node for name in graph.outputs if (node := _behind(graph, name)) is not None)
+    for node in sorted(last, key=lambda node: node.op_type != "ZipMap"):
         labels = None
         if node.op_type == "ZipMap":
             labels = next(iter(attributes(node).values()))
@@ -178,4 +211,11 @@ def _head(graph: Graph, name: str, tensor: str) -> Head:
         if first and second and (first.op_type, second.op_type) == ("Sub", "Sigmoid"):
             return Head(name, "softmax", tensor, second.input[0])
     tail = graph.ancestors([tensor], stop=lambda node: node.op_type in {*_LAYER_OPS, "Log", "LogSoftmax"})
-    return Head(name, "probabilities" if any(n.op_type in _NORMALISING for n in tail) else "logits", tensor, tensor)
+    is_normalised = any(one.op_type in _NORMALISING for one in tail) or (node is not None and _gives_chances(node))
+    return Head(name, "probabilities" if is_normalised else "logits", tensor, tensor)
+
+
+def _gives_chances(node: Node) -> bool:
+    """Say whether a node is a classifier that gives probabilities, such as the last estimator of a stack."""
+    is_transformed = attributes(node).get("post_transform", b"NONE") != b"NONE"
+    return node.op_type == "TreeEnsembleClassifier" or (node.op_type == "LinearClassifier" and is_transformed)
