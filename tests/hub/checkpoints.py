@@ -9,7 +9,7 @@ import transformers
 
 from tests.support import tu
 
-WORDS = "good bad time water old new day and the film was it no word".split()
+WORDS = ["good", "bad", "time", "water", "old", "new", "day", "and", "the", "film", "was", "it", "no", "word"]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 
 
@@ -28,7 +28,7 @@ def resnet(folder, **preparation):
     folder.mkdir()
     safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
     given = {"input_size": [3, 64, 64], "crop_pct": 0.9, "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]} | preparation
-    config = {"architecture": "test_resnet", "num_classes": 12, "pretrained_cfg": given}
+    config = {"architecture": "test_resnet", "num_classes": 12, "pretrained_cfg": given | {"classifier": "fc"}}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 
 import numpy as np
 import pytest
@@ -20,12 +19,6 @@ from tu_transforms.records.layout import Layout
 
 RANDOM = np.random.default_rng(0)
 TEXTS = ["the film was good", "bad", "old water " * 11, "good " * 2000 + "it was bad " * 9]
-
-
-@pytest.fixture(autouse=True)
-def logging_again():
-    yield
-    logging.disable(logging.NOTSET)
 
 
 class MeanBertForSequenceClassification(transformers.BertForSequenceClassification):
@@ -57,6 +50,9 @@ def test_a_model_that_would_not_be_the_checkpoints_is_refused(tmp_path, words):
 def test_timm_may_not_make_up_a_head(tmp_path):
     configure(folder := resnet(tmp_path / "own"), model_args={"num_classes": 5})
     assert "make up weights that it lacks (fc.bias, fc.weight)" in refusal(folder)
+    configure(folder, model_args={})
+    reweigh(folder, lambda old: old | {"gate.weight": torch.ones(2)})
+    assert "gate.weight" in refusal(folder)
 
 
 def assert_as_the_pipeline(folder, model, records, longest=24):

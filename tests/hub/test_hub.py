@@ -13,6 +13,7 @@ import transformers
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+from tests.hub.checkpoints import bert, converted, refusal
 from tests.oracle import scipy_diagram
 from tests.support import Output, tu
 from tu_transforms import Model, Scorer
@@ -21,13 +22,13 @@ BERT, RESNET = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "ti
 RANDOM = np.random.default_rng(0)
 
 
-def convert(source, folder, status=0):
+def convert(source, folder):
     command = [sys.executable, "-m", "tu_pipelines", "convert", source, "--output", folder]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == status, done.stderr
+    assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     assert "leaked" not in done.stderr
-    return done.stderr if status else folder
+    return folder
 
 
 def without_pytorch(*arguments):
@@ -109,15 +110,14 @@ def test_a_local_image_model_of_transformers(tmp_path, kind):
     getattr(transformers, f"{kind}ForImageClassification")(config).save_pretrained(tmp_path / "own")
     size = {"height": 224, "width": 224} if kind == "ViT" else {"shortest_edge": 224}
     getattr(transformers, f"{kind}ImageProcessor")(size=size).save_pretrained(tmp_path / "own")
-    model = Model.load(convert(tmp_path / "own", tmp_path / "model"))
+    model = Model.load(converted(tmp_path / "own"))
     assert model.class_names == ("day", "night", "fog")
     assert len(model.inner) == 4
 
 
 def test_what_cannot_be_converted_says_why(tmp_path):
-    assert "lacks config.json" in convert(tmp_path, tmp_path / "model", status=2)
-    assert "fine-tuned to classify" in convert("distilbert/distilgpt2", tmp_path / "model", status=2)
-    assert not (tmp_path / "model").exists()
+    assert "lacks config.json" in refusal(tmp_path)
+    assert "fine-tuned to classify" in refusal(bert(tmp_path / "own", transformers.BertForMaskedLM))
 
 
 def test_the_manuals_export_lines(tmp_path, monkeypatch):

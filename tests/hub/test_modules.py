@@ -53,3 +53,20 @@ def test_several_inputs_go_by_the_names_of_the_arguments():
     found = Scorer(module, Reference.fit(module, given)).model.forward(given).outputs
     expected = module(**{name: torch.tensor(values) for name, values in given.items()})
     np.testing.assert_allclose(found, expected.detach(), atol=1e-5)
+
+
+def test_an_optional_argument_that_the_records_have_is_passed():
+    class Masked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.last = nn.Embedding(9, 4), nn.Linear(4, 3)
+
+        def forward(self, tokens, labels=None, mask=None):
+            assert labels is None
+            vectors = self.words(tokens)
+            return self.last((vectors if mask is None else vectors * mask[..., None]).sum(1))
+
+    module, given = Masked(), {"tokens": RANDOM.integers(9, size=(1000, 5)), "mask": RANDOM.integers(2, size=(1000, 5))}
+    reference = Reference.fit(module, given | {"labels": RANDOM.integers(3, size=1000)})
+    expected = module(**{name: torch.tensor(values) for name, values in given.items()})
+    np.testing.assert_allclose(Scorer(module, reference).model.forward(given).outputs, expected.detach(), atol=1e-5)

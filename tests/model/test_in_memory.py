@@ -225,7 +225,18 @@ numpy.testing.assert_equal(found, expected)
         pickle.dumps(saved)
 
 
-def test_onnx_runtime_loads_with_its_telemetry_off(tmp_path):
-    mlp(tmp_path / "m.onnx", *network())
-    script = "import os, tu_transforms as tu; os.environ.pop('ORT_DISABLE_TELEMETRY', None); tu.Model.load('m.onnx')\n"
-    in_another_process(script + "assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'", tmp_path)
+@pytest.mark.parametrize("opening", ["tu.Model.load('m.onnx')", "pickle.load(open('as_for_a_worker', 'rb'))"])
+def test_onnx_runtime_loads_with_its_telemetry_off(tmp_path, opening):
+    (tmp_path / "as_for_a_worker").write_bytes(pickle.dumps(Model.load(mlp(tmp_path / "m.onnx", *network()))))
+    script = f"""
+import os, pickle, sys
+os.environ["ORT_DISABLE_TELEMETRY"], seen = "", []
+def watch(event, about):
+    if event == "import" and about[0] == "onnxruntime":
+        seen.append(os.environ["ORT_DISABLE_TELEMETRY"])
+sys.addaudithook(watch)
+import tu_transforms as tu
+{opening}
+assert seen == ["1"], seen
+"""
+    in_another_process(script, tmp_path)

@@ -101,14 +101,13 @@ def test_code_in_a_keras_file_is_refused(tmp_path, package, name):
             Model.load(tmp_path / name)
 
 
-def test_a_model_of_convolutions_alone_asks_for_layers(tmp_path):
+def test_a_model_of_convolutions_alone_is_monitored_by_its_last(tmp_path):
     padding = [[0, 0], [2, 0], [0, 1], [0, 0]]
     export(tmp_path, lambda x: tf.reduce_mean(tf.nn.conv2d(x, W[None, None], 1, padding), (1, 2)), (None, 2, 2, 4))
     model = Model.load(tmp_path)
     assert "at 12 positions" in render(describe(model))
     x = RNG.random((3, 2, 2, 4), np.float32)
-    with pytest.raises(ModelError, match="`layers` from: conv_0"):
-        model.diagrams(x)
+    assert list(model.diagrams(x)) == ["conv_0"]
     np.testing.assert_allclose(everything(model).forward(x).embedding, x.mean(axis=(1, 2)), rtol=1e-6)
 
 

@@ -158,6 +158,16 @@ def test_a_convolution_before_a_global_pool_is_the_head(tmp_path, pool):
     np.testing.assert_allclose(model.diagrams(x)["head"], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(("side", "classes"), [(13, 300), ("any", 3)])
+def test_a_head_too_large_or_of_any_size_is_a_dense_layer_on_its_mean_input(tmp_path, side, classes):
+    nodes = [("Conv", ["x", "head.weight"], "h"), ("GlobalAveragePool", ["h"], "p"), ("Flatten", ["p"], "y")]
+    head, x = normal(classes, 5, 1, 1), normal(2, 5, 13, 13)
+    model = Model.load(graph(tmp_path / "m.onnx", nodes, {"head.weight": head}, ["n", 5, side, side]))
+    expected = [scipy_diagram(head[..., 0, 0].T, row) for row in x.mean(axis=(2, 3))]
+    assert list(model.diagrams(x)) == ["head/mean"]
+    np.testing.assert_allclose(model.diagrams(x)["head/mean"], expected, atol=1e-5)
+
+
 def disturbed(path, nodes):
     """A network whose hidden values have `d` added, which the nodes compute from them."""
     whole = [("MatMul", ["x", "u"], "h"), *nodes, ("Add", ["h", "d"], "s"), ("MatMul", ["s", "w"], "y")]

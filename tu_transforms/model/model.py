@@ -55,7 +55,7 @@ class Model:
         layers, chosen_layers: the chosen layers, in forward order. If there are none, only `layers` raises.
         available_layers, unusable_layers: all that can be chosen, and those that cannot, with the reason.
         head: the output that is read as the prediction, with its `name` and `kind`.
-        fingerprint: the SHA-256 of the kernels of the dense layers that see one vector a record, or of all if there are none.
+        fingerprint: the SHA-256 of the kernels that see one vector a record, or of all if there are none.
         signature, decision_threshold: those in use, or None.
         features, imputed: the columns of its one input, and those that may be missing, if the model knows them.
         choice: the `signature` and the `output` that it was loaded with, each None unless it was given.
@@ -85,7 +85,8 @@ class Model:
         self.inner = inner.spread(found.inner)
         self._mask = next((place for place, spec in enumerate(self.inputs) if "mask" in spec.name.lower()), None)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
-        basis = [layer for layer in found.layers if layer.sees_vector] or found.layers
+        own = [layer for layer in found.layers if not found.sites[layer.name].is_averaged] or found.layers
+        basis = [layer for layer in own if layer.sees_vector] or own
         self.fingerprint = fingerprint(basis)
         self._embedded = basis[-1]
         self._batch_size = found.batch_size
@@ -330,8 +331,9 @@ class Model:
         return [*flat, np.hstack(vectors) if self.inner else vectors[0], *activations]
 
     def _by_record(self, layer: Layer, tap: np.ndarray, count: int) -> np.ndarray:
-        if tap.size == count * math.prod(layer.input_shape):
-            values = self._sites[layer.name].activations(tap, count)
+        site = self._sites[layer.name]
+        if site.is_averaged or tap.size == count * math.prod(layer.input_shape):
+            values = site.activations(tap, count)
             if layer.sees_vector or values.shape[1:] == layer.input_shape:
                 return np.ascontiguousarray(values).reshape(count, *layer.input_shape)
         raise RecordError(f"Layer {layer.name} got an input of another shape than {layer.input_shape} for a record.")

@@ -14,11 +14,13 @@ from tu_transforms.model.runtime import SHAPE_SUFFIX, Runtime
 from tu_transforms.model.sites import Convolution, Product, Site, by_record
 
 Values = dict[str, np.ndarray]
+Usable = list[tuple[Site, Layer]]
 Batches = list[tuple[list[int], Values]]  # Rows of the probe, each with the values for a batch of just those.
 
 _VARIES = "the shape of its input varies between records"
 _MIXED = "its input cannot be told apart by record"
 _PROBE_RECORDS = 3
+_MOST_HEAD_VALUES = 10_000_000  # In the Fréchet means of all classes.
 # Another batch size or another set of outputs makes a runtime sum in another order, and a long normalisation magnifies
 # that. Runs that differ only in their records round alike, and are held to `ProbeRun.tolerance`.
 _REORDERED = 5e-2
@@ -121,6 +123,10 @@ def check_layers(runtime: Runtime) -> LayerCheck:
             unusable.append(UnusableLayer(entry.name, entry.kind, result))
         else:
             usable.append(result)
+    if averaged := _averaged_head(runtime, run, shapes, usable):
+        usable.append(averaged)
+    elif usable and usable[-1][0].name == found[-1].name and _is_head(usable[-1][1], run, head, usable):
+        usable[-1] = usable[-1][0], replace(usable[-1][1], is_head=True)
     if not usable:
         raise _no_layers(unusable)
     # A graph that pads its own texts gives a record more positions in some batches than in others.
@@ -132,15 +138,31 @@ def check_layers(runtime: Runtime) -> LayerCheck:
         if isinstance(site, Site) and not (is_padded and site.input in varying)
         if (width := _pooled_width(checked.get(site.name, site), run, batches, shapes))
     )
-    layers = _with_head([layer for _, layer in usable], found[-1].name, run.values[head.tensor][0].size)
+    layers = tuple(layer for _, layer in usable)
     return LayerCheck(run.values[head.tensor].astype(np.float32), inner, layers, checked, tuple(unusable), batch_size)
 
 
-def _with_head(layers: list[Layer], last_name: str, output_width: int) -> tuple[Layer, ...]:
-    """Mark the model's last layer, if it is usable, and either has a channel for each output or has no rival."""
-    *before, last = layers
-    is_head = last.shape[-1] == output_width or not any(layer.sees_vector for layer in before)
-    return *before, replace(last, is_head=is_head and last.name == last_name)
+def _is_head(last: Layer, run: ProbeRun, head: Head, usable: Usable) -> bool:
+    """Say whether a model's last layer has a channel for each output, or no dense layer could stand in for it."""
+    return last.shape[-1] == run.values[head.tensor][0].size or not any(layer.sees_vector for _, layer in usable)
+
+
+def _averaged_head(
+    runtime: Runtime, run: ProbeRun, shapes: dict[str, str], usable: Usable
+) -> tuple[Site, Layer] | None:
+    """Return a last convolution as a dense layer on its mean input, if its own graph is too large or varies."""
+    site = runtime.sites[-1]
+    if not isinstance(site, Site) or isinstance(site.form, Product):
+        return None
+    found = _convolution(site, site.form, run, shapes)
+    if isinstance(found, str) or not _is_head(layer := found[1], run, runtime.head, usable):
+        return None
+    is_small = any(one is site for one, _ in usable) and layer.size * layer.shape[-1] <= _MOST_HEAD_VALUES
+    if is_small or layer.shape[2] != layer.input_shape[2]:  # The second means that its channels are in groups.
+        return None
+    check_convolutions(runtime, runtime.head, [found])
+    name, weights = f"{site.name}/mean", _frozen(layer.weights.sum(axis=(0, 1)))
+    return replace(site, name=name, is_averaged=True), Layer(name, "dense", weights.shape, weights, weights.shape[:1])
 
 
 def _pooled_width(site: Site, run: ProbeRun, batches: Batches, shapes: dict[str, str]) -> int:

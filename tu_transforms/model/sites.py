@@ -102,6 +102,8 @@ class Site:
     """The tensor that the operation itself adds to its output, and its factor."""
     factor: float = 1
     """What the operation multiplies its product by."""
+    is_averaged: bool = False
+    """Whether a convolution is read as a dense layer, whose input is the mean over positions."""
 
     @property
     def constants(self) -> list[str]:
@@ -113,7 +115,8 @@ class Site:
     def activations(self, value: np.ndarray, records: int) -> np.ndarray:
         """The value of `input` as (records, positions, m), or as (records, h, w, c) for a convolution."""
         if not isinstance(self.form, Product):
-            return self.form.images(value)
+            images = self.form.images(value)
+            return images.mean(axis=(1, 2))[:, None] if self.is_averaged else images
         if self.form.data == "...ij" and self.form.summed == "j" and self.outer == 1:  # Nothing to rearrange.
             return value.reshape(records, -1, value.shape[-1])
         return by_record(self.form.inputs(value), records, self.outer)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import huggingface_hub
+from huggingface_hub.utils import disable_progress_bars
 
 from tu_transforms.errors import ModelError
 from tu_transforms.model.package import Package
@@ -31,7 +32,7 @@ class Checkpoint:
             found = cls(source, Path(source), None)
         else:
             name, _, revision = source.partition("@")
-            huggingface_hub.utils.disable_progress_bars()
+            disable_progress_bars()
             folder = huggingface_hub.snapshot_download(
                 name, revision=revision or None, allow_patterns=_FETCHED, ignore_patterns="*/*"
             )

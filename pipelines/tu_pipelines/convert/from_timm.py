@@ -19,7 +19,11 @@ _METHODS = {"bilinear": "bilinear-antialias"}
 
 
 def load(checkpoint: Checkpoint) -> Original:
-    model: Any = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True).eval()
+    try:
+        model: Any = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True).eval()
+    except RuntimeError as error:  # Its later lines name the weights that do not fit.
+        checkpoint.require_none([line.strip()[:150] for line in str(error).splitlines()[1:]], "its weights do not fit")
+        raise
     given = data.resolve_model_data_config(model)
     colours, height, width = given["input_size"]
     if not model.num_classes or colours != 3:

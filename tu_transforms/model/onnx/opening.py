@@ -28,6 +28,8 @@ def open_model(path: Path, shown_as: str, signature: str | None, output: str | N
         raise ModelError("An ONNX model has no signatures. Leave out `signature`.")
     if not path.exists():
         raise ModelError(f"There is no model at {shown_as}. Check the path.")
+    if path.name == WEIGHTS:  # Without its description, a converted model would lose its task and its way of feeding.
+        path = path.parent
     graph = Graph.read(path / WEIGHTS if path.is_dir() else path)
     package = Package.read(path)
     if package is None:

@@ -16,6 +16,7 @@ from tu_transforms.model.onnx.unfolding import unfolded
 from tu_transforms.model.runtime import first_line
 
 _RECORDS = 2  # The exporter would take a batch of one for a fixed size.
+_TRUTHS = {"label", "labels", "target", "targets", "y"}  # Given these, a module returns its loss.
 
 Tensors = dict[str, Any]
 
@@ -31,9 +32,11 @@ def open_module(module: Any, example: Any, output: str | None) -> Session:
 def exported(module: Any, tensors: Tensors, open_axes: int = 1, output_names: list[str] | None = None) -> Any:
     """Return the ONNX program of a module whose arguments are those tensors, of any length in their first axes."""
     axes = dict.fromkeys(range(open_axes), torch.export.Dim.DYNAMIC)
+    required, optional = _split(module, tensors)
     program = torch.onnx.export(
         module,
-        tuple(tensors.values()),
+        required,
+        kwargs=optional,
         input_names=list(tensors),
         output_names=output_names,
         dynamic_shapes=tuple(axes for _ in tensors),
@@ -49,8 +52,9 @@ def _accepted(module: Any, example: Any) -> Tensors:
     """Return the first of the likely inputs on which the module runs."""
     failures = []
     for tensors in _likely_inputs(module, example):
+        required, optional = _split(module, tensors)
         try:
-            module(*tensors.values())
+            module(*required, **optional)
         except Exception as error:  # The module is the user's own code.
             shapes = ", ".join(str(tuple(tensor.shape[1:])) for tensor in tensors.values())
             failures.append(f" On records of shape {shapes} it fails: {first_line(error)}.")
@@ -74,16 +78,29 @@ def _likely_inputs(module: Any, example: Any) -> Iterator[Tensors]:
         dense = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
         batches += [torch.zeros(1, layer.in_features) for layer in dense[:1]]
         choices = [{names[0]: batch} for batch in batches if batch.ndim > 1]
-    for chosen in choices:
+    optional = {name: offered[name] for name in _parameters(module) if name in offered.keys() - {*names, *_TRUTHS}}
+    for chosen in (required | optional for required in choices):
         zeros = {name: batch.new_zeros(_RECORDS, *batch.shape[1:], device="cpu") for name, batch in chosen.items()}
-        # Whole numbers may be quantities, or the indices of an embedding.
-        yield {name: batch.to(floats) for name, batch in zeros.items()}
-        yield {name: batch.to(floats if batch.is_floating_point() else torch.int64) for name, batch in zeros.items()}
+        masks = {name: batch for name, batch in zeros.items() if name in optional and batch.dtype == torch.bool}
+        for whole in (floats, torch.int64):  # Whole numbers may be quantities, or the indices of an embedding.
+            yield {
+                name: batch.to(floats if batch.is_floating_point() else whole) for name, batch in zeros.items()
+            } | masks
+
+
+def _split(module: Any, tensors: Tensors) -> tuple[tuple[Any, ...], Tensors]:
+    """Return the tensors that a call takes by place, and the optional ones, which it takes by name."""
+    count = len(_arguments(module))
+    return tuple(tensors.values())[:count], dict(list(tensors.items())[count:])
+
+
+def _parameters(module: Any) -> dict[str, inspect.Parameter]:
+    found = inspect.signature(module.forward).parameters.values()
+    return {one.name: one for one in found if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
 
 
 def _arguments(module: Any) -> list[str]:
     """Return the names of the arguments that a call must have, or else that of the first."""
-    parameters = inspect.signature(module.forward).parameters.values()
-    named = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    named = [one for one in _parameters(module).values() if one.kind != one.KEYWORD_ONLY]
     required = [one for one in named if one.default is one.empty] or named[:1]
     return [one.name for one in required] or ["x"]
