@@ -74,7 +74,7 @@ test-prism: install
 # Downloads PyTorch, in an environment of its own, and two models from the Hugging Face hub.
 test-hub: install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .cache/torch
-	$(BIN)/uv pip install --quiet --python .cache/torch/bin/python --constraint constraints.txt --editable '.[torch]' pytest
+	$(BIN)/uv pip install --quiet --python .cache/torch/bin/python --constraint constraints.txt --editable '.[torch]' pandas pytest
 	.cache/torch/bin/pytest tests/hub
 
 lint: install

@@ -1,5 +1,6 @@
 """The forms that exporters, optimisers and caches give an ONNX model, against the plain form or its own library."""
 
+import json
 import os
 import pickle
 import warnings
@@ -14,6 +15,7 @@ from tests.oracle import scipy_diagram
 from tests.support import network, records
 from tu_transforms import Model
 from tu_transforms.errors import ModelError
+from tu_transforms.records.spec import Crop
 
 X = records(7, 0)
 
@@ -166,6 +168,18 @@ def test_a_head_too_large_or_of_any_size_is_a_dense_layer_on_its_mean_input(tmp_
     expected = [scipy_diagram(head[..., 0, 0].T, row) for row in x.mean(axis=(2, 3))]
     assert list(model.diagrams(x)) == ["head/mean"]
     np.testing.assert_allclose(model.diagrams(x)["head/mean"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["", "model.onnx"])
+def test_a_folder_of_the_first_converter_keeps_its_task_and_its_crop(tmp_path, name):
+    nodes = [("Flatten", ["x"], "f"), ("MatMul", ["f", "w"], "y")]
+    graph(tmp_path / "model.onnx", nodes, {"w": normal(12, 2)}, ["n", 2, 2, 3])
+    crop = {"method": "bicubic", "height": 3, "width": 3, "keeps_aspect": True}
+    stored = {"source": "a/b", "task": "multilabel", "class_names": ["c", "d"], "max_tokens": None, "crop": crop}
+    (tmp_path / "tu_model.json").write_text(json.dumps({"format_version": 1} | stored))
+    model = Model.load(tmp_path / name)
+    assert (model.task, model.class_names) == ("multilabel", ("c", "d"))
+    assert model.inputs[0].crop == Crop(**crop, turns_upright=False, rounds_down=False)
 
 
 def disturbed(path, nodes):

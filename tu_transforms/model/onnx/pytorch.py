@@ -81,11 +81,12 @@ def _likely_inputs(module: Any, example: Any) -> Iterator[Tensors]:
     optional = {name: offered[name] for name in _parameters(module) if name in offered.keys() - {*names, *_TRUTHS}}
     for chosen in (required | optional for required in choices):
         zeros = {name: batch.new_zeros(_RECORDS, *batch.shape[1:], device="cpu") for name, batch in chosen.items()}
-        masks = {name: batch for name, batch in zeros.items() if name in optional and batch.dtype == torch.bool}
+        masks = {name: batch for name, batch in zeros.items() if name != names[0] and batch.dtype == torch.bool}
         for whole in (floats, torch.int64):  # Whole numbers may be quantities, or the indices of an embedding.
-            yield {
-                name: batch.to(floats if batch.is_floating_point() else whole) for name, batch in zeros.items()
-            } | masks
+            cast = {name: batch.to(floats if batch.is_floating_point() else whole) for name, batch in zeros.items()}
+            if masks:  # Attention would add a mask of numbers to its scores.
+                yield cast | masks
+            yield cast
 
 
 def _split(module: Any, tensors: Tensors) -> tuple[tuple[Any, ...], Tensors]:
