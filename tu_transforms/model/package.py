@@ -33,7 +33,8 @@ class Package:
         stored = versions.loads(path.read_bytes(), str(path), _VERSION)
         if crop := stored["crop"]:
             stored["crop"] = Crop(**crop | {"border": tuple(crop.get("border", ()))})
-        return cls(**stored | {"class_names": tuple(stored["class_names"])})
+        stored["class_names"] = tuple(stored["class_names"])
+        return cls(**stored)
 
     def write(self, folder: Path) -> None:
         (folder / DESCRIPTION).write_text(versions.dumps(dataclasses.asdict(self), _VERSION))

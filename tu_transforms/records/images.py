@@ -187,7 +187,7 @@ def _fitted(content: bytes, spec: InputSpec, size: tuple[int, int] | None, metho
 
 def _cropped(image: np.ndarray, crop: Crop, height: int, width: int) -> np.ndarray:
     """Resize an image and cut out its middle, with the rounding of the model's library."""
-    size = _size_to_crop(*image.shape[:2], crop)
+    size = _size_to_crop(image.shape[0], image.shape[1], crop)
     if not 0 < math.prod(size) <= MAX_PIXELS:
         raise _Unfit(f"the image is {image.shape[0]}x{image.shape[1]}, which is too narrow to be resized")
     image = image if image.shape[:2] == size else _resized(image, size, crop.method)
