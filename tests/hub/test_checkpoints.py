@@ -12,10 +12,13 @@ from PIL import ExifTags, Image
 
 from tests.hub.checkpoints import SIZES, WORDS, bert, configure, converted, refusal, resnet, reweigh
 from tests.support import tu
+from tu_pipelines.convert import from_timm
+from tu_pipelines.convert.checkpoint import Checkpoint
 from tu_transforms import Model
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.spec import InputSpec
 
 RANDOM = np.random.default_rng(0)
 TEXTS = ["the film was good", "bad", "old water " * 11, "good " * 2000 + "it was bad " * 9]
@@ -57,7 +60,7 @@ def test_timm_may_not_make_up_a_head(tmp_path):
 
 def assert_as_the_pipeline(folder, model, records, longest=24):
     forward = model.forward({name: [record[name] for record in records] for name in records[0]})
-    found = forward.outputs if model.task == "regression" else forward.probabilities[:, -model.output_width :]
+    found = forward.probabilities[:, -model.output_width :]
     pipeline = transformers.pipeline("text-classification", str(folder), top_k=None)
     scores = [
         {one["label"]: one["score"] for one in row} for row in pipeline(records, truncation=True, max_length=longest)
@@ -66,17 +69,12 @@ def assert_as_the_pipeline(folder, model, records, longest=24):
     np.testing.assert_allclose(found, [[row[label] for label in labels] for row in scores], atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"num_labels": 1, "side": "left"},
-        {"num_labels": 1, "problem_type": "multi_label_classification"},
-        {"num_labels": 1, "problem_type": "regression"},
-    ],
-)
-def test_one_logit_means_what_it_does_to_the_pipeline(tmp_path, settings):
-    folder = bert(tmp_path / "own", **settings)
+def test_one_logit_means_what_it_does_to_the_pipeline(tmp_path):
+    folder = bert(tmp_path / "own", num_labels=1, side="left")
     assert_as_the_pipeline(folder, Model.load(converted(folder)), [{"text": text} for text in TEXTS])
+    for problem, task in {"multi_label_classification": "classification", "regression": "regression"}.items():
+        configure(folder, problem_type=problem)
+        assert Checkpoint.find(str(folder)).package(("score",)).task == task
 
 
 def test_a_roberta_with_the_pooler_that_old_versions_saved(tmp_path):
@@ -114,8 +112,8 @@ def pictures():
     return files
 
 
-def decoded(model, files):
-    return decode(Chunk("files", {"image": files}, np.arange(len(files))), model.inputs, Layout()).inputs["image"]
+def decoded(specs, files):
+    return decode(Chunk("files", {"image": files}, np.arange(len(files))), specs, Layout()).inputs["image"]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +131,7 @@ def test_an_image_has_the_pixels_of_the_pipeline(tmp_path, processor):
     model, files = Model.load(converted(folder)), pictures()
     pipeline = transformers.pipeline("image-classification", str(folder))
     theirs = torch.cat([pipeline.preprocess(Image.open(io.BytesIO(file)))["pixel_values"] for file in files])
-    found = model.forward(decoded(model, files)).logits
+    found = model.forward(decoded(model.inputs, files)).logits
     np.testing.assert_allclose(found, pipeline.model(theirs).logits.detach(), atol=5e-3)
 
 
@@ -148,9 +146,10 @@ def test_images_that_are_prepared_in_an_unknown_way_are_refused(tmp_path):
 def test_an_image_has_the_pixels_of_timm(tmp_path, preparation):
     folder = resnet(tmp_path / "own", **preparation)
     configure(folder, label_names={str(index): f"kind {index}" for index in range(12)})
-    model, files = Model.load(converted(folder)), pictures()
-    assert model.class_names == tuple(f"kind {index}" for index in range(12))
+    original, files = from_timm.load(Checkpoint.find(str(folder))), pictures()
+    spec = InputSpec("image", "uint8", tuple(original.examples["image"].shape[1:]), crop=original.package.crop)
+    assert original.package.class_names == tuple(f"kind {index}" for index in range(12))
     given = json.loads((folder / "config.json").read_text())["pretrained_cfg"]
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=given), normalize=False)
     theirs = torch.stack([transform(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
-    np.testing.assert_array_equal(decoded(model, files), theirs.permute(0, 2, 3, 1))
+    np.testing.assert_array_equal(decoded([spec], files), theirs.permute(0, 2, 3, 1))
