@@ -11,7 +11,7 @@ from tu_transforms.beam import counting
 from tu_transforms.beam.job import JobTransform, MergeFn
 from tu_transforms.beam.score import Gather, chunks
 from tu_transforms.errors import SettingsError
-from tu_transforms.fitting import reference_file
+from tu_transforms.fitting import reference_file, task
 from tu_transforms.fitting.building import Build
 from tu_transforms.fitting.passes import FirstPass, Pass, PassPart
 from tu_transforms.reference import Reference
@@ -37,26 +37,41 @@ class BuildReference(JobTransform, BuildSettings):
         job: Build = self.job
         training = records | "Training" >> Gather()
         calibration = training if self.calibration is None else self.calibration | "Calibration" >> Gather()
+        both = [training] if self.calibration is None else [training, calibration]
+        labels = beam.pvalue.AsSingleton(
+            both
+            | "All records" >> beam.Flatten()
+            | "Labels" >> beam.Map(_labels_in, job)
+            | "Task" >> beam.CombineGlobally(task.merged).with_output_types(Any)
+        )
         first = beam.pvalue.AsSingleton(
             training
-            | "Diagrams" >> beam.FlatMap(_fit_parts, job)
+            | "Diagrams" >> beam.FlatMap(_fit_parts, job, labels)
             | "FrechetMeans" >> beam.CombineGlobally(_CombinePass(job.served))
-            | "Fit" >> beam.Map(job.first_pass)
+            | "Fit" >> beam.Map(_first_pass, job, labels)
         )
         return (
             calibration
-            | "Measure" >> beam.FlatMap(_calibration_parts, job, first)
+            | "Measure" >> beam.FlatMap(_calibration_parts, job, labels, first)
             | "Quantiles" >> beam.CombineGlobally(_CombinePass(job.served))
-            | "Write" >> beam.Map(_write, job, first)
+            | "Write" >> beam.Map(_write, job, labels, first)
         )
 
 
-def _fit_parts(element: Any, job: Build) -> Iterator[PassPart]:
-    return _counted(job.fit_parts(chunks(element)))
+def _labels_in(element: Any, job: Build) -> Any:
+    return job.labels_in(chunks(element))
 
 
-def _calibration_parts(element: Any, job: Build, first: FirstPass) -> Iterator[PassPart]:
-    return _counted(job.calibration_parts(chunks(element), first))
+def _fit_parts(element: Any, job: Build, labels: Any) -> Iterator[PassPart]:
+    return _counted(job.knowing(labels).fit_parts(chunks(element)))
+
+
+def _first_pass(state: Pass, job: Build, labels: Any) -> FirstPass:
+    return job.knowing(labels).first_pass(state)
+
+
+def _calibration_parts(element: Any, job: Build, labels: Any, first: FirstPass) -> Iterator[PassPart]:
+    return _counted(job.knowing(labels).calibration_parts(chunks(element), first))
 
 
 def _counted(parts: Iterable[PassPart]) -> Iterator[PassPart]:
@@ -65,8 +80,8 @@ def _counted(parts: Iterable[PassPart]) -> Iterator[PassPart]:
         yield part
 
 
-def _write(second: Pass, job: Build, first: FirstPass) -> str:
-    Reference.built(job.contents(second, first)).write(job.output)
+def _write(second: Pass, job: Build, labels: Any, first: FirstPass) -> str:
+    Reference.built(job.knowing(labels).contents(second, first)).write(job.output)
     return str(job.output)
 
 

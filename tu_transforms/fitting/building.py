@@ -1,5 +1,6 @@
 """The two passes that build a reference: the fit, then the calibration. Beam and `Reference.fit` run the same steps."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -19,7 +20,7 @@ from tu_transforms.drift.cells import Column
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import SettingsError
-from tu_transforms.fitting import identity, labelled, reference_file
+from tu_transforms.fitting import identity, labelled, reference_file, soundness, task
 from tu_transforms.fitting.edge_choice import EdgeChoice
 from tu_transforms.fitting.extraction import extract, select
 from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally, without_copies
@@ -55,6 +56,8 @@ class Build(FileSettings, BuildSettings):
     """In a pipeline, Beam's handle to the one copy of the model that a process has."""
     example: Any = None
     """A few records, for a model that does not declare its inputs."""
+    shown_task: str | None = None
+    """What the labels say that the model does."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,7 +82,8 @@ class Build(FileSettings, BuildSettings):
 
     def loaded_model(self) -> Model:
         """Return this process's one copy of the model."""
-        return self.shared.acquire(self._load) if self.shared else self._own_model
+        model: Model = self.shared.acquire(self._load) if self.shared else self._own_model
+        return model.with_task(self.shown_task) if self.shown_task else model
 
     @functools.cached_property
     def _own_model(self) -> Model:
@@ -114,6 +118,16 @@ class Build(FileSettings, BuildSettings):
         self.layout = dataclasses.replace(self.layout, remembered=found.remembered)
         settle_layout(calibration or training, specs, self.layout, needs_time=self._needs_time)
 
+    def labels_in(self, chunks: Iterable[Chunk]) -> task.Labels:
+        """Return some labels if the task depends on them, and else read nothing."""
+        return task.labels_in(chunks, self.stated_layout) if task.is_open(self.loaded_model()) else set()
+
+    def knowing(self, labels: task.Labels) -> "Build":
+        """Return the build for the task that those labels show."""
+        job = copy.copy(self)
+        job.shown_task = task.shown_by(labels, self.loaded_model())
+        return job
+
     def fit_parts(self, chunks: Iterable[Chunk]) -> Iterator[PassPart]:
         """Observe training records."""
         # Only calibration records need a segment.
@@ -142,9 +156,11 @@ class Build(FileSettings, BuildSettings):
         model = self.loaded_model()
         calibration = without_copies(state.rows("calibration"), state.tally, first.tally)
         labels = labelled.described(calibration, self.layout, model)
+        task.require_rivals(calibration, model)
+        soundness.require_working(calibration, model, first.tally.binding)
         impact = self._impact(model, first, calibration, state.rows("pool"))
         manifest = self._manifest(model, first, state.tally, calibration) | {"labels": labels}
-        unused = ["key", "target"]
+        unused = ["key", "target", *labelled.FOR_CHECKS]
         if "error" not in calibration:
             unused += ["prediction", "real_error"]
         if "knots" not in impact:
@@ -199,7 +215,7 @@ class Build(FileSettings, BuildSettings):
             first.fit.measure(extracted, self.served)
             | probabilities.centred(extracted.logits)
             | {"row": run}
-            | ({} if extracted.prediction is None else {"prediction": extracted.prediction})
+            | {"answers": extracted.logits if extracted.prediction is None else extracted.prediction}
             for run, extracted in extract(model, batch.inputs, rows, faults)
         ]
         tally = Tally.of(batch, [run["row"] for run in runs], keys, faults)
@@ -208,8 +224,7 @@ class Build(FileSettings, BuildSettings):
         measures = concatenate(runs)
         used = measures.pop("row")
         measures |= {"key": keys[used], "time": batch.times[used]}
-        prediction = measures.pop("prediction", None)
-        measures |= labelled.measure(batch, used, prediction, layout, model)
+        measures |= labelled.measure(batch, used, measures["answers"], layout, model)
         if first.columns:
             values = watching.read(first.columns, batch, used, model.inputs, layout)
             measures |= _watched(first.columns, values)
@@ -273,7 +288,7 @@ class Build(FileSettings, BuildSettings):
         manifest: dict[str, Any] = {
             "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
             "model": described,
-            "model_choice": choice | {"is_assumed": model.is_task_assumed},
+            "model_choice": choice,
             "conversion": self.layout.conversion.to_json(),
             "columns": {name: list(columns) for name, columns in first.tally.binding.items()},
             "detectors": [name for name in self.served if name != "confidence" or model.classes > 1],

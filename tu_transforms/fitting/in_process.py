@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.errors import SettingsError
+from tu_transforms.fitting import task
 from tu_transforms.fitting.building import Build
 from tu_transforms.fitting.passes import Pass, PassPart
 from tu_transforms.model.formats import is_module, is_path
@@ -39,6 +40,7 @@ def build(model: Any, train: Any, calibration: Any, settings: dict[str, Any]) ->
     training = _parts(job, train, job.loaded_model())
     held_out = training if calibration is None else _parts(job, calibration, job.loaded_model())
     job.settle(training, held_out)
+    job = job.knowing(task.merged(job.labels_in(_chunks(parts)) for parts in (training, held_out)))
     first = job.first_pass(_combined(job, job.fit_parts(_chunks(training))))
     second = _combined(job, job.calibration_parts(_chunks(held_out), first))
     return job.contents(second, first)

@@ -1,42 +1,51 @@
 """The labels of calibration records, and how well the model does on them."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
+from tu_transforms.drift.probabilities import MAX_CLASSES
 from tu_transforms.errors import InputError
+from tu_transforms.fitting import task
 from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels, to_quantities
 from tu_transforms.records.layout import Layout, listing
 from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION, LabelSettings
 
+FOR_CHECKS = ("answers", "truths", "level", "label_set")
+"""The measures that serve only to check the model. No reference stores them."""
 _STRAY_SHARE = 0.01
 
 
-def measure(batch: Batch, rows: np.ndarray, prediction: np.ndarray | None, layout: Layout, model: Model) -> Arrays:
+def measure(batch: Batch, rows: np.ndarray, answers: np.ndarray, layout: Layout, model: Model) -> Arrays:
     """Return the `label` of some rows. A nested field counts only if the user named it.
 
-    A regression's label is its one class, 0. It also has the `target`, the `prediction` and the `real_error`, each as
-    the mean over its outputs.
+    `answers` are a classifier's logits, or another model's predictions, which also get their `truths`. The first few
+    of both are kept. A regression's label is its one class, 0. It also has the `target`, the `prediction` and the
+    `real_error`, each as the mean over its outputs.
     """
     view = layout.view(batch.chunk)
     name = layout.label_column
     column = view.find(name, nested=name != LabelSettings.label_column)
-    labels = np.full(len(rows), NO_LABEL, np.int32)
-    if model.task == CLASSIFICATION and column is not None:
-        labels = to_labels(column, model.classes, model.class_names)[rows]
-    if model.task != REGRESSION or prediction is None:
-        return {"label": labels}
-    targets = np.full(prediction.shape, np.nan)
+    found = {"label": np.full(len(rows), NO_LABEL, np.int32), "answers": answers[:, :MAX_CLASSES].copy()}
+    if model.task == CLASSIFICATION:
+        if column is not None:
+            found["label"] = to_labels(column, model.classes, model.class_names)[rows]
+        return found | {"level": task.common_level(answers)}
+    labels, targets = found["label"], np.full(answers.shape, np.nan)
     if column is not None and (numeric := view.numbers(name)) is not None:
-        labels, targets = (found[rows] for found in to_quantities(numeric, prediction.shape[1]))
-    return {
+        labels, targets = (read[rows] for read in to_quantities(numeric, answers.shape[1]))
+    found["truths"] = targets[:, :MAX_CLASSES].copy()
+    if model.task == MULTILABEL:
+        return found | {"label_set": np.array([zlib.crc32(row.tobytes()) for row in answers >= 0.5])}
+    return found | {
         "label": labels,
         "target": targets.mean(axis=1),
-        "prediction": prediction.mean(axis=1, keepdims=True),
-        "real_error": np.abs(targets - prediction).mean(axis=1),
+        "prediction": answers.mean(axis=1, keepdims=True),
+        "real_error": np.abs(targets - answers).mean(axis=1),
     }
 
 
@@ -74,13 +83,7 @@ def _lack(name: str, model: Model) -> str:
 
 
 def _errors(calibration: Arrays) -> dict[str, float]:
-    """Return the mean absolute error, and that of always predicting the median."""
-    labelled = calibration["label"] >= 0
-    targets = calibration["target"][labelled]
-    return {
-        "mae": float(calibration["real_error"][labelled].mean()),
-        "constant_mae": float(np.abs(targets - np.median(targets)).mean()),
-    }
+    return {"mae": float(calibration["real_error"][calibration["label"] >= 0].mean())}
 
 
 def _accuracies(calibration: Arrays, classes: int) -> dict[str, float]:
@@ -89,12 +92,7 @@ def _accuracies(calibration: Arrays, classes: int) -> dict[str, float]:
     predicted = calibration["predicted_class"][labelled]
     counts = np.bincount(labels, minlength=classes)
     right = np.bincount(labels, labels == predicted, classes)
-    figures = {
-        "accuracy": float(right.sum() / len(labels)),
-        "commonest_share": float(counts.max() / len(labels)),
-        "mean_recall": float((right[counts > 0] / counts[counts > 0]).mean()),
-        "classes": int(np.count_nonzero(counts)),
-    }
+    figures = {"accuracy": float(right.sum() / len(labels))}
     if classes == 2 and counts[1] and (predicted == 1).any():
         figures |= {"precision": float(right[1] / (predicted == 1).sum()), "recall": float(right[1] / counts[1])}
     return figures

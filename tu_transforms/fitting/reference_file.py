@@ -111,7 +111,6 @@ def from_bytes(content: bytes, file: str = "in memory") -> tuple[dict[str, Any],
 def _complete_version_1(manifest: dict[str, Any]) -> None:
     """Version 1 knew only classifiers, and neither columns, labels nor seasons."""
     manifest["model"] |= {"class_names": [], "task": CLASSIFICATION, "inner": []}
-    manifest["model_choice"] |= {"is_assumed": False}
     manifest |= {"season": None, "timezone": "UTC", "watched": [], "labels": None}
     manifest["outdated"] = "this reference is of format 1. Build it again to have columns named and accuracy estimated."
 

@@ -75,12 +75,11 @@ class Model:
         self.choice: dict[str, str | None] = {"signature": None, "output": None}
         found = check_layers(runtime)
         self._runtime = runtime
-        self._given_task = task
+        self._given_task = task or runtime.task
         self._sites = found.sites
         self._sample = found.output
-        self._take_task(task or runtime.task or CLASSIFICATION)
+        self._take_task(self._given_task or CLASSIFICATION)
         self.decision_threshold = checked_threshold(decision_threshold, self.classes, self.task)
-        self.is_task_assumed = self.head.kind == "logits" and not (task or runtime.task)
         self._poolable = found.inner
         self.inner = inner.spread(found.inner)
         self._mask = next((place for place, spec in enumerate(self.inputs) if "mask" in spec.name.lower()), None)
@@ -126,6 +125,11 @@ class Model:
         other = copy.copy(self)
         other._choose(layers)
         return other
+
+    @property
+    def is_task_stated(self) -> bool:
+        """Whether the user or the model's file has named the task."""
+        return self._given_task is not None
 
     @property
     def output_width(self) -> int:

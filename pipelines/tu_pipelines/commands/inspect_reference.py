@@ -19,8 +19,6 @@ _FEW = 20
 _LISTED = 20
 _MANY_WORDS = 4  # By chance, so many are in the order of the alphabet once in 24 times.
 _NAMED = 100
-_BETTER_THAN_GUESSING = 0.15
-_WORSE_THAN_CONSTANT = 2
 
 
 def run(path: PathLike, settings: JsonSettings) -> None:
@@ -45,7 +43,7 @@ def render(facts: dict[str, Any]) -> str:
     lines = [
         f"  id           {facts['id']}",
         f"  layers       {', '.join(layer['name'] for layer in facts['model']['layers'])}",
-        *_task(facts),
+        f"  task         {facts['model']['task']}",
         f"  records      {fitted['used'] + calibrated['used'] + rejected:,} read: {fitted['used']:,} fitted, "
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
@@ -63,13 +61,6 @@ def render(facts: dict[str, Any]) -> str:
     if len(classes) > _LISTED:
         lines.append(f"  and {len(classes) - _LISTED:,} more classes, which `tu inspect REF --json` lists")
     return "\n".join(map(printable, lines + [f"Note: {note}" for note in _notes(facts) + _label_notes(facts)]))
-
-
-def _task(facts: dict[str, Any]) -> list[str]:
-    """Nothing in a model tells logits of exclusive classes from those of labels, or from a regression's values."""
-    task = facts["model"]["task"]
-    remark = " of exclusive classes; if the outputs are labels or quantities, give --task"
-    return [f"  task         {task}{remark if facts['model_choice']['is_assumed'] else ''}"]
 
 
 def _columns(facts: dict[str, Any]) -> list[str]:
@@ -119,19 +110,10 @@ def _label_notes(facts: dict[str, Any]) -> list[str]:
         return ["the calibration records have no column `label`, so accuracy is not estimated. See --label-column."]
     if not labels["labelled"]:
         last = facts["model"]["classes"] - 1
-        return [
-            f"{labels['unknown']:,} labels are no class from 0 to {last}, so accuracy is not estimated. "
-            "If they are quantities, or a record can have several, give --task regression or --task multilabel."
-        ]
-    notes, chance = [], 1 / labels["classes"]
+        return [f"{labels['unknown']:,} labels are no class from 0 to {last}, so accuracy is not estimated."]
     if labels["labelled"] < MIN_LABELLED:
-        notes.append(f"it takes {MIN_LABELLED} labelled calibration records to estimate accuracy.")
-    elif labels["mean_recall"] < chance + _BETTER_THAN_GUESSING * (1 - chance):
-        notes.append(
-            "THE MODEL IS HARDLY BETTER THAN GUESSING on these records. Check the order of the columns above, give "
-            "--preprocess if you scale or encode outside the model, and --decision-threshold if a class is rare."
-        )
-    return notes
+        return [f"it takes {MIN_LABELLED} labelled calibration records to estimate accuracy."]
+    return []
 
 
 def _error_notes(labels: dict[str, Any] | None) -> list[str]:
@@ -141,11 +123,6 @@ def _error_notes(labels: dict[str, Any] | None) -> list[str]:
         return [f"{labels['unknown']:,} labels are not one number for each output, so the error is not estimated."]
     if labels["labelled"] < MIN_LABELLED:
         return [f"it takes {MIN_LABELLED} labelled calibration records to estimate the error."]
-    if labels["mae"] > _WORSE_THAN_CONSTANT * labels["constant_mae"]:
-        return [
-            f"THE MODEL IS FAR WORSE THAN A CONSTANT on these records. Check that `{labels['column']}` holds what it "
-            "predicts, in the same unit, or give --label-column. Check the order of the columns above too."
-        ]
     return []
 
 
@@ -160,12 +137,6 @@ def _notes(facts: dict[str, Any]) -> list[str]:
     notes, classes = [], facts["classes"]
     if never := [row["class"] for row in classes if not row["fit"]]:
         notes.append(f"no record was predicted as {_classes(never)}; the mean diagram of all records stands in.")
-    if never and len(never) == len(classes) - 1:
-        notes.append(
-            "EVERY RECORD GOT THE SAME CLASS. If the model expects scaled or encoded values, this reference is "
-            "useless: build it again with --preprocess or --image-scale. If it predicts a quantity, give "
-            "--task regression."
-        )
     if few := [row["class"] for row in classes if 0 < row["fit"] < _FEW]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")
     if (edges := facts.get("edges")) and edges["criterion"] == "smallest" and not edges["initial_model"]:

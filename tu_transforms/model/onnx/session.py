@@ -23,6 +23,7 @@ from tu_transforms.model.runtime import (
 )
 from tu_transforms.model.sites import Site
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.settings import REGRESSION
 
 _DATA_ERRORS = (failures.InvalidArgument, failures.Fail, failures.RuntimeException, UnicodeError)
 _VOCABULARIES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s")
@@ -49,6 +50,8 @@ class Session(Runtime):
         self.head = chosen_head(find_heads(self.graph), output)
         self.sites = find_sites(self.graph, self.head.tensor)
         self.class_names = class_names(self.graph)
+        if graph.model.producer_name == "skl2onnx" and list(graph.outputs) == ["variable"]:
+            self.task = REGRESSION  # Its classifiers have a label beside their probabilities.
 
     def probes(self) -> ProbeMaker:
         return Probes(self.graph, self.inputs)

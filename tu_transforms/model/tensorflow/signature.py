@@ -17,6 +17,7 @@ from tu_transforms.model.runtime import OutputSpec, Runtime, Tap, first_line
 from tu_transforms.model.tensorflow.examples import Feature, find_features
 from tu_transforms.model.tensorflow.graph import FlatGraph
 from tu_transforms.model.tensorflow.keras_files import export_keras, open_keras
+from tu_transforms.model.tensorflow.losses import stored_loss, task_of
 from tu_transforms.model.tensorflow.probes import Probes
 from tu_transforms.model.tensorflow.sites import find_head, find_sites
 from tu_transforms.records.spec import InputSpec
@@ -43,7 +44,8 @@ _WRITING_OPS = {
 
 def open_model(path: Path, shown_as: str, signature: str | None, output: str | None) -> Runtime:
     """Load a SavedModel or a Keras file from a local path."""
-    return Signature(find_export(path, shown_as), signature, output)
+    export = find_export(path, shown_as)
+    return _with_task(Signature(export, signature, output), stored_loss(export))
 
 
 def open_object(model: Any, output: str | None) -> Runtime:
@@ -51,7 +53,13 @@ def open_object(model: Any, output: str | None) -> Runtime:
     with tempfile.TemporaryDirectory() as folder:
         export = Path(folder, "model")
         export_keras(model, export)
-        return _unpacked(_packed(export), export.name, None, output)
+        return _with_task(_unpacked(_packed(export), export.name, None, output), getattr(model, "loss", None))
+
+
+def _with_task(runtime: Runtime, loss: Any) -> Runtime:
+    if len(runtime.outputs) == 1:
+        runtime.task = task_of(loss, runtime.head.kind, (1, *runtime.outputs[0].shape)[-1])
+    return runtime
 
 
 def _packed(export: Path) -> dict[str, bytes]:
