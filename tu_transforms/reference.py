@@ -23,6 +23,9 @@ from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import Calibration, WindowTester
 from tu_transforms.fitting import reference_file
 from tu_transforms.fitting.reference_file import Row
+from tu_transforms.records.conversion import Conversion
+from tu_transforms.records.layout import listing
+from tu_transforms.records.preprocess import Preprocess
 from tu_transforms.settings import PathLike
 
 _MEAN = "frechet_mean"
@@ -43,7 +46,7 @@ class Reference:
     history: Arrays
     """The `time`, `cells` and `levels` of some training records, if they have times."""
     probes: Arrays
-    """A few training records (`input/NAME`) and the model's `logits` for them."""
+    """Made-up inputs (`input/NAME`) with the model's `logits`, and the trials of `preprocess`."""
     impact: Arrays
     """The watched `columns` and their `changes`, and the fields of the `Probabilities` or the `ErrorModel`."""
 
@@ -124,7 +127,8 @@ class Reference:
         return rows
 
     def __repr__(self) -> str:
-        return f"<Reference {self.id} of layers {', '.join(self.layers)}>"
+        left_out = f", without the columns {listing(names)}" if (names := self.manifest.get("unwatched")) else ""
+        return f"<Reference {self.id} of layers {', '.join(self.layers)}{left_out}>"
 
     @property
     def id(self) -> str:
@@ -177,6 +181,10 @@ class Reference:
     def season(self) -> Season | None:
         length = self.manifest["season"]
         return Season(length, self.manifest["timezone"]) if length else None
+
+    def conversion(self, preprocess: Preprocess | None) -> Conversion:
+        """Return what is done to records outside the model, or refuse another function than the reference's."""
+        return Conversion.stored(self.manifest["conversion"], preprocess, self.probes.get("preprocess"))
 
     def for_windows(self, measures: Arrays) -> Arrays:
         """Return flagged measures, with those added that the season and the estimate need."""

@@ -17,7 +17,6 @@ from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.records.batch import Batch, decode, event_times
 from tu_transforms.records.chunk import Chunk, Fault, Faults
-from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.slices import bundles, slices
@@ -67,7 +66,7 @@ class Scorer:
         self.reference = reference if isinstance(reference, Reference) else Reference.read(reference)
         self._settings = {"detector": detector, "quantile": quantile, "preprocess": preprocess}
         self._flagger = self.reference.flagger(detector, quantile)
-        self._conversion = Conversion.stored(self.reference.manifest["conversion"], preprocess)
+        self._conversion = self.reference.conversion(preprocess)
         self.model = identity.bound(identity.model_for(model, self.reference), self.reference)
         if detector == "adversarial":
             self.model = identity.with_edges(self.model, self.reference)

@@ -16,7 +16,6 @@ from tu_transforms.drift.tester import WindowTester
 from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.reference import Reference
 from tu_transforms.runs.takeover import Replay
@@ -51,7 +50,7 @@ class ScoringJob(ScoreSettings):
         self.reference_id = reference.id
         self.shared.acquire(lambda: loaded, tag=self.reference_id)
         reference.flagger(self.detector, self.quantile)
-        Conversion.stored(reference.manifest["conversion"], self.preprocess)
+        reference.conversion(self.preprocess)
         return self
 
     def loaded(self) -> "Loaded":

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 import itertools
 import json
 from collections.abc import Sequence
@@ -25,6 +26,9 @@ _OUTER_VALUES = np.array([1, 5, 30])
 _MAX_CATEGORIES = 1000
 _FEW_CATEGORIES = 100
 _NEVER_SEEN = "\N{REPLACEMENT CHARACTER}"
+_DIGEST = "\0"  # A stored category that starts so is the hash of its text.
+_LONGEST_NAME = 40
+_NAMED_RECORDS, _NAMED_SHARE = 5, 0.02
 
 _POINT_MASS = 0.002  # The share of records from which one value is a level.
 _SELDOM = 2  # Where values are seen this seldom, others like them have not been seen yet.
@@ -51,6 +55,8 @@ class Column:
     """Whether each cell INSIDE holds one number."""
     categories: list[str] | None = None
     """For text: the known values, the commonest first. Each has a cell INSIDE, but the last holds all the others."""
+    private: list[int] = dataclasses.field(default_factory=list)
+    """The ranks of the categories that may belong to a person or a record. Only their hashes are stored."""
     levels: list[float] = dataclasses.field(default_factory=list)
     """Numbers that many records share. A value that is one but for rounding counts as it.
 
@@ -101,12 +107,28 @@ class Column:
         return cls(name, key, levels=levels[commonest].tolist(), is_closed=True)
 
     @classmethod
-    def of_texts(cls, name: str, key: str, values: np.ndarray) -> Self | None:
+    def of_texts(cls, name: str, key: str, values: np.ndarray, distinct_rows: Any = slice(None)) -> Self | None:
         """Return None for free text and ids, in which most values are new."""
         counts = collections.Counter(as_text(value) for value in values if value)
         if 2 * len(counts) > max(counts.total(), 2 * len(INSIDE)):
             return None
-        return cls(name, key, categories=sorted(counts, key=lambda text: (-counts[text], text))[:_MAX_CATEGORIES])
+        categories = sorted(counts, key=lambda text: (-counts[text], text))[:_MAX_CATEGORIES]
+        owners = collections.Counter(as_text(value) for value in values[distinct_rows] if value)
+        fewest = max(_NAMED_RECORDS, _NAMED_SHARE * counts.total() * (len(counts) > _FEW_CATEGORIES))
+        are_names = [counts[text] >= fewest and owners[text] > 1 and len(text) <= _LONGEST_NAME for text in categories]
+        return cls(name, key, categories=categories, private=np.flatnonzero(np.logical_not(are_names)).tolist())
+
+    @property
+    def names(self) -> dict[int, str]:
+        """The categories that are names of kinds, by rank."""
+        private = set(self.private)
+        return {rank: text for rank, text in enumerate(self.categories or ()) if rank not in private}
+
+    def concealed(self) -> Self:
+        """Return the column as a reference stores it."""
+        names = self.names
+        texts = [names.get(rank) or _digest(text) for rank, text in enumerate(self.categories or ())]
+        return dataclasses.replace(self, categories=texts) if texts else self
 
     @property
     def is_text(self) -> bool:
@@ -133,7 +155,12 @@ class Column:
     def cells(self, values: np.ndarray) -> np.ndarray:
         """Return the cell of each value. A missing one is NaN, None or empty text."""
         if self.is_text:
-            return np.fromiter(map(self._cell_of.get, values, itertools.repeat(UNSEEN)), np.uint8, len(values))
+            cells = np.fromiter(map(self._cell_of.get, values, itertools.repeat(UNSEEN)), np.uint8, len(values))
+            if self.private:
+                rows = np.flatnonzero(cells == UNSEEN)
+                hashed = {value: self._cell_of.get(_digest(value), UNSEEN) for value in set(values[rows])}
+                cells[rows] = [hashed[value] for value in values[rows]]
+            return cells
         if self.is_ordered:
             cells = (self._edges.searchsorted(values) + BELOW.start).astype(np.uint8)
             if self.is_closed:
@@ -221,6 +248,10 @@ def _tolerances(levels: np.ndarray, neighbours: list[float]) -> np.ndarray:
     return np.minimum(rounding + _FLOAT32_ERROR * np.abs(levels), _PART_OF_GAP * gaps)
 
 
+def _digest(text: str | bytes) -> str:
+    return _DIGEST + hashlib.sha256(as_text(text).encode(errors="surrogatepass")).hexdigest()[:12]
+
+
 def as_text(value: str | bytes) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
@@ -237,7 +268,7 @@ def cells_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
 
 def stored(columns: Sequence[Column]) -> np.ndarray:
     """Return one JSON text a column."""
-    return np.array([json.dumps(dataclasses.asdict(column)) for column in columns], object)
+    return np.array([json.dumps(dataclasses.asdict(column.concealed())) for column in columns], object)
 
 
 def restored(texts: np.ndarray) -> tuple[Column, ...]:

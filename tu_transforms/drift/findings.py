@@ -71,6 +71,8 @@ def label(column: Column, first: int, last: int) -> str:
         rank = first - INSIDE.start
         if rank >= len(column.categories or column.levels) or first >= INSIDE[-1]:
             return "another known value"
+        if rank in column.private:
+            return f"known value no. {rank + 1}"
         return repr(column.categories[rank]) if column.categories else as_code(column.levels[rank])
     low, high = ([None, *column.edges, None][cell - BELOW.start] for cell in (first, last + 1))
     if low is None:

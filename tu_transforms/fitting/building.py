@@ -3,8 +3,6 @@
 import copy
 import dataclasses
 import functools
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,14 +18,15 @@ from tu_transforms.drift.cells import Column
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import SettingsError
-from tu_transforms.fitting import identity, labelled, reference_file, soundness, task
+from tu_transforms.fitting import gaps, identity, labelled, manifest, reference_file, soundness, task
 from tu_transforms.fitting.edge_choice import EdgeChoice
-from tu_transforms.fitting.extraction import extract, select
+from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally, without_copies
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.fitting.watching import fields, influence
 from tu_transforms.model.formats import is_path
 from tu_transforms.model.model import Model
+from tu_transforms.records import trials
 from tu_transforms.records.batch import Batch, content_hashes, decode
 from tu_transforms.records.chunk import Chunk, row_columns
 from tu_transforms.records.conversion import Conversion
@@ -45,6 +44,12 @@ MAX_CALIBRATION = 100_000
 _HISTORY_RECORDS = 60_000
 _HISTORY_VALUES = 2_000_000
 _SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Loaded:
+    model: Model
+    imputed: gaps.Imputed
 
 
 class Build(FileSettings, BuildSettings):
@@ -82,19 +87,27 @@ class Build(FileSettings, BuildSettings):
 
     def loaded_model(self) -> Model:
         """Return this process's one copy of the model."""
-        model: Model = self.shared.acquire(self._load) if self.shared else self._own_model
+        model = self._loaded.model
         return model.with_task(self.shown_task) if self.shown_task else model
 
+    @property
+    def _imputed(self) -> gaps.Imputed:
+        return self._loaded.imputed
+
+    @property
+    def _loaded(self) -> _Loaded:
+        return self.shared.acquire(self._load) if self.shared else self._own_copy
+
     @functools.cached_property
-    def _own_model(self) -> Model:
+    def _own_copy(self) -> _Loaded:
         return self._load()
 
-    def _load(self) -> Model:
+    def _load(self) -> _Loaded:
         load = functools.partial(
             Model.load, signature=self.signature, model_output=self.model_output, task=self.task, example=self.example
         )
         model = load(self.model, self.layers or None, decision_threshold=self.decision_threshold)
-        return self.edges.cut(model, load) if self.edges else model
+        return _Loaded(self.edges.cut(model, load) if self.edges else model, gaps.imputed(model))
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -103,11 +116,7 @@ class Build(FileSettings, BuildSettings):
         layout = self.stated_layout
         if not layout.features and model.inputs[0].name not in layout.aliases:
             layout = dataclasses.replace(layout, features=model.features)
-        if not layout.conversion.allow_missing:
-            imputed = [name for name in model.imputed if name in layout.features or name not in model.features]
-            conversion = dataclasses.replace(layout.conversion, allow_missing=tuple(imputed))
-            layout = dataclasses.replace(layout, conversion=conversion)
-        return layout
+        return gaps.allowing(layout, self._imputed, {model.inputs[0].name: layout.features})
 
     def settle(self, training: Sequence[Readable], calibration: Sequence[Readable]) -> None:
         """Check the output, the model and the first records, and keep to the columns that those have."""
@@ -139,15 +148,21 @@ class Build(FileSettings, BuildSettings):
         advice = "Check the training records, or raise `sample`." if self.sample < 1 else "Check the training records."
         state.tally.require_records("fit the reference on", advice)
         assert state.fitting is not None
-        rows = state.rows("probes")
-        inputs = rows["boxed"][0] if "boxed" in rows else {name[1:]: x for name, x in rows.items() if name != "key"}
-        specs = self.loaded_model().inputs
-        columns = watching.learn(state.rows("columns"), specs, state.tally.binding, self.layout, self)
-        return FirstPass(state.fitting.finish(), state.tally, inputs, columns, self._history(columns, state))
+        model, sampled, whole = self.loaded_model(), state.rows("columns"), state.rows("whole")
+        inputs = {spec.name: whole[f"/{spec.name}"] for spec in model.inputs}
+        columns, unwatched = watching.learn(sampled, inputs, model, state.tally.binding, self.layout, self)
+        probes = identity.probes(model, inputs, self._imputed)
+        if function := self.layout.conversion.preprocess:
+            records = sampled if watching.RECORD in sampled else whole
+            distinct = records[watching.RECORD][np.unique(records["key"], return_index=True)[1]]
+            if len(tried := trials.made(function, list(distinct), *watching.quotable(columns))):
+                probes["preprocess"] = tried
+        return FirstPass(state.fitting.finish(), state.tally, probes, columns, unwatched, self._history(columns, state))
 
     def calibration_parts(self, chunks: Iterable[Chunk], first: FirstPass) -> Iterator[PassPart]:
         """Measure calibration records."""
         layout = dataclasses.replace(self.layout, remembered=first.tally.binding)
+        layout = gaps.allowing(layout, self._imputed, first.tally.binding)
         return self._parts(chunks, functools.partial(self._calibration_part, layout, first))
 
     def contents(self, state: Pass, first: FirstPass) -> dict[str, Any]:
@@ -159,7 +174,8 @@ class Build(FileSettings, BuildSettings):
         task.require_rivals(calibration, model)
         soundness.require_working(calibration, model, first.tally.binding)
         impact = self._impact(model, first, calibration, state.rows("pool"))
-        manifest = self._manifest(model, first, state.tally, calibration) | {"labels": labels}
+        layout = gaps.allowing(self.layout, self._imputed, first.tally.binding)
+        described = manifest.described(self, layout, model, first, state.tally, calibration) | {"labels": labels}
         unused = ["key", "target", *labelled.FOR_CHECKS]
         if "error" not in calibration:
             unused += ["prediction", "real_error"]
@@ -168,11 +184,11 @@ class Build(FileSettings, BuildSettings):
         if (calibration["time"] == NO_TIME).all():
             unused.append("time")
         return {
-            "manifest": manifest,
+            "manifest": described,
             "fitted": Fit(first.fit.means, first.fit.arrays | identity.kept_entries(model)),
             "calibration": _without(calibration, unused),
             "history": first.history,
-            "probes": identity.probes(model, first.probe_inputs),
+            "probes": first.probes,
             "impact": impact,
         }
 
@@ -186,7 +202,9 @@ class Build(FileSettings, BuildSettings):
         return in_parallel(functools.partial(work, model), pieces)
 
     def _fit_part(self, layout: Layout, model: Model, chunk: Chunk) -> PassPart:
-        batch = decode(chunk, model.inputs, layout, reads_time=False)
+        batch = decode(chunk, model.inputs, gaps.allowing(layout, self._imputed, layout.remembered), reads_time=False)
+        if batch.faults and self._imputed and not layout.remembered:  # Only now are the columns' names known.
+            batch = decode(chunk, model.inputs, gaps.allowing(layout, self._imputed, batch.binding), reads_time=False)
         rows, keys = self._share(batch, calibrating=False)
         if self.sample < 1:  # Shuffled, so that it is independent of the samples that take the lowest hashes.
             rows = rows[keys[rows] * _SHUFFLE < self.sample * 2.0**64]
@@ -195,10 +213,11 @@ class Build(FileSettings, BuildSettings):
         samples = {}
         if runs:
             used = np.concatenate([run for run, _ in runs])
-            lowest = used[np.argsort(keys[used])][: identity.PROBES]
-            samples["probes"] = Sample(identity.PROBES).add(_probes(model, batch, lowest) | {"key": keys[lowest]})
-            values = watching.sample(batch, used, model.inputs, layout, self)
-            samples["columns"] = Sample(watching.SAMPLE).add(values | {"key": keys[used]})
+            needed = identity.records_needed(model)
+            lowest = used[np.argsort(keys[used])][:needed]
+            samples["whole"] = Sample(needed).add(_whole(batch, lowest, model, layout) | {"key": keys[lowest]})
+            values = watching.sample(batch, used, model.inputs, layout)
+            samples["columns"] = Sample(watching.sample_size(values)).add(values | {"key": keys[used]})
             timed = batch.times[used] != NO_TIME
             if timed.any():
                 size = watching.SAMPLE if watching.RECORD in values else _HISTORY_RECORDS
@@ -270,41 +289,6 @@ class Build(FileSettings, BuildSettings):
         chances = probabilities.Probabilities.fit(calibration, model.classes)
         return impact | (vars(chances) if chances else {})
 
-    def _manifest(self, model: Model, first: FirstPass, tally: Tally, calibration: Arrays) -> dict[str, Any]:
-        described = identity.describe(model)
-        made_from = [
-            *(model.fingerprint, model.layer_indices, first.tally.content, tally.content),
-            *(self.served, model.decision_threshold),
-            *sorted(set(calibration.get("segment", ()))),
-            [column.key for column in first.columns],
-            *(choice for choice in watching.chosen(first.columns).items() if choice[1]),
-            [int((calibration["key"] * calibration[name].astype(np.uint64)).sum()) for name in ("label", "time")],
-            *(repr(self.seasons), model.task, described["inner"]),
-            *(hashlib.sha256(entries.astype("<i8").tobytes()).hexdigest() for entries in model.kept_entries),
-        ]
-        if "error" in calibration:
-            made_from.append(int((calibration["key"] ^ np.nan_to_num(calibration["target"]).view(np.uint64)).sum()))
-        choice = {"layers": self.layers or None, **model.choice, "decision_threshold": model.decision_threshold}
-        manifest: dict[str, Any] = {
-            "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
-            "model": described,
-            "model_choice": choice,
-            "conversion": self.layout.conversion.to_json(),
-            "columns": {name: list(columns) for name, columns in first.tally.binding.items()},
-            "detectors": [name for name in self.served if name != "confidence" or model.classes > 1],
-            "season": self.seasons and self.seasons.length,
-            "timezone": self.layout.clock.zone,
-            "watched": [column.name for column in first.columns],
-            "held_out": self.hold_out,
-            "fit_records": first.tally.to_json(),
-            "calibration_records": tally.to_json() | {"distinct_kept": len(np.unique(calibration["key"]))},
-        }
-        if self.sample < 1:
-            manifest["sample"] = self.sample
-        if self.edges:
-            manifest["edges"] = self.edges.to_json() | {"shapes": [list(x.shape) for x in model.available_layers]}
-        return manifest
-
 
 def _watched(columns: Sequence[Column], values: Arrays) -> Arrays:
     measures = watching.measure(columns, values)
@@ -315,8 +299,12 @@ def _without(table: Arrays, names: Sequence[str]) -> Arrays:
     return {name: column for name, column in table.items() if name not in names}
 
 
-def _probes(model: Model, batch: Batch, rows: np.ndarray) -> Arrays:
-    """Records of different shapes cannot share an array, so there each is boxed."""
-    if all(None not in spec.shape for spec in model.inputs):
-        return {f"/{name}": array for name, array in select(batch.inputs, rows).items()}
-    return {"boxed": np.array([select(batch.inputs, rows[k : k + 1]) for k in range(len(rows))], object)}
+def _whole(batch: Batch, rows: np.ndarray, model: Model, layout: Layout) -> Arrays:
+    """Return the inputs of some rows, and the records that `preprocess` got. Those of open shape are each boxed."""
+    found = {}
+    for spec in model.inputs:
+        array = batch.inputs[spec.name][rows]
+        found[f"/{spec.name}"] = np.fromiter(array, object, len(rows)) if None in spec.shape else array
+    if layout.conversion.preprocess:
+        found[watching.RECORD] = np.fromiter(map(layout.records(batch.chunk), rows.tolist()), object, len(rows))
+    return found

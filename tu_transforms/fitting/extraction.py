@@ -33,6 +33,17 @@ def select(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.n
     return {name: np.stack(list(array)) if _is_ragged(array) else array for name, array in chosen.items()}
 
 
+def answered(model: Model, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Say of each record whether the model takes it, and stays finite."""
+    count = len(next(iter(inputs.values())))
+    try:
+        return ~np.isin(np.arange(count), _not_finite(model.forward(inputs)))
+    except InputError:
+        if count == 1:
+            return np.zeros(1, bool)
+        return np.concatenate([answered(model, select(inputs, half)) for half in np.array_split(np.arange(count), 2)])
+
+
 def _extract(
     model: Model, inputs: Mapping[str, np.ndarray], rows: np.ndarray, faults: Faults
 ) -> Iterator[tuple[np.ndarray, Features]]:

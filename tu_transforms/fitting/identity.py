@@ -1,14 +1,17 @@
-"""Binding a reference to its model: by a hash of the kernels, and by the outputs for a few stored records.
+"""Binding a reference to its model: by a hash of the kernels, and by the outputs for a few made-up records.
 
 The hash alone would miss another bias, activation function, input scale or vocabulary.
 """
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays
+from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.errors import InputError, ModelError
+from tu_transforms.fitting.extraction import answered
+from tu_transforms.fitting.gaps import Imputed
 from tu_transforms.model.formats import is_path
 from tu_transforms.model.model import Model
 from tu_transforms.storage import files
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
     from tu_transforms.reference import Reference
 
 PROBES = 8
+_WIDE = 4096
+_LEVELS = 16  # Noise of few levels takes little room.
+_USUAL = 0.05, 0.95
 _INPUT = "input/"
 _KEPT = "edge_kept_"
 
@@ -38,9 +44,45 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def probes(model: Model, inputs: Arrays) -> Arrays:
-    """Return records with the model's outputs for them."""
+def records_needed(model: Model) -> int:
+    """Return how many training records `probes` should see."""
+    return PROBES if _is_wide(model) else PROBES * _LEVELS
+
+
+def _is_wide(model: Model) -> bool:
+    return sum(math.prod(length or _WIDE for length in spec.shape) for spec in model.inputs) > _WIDE
+
+
+def probes(model: Model, real: Arrays, imputed: Imputed) -> Arrays:
+    """Return made-up records with the model's outputs for them.
+
+    Some have the model's own words and codes. Others have numbers from the usual range of the `real` inputs, where a
+    change of the model shows most.
+    """
+    plain = model.made_up(PROBES)
+    groups = [plain]
+    for kinds in ("fiu", "f"):  # Whole numbers may be codes, of which the model refuses one in between.
+        numeric = [
+            spec.name for spec in model.inputs if None not in spec.shape and plain[spec.name].dtype.kind in kinds
+        ]
+        usual = plain | {name: _usual(real[name], plain[name]) for name in numeric}
+        for name in imputed.keys() & numeric:
+            usual[name][-1].flat[imputed[name]] = np.nan
+        if numeric and answered(model, usual).all():
+            groups = [usual] if _is_wide(model) else [usual, plain]
+            break
+    inputs = concatenate(groups)
     return {_INPUT + name: array for name, array in inputs.items()} | {"logits": _outputs(model, inputs)}
+
+
+def _usual(real: np.ndarray, plain: np.ndarray) -> np.ndarray:
+    """Return numbers that are spread over each value's usual range, or in a wide input over that of all values."""
+    values = np.where(np.isnan(real).all(axis=0), plain[0], real).astype(np.float64)
+    low, high = np.nanquantile(values, _USUAL, axis=0 if plain[0].size <= _WIDE else None)
+    shares = (np.random.default_rng(0).integers(_LEVELS, size=plain.shape) + 0.5) / _LEVELS
+    if plain.dtype.kind == "f":
+        return (low + shares * np.where(high > low, high - low, 0.5)).astype(plain.dtype)
+    return np.rint(low + shares * (high - low)).astype(plain.dtype)
 
 
 def _outputs(model: Model, inputs: Arrays) -> np.ndarray:
@@ -78,16 +120,14 @@ def bound(model: Model, reference: "Reference") -> Model:
                 "Leave it out, or build another reference."
             )
         model = model.with_decision_threshold(threshold)
-    inputs = {name.removeprefix(_INPUT): array for name, array in reference.probes.items() if name != "logits"}
+    inputs = {name.removeprefix(_INPUT): array for name, array in reference.probes.items() if _INPUT in name}
     if len(inputs) == len(model.inputs) == 1:  # A lone input's automatic name drifts between exports.
         inputs = {model.inputs[0].name: next(iter(inputs.values()))}
     try:
         logits = _outputs(model, inputs)
     except InputError:
         raise _wrong_model("its inputs differ") from None
-    expected = reference.probes["logits"]
-    # Half precision is the least exact arithmetic that the same model may meet on another machine.
-    if logits.shape != expected.shape or not np.allclose(logits, expected, 0, 4e-3 * np.abs(expected).max() + 1e-6):
+    if not _agree(logits, reference.probes["logits"]):
         raise _wrong_model("it has the same kernels, but gives other outputs")
     shapes = {index: list(layer.shape) for index, layer in enumerate(model.available_layers)}
     if any(shapes.get(layer["index"]) != layer["shape"] for layer in stored["layers"]):
@@ -96,6 +136,14 @@ def bound(model: Model, reference: "Reference") -> Model:
     if found is None:
         raise _wrong_model("its layers differ")
     return found
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Half precision is the least exact arithmetic that the same model may meet on another machine."""
+    groups = [slice(start, start + PROBES) for start in range(0, len(expected), PROBES)]
+    return found.shape == expected.shape and all(
+        np.allclose(found[rows], expected[rows], 0, 4e-3 * np.abs(expected[rows]).max() + 1e-6) for rows in groups
+    )
 
 
 def kept_entries(model: Model) -> Arrays:

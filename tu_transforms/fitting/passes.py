@@ -1,6 +1,7 @@
 """What the two passes of a build gather. All of it is bounded in size, and merges in any order."""
 
 import collections
+import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from tu_transforms.detectors.sample import Sample
 from tu_transforms.drift.cells import Column
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import Batch
-from tu_transforms.records.chunk import Faults
+from tu_transforms.records.chunk import Fault, Faults
 from tu_transforms.records.layout import Binding
 from tu_transforms.settings import DetectorSettings
 
@@ -21,6 +22,14 @@ _EXAMPLES = 3
 _BUCKETS = 4096
 _HARMLESS_COPIES = 0.5
 _FAR_MORE = 10
+_QUOTES_NOTHING = re.compile(r"no value|(NaN|-?inf) is not finite|has shape \([\d, ]*\), but the model takes .*")
+_CAUSES = {
+    "malformed": "the record cannot be read",
+    "missing": "a value is missing",
+    "shape": "a value has the wrong shape",
+    "time": "the time cannot be read",
+    "model": "the model fails on the record",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +62,8 @@ class Tally:
 
     used: int = 0
     rejected: collections.Counter[str] = field(default_factory=collections.Counter)
-    examples: list[str] = field(default_factory=list)
+    examples: list[tuple[str, str]] = field(default_factory=list)
+    """Some rejected records, each described without its values and then in full."""
     content: int = 0
     """The sum of the used records' hashes, which names the set whatever its order."""
     binding: Binding = field(default_factory=dict)
@@ -62,12 +72,11 @@ class Tally:
 
     @classmethod
     def of(cls, batch: Batch, runs: list[np.ndarray], keys: np.ndarray, faults: Faults) -> Self:
-        chunk = batch.chunk
         first = sorted(faults)[:_EXAMPLES]
         return cls(
             used=sum(map(len, runs)),
             rejected=collections.Counter(fault.cause for fault in faults.values()),
-            examples=[f"{chunk.source}#{chunk.positions[row]}: {faults[row].reason}" for row in first],
+            examples=[_example(batch, row, faults[row]) for row in first],
             content=sum(int(keys[run].sum()) for run in runs) % 2**64,
             binding=batch.binding if runs else {},
             copies=Copies.of(keys[batch.valid]),
@@ -85,12 +94,22 @@ class Tally:
 
     def to_json(self) -> dict[str, Any]:
         """Return the counts for the manifest."""
-        return {"used": self.used, "rejected": dict(sorted(self.rejected.items())), "examples": self.examples}
+        examples = [discreet for discreet, _ in self.examples]
+        return {"used": self.used, "rejected": dict(sorted(self.rejected.items())), "examples": examples}
 
     def require_records(self, purpose: str, advice: str) -> None:
         if not self.used:
-            why = f" {self.rejected.total()} were invalid, such as {self.examples[0]}." if self.examples else ""
+            why = f" {self.rejected.total()} were invalid, such as {self.examples[0][1]}." if self.examples else ""
             raise InputError(f"There is no valid record to {purpose}.{why} {advice}")
+
+
+def _example(batch: Batch, row: int, fault: Fault) -> tuple[str, str]:
+    place = f"{batch.chunk.source}#{batch.chunk.positions[row]}"
+    name, _, rest = fault.reason.partition(": ")
+    discreet = _CAUSES.get(fault.cause, "a value cannot be used")
+    if any(name in names for names in batch.binding.values()):
+        discreet = f"{name}: {rest if _QUOTES_NOTHING.fullmatch(rest) else discreet}"
+    return f"{place}: {discreet}", f"{place}: {fault.reason}"
 
 
 def without_copies(calibration: Arrays, own: Tally, training: Tally) -> Arrays:
@@ -129,8 +148,9 @@ class FirstPass:
 
     fit: Fit
     tally: Tally
-    probe_inputs: Arrays
+    probes: Arrays
     columns: tuple[Column, ...]
+    unwatched: list[str]
     history: Arrays
 
 

@@ -57,7 +57,7 @@ class Model:
         head: the output that is read as the prediction, with its `name` and `kind`.
         fingerprint: the SHA-256 of the kernels of the default layers, or of all if there are none.
         signature, decision_threshold: those in use, or None.
-        features, imputed: the columns of its one input, and those that may be missing, if the model knows them.
+        features: the columns of its one input, if the model knows them.
         choice: the `signature` and the `output` that it was loaded with, each None unless it was given.
         kept_entries: after `with_edges`, the flat indices that each available layer's kernel is cut to.
     """
@@ -71,13 +71,13 @@ class Model:
     ) -> None:
         self.signature = runtime.name
         self.inputs, self.outputs, self.head = runtime.inputs, runtime.outputs, runtime.head
-        self.features, self.imputed = runtime.features, runtime.imputed
+        self.features = runtime.features
         self.choice: dict[str, str | None] = {"signature": None, "output": None}
         found = check_layers(runtime)
         self._runtime = runtime
         self._given_task = task or runtime.task
         self._sites = found.sites
-        self._sample = found.output
+        self._sample, self._recipe = found.output, found.recipe
         self._take_task(self._given_task or CLASSIFICATION)
         self.decision_threshold = checked_threshold(decision_threshold, self.classes, self.task)
         self._poolable = found.inner
@@ -281,6 +281,11 @@ class Model:
             prediction={REGRESSION: output, MULTILABEL: probabilities}.get(self.task),
         )
 
+    def made_up(self, count: int) -> dict[str, np.ndarray]:
+        """Records of the kind that the self-check found the model to take."""
+        arrays = self._runtime.probes().make(self._recipe, count)
+        return {spec.name: array for spec, array in zip(self.inputs, arrays, strict=True)}
+
     def diagrams(self, x: Records) -> dict[str, np.ndarray]:
         """The diagrams (records, layer.size) of each chosen layer, by name."""
         return self.diagrams_of(self.forward(x).activations)
@@ -302,7 +307,7 @@ class Model:
     def _activation_graphs(self) -> dict[str, ActivationGraph]:
         with self._graphs_lock:
             if not self._graphs:
-                self._graphs = {layer.name: layer.activation_graph() for layer in self.layers}
+                self._graphs.update({layer.name: layer.activation_graph() for layer in self.layers})
             return self._graphs
 
     def _run_in_batches(self, arrays: list[np.ndarray]) -> list[np.ndarray]:

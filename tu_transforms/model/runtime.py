@@ -61,8 +61,6 @@ class Runtime(ABC):
     """What the model says that it does, if its format can."""
     features: tuple[str, ...] = ()
     """The columns that make up its one input, in order, if it knows them."""
-    imputed: tuple[str, ...] = ()
-    """The inputs and columns that it is known to do without."""
 
     @abstractmethod
     def probes(self) -> ProbeMaker:

@@ -51,7 +51,6 @@ class Perceptron(Runtime):
         ]
         self.sites = list(self._sites)
         self.head = Head(_OUTPUT, self._kind, _OUTPUT, self._sites[-1].output)
-        self.imputed = self._imputed()
 
     def _take_inputs(self, first: Any) -> None:
         self._has_names = hasattr(first, "feature_names_in_")
@@ -89,20 +88,6 @@ class Perceptron(Runtime):
             self.class_names = tuple(map(str, network.classes_))
             width = max(width, 2)
         self.outputs = (OutputSpec(_OUTPUT, "float64", (width,)),)
-
-    def _imputed(self) -> tuple[str, ...]:
-        """Return the inputs for whose absence the model still has an answer."""
-        names = []
-        for place, spec in enumerate(self.inputs):
-            arrays = self.make(1, 1)
-            arrays[place][:] = "" if spec.dtype == "string" else np.nan
-            try:
-                output = self._tensors(arrays)[_OUTPUT]
-            except RecordError:
-                continue
-            if np.isfinite(output).all() and not self._takes_texts:
-                names += [spec.name, *self.features]
-        return tuple(names)
 
     def recipes(self) -> Iterator[int | None]:
         """A recipe is the value of all numbers, or None for random ones."""

@@ -34,7 +34,7 @@ class ProbeRun:
         self.count = runtime.batch_size or _PROBE_RECORDS
         failure = "The model gave NaN or infinity"
         for recipe in self._probes.recipes():
-            self._recipe, self.probe = recipe, self._probes.make(recipe, self.count)
+            self.recipe, self.probe = recipe, self._probes.make(recipe, self.count)
             try:
                 self.values = dict(zip(self._fetches, self._tap(self.probe), strict=True))
             except RecordError as error:
@@ -55,7 +55,7 @@ class ProbeRun:
 
     def resized(self) -> Iterator[Values]:
         """The values for records of each other size that the model takes."""
-        for recipe in self._probes.resized(self._recipe):
+        for recipe in self._probes.resized(self.recipe):
             if values := self._run(self._probes.make(recipe, self.count)):
                 yield values
 
@@ -78,6 +78,8 @@ class LayerCheck:
     sites: dict[str, Site]
     unusable: tuple[UnusableLayer, ...]
     batch_size: int | None
+    recipe: object
+    """How the records were made up."""
 
 
 def check_layers(runtime: Runtime) -> LayerCheck:
@@ -129,7 +131,8 @@ def check_layers(runtime: Runtime) -> LayerCheck:
         if (width := _pooled_width(checked.get(site.name, site), run, batches, shapes))
     )
     layers = tuple(layer for _, layer in usable)
-    return LayerCheck(run.values[head.tensor].astype(np.float32), inner, layers, checked, tuple(unusable), batch_size)
+    output = run.values[head.tensor].astype(np.float32)
+    return LayerCheck(output, inner, layers, checked, tuple(unusable), batch_size, run.recipe)
 
 
 def _pooled_width(site: Site, run: ProbeRun, batches: Batches, shapes: dict[str, str]) -> int:

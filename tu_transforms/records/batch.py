@@ -259,7 +259,8 @@ def _tensor(
         cells = (cell(columns[0], row) for row in range(len(view.chunk)))
         tensor, faults = to_tensor([images.encoded(value) or value for value in cells], spec, names[0])
     else:
-        tensor, faults = to_tensor(columns[0], spec, names[0], allow_missing=optional[0])
+        has_gaps = optional[0] or any(map(layout.may_be_missing, layout.remembered.get(spec.name, ())))
+        tensor, faults = to_tensor(columns[0], spec, names[0], allow_missing=has_gaps)
     if conversion.image_scale and is_float and (len(spec.shape) > 1 or alone):
         tensor = images.scaled(tensor, spec, conversion.image_scale)
     return tensor, faults

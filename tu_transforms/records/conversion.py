@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tu_transforms.errors import SettingsError
-from tu_transforms.records import images, preprocess
+from tu_transforms.records import images, preprocess, trials
 from tu_transforms.records.preprocess import Preprocess
 
 
@@ -31,8 +33,11 @@ class Conversion:
         return stored
 
     @classmethod
-    def stored(cls, stored: dict[str, Any], given: Preprocess | None) -> "Conversion":
-        """Return a reference's conversion. A function that it names runs only if the user names it again."""
+    def stored(cls, stored: dict[str, Any], given: Preprocess | None, tried: np.ndarray | None = None) -> "Conversion":
+        """Return a reference's conversion. A function that it names runs only if the user names it again.
+
+        The function is known by the records that it was `tried` on, and without any by its source.
+        """
         if stored["preprocess"] and not given:
             raise SettingsError(
                 f"The reference was built with `preprocess` {stored['preprocess']!r}. If you trust that code, give "
@@ -40,7 +45,13 @@ class Conversion:
             )
         if given and not stored["preprocess"]:
             raise SettingsError("The reference was built without `preprocess`. Leave it out, or build it again.")
-        if given and preprocess.digest(given) != stored["preprocess_hash"]:
+        if given and tried is not None and not trials.are_passed(given, tried):
+            raise SettingsError(
+                f"{preprocess.name_of(given)} is not the function that the reference was built with: it gives other "
+                f"values than {stored['preprocess']!r} did. Restore the function, and the helpers and files that it "
+                "uses, such as a scaler, or build the reference again."
+            )
+        if given and tried is None and preprocess.digest(given) != stored["preprocess_hash"]:
             raise SettingsError(
                 f"{preprocess.name_of(given)} is not the function that the reference was built with, "
                 f"{stored['preprocess']!r} as it was then. Give that one, or build the reference again."

@@ -1,9 +1,10 @@
 """Which column holds what."""
 
 import functools
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -163,10 +164,12 @@ class Layout:
                 raise InputError(f"`features` names {len(names)} columns, but input {spec.name!r} takes {spec.shape}.")
         return binding
 
-    def _absent(self, names: Iterable[str], view: View) -> list[str]:
+    def _absent(self, names: Sequence[str], view: View) -> list[str]:
         """In a stream, a field that may be missing can be so from every record of a chunk."""
         absent = [name for name in names if view.find(name) is None]
-        return absent if view.chunk.has_schema else [name for name in absent if not self.may_be_missing(name)]
+        if view.chunk.has_schema or 1 < len(absent) == len(names):  # With none of them, these are other records.
+            return absent
+        return [name for name in absent if not self.may_be_missing(name)]
 
     def _columns_of(self, spec: InputSpec, view: View, *, alone: bool) -> tuple[str, ...]:
         if spec.name in self.aliases or self.features:
@@ -252,4 +255,6 @@ def _holds_letters(column: Column | None) -> bool:
 
 def _some_cells(column: Column) -> list[Any]:
     rows = range(0, len(column), max(1, len(column) // _SNIFFED_ROWS))
-    return [value for row in rows if not is_gap(value := cell(column, row))]
+    found = [value for row in rows if not is_gap(value := cell(column, row))]
+    filled = (value for row in range(len(column)) if not is_gap(value := cell(column, row)))
+    return found or list(itertools.islice(filled, _SNIFFED_ROWS))

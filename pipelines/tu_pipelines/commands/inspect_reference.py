@@ -27,8 +27,10 @@ def run(path: PathLike, settings: JsonSettings) -> None:
 
 def describe(reference: Reference) -> dict[str, Any]:
     counts = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
+    check = "results" if "preprocess" in reference.probes else "source"
     return reference.manifest | {
         **watching.chosen(reference.columns),
+        "preprocess_check": check if reference.manifest["conversion"]["preprocess"] else None,
         "tu_quantiles": reference.tu_quantiles,
         "segments": sorted(set(reference.calibration.get("segment", ()))),
         "classes": [{"class": label, "fit": fit, "calibration": kept} for label, (fit, kept) in enumerate(counts)],
@@ -48,6 +50,7 @@ def render(facts: dict[str, Any]) -> str:
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
         *_columns(facts),
+        *_listed("left out", facts.get("unwatched", [])),
         *_listed("categorical", facts["categorical"]),
         *_listed("ignored", facts["ignored"]),
         *_accuracy(facts["labels"] or {}),
@@ -141,8 +144,10 @@ def _notes(facts: dict[str, Any]) -> list[str]:
         notes.append(f"fewer than {_FEW} records were predicted as {_classes(few)}, so the mean diagram is rough.")
     if (edges := facts.get("edges")) and edges["criterion"] == "smallest" and not edges["initial_model"]:
         notes.append("without --initial-model, the smallest weights stand in for the under-optimised edges.")
-    if len(facts["watched"]) - len(facts["ignored"]) == MAX_COLUMNS:
-        notes.append(f"only the first {MAX_COLUMNS} columns are watched by name. The other tests see them all.")
+    if "unwatched" in facts:
+        notes.append(f"the {MAX_COLUMNS} columns that matter most are watched by name. The other tests see them all.")
+    if facts["preprocess_check"] == "source":
+        notes.append("--preprocess was tried on no made-up record, so only its source is checked, and not its files.")
     if "sample" in facts:
         notes.append(f"--sample {facts['sample']:g} was given; the records that it left out are not counted above.")
     kept = sum(row["calibration"] for row in classes)

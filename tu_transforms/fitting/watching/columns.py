@@ -13,6 +13,8 @@ from tu_transforms.drift.shapes import levels_of
 from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
 from tu_transforms.errors import SettingsError
 from tu_transforms.fitting.watching import fields, inputs
+from tu_transforms.fitting.watching.importance import Importance
+from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.layout import Binding, Layout, listing
 from tu_transforms.records.spec import InputSpec
@@ -21,6 +23,7 @@ from tu_transforms.storage import files
 
 SAMPLE = 10_000
 RECORD = "record"
+_SAMPLE_VALUES = 10_000_000
 _LONGEST_CATEGORY = 200
 _LONGEST_QUOTE = 40
 
@@ -33,9 +36,14 @@ class _Candidate(NamedTuple):
     values: np.ndarray
 
 
-def sample(batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layout: Layout, asked: BuildSettings) -> Arrays:
+def sample_size(values: Arrays) -> int:
+    """Return of how many records to keep what `sample` has returned."""
+    return min(SAMPLE, max(_SAMPLE_VALUES // max(len(values), 1), SAMPLE // 10))
+
+
+def sample(batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layout: Layout) -> Arrays:
     """Return what `learn` needs of some training records."""
-    keys = list(inputs.names(specs, batch.binding, asked.ignore_column))
+    keys = list(inputs.names(specs, batch.binding))
     found = inputs.values(specs, take(batch.inputs, rows), keys)
     for key in (key for key, values in found.items() if values.dtype == object):
         found[key] = np.array([text[:_LONGEST_CATEGORY] for text in found[key]], object)
@@ -51,29 +59,33 @@ def own_records(batch: Batch, rows: np.ndarray, specs: Sequence[InputSpec], layo
 
 
 def learn(
-    sampled: Arrays, specs: Sequence[InputSpec], binding: Binding, layout: Layout, asked: BuildSettings
-) -> tuple[Column, ...]:
-    """Return the columns to watch: the user's own if any can be found, and else those of the model's inputs."""
+    sampled: Arrays, whole: Arrays, model: Model, binding: Binding, layout: Layout, asked: BuildSettings
+) -> tuple[tuple[Column, ...], list[str]]:
+    """Return the columns to watch, and the names of those that there is no room for.
+
+    They are the user's own if any can be found, and else those of the model's inputs. `whole` are some of the inputs.
+    """
     _, distinct_rows = np.unique(sampled["key"], return_index=True)
-    candidates = list(_own_candidates(sampled, specs, layout))
+    candidates = list(_own_candidates(sampled, model.inputs, layout))
     if not candidates:
-        names = inputs.names(specs, binding, asked.ignore_column)
-        candidates = [_Candidate(name, key, sampled[key]) for key, name in names.items()]
+        candidates = [_Candidate(name, key, sampled[key]) for key, name in inputs.names(model.inputs, binding).items()]
     columns: dict[str, Column] = {}
-    places = MAX_COLUMNS
     for candidate in candidates:
-        is_ignored = not _spellings(candidate.name).isdisjoint(asked.ignore_column)
         is_spare_length = _is_length(candidate.key) and _text_key(candidate.key) in columns
-        if is_spare_length or not (places or is_ignored):
-            continue
-        column = _learnt(candidate, distinct_rows, asked)
-        if column:
+        if not is_spare_length and (column := _learnt(candidate, distinct_rows, asked)):
+            is_ignored = not _spellings(candidate.name).isdisjoint(asked.ignore_column)
             columns[column.key] = dataclasses.replace(column, is_ignored=is_ignored)
-            places -= not is_ignored
-    watched = tuple(columns.values())
-    _require_known("ignore_column", asked.ignore_column, watched)
-    _require_known("categorical", asked.categorical, [column for column in watched if not _is_length(column.key)])
-    return watched
+    found = list(columns.values())
+    _require_known("ignore_column", asked.ignore_column, found)
+    _require_known("categorical", asked.categorical, [column for column in found if not _is_length(column.key)])
+    rivals = {key: values for _, key, values in candidates if key in columns and not columns[key].is_ignored}
+    left_out = set()
+    if len(rivals) > MAX_COLUMNS:
+        moves = Importance(model, layout, whole, list(sampled.get(RECORD, ()))).of(rivals)
+        ranked = sorted(rivals, key=lambda key: (columns[key].name not in asked.categorical, -moves[key]))
+        left_out = set(ranked[MAX_COLUMNS:])
+    watched = tuple(column for column in found if column.key not in left_out)
+    return watched, [column.name for column in found if column.key in left_out]
 
 
 def _own_candidates(sampled: Arrays, specs: Sequence[InputSpec], layout: Layout) -> Iterator[_Candidate]:
@@ -89,7 +101,7 @@ def _learnt(candidate: _Candidate, distinct_rows: np.ndarray, asked: BuildSettin
     name, key, values = candidate
     if values.dtype == object:
         is_cut = not key.startswith(fields.PREFIX) and max(map(len, values)) >= _LONGEST_CATEGORY
-        return None if is_cut else Column.of_texts(name, key, values)
+        return None if is_cut else Column.of_texts(name, key, values, distinct_rows)
     if _is_length(key) or _spellings(name).isdisjoint(asked.categorical):
         return Column.of_numbers(name, key, values, distinct_rows)
     return Column.of_codes(name, key, values)
@@ -128,6 +140,13 @@ def texts_among(columns: Sequence[Column]) -> dict[str, bool]:
     """Say of each of the user's own columns whether it holds text."""
     own = [column for column in columns if column.key.startswith(fields.PREFIX)]
     return {column.key.split("/", 2)[2]: column.is_text or _is_length(column.key) for column in own}
+
+
+def quotable(columns: Sequence[Column]) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the names of kinds in the user's own columns, by path, and the paths of free text."""
+    own = [(column.key.split("/", 2)[2], column) for column in columns if column.key.startswith(fields.PREFIX)]
+    names = {path: list(column.names.values()) for path, column in own}
+    return names, [path for path, column in own if _is_length(column.key)]
 
 
 def are_own(columns: Sequence[Column]) -> bool:

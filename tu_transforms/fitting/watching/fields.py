@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, groups
-from tu_transforms.drift.cells import MAX_COLUMNS, Column
+from tu_transforms.drift.cells import Column
 from tu_transforms.fitting.watching.inputs import LENGTH, lengths
 from tu_transforms.records.batch import content_hashes, model_inputs, texts
 from tu_transforms.records.cell_text import is_gap
@@ -37,7 +37,7 @@ def used(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout) 
     """Yield the path and the values of each single-valued field that the model's inputs depend on."""
     flat = [dict(_leaves("", record)) for record in records]
     paths = list(dict.fromkeys(path for fields in flat for path in fields))
-    for path in paths[: 4 * MAX_COLUMNS]:
+    for path in paths:
         if not _is_used(records[:_TRIED_RECORDS], path, [fields.get(path, _ABSENT) for fields in flat], specs, layout):
             continue
         given = [fields.get(path) for fields in flat]

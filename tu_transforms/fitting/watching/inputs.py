@@ -1,7 +1,7 @@
 """The columns of a model's own inputs. A key is the input's number and a value's place in it, or a statistic."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,13 @@ from tu_transforms.records.statistics import OF_IMAGES, OF_VECTORS, image_steps,
 LENGTH = "length"
 
 
-def names(specs: Sequence[InputSpec], binding: Binding, ignored: Collection[str]) -> dict[str, str]:
+def names(specs: Sequence[InputSpec], binding: Binding) -> dict[str, str]:
     """Return the user's name for all that could be watched, by key. Single values come before those of lists."""
-    found = []
-    for index, spec in enumerate(specs):
-        parts = _parts(spec, binding[spec.name], len(specs) == 1)
-        for place, (part, name) in enumerate(parts):
-            if place <= MAX_COLUMNS + len(ignored) or name in ignored:
-                found.append((f"{index}/{part}", name))
+    found = [
+        (f"{index}/{part}", name)
+        for index, spec in enumerate(specs)
+        for part, name in _parts(spec, binding[spec.name], len(specs) == 1)
+    ]
     return dict(sorted(found, key=lambda pair: pair[1].endswith("]")))
 
 
