@@ -227,7 +227,7 @@ class BuildSettings(LabelSettings, PredictionSettings, SegmentSettings, ColumnSe
     edge_criterion: str | None = setting(None, "NAME", "The edges that it keeps: growth, change, smallest or random.")
     edge_share: float = setting(0.025, "SHARE", "The share of each kernel's edges that it keeps.")
     decision_threshold: float | None = setting(None, "P", "The probability at which a binary model says 1.")
-    allow_missing: Sequence[str] = setting((), "A,B", "Columns that the model imputes.")
+    allow_missing: Sequence[str] = setting((), "A,B", "Columns that may have gaps, beside those that the model fills.")
     categorical: Sequence[str] = setting((), "NAME", "A column whose numbers are codes without an order.")
     ignore_column: Sequence[str] = setting((), "NAME", "A column whose moves raise no alarm.")
     resize: str | None = setting(None, "[HxW:]METHOD", "How images are resized: bilinear, nearest, bicubic, ...")

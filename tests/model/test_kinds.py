@@ -192,7 +192,7 @@ def test_the_decision_threshold(tmp_path, threshold):
 def test_a_reference_brings_its_threshold(tmp_path):
     export_mlp(tmp_path, [W[:, :2]], [[0.0, 0.0]])
     built = Model.load(tmp_path, decision_threshold=0.2)
-    probes = identity.probes(built, {"x": X})
+    probes = identity.probes(built, {"x": X}, {})
     reference = SimpleNamespace(manifest={"model": identity.describe(built)}, probes=probes, task=built.task)
     assert identity.bound(Model.load(tmp_path), reference).decision_threshold == 0.2
     with pytest.raises(ModelError, match=r"built with 0\.2"):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
+from tu_transforms.errors import ModelError
 from tu_transforms.fitting.extraction import answered
 from tu_transforms.model.model import Model
 from tu_transforms.records.layout import Binding, Layout
@@ -29,8 +30,10 @@ def imputed(model: Model) -> Imputed:
     names = [name for name in names if _places(model, record, name).any()]
     if not names:
         return {}
-    # A ReLU may turn NaN into 0, so the gap has to be filled before it reaches any layer.
-    model = model.with_layers([layer.name for layer in model.available_layers])
+    try:  # A ReLU may turn NaN into 0, so the gap has to be filled before it reaches any layer.
+        model = model.with_layers([layer.name for layer in model.available_layers])
+    except ModelError:  # Some layer cannot be looked into.
+        return {}
     found = {name: _places(model, record, name) for name in names}
     return {name: places for name, places in found.items() if places.any()}
 

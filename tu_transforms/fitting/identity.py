@@ -61,10 +61,9 @@ def probes(model: Model, real: Arrays, imputed: Imputed) -> Arrays:
     """
     plain = model.made_up(PROBES)
     groups = [plain]
+    fixed = [spec.name for spec in model.inputs if None not in spec.shape]
     for kinds in ("fiu", "f"):  # Whole numbers may be codes, of which the model refuses one in between.
-        numeric = [
-            spec.name for spec in model.inputs if None not in spec.shape and plain[spec.name].dtype.kind in kinds
-        ]
+        numeric = [name for name in fixed if plain[name].dtype.kind in kinds]
         usual = plain | {name: _usual(real[name], plain[name]) for name in numeric}
         for name in imputed.keys() & numeric:
             usual[name][-1].flat[imputed[name]] = np.nan

@@ -61,7 +61,7 @@ def _of_classes(records: Arrays, model: Model) -> tuple[str, str] | None:
         return None
     return (
         f"The model is hardly better than guessing: it is right on {(labels == predicted).mean():.0%} of "
-        f"{len(labels):,} labelled records, and always naming the commonest class gives {counts.max() / len(labels):.0%}",
+        f"{len(labels):,} labelled records, and the commonest class alone gives {counts.max() / len(labels):.0%}",
         "Check too that `label_column` numbers the classes as the model does, and that `task` is right.",
     )
 
@@ -140,7 +140,7 @@ def _of_labels(records: Arrays) -> tuple[str, str] | None:
     if is_labelled and truths.sum() >= _FEW_OTHERS and not _ranks_well(answers, truths):
         fix = "Check too that `label_column` has the labels in the order of the model's outputs."
         return f"The model is hardly better than guessing on {known.sum():,} labelled records", fix
-    share = np.unique(records["label_set"], return_counts=True)[1].max() / len(known)
+    share = np.unique(records["label_set"], return_counts=True)[1].max() / len(records["tu"])
     is_confirmed = is_labelled and (truths == (answers >= 0.5)).all(axis=1).mean() > 0.5
     if _is_stuck(share, records["doubt"], is_confirmed):
         return f"{'Every' if share == 1 else 'Nearly every'} record gets the same labels", _OWN_LABELS

@@ -95,7 +95,7 @@ def common_level(logits: np.ndarray) -> np.ndarray:
 
 
 def require_rivals(calibration: Arrays, model: Model) -> None:
-    """Refuse to take outputs for exclusive classes unless one rises as the others fall, which training makes them do."""
+    """Refuse to take outputs for exclusive classes unless one rises as the others fall, as training has them do."""
     if not is_open(model) or model.output_width == 1:
         return
     limit = _SHARED_MOVE[0] + _SHARED_MOVE[1] / model.classes

@@ -38,9 +38,8 @@ class Inventor:
         by_kind = collections.defaultdict(list)
         for value in values:
             plain = value.item() if isinstance(value, np.generic) else value
-            by_kind[None if plain is None or (isinstance(plain, float) and math.isnan(plain)) else type(plain)].append(
-                plain
-            )
+            is_gap = plain is None or (isinstance(plain, float) and math.isnan(plain))
+            by_kind[None if is_gap else type(plain)].append(plain)
         gaps = by_kind.pop(None, [])
         if not by_kind:
             return (gaps or [None])[:1] * self._count
