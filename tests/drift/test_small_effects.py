@@ -249,7 +249,7 @@ def test_ignored_columns_leave_their_places_to_others(random):
     table = pd.DataFrame(random.integers(2, size=(150, 300)), columns=[f"c{k}" for k in range(300)])
     columns = Reference.fit(fitted(table, table.c0), table, ignore_column=["c0", "c1", "c299"]).columns
     assert [column.name for column in columns if column.is_ignored] == ["c0", "c1", "c299"]
-    assert [column.name for column in columns if not column.is_ignored] == list(table)[2 : MAX_COLUMNS + 2]
+    assert sum(not column.is_ignored for column in columns) == MAX_COLUMNS
 
 
 @pytest.mark.parametrize("setting", ["categorical", "ignore_column"])

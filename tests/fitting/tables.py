@@ -26,4 +26,4 @@ def linear(path, kernel, bias=0.0, ending="Identity"):
     kernel = np.array(kernel, float)
     both = np.hstack([np.eye(len(kernel)), -np.eye(len(kernel))])
     biases = [np.zeros(2 * len(kernel)), np.zeros(kernel.shape[1]) + bias]
-    return mlp(path, [both, both.T @ kernel], biases, ending=ending)
+    return mlp(path, [both * 0.7, both.T @ kernel / 0.7], biases, ending=ending)

@@ -9,7 +9,7 @@ import pandas
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support import records, save, stream, tu
+from tests.support import CENTRES, records, save, stream, tu
 from tu_transforms import Model, Reference, Scorer
 from tu_transforms.errors import InputError, SettingsError, StorageError
 from tu_transforms.records.memory import as_chunk
@@ -41,7 +41,8 @@ def test_records_in_any_form_give_the_reference_of_the_command(world, model, for
 
 
 def test_settings_are_the_flags_of_the_command(world, tmp_path):
-    rows = stream([0] * 12).to_pandas().assign(shop=["a", "b"] * 600, label=[0, 1, 2] * 400)
+    rows = stream([0] * 12).to_pandas().assign(shop=["a", "b"] * 600)
+    rows["label"] = np.linalg.norm(np.stack(rows.x)[:, None] - CENTRES, axis=2).argmin(axis=1)
     rows.to_parquet(path := tmp_path / "rows.parquet")
     flags = ["--window", "1m", "--segment-by", "shop", "--layers", "dense_1", "--detector", "adversarial"]
     tu("reference", "--model", world.model, "--input", path, "--calibration", path, "--output", tmp_path / "r", *flags)

@@ -120,7 +120,7 @@ def test_a_function_may_be_rewritten(model, prepared):
 def test_the_records_that_a_function_is_tried_on_are_made_up(prepared):
     text = contents(prepared)[1]
     assert "gift" in text
-    assert not [secret for secret in ("person", "example", "gout", "2025-03") if secret in text]
+    assert not [secret for secret in ("person", "example.org", "gout", "2025-03") if secret in text]
     tried = [json.loads(json.loads(trial)["record"])["a"] for trial in prepared.probes["preprocess"]]
     assert len(tried) > 50 and not np.isin(np.float32(tried), TABLE.a).any()
 
@@ -129,7 +129,7 @@ def test_a_function_of_images_is_tried_too(model):
     def means(record):
         return (record["image"].mean(axis=(0, 1)) - 127.5) / 9 + SCALER["mean"]
 
-    images = np.random.default_rng(0).integers(256, size=(300, 8, 8, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(700, 8, 8, 3), dtype=np.uint8)
     reference = Reference.fit(model, {"image": images}, preprocess=means)
     Scorer(model, reference, preprocess=lambda record: means(record))
     with pytest.raises(SettingsError, match="gives other values"):

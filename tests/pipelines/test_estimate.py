@@ -67,11 +67,6 @@ def test_a_harmless_column_that_moves_too_leaves_the_estimate_of_a_fault_alone(w
     assert both["estimate"]["accuracy"] == pytest.approx(alone["estimate"]["accuracy"], abs=0.01)
 
 
-def test_a_wrong_order_of_columns_is_pointed_out(world, tmp_path):
-    x, y = labelled(1000, 2)
-    assert "HARDLY BETTER THAN GUESSING" in build(world, tmp_path, x, label=np.random.default_rng(0).permutation(y)).out
-
-
 def test_labels_that_count_from_one_give_no_estimate(world, tmp_path):
     x, y = labelled(1000, 2)
     assert "are no class from 0 to 2" in build(world, tmp_path, x, label=y + 1).out

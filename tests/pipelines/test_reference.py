@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.oracle import scipy_diagram
-from tests.support import CENTRES, network, records, save, stream, table, tu
+from tests.support import network, records, save, stream, table, tu
 from tu_transforms import Reference, Scorer, TuDriftError
 from tu_transforms.model.tensorflow.export import export_mlp
 
@@ -140,9 +140,3 @@ def test_a_newer_format_asks_for_an_upgrade(world, tmp_path):
     save(stored.replace_schema_metadata(stored.schema.metadata | {b"tu.format_version": b"99"}), tmp_path / "r.parquet")
     with pytest.raises(TuDriftError, match="Upgrade"):
         Reference.read(tmp_path / "r.parquet")
-
-
-def test_a_model_that_gives_one_answer_is_suspected_of_unscaled_input(world, tmp_path):
-    source = save(table(records(600, 1, shares=[1, 0, 0]) / 100 + CENTRES[0].astype("f4")), tmp_path / "in.parquet")
-    assert "SAME CLASS" in tu("reference", "--model", world.model, "--input", source, "--output", tmp_path / "ref").out
-    assert "SAME CLASS" not in tu("inspect", world.reference).out

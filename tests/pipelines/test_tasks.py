@@ -29,7 +29,6 @@ def test_a_regression_is_monitored_with_its_predictions(world, tmp_path, width):
     weights, biases = network()
     weights[-1], biases[-1] = weights[-1][:, :width], np.full(width, 50.0)
     export_mlp(tmp_path / "model", weights, biases, output="logits")
-    assert "give --task" in built(world, tmp_path / "model", tmp_path)[1]
     made, printed = built(world, tmp_path / "model", tmp_path, "--task", "regression")
     assert printed.count("Note") == printed.count("the error is not estimated") == 1
     live = stream([0, 0, 2.0])

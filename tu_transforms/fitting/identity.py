@@ -66,7 +66,7 @@ def probes(model: Model, real: Arrays, imputed: Imputed) -> Arrays:
         numeric = [name for name in fixed if plain[name].dtype.kind in kinds]
         usual = plain | {name: _usual(real[name], plain[name]) for name in numeric}
         for name in imputed.keys() & numeric:
-            usual[name][-1].flat[imputed[name]] = np.nan
+            usual[name].reshape(PROBES, -1)[-1, imputed[name]] = np.nan
         if numeric and answered(model, usual).all():
             groups = [usual] if _is_wide(model) else [usual, plain]
             break
