@@ -15,11 +15,22 @@ from tu_transforms.errors import ModelError
 RANDOM = np.random.default_rng(0)
 
 
+def trained(module, *inputs):
+    """Teach it for a moment to tell the records apart by their first value, and return their labels."""
+    labels = (inputs[-1].flatten(1)[:, 0] > inputs[-1].flatten(1)[:, 0].median()).long()
+    optimiser = torch.optim.Adam(module.parameters(), 0.02)
+    for _ in range(150):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(module(*inputs), labels).backward()
+        optimiser.step()
+    return labels.numpy()
+
+
 def test_a_module_in_training_mode_is_left_so_and_its_export_is_the_same_model(tmp_path):
     module = nn.Sequential(nn.Linear(12, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(), nn.Linear(16, 3))
+    labels = trained(module, torch.tensor(x := records(1500, 1)))
     before = {name: value.clone() for name, value in module.state_dict().items()}
-    x = records(1500, 1)
-    rows = pandas.DataFrame(x.astype(float)).add_prefix("f").assign(label=1)
+    rows = pandas.DataFrame(x.astype(float)).add_prefix("f").assign(label=labels)
     reference = Reference.fit(module, rows)
     scorer = Scorer(module, reference)
     assert all(part.training for part in module.modules())
@@ -34,7 +45,8 @@ def test_a_module_in_training_mode_is_left_so_and_its_export_is_the_same_model(t
 def test_the_shape_of_images_comes_from_the_records():
     module = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 3))
     images = torch.rand(1000, 1, 8, 8)
-    found = Scorer(module, Reference.fit(module, images)).model.forward(images).outputs
+    trained(module, images)
+    found = Scorer(module, Reference.fit(module, images, task="classification")).model.forward(images).outputs
     np.testing.assert_allclose(found, module(images).detach(), atol=1e-5)
     with pytest.raises(ModelError, match="needs an example"):
         Model.load(module)
@@ -50,6 +62,7 @@ def test_several_inputs_go_by_the_names_of_the_arguments():
             return self.last(torch.cat([self.words(tokens).mean(1), numbers], 1))
 
     module, given = Both(), {"numbers": records(1000, 1), "tokens": RANDOM.integers(9, size=(1000, 5))}
-    found = Scorer(module, Reference.fit(module, given)).model.forward(given).outputs
+    trained(module, torch.tensor(given["tokens"]), torch.tensor(given["numbers"]))
+    found = Scorer(module, Reference.fit(module, given, task="classification")).model.forward(given).outputs
     expected = module(**{name: torch.tensor(values) for name, values in given.items()})
     np.testing.assert_allclose(found, expected.detach(), atol=1e-5)
