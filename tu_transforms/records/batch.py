@@ -261,10 +261,11 @@ def _tensor(
         cells = (cell(columns[0], row) for row in range(len(view.chunk)))
         tensor, faults = to_tensor([images.encoded(value) or value for value in cells], spec, names[0])
     else:
+        has_gaps = optional[0] or any(map(layout.may_be_missing, layout.remembered.get(spec.name, ())))
         column, unclear = columns[0], Faults()
         if spec.dtype == "string" and spec.shape and not view.chunk.is_typed(names[0]):
             column, unclear = with_text_lists(column, spec, names[0])
-        tensor, faults = to_tensor(column, spec, names[0], allow_missing=optional[0])
+        tensor, faults = to_tensor(column, spec, names[0], allow_missing=has_gaps)
         faults |= unclear
     for name in names if spec.dtype == "string" else ():
         faults |= view.chunk.undecoded(view.path(name))
