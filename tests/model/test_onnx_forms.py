@@ -13,8 +13,9 @@ from onnx import helper
 from tests.model.onnx_models import graph, mlp
 from tests.oracle import scipy_diagram
 from tests.support import network, records
-from tu_transforms import Model
+from tu_transforms import Model, Reference, Scorer
 from tu_transforms.errors import ModelError
+from tu_transforms.model.layers import fingerprint
 from tu_transforms.records.spec import Crop
 
 X = records(7, 0)
@@ -68,6 +69,16 @@ def test_an_optimised_graph_has_the_layers_of_the_plain_one(tmp_path, activation
     names = ["conv_0", "dense_1", "dense_2", "dense_3"]
     assert_same(model := Model.load(fused, names), Model.load(plain, names), x)
     np.testing.assert_allclose(model.forward(x).probabilities[:, 1:], expected, atol=1e-5)
+
+
+def test_a_reference_of_format_2_that_lacks_the_fused_layers_gives_its_scores(tmp_path):
+    run(mlp(tmp_path / "m.onnx", *network()), X, fused := tmp_path / "fused.onnx")
+    last = Model.load(fused).layers[-1]
+    reference = Reference.fit(fused, records(600, 1), layers=[last.name], task="classification")
+    expected = Scorer(fused, reference).score(X)
+    reference.manifest["model"]["layers"][0]["index"] = 0
+    reference.manifest["model"]["fingerprint"] = fingerprint([last])
+    assert Scorer(fused, reference).score(X) == expected
 
 
 def test_a_fused_residual_and_a_fused_attention_are_read(tmp_path):

@@ -3,6 +3,7 @@
 The hash alone would miss another bias, activation function, input scale or vocabulary.
 """
 
+import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from tu_transforms.errors import InputError, ModelError
 from tu_transforms.fitting.extraction import answered
 from tu_transforms.fitting.gaps import Imputed
 from tu_transforms.model.formats import is_path
+from tu_transforms.model.layers import fingerprint
 from tu_transforms.model.model import Model
 from tu_transforms.storage import files
 
@@ -23,6 +25,7 @@ PROBES = 8
 _WIDE = 4096
 _LEVELS = 16  # Noise of few levels takes little room.
 _USUAL = 0.05, 0.95
+_MOST_TRIES = 100
 _INPUT = "input/"
 _KEPT = "edge_kept_"
 
@@ -107,8 +110,7 @@ def model_for(model: Any, reference: "Reference") -> Model:
 def bound(model: Model, reference: "Reference") -> Model:
     """Return the model with the reference's layers and decision threshold. Raise ModelError for another model."""
     stored = reference.manifest["model"]
-    if model.fingerprint != stored["fingerprint"]:
-        raise _wrong_model("its weights differ")
+    indices = _layer_indices(model, stored)
     model = model if model.task == reference.task else model.with_task(reference.task)
     threshold = stored["decision_threshold"]
     if model.decision_threshold != threshold:
@@ -128,13 +130,28 @@ def bound(model: Model, reference: "Reference") -> Model:
         raise _wrong_model("its inputs differ") from None
     if not _agree(logits, reference.probes["logits"]):
         raise _wrong_model("it has the same kernels, but gives other outputs")
-    shapes = {index: list(layer.shape) for index, layer in enumerate(model.available_layers)}
-    if any(shapes.get(layer["index"]) != layer["shape"] for layer in stored["layers"]):
-        raise _wrong_model("its layers differ")
-    found = model.with_layers_at([layer["index"] for layer in stored["layers"]]).with_inner(stored["inner"])
+    found = model.with_layers_at(indices).with_inner(stored["inner"])
     if found is None:
         raise _wrong_model("its layers differ")
     return found
+
+
+def _layer_indices(model: Model, stored: dict[str, Any]) -> list[int]:
+    """Return where a reference's layers are among the model's.
+
+    A reference of format 2 lacks the fused layers of an ONNX graph, so its own are then found by their kernels.
+    """
+    layers = dict(enumerate(model.available_layers))
+    fitting = [[index for index in layers if list(layers[index].shape) == own["shape"]] for own in stored["layers"]]
+    indices = [own["index"] for own in stored["layers"]]
+    is_same = model.fingerprint == stored["fingerprint"]
+    last = max((index for index in layers if layers[index].sees_vector), default=None)
+    if is_same and all(index in places for index, places in zip(indices, fitting, strict=True)):
+        return indices
+    for found in itertools.islice(itertools.product(*fitting), 0 if stored["inner"] else _MOST_TRIES):
+        if found[-1] == last and fingerprint([layers[index] for index in found]) == stored["fingerprint"]:
+            return list(found)
+    raise _wrong_model("its layers differ" if is_same else "its weights differ")
 
 
 def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
