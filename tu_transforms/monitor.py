@@ -19,7 +19,6 @@ import pyarrow as pa
 from tu_transforms.alarms import acceptance
 from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.events import Event
-from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.rows import Judged, Row
 from tu_transforms.connectors.source import Poll
 from tu_transforms.errors import SettingsError, StorageError, TuDriftError
@@ -136,7 +135,7 @@ class Monitor:
         """Judge the windows that are still open, save the output, and wait up to ten seconds for the sinks."""
         with self._lock:
             if not self._is_stopped:
-                self._record(self.stream.close(time.time()))
+                self._record(self.stream.close())
             result = self._result([])
         self.stop()
         return result
@@ -232,7 +231,7 @@ class Monitor:
         self._stopping = threading.Lock()
         self.pair = start.pair
         self.swap: Swap | None = None
-        self.stream = LiveStream(Judge(start.pair.tester, start.state.monitor), start.state, config.idle_seconds)
+        self.stream = LiveStream.of(start)
         self._positions = dict(start.state.sources)
         self._intake = intake.Intake(**self._positions.pop(intake.SOURCE, {}))
         self._replay = Replay(**start.state.replay or {})
@@ -275,7 +274,7 @@ class Monitor:
                 self.save()
 
     def _advance_by_intake(self, now: float) -> None:
-        is_idle = not self._intake.is_busy(now, self.pair.config.idle_seconds)
+        is_idle = not self._intake.is_busy(now, self.stream.watermark.wait(intake.SOURCE))
         polls = {intake.SOURCE: self._intake.poll()}
         self._record(self.stream.advance(polls, now, is_idle=is_idle, limit=self._intake.limit()))
 

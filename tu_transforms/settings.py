@@ -205,7 +205,7 @@ class RunSettings(KafkaSettings, ScoreSettings, AlarmSettings):
 
     output: PathLike | None = path(None, "DIR", "The folder for scores, windows, alerts and rejected records.")
     state_in: PathLike | None = path(None, "DIR", "Start from the state in an earlier run's output.")
-    idle_timeout: str = setting("5s", "DURATION", "A partition this quiet no longer holds windows open.")
+    idle_timeout: str | None = setting(None, "DURATION", "Wait so long for a quiet partition, not by its rhythm.")
     alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, Kafka, Pub/Sub or a webhook.")
     min_severity: str = setting(WARNING, "LEVEL", "What --alerts and --fail-on-alarm heed: warning, or only critical.")
     flags: Sequence[str] = path((), "SINK", "Send flagged records to files, Kafka or Pub/Sub.")

@@ -1,20 +1,21 @@
 """The first rule of time: which times are believed.
 
-A time is believed if it is near the stream's, or if 25 records agree on it. A stream that is in the present never
-leaps into the future. Following a wrong clock would make every later record late.
+A time is believed if it follows on from the stream's, or if 25 records agree on it. A far leap needs a majority of all
+records, or has to last. A stream that is in the present never leaps into the future. Following a wrong clock would make
+every later record late.
 
-A live stream applies the rule to records as they come. An input that has ended applies it to whole windows.
+A live stream applies the rule to records as they come. `strays.py` applies it to an input that has ended.
 """
 
 import math
 import statistics
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tu_transforms.drift.summary import UNPLACED, WindowSummary
+from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.timestamps import DAY, SECOND
 
@@ -23,6 +24,9 @@ AGREEING = 25
 RECENT = 2 * AGREEING - 1
 """How many of a partition's last records are asked whether its time has leapt."""
 NEAR_WINDOWS = 2
+FAR_WINDOWS = 10
+_MOST_COUNTED = 100_000  # A leap that so many records make is believed, lest a backlog's windows stay open.
+_USUAL_GAPS = 14  # Records that come independently leave so long a gap once in a million.
 _FIRST_RECORDS = 3  # The first records are believed sooner, or a thin stream would wait long.
 
 
@@ -49,13 +53,68 @@ def agreed(recent: list[int], known: int | None, slack: int, now: float) -> int 
     return middle if len(recent) >= needed else None
 
 
-def latest_near(times: np.ndarray, frontier: int, slack: int, now: float) -> int | None:
-    """Return the latest time that is near a believed one. Nearness never takes a stream past the clock."""
+def latest_near(recent: list[int], frontier: int, slack: int, now: float) -> int | None:
+    """Return the latest time that follows on from a believed one, by steps that are usual among the recent records.
+
+    Nearness never takes a stream past the clock.
+    """
+    times = np.sort(recent)
     limit = frontier + slack
     if frontier <= now * SECOND:
         limit = min(limit, int(now * SECOND))
+    usual = np.diff(times[: len(times) // 2 + 1])
     near = times[times <= limit]
+    if len(recent) >= AGREEING:
+        near = near[near < _after_gap(near, frontier, _USUAL_GAPS * usual.mean())]
     return int(near.max()) if len(near) else None
+
+
+def _after_gap(times: np.ndarray, start: int, longest: float) -> float:
+    """Return the first time that lies beyond a gap, going on from the start. It is infinite if there is no gap."""
+    later = np.sort(times[times > start])
+    beyond = later[np.diff(later, prepend=start) > longest]
+    return int(beyond[0]) if len(beyond) else math.inf
+
+
+@dataclass
+class Leap:
+    """The records of a partition that are far ahead of its time. They may be all that one wrong clock has sent."""
+
+    believed: int = 0
+    """How many records the partition has had before them."""
+    lead: int = 0
+    """By how many they outnumber the others, since the last of those were the majority."""
+    since: float | None = None
+    """When they became enough to agree."""
+    recent: list[int] = field(default_factory=list)
+
+    def sifted(self, times: np.ndarray, expected: int, window: int, slack: int, now: float) -> np.ndarray:
+        """Return the times that are believed, of a partition that has reached the `expected` one by now."""
+        start = _after_gap(times, expected, slack + FAR_WINDOWS * window)
+        if abs(start - now * SECOND) <= slack:  # The stream is back in the present.
+            start = _after_gap(times, int(start), slack)
+        elif expected <= now * SECOND + slack:
+            start = min(start, _after_gap(times, max(expected, int(now * SECOND)), slack))
+        is_ahead = times >= start
+        leads = np.cumsum(np.where(is_ahead, 1, -1)) + self.lead
+        if leads.min() <= 0:
+            self.since = None
+        self.lead = int(leads[-1] - min(leads.min(), 0))
+        self.believed = min(self.believed + int((~is_ahead).sum()), _MOST_COUNTED)
+        self.recent = (self.recent + times[is_ahead][-RECENT:].tolist())[-RECENT:] if self.lead else []
+        if self.lead < AGREEING:
+            return times[~is_ahead]
+        self.since = self.since or now
+        return np.append(times[~is_ahead], self.taken()) if self.lead >= self.believed else times[~is_ahead]
+
+    def taken(self) -> np.ndarray:
+        """Believe the leap, and return its latest times."""
+        times = np.array(self.recent, np.int64)
+        self.believed = min(self.believed + self.lead, _MOST_COUNTED)
+        self.lead = 0
+        self.since = None
+        self.recent = []
+        return times
 
 
 def earliest(times: np.ndarray, window: int) -> float:
@@ -107,16 +166,3 @@ class Reach:
         if distance <= NEAR_WINDOWS + 1:
             return False
         return distance * self.windowing.size > DAY or distance - 1 >= self.silent_windows
-
-
-def is_backfill(closed: int | None, sizes: Iterable[tuple[int, int]]) -> bool:
-    """Say whether a bounded input, given as windows and their numbers of records, is all from before a state."""
-    if closed is None:
-        return False
-    before = after = 0
-    for index, records in sizes:
-        if index > closed:
-            after += records
-        elif index != UNPLACED:
-            before += records
-    return before >= AGREEING > after

@@ -2,9 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from tu_transforms.alarms import belief, events
+from tu_transforms.alarms import belief, strays
 from tu_transforms.alarms.alarm import Context
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
@@ -26,15 +26,16 @@ _FIRST_UNTIMED = 100  # So many records without a time may come before the first
 class Judge:
     """Holds the open windows of one stream, judges each once, and moves the alarms on.
 
-    A live stream calls `add` and `advance`, and a bounded input calls `finish`. `state` is all that it remembers.
+    A live stream calls `add` and `advance`, and a bounded input has a `BoundedJudge`. `state` is all that it remembers.
     """
+
+    _is_bounded = False
 
     def __init__(self, tester: WindowTester, state: MonitorState | None = None) -> None:
         self.state = copy.deepcopy(state) or MonitorState()
         self._policy = tester.policy
         self._windowing = tester.policy.windowing
         self._successor: tuple[int, WindowTester] | None = None
-        self._is_bounded = False
         self._placed = self._valid = 0
         self._use(tester)
 
@@ -44,7 +45,7 @@ class Judge:
         known = self.tester.calibration.summariser.segments
         if window.index == UNPLACED:
             state.unplaced = state.unplaced.merged(window, known)
-        elif state.closed is not None and window.index <= state.closed:
+        elif state.sealed is not None and window.index <= state.sealed:
             self.add(window.as_late())
             return window.records
         elif window.records:
@@ -102,19 +103,23 @@ class Judge:
         """Open the windows from that time on again, and say so, if wrong clocks or idle time closed them unused."""
         state = self.state
         index = time // self._windowing.size
-        if state.closed is None or index > state.closed or not state.silence.go_back(index):
+        if state.sealed is None or index > state.sealed:
             return False
-        state.closed = state.silence.last
+        if state.silence.go_back(index):
+            state.closed = state.silence.last
+            state.unsealed = 0
+            state.past.forget_after(state.closed)
+        elif not state.past.holds(index) and state.unplaced.overall.late > state.past.records_after(index):
+            state.go_back(state.past.last_before(index))
+        else:
+            return False
         return True
 
     def close(self) -> Judged:
-        """Judge the windows that are open, since nothing more will come. Those of wrong clocks get no verdict."""
+        """Judge the windows that are open, since the input has ended. Those of wrong clocks get no verdict."""
         state = self.state
         judged = self._take_owed()
-        for index in sorted(state.open):
-            if self._reach.believes(index, state.open):
-                judged.extend(self._close_through(index))
-        judged.extend(self._set_aside(sorted(state.open)))
+        judged.extend(self._close_open())
         judged.alerts.extend(self._unplaced_alerts(is_all=True, placed=self._placed))
         whole = state.segments.get(None)
         if self._placed and not self._valid and whole and whole.gathered.invalid:  # Too few to test, but all there is.
@@ -122,36 +127,6 @@ class Judge:
             judged.alerts.extend(whole.start_invalid(Context(self._writer, {}), verdict))
         self._take_unplaced()
         return self._counted(judged)
-
-    def finish(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
-        """Judge all of a bounded input, whose windows come whole and in order, and any that were open before it."""
-        state = self.state
-        last = state.silence.last
-        self._is_bounded = True
-        yield self._counted(self._take_owed())
-        for window in windows:
-            self.add(window)
-            if window.index in state.open and self._reach.believes(window.index, state.open):
-                yield self._counted(self._close_through(window.index))
-        has_come = state.silence.last != last or any(self._reach.believes(index, state.open) for index in state.open)
-        due = state.silence.due(self._traffic, self._windowing)
-        if not has_come and due is not None:
-            yield self._counted(Judged([], self._empty_through(due)))
-        yield self.close()
-
-    def backfill(self, windows: Iterable[WindowSummary]) -> Iterator[Judged]:
-        """Judge a bounded input from the stream's past by itself. The present's state and alarms stay as they are."""
-        past = Judge(self.tester)
-        present = {events.subject(kind, segment, kept.get("cause")) for kind, segment, kept in self.state.firing()}
-
-        def results() -> Iterator[Judged]:
-            yield from past.finish(windows)
-            yield past.state.superseded(self._writer, same_stream=False, cause="backfilled").owed
-
-        self.state.totals["backfill"] = 1
-        yield self._counted(self._take_owed())
-        for rows, alerts in results():
-            yield self._counted(Judged(rows, [alert for alert in alerts if alert["subject"] not in present]))
 
     def next_border(self) -> int:
         """Return the first window that the stream has yet to reach. Windows of wrongly dated records do not count."""
@@ -169,6 +144,9 @@ class Judge:
         """Test the next window that has records, and move the alarms on."""
         state = self.state
         window = window.for_reference(state.reference_id)
+        is_rest = state.silence.last is not None and window.index <= state.silence.last
+        if not is_rest:
+            state.past.add(window.index, window.records)
         alerts = self._empty_through(window.index - 1)
         # Nothing says when the unplaced records of a bounded input came. They wait for a gap to explain, or the end.
         unplaced = WindowSummary(UNPLACED)
@@ -177,8 +155,8 @@ class Judge:
         state.mark = window.mark()
 
         own = window.parts()
-        strays = unplaced.parts()
-        ready = {name: self._alarms(name, window.index).gather(own.get(name, Summary())) for name in own | strays}
+        missing = unplaced.parts()
+        ready = {name: self._alarms(name, window.index).gather(own.get(name, Summary())) for name in own | missing}
         tested = verdicts(self.tester, window.index, ready)
         found = {name: state.segments[name].shifts.compared(verdict) for name, verdict in tested.items()}
         rows = window_rows(window, self._windowing, state.reference_id)
@@ -187,12 +165,14 @@ class Judge:
         for row in rows:
             verdict = described[row["segment"]]
             row |= verdict.row(state.segments[verdict.segment].shifts.severity(verdict))
+            if is_rest:
+                row["continued"] = True
 
-        silent = self._silent_segments(Context(self._writer, found), window, own, unplaced)
+        silent = [] if is_rest else self._silent_segments(Context(self._writer, found), window, own, unplaced)
         lost = sum(alert["data"].get("usual_count", 0) for alert in silent)
         missed = float(unplaced.overall.records + unplaced.overall.late)
         alerts += state.silence.heard(window, self._writer, self._traffic, missed, lost)
-        alerts += self._step_alarms(Context(self._writer, found), strays)
+        alerts += self._step_alarms(Context(self._writer, found), missing)
         return Judged(rows, alerts + silent + self._forget(window.index))
 
     @property
@@ -216,8 +196,12 @@ class Judge:
     def _close_through(self, index: int) -> Judged:
         state = self.state
         judged = Judged([], [])
-        if state.closed is None or index > state.closed:
-            state.closed = index
+        if state.sealed is None or index > state.sealed:
+            if state.silence.last is None and state.open and not self._is_bounded:
+                first = self._body_of_open().first
+                judged.extend(self._set_aside([early for early in sorted(state.open) if early < first]))
+            state.closed = index if state.closed is None else max(index, state.closed)
+            state.unseal(index)
             for closing in sorted(earlier for earlier in state.open if earlier <= index):
                 self._arrive_at(closing)
                 judged.extend(self.judge(state.open.pop(closing)))
@@ -225,12 +209,35 @@ class Judge:
             judged.alerts.extend(self._empty_through(index))
         return judged
 
-    def _step_alarms(self, context: Context, strays: Mapping[str | None, Summary]) -> list[Event]:
+    def _close_open(self) -> Judged:
+        state = self.state
+        judged = Judged([], [])
+        if not state.open:
+            return judged
+        body = self._body_of_open()
+        sealed = state.sealed
+        for index in sorted(state.open):
+            if index in state.open and index <= body.last and self._reach.believes(index, state.open):
+                judged.extend(self._close_through(index))
+        judged.extend(self._set_aside(sorted(state.open)))
+        if not self._windowing.by_count:
+            state.unseal(body.certain - 1 if sealed is None else max(body.certain - 1, sealed))
+        return judged
+
+    def _body_of_open(self) -> strays.Body:
+        silence = self.state.silence
+        sizes = [strays.Size.of(window) for _, window in sorted(self.state.open.items())]
+        if silence.last is not None and silence.last < sizes[0].window:  # The stream so far counts for the majority.
+            sizes.insert(0, strays.Size(silence.last, max(round(silence.rate), 1)))
+            return strays.body(sizes, self._windowing, earlier=silence.seen)
+        return strays.body(sizes, self._windowing)
+
+    def _step_alarms(self, context: Context, missing: Mapping[str | None, Summary]) -> list[Event]:
         """Move each segment's alarms on. The records that missed every window count with its invalid ones."""
         segments = self.state.segments
         found = context.verdicts
         index = found[None].index
-        missed = {name: found[name].summary + stray for name, stray in strays.items() if stray.examples.reasons}
+        missed = {name: found[name].summary + lost for name, lost in missing.items() if lost.examples.reasons}
         invalid = {**found, **verdicts(self.tester, index, missed, "invalid", found)}
         alerts = []
         calm = {}
@@ -325,7 +332,9 @@ class Judge:
         """Write misdated windows without a verdict. They do not move the stream on."""
         judged = Judged([], [])
         for index in indices:
-            judged.rows.extend(window_rows(self.state.open.pop(index), self._windowing, self.state.reference_id))
+            window = self.state.open.pop(index)
+            self.state.totals.update(misdated=window.records, misdated_windows=1)
+            judged.rows.extend(window_rows(window, self._windowing, self.state.reference_id))
         return judged
 
     def _take_unplaced(self) -> WindowSummary:

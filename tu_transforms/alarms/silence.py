@@ -32,6 +32,12 @@ from tu_transforms.timestamps import SECOND
 
 _SHORTEST_OUTAGE, _LONGEST_OUTAGE = 10, 60  # An outage is waited out for two windows, within so many seconds.
 _LEAST_WAIT_SECONDS = 45
+_CUT_ERRORS = 2.5
+_TREND = 0.04  # Traffic that falls by two fifths within a window moves its centre by this much.
+
+
+def _centre(window: WindowSummary) -> float:
+    return float(window.overall.elapsed) / WINDOW_STEPS / window.records
 
 
 def _finding(usual: float, records: int = 0) -> tuple[str, dict[str, Any]]:
@@ -121,7 +127,8 @@ class Silence:
         """
         windowing = writer.policy.windowing
         index = window.index
-        is_rest = index == self.last  # A monitor that was closed in this window has judged its first part.
+        if self.last is not None and index <= self.last:  # It is the rest of a window that an earlier run judged.
+            return []
         if self.seen < AGREEING and window.records >= SILENT_RECORDS:  # The first full window sets the rate.
             self.volume = Volume()
             self.last = None
@@ -135,8 +142,7 @@ class Silence:
         records = max(window.records - surplus + self.surplus, 1)
         usual = self.rate * busy
         is_explained = windowing.by_count or missed + lost > THIN * usual
-        if not is_rest:
-            volume.take(Stretch(index, index, records, is_explained=is_explained), season, windowing)
+        volume.take(Stretch(index, index, records, is_explained=is_explained), season, windowing)
         if lost > usual / 2 and busy >= LEAST_TRAFFIC:  # From now on the stream is what is left of it.
             volume.rate = records / busy
         is_cut_short = self._is_cut_short(window)
@@ -149,7 +155,7 @@ class Silence:
             alert = writer.resolved("silence", None, index, self.firing, "recovered", empty_windows=empty)
             self.firing = None
             return [alert]
-        if self.firing or is_rest or is_cut_short or not volume.lull or not volume.is_silent():
+        if self.firing or is_cut_short or not volume.lull or not volume.is_silent():
             return []
         volume.lull.is_silence = True
         expected = self.rate * volume.traffic(season, windowing).within(index, index)
@@ -165,6 +171,11 @@ class Silence:
         else:
             self.volume.accept()
 
+    def is_unfinished(self, window: WindowSummary) -> bool:
+        """Say whether a window's records lie earlier in it than is usual, by more than chance or a trend explains."""
+        chance = _CUT_ERRORS / math.sqrt(12 * window.records)
+        return _centre(window) < self.centre - max(min(chance, self.centre / 2), _TREND)
+
     def _take_gap(self, index: int, season: Traffic, windowing: Windowing) -> int:
         """Take in the empty windows before one, and return their number."""
         if self.last is None or index <= self.last + 1:
@@ -179,7 +190,7 @@ class Silence:
 
     def _is_cut_short(self, window: WindowSummary) -> bool:
         """Say whether a window's records lie so early in it that the input may just have ended there."""
-        centre = float(window.overall.elapsed) / WINDOW_STEPS / window.records
+        centre = _centre(window)
         is_early = centre < self.centre / 2
         if self.volume.lull is None:
             weight = max(1 - RATE_MEMORY, 1 / max(len(self.volume.levels), 1))
@@ -270,8 +281,10 @@ class Stalls:
         self._waiting_since: float | None = None
         self._closed: int | None = None
 
-    def finding(self, now: float, *, unreachable: list[str], has_read: bool, closed: int | None) -> str | None:
-        """Take in one round of polls, and say why no window closes, if that has lasted."""
+    def finding(
+        self, now: float, *, unreachable: list[str], has_read: bool, closed: int | None, rhythm: float = 0
+    ) -> str | None:
+        """Take in one round of polls, and say why no window closes, if that has lasted longer than the `rhythm`."""
         if closed != self._closed:
             self._closed = closed
             self._waiting_since = self._down_since = None
@@ -283,7 +296,7 @@ class Stalls:
             self._down_since = None
         if has_read:
             self._waiting_since = self._waiting_since or now
-            if now - self._waiting_since >= self._wait:
+            if now - self._waiting_since >= max(self._wait, rhythm):
                 return (
                     f"records keep coming, but no window has closed for {now - self._waiting_since:,.0f} seconds, "
                     "since their times stand still or a backlog holds the windows open"

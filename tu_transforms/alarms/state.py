@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.belief import Reach
+from tu_transforms.alarms.past import Past, Stretch
 from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
 from tu_transforms.alarms.silence import Silence
@@ -29,6 +30,9 @@ class MonitorState:
     """Its columns, as `Signals.described` gives them."""
     closed: int | None = None
     """The index of the last window that has closed, with or without records."""
+    unsealed: int = 0
+    """How many of the last closed windows take further records, since it was the end of an input that closed them."""
+    past: Past = field(default_factory=Past)
     open: dict[int, WindowSummary] = field(default_factory=dict)
     silence: Silence = field(default_factory=Silence)
     segments: dict[str | None, SegmentAlarms] = field(default_factory=dict)
@@ -40,6 +44,22 @@ class MonitorState:
     totals: collections.Counter[str] = field(default_factory=collections.Counter)
     owed: Judged = field(default_factory=lambda: Judged([], []))
     """What a hand-over from another run left to be written. It comes out with the first result, and is not stored."""
+
+    @property
+    def sealed(self) -> int | None:
+        """The last window whose records are late."""
+        return None if self.closed is None else self.closed - self.unsealed
+
+    def unseal(self, after: int) -> None:
+        """Let the closed windows after that one take further records."""
+        self.unsealed = 0 if self.closed is None else max(self.closed - after, 0)
+
+    def go_back(self, last: int | None) -> None:
+        """Take a window, or none, for the last that has had records and that has closed."""
+        self.closed = self.silence.last = last
+        self.unsealed = 0
+        self.past.forget_after(last)
+        self.silence.volume.lull = None
 
     def firing(self) -> list[Firing]:
         found: list[Firing] = [("silence", None, self.silence.firing)] if self.silence.firing else []
@@ -87,6 +107,8 @@ class MonitorState:
             kept.owed.rows.extend(window_rows(window, windowing, writer.reference_id))
         if same_stream:
             kept.closed = self.closed
+            kept.unsealed = self.unsealed
+            kept.past = copy.deepcopy(self.past)
             kept.silence = copy.deepcopy(self.silence)
             kept.mark = self.mark
             for index in sorted(self.open):  # These windows are not judged, but neither were they silent.
@@ -99,6 +121,8 @@ class MonitorState:
             "reference_id": self.reference_id,
             "columns": self.columns,
             "closed": self.closed,
+            "unsealed": self.unsealed,
+            "past": [list(stretch) for stretch in self.past.stretches],
             "open": [window.to_json() for window in self.open.values()],
             "silence": self.silence.to_json(),
             "segments": [[segment, alarms.to_json()] for segment, alarms in self.segments.items()],
@@ -113,6 +137,8 @@ class MonitorState:
             reference_id=stored["reference_id"],
             columns=stored["columns"],
             closed=stored["closed"],
+            unsealed=stored["unsealed"],
+            past=Past([Stretch(*stretch) for stretch in stored["past"]]),
             open={window["index"]: WindowSummary.from_json(window) for window in stored["open"]},
             silence=Silence.from_json(stored["silence"]),
             segments={segment: SegmentAlarms.from_json(found) for segment, found in stored["segments"]},

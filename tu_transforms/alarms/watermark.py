@@ -1,9 +1,10 @@
 """The second rule of time: when a window closes.
 
-It closes when every partition that may still bring records has reached its end, by the times that are believed. When
-nothing is coming, time passes as the clock does. At the end of an input, every window closes.
+It closes when every partition that may still bring records has reached its end, by the times that are believed, and
+by more than its records are out of order. When nothing is coming, time passes as the clock does.
 """
 
+import dataclasses
 import enum
 import math
 import statistics
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.alarms import belief
+from tu_transforms.alarms.rhythm import Rhythm, is_present
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.timestamps import SECOND
 
@@ -42,9 +44,12 @@ class _Disorder:
 
 
 class Watermark:
-    """The earliest of the partitions' times, leaving out idle ones. Methods take the wall clock, in seconds."""
+    """The earliest of the partitions' times, leaving out idle ones. Methods take the wall clock, in seconds.
 
-    def __init__(self, policy: AlarmPolicy, idle_after: float, stored: dict[str, Any] | None = None) -> None:
+    Without `idle_after`, a partition is idle once it has missed its own rhythm.
+    """
+
+    def __init__(self, policy: AlarmPolicy, idle_after: float | None, stored: dict[str, Any] | None = None) -> None:
         stored = stored or {}
         self.time: int | None = stored.get("time")
         self.has_own_times: bool = stored.get("has_own_times", False)
@@ -53,31 +58,45 @@ class Watermark:
         self._recent: dict[str, list[int]] = stored.get("recent", {})
         self._heard: dict[str, float] = stored.get("heard", {})
         self._all_idle_at: float | None = stored.get("all_idle_at")
+        self._rhythms = {name: Rhythm(**found) for name, found in stored.get("rhythms", {}).items()}
+        self._leaps = {name: belief.Leap(**found) for name, found in stored.get("leaps", {}).items()}
+        self._settled = dict(self._times)
+        """The partitions' times when windows last closed by them."""
         self._window = policy.windowing.size
+        self._lateness = policy.lateness
         self._slack = belief.NEAR_WINDOWS * self._window + policy.lateness
         self._idle_after = idle_after
         self._disorder: dict[str, _Disorder] = {}
 
-    def observe(self, partition: str, times: np.ndarray, now: float, *, are_own: bool = True) -> None:
-        """Take in the times of a partition's next records: their own, or those of their messages."""
+    def observe(
+        self, partition: str, times: np.ndarray, now: float, *, are_own: bool = True, source: str | None = ""
+    ) -> None:
+        """Take in the times of a partition's next records: their own, or those of their messages.
+
+        `source` names their file. It is None for records that a program hands over, and so has no other sender of.
+        """
         known = self._times.get(partition, self.time)
         times = belief.possible(times, known, now)
         if not len(times) or (self.has_own_times and not are_own):
             return
         self.has_own_times = are_own
-        if disorder := self._disorder.get(partition):
-            disorder.lowest = min(disorder.lowest, belief.earliest(times, self._window))
-        recent = self._recent.get(partition, []) + times[-belief.RECENT :].tolist()
-        self._recent[partition] = recent[-belief.RECENT :]
-        agreed = belief.agreed(self._recent[partition], known, self._slack, now)
         quiet = now - self._heard.get(partition, now)
         self._heard[partition] = now
-        frontier = _latest(agreed, None if known is None else known + int(quiet * SECOND))
-        if frontier is None:
+        expected = None if known is None else known + int(quiet * SECOND)
+        start = int(np.quantile(times, 0.5, method="lower")) if expected is None else expected
+        leap = self._leaps.setdefault(partition, belief.Leap())
+        times = leap.sifted(times, start, self._window, self._slack, now)
+        if not len(times):
             return
-        reached = _latest(agreed, belief.latest_near(times, frontier, self._slack, now), self._times.get(partition))
-        if reached is not None:
-            self._times[partition] = reached
+        if disorder := self._disorder.get(partition):
+            disorder.lowest = min(disorder.lowest, belief.earliest(times, self._window))
+        rhythm = self._rhythms.setdefault(partition, Rhythm())
+        if partition in self._settled:
+            rhythm.take_order(times, self._settled[partition], self._window)
+        rhythm.take(source or "", times, self._times.get(partition), quiet, now)
+        if source is None:
+            rhythm.began = None
+        self._reach(partition, times, expected, now)
 
     def fall_back(self, partition: str, reopen: Callable[[int], bool]) -> None:
         """Go back to where most of a partition's recent records are, if their windows have closed and can `reopen`."""
@@ -87,6 +106,7 @@ class Watermark:
         middle = statistics.median_low(recent)
         if reopen(middle):
             self._times[partition] = max(time for time in recent if time <= middle + self._slack)
+            self._settled.pop(partition, None)
             self.time = middle
             self._all_idle_at = None
 
@@ -95,13 +115,14 @@ class Watermark:
         limits = self._unordered_limits(backlog, now) | dict(unread)
         waited_for = []
         for partition, left in backlog.items():
+            self._settle(partition, left, partition in unread, now)
             quiet = now - self._heard.setdefault(partition, now)
-            if quiet < self._idle_after or left is not Backlog.NONE:
+            if quiet < self.wait(partition) or left is not Backlog.NONE:
                 waited_for.append(partition)
         idle_for = 0.0 if self._all_idle_at is None else now - self._all_idle_at
         self._all_idle_at = None
         if waited_for:
-            reached = min(min(self._times.get(name, -math.inf), limits.get(name, math.inf)) for name in waited_for)
+            reached = min(min(self._complete(name, now), limits.get(name, math.inf)) for name in waited_for)
             if math.isfinite(reached):
                 self.time = _latest(self.time, int(reached))
         elif backlog:
@@ -110,6 +131,14 @@ class Watermark:
             if latest is not None:
                 self.time = latest + int(idle_for * SECOND)
         return self.time
+
+    def wait(self, partition: str) -> float:
+        """Return after how many seconds without a record a partition is idle."""
+        return self._rhythms.get(partition, Rhythm()).wait if self._idle_after is None else self._idle_after
+
+    def pause(self, partition: str) -> float:
+        """Return for how many seconds a partition usually brings nothing."""
+        return self._rhythms.get(partition, Rhythm()).period
 
     def ahead(self, backlog: Mapping[str, Backlog]) -> list[str]:
         """Return the partitions that should wait for a slower one, lest a backlog open windows without bound."""
@@ -124,10 +153,41 @@ class Watermark:
             "has_own_times": self.has_own_times,
             "times": dict(self._times),
             "recent": dict(self._recent),
+            "rhythms": {name: dataclasses.asdict(rhythm) for name, rhythm in self._rhythms.items()},
+            "leaps": {name: dataclasses.asdict(leap) for name, leap in self._leaps.items()},
         }
         if clocks:
             state |= {"heard": dict(self._heard), "all_idle_at": self._all_idle_at}
         return state
+
+    def _reach(self, partition: str, times: np.ndarray, expected: int | None, now: float) -> None:
+        """Move a partition's time on by believed ones."""
+        known = self._times.get(partition, self.time)
+        recent = (self._recent.get(partition, []) + times[-belief.RECENT :].tolist())[-belief.RECENT :]
+        self._recent[partition] = recent
+        agreed = belief.agreed(recent, known, self._slack, now)
+        frontier = _latest(agreed, expected)
+        if frontier is None:
+            return
+        reached = _latest(agreed, belief.latest_near(recent, frontier, self._slack, now), self._times.get(partition))
+        if reached is not None:
+            self._times[partition] = reached
+
+    def _settle(self, partition: str, left: Backlog, is_sorted: bool, now: float) -> None:
+        """End a round of a partition's records. A backlog that `is_sorted` has no disorder that could do harm."""
+        leap = self._leaps.get(partition)
+        if leap and leap.since is not None and now - leap.since >= self.wait(partition):
+            self._reach(partition, leap.taken(), None, now)
+        if left is Backlog.NONE and partition in self._rhythms:
+            self._rhythms[partition].end_delivery()
+        self._settled.pop(partition, None)
+        if partition in self._times and (not is_sorted or is_present(self._times[partition], now)):
+            self._settled[partition] = self._times[partition]
+
+    def _complete(self, partition: str, now: float) -> float:
+        """Return the time before which a partition will bring no more, beyond the lateness that windows allow."""
+        rhythm = self._rhythms.get(partition, Rhythm())
+        return self._times.get(partition, -math.inf) - max(rhythm.delay(now) * SECOND - self._lateness, 0)
 
     def _unordered_limits(self, backlog: Mapping[str, Backlog], now: float) -> dict[str, float]:
         unordered = [name for name, left in backlog.items() if left is Backlog.UNORDERED]

@@ -75,7 +75,8 @@ class DetectShift(JobTransform, AlarmSettings, ReferencePath):
 def _JudgeWindows(batches: beam.PCollection, *, job: MonitorJob) -> Any:
     results = {}
     if batches.is_bounded:
-        marked = batches | "MarkLate" >> beam.Map(ScoredBatch.late_after, job.start.closed, job.policy.windowing)
+        batches = batches | "MarkRepeated" >> beam.Map(ScoredBatch.without, job.seen)
+        marked = batches | "MarkLate" >> beam.Map(ScoredBatch.late_after, job.start.sealed, job.policy.windowing)
         results["counts"] = marked | "Count" >> beam.Map(_counted)
         if job.scratch:
             packed = batches | "Store" >> beam.FlatMap(judging.store_windows, job)

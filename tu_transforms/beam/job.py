@@ -21,6 +21,7 @@ from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.reference import Reference
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scorer import Reading, Scorer
+from tu_transforms.scoring.repeats import Seen
 from tu_transforms.scoring.scored import Neighbours, ScoredBatch
 from tu_transforms.settings import ScoreSettings, Settings
 from tu_transforms.storage import files
@@ -102,6 +103,12 @@ class MonitorJob:
     """The first ids of the alarms in `start` that are to be accepted."""
     output: OutputFolder | None = None
     """Where a streaming job finds the requests to accept more."""
+    seen: Seen = field(default_factory=Seen)
+    """The records that the runs before `start` have put in the windows that still take more."""
+    is_night: bool = False
+    """Whether another run will go on from this bounded one."""
+    may_backfill: bool = False
+    """Whether an input from before `start` may be meant, and is no sign of a stuck export."""
 
     def summariser(self) -> Summariser:
         return self.scoring.loaded().reference.summariser

@@ -17,12 +17,13 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.alarms import belief
 from tu_transforms.alarms.alerts import reminder
+from tu_transforms.alarms.bounded import BoundedJudge
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.state import MonitorState
+from tu_transforms.alarms.strays import Size
 from tu_transforms.beam import counting
 from tu_transforms.beam.elements import ElementCoder
 from tu_transforms.beam.job import MonitorJob
@@ -35,8 +36,8 @@ from tu_transforms.timestamps import iso
 _STATE_VERSION = 3
 _CODER = ElementCoder()
 
-Packed = tuple[int, int, bytes]
-"""A part of a window: its index, its number of records, and its summary."""
+Packed = tuple[int, int, int, bytes]
+"""A part of a window: its `Size`, and its summary."""
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,14 @@ class Closing:
 
 def pack(window: Any) -> Packed:
     """Return a summary in the form in which it waits for all the other windows."""
-    return int(window.index), window.records, _CODER.encode(window)
+    return *Size.of(window), _CODER.encode(window)
 
 
 def store_windows(batch: Any, job: MonitorJob) -> list[Any]:
     """Put a batch's summaries in the job's scratch folder, in place of a shuffle."""
     parts = map(pack, batch.windows(job.summariser(), job.policy.windowing))
     with _opened(str(job.scratch)) as database, database:
-        database.executemany("INSERT INTO parts VALUES (?, ?, ?)", parts)
+        database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", parts)
     return []
 
 
@@ -73,19 +74,27 @@ class JudgeAllFn(beam.DoFn):
     def process(self, _: None, packed: Iterable[Any]) -> Iterator[Any]:
         job = self._job
         shuffled = sorted(packed)
-        judge = Judge(job.tester(), job.start)
+        judge = BoundedJudge(job.tester(), job.start)
         known = job.summariser().segments
 
-        def parts() -> Iterable[Packed]:
-            return _in_order(job.scratch) if job.scratch else shuffled
+        def by_window() -> Iterator[Iterable[Packed]]:
+            parts = _in_order(job.scratch) if job.scratch else shuffled
+            return (group for _, group in itertools.groupby(parts, lambda part: part[0]))
+
+        def size(group: Iterable[Packed]) -> Size:
+            indices, records, astray = zip(*(part[:-1] for part in group), strict=True)
+            return Size(indices[0], sum(records), sum(astray))
 
         def merged(group: Iterable[Packed]) -> Any:
-            summaries = (_CODER.decode(part[2]) for part in group)
+            summaries = (_CODER.decode(part[-1]) for part in group)
             return functools.reduce(lambda one, other: one.merged(other, known), summaries)
 
-        is_backfill = belief.is_backfill(job.start.closed, (part[:2] for part in parts()))
-        windows = (merged(group) for _, group in itertools.groupby(parts(), lambda part: part[0]))
-        results = judge.backfill(windows) if is_backfill else judge.finish(windows)
+        sizes = list(map(size, by_window()))
+        windows = map(merged, by_window())
+        if job.may_backfill and judge.is_backfill(sizes):
+            results = judge.backfill(sizes, windows)
+        else:
+            results = judge.finish(sizes, windows, is_night=job.is_night)
         for judged in itertools.chain([judge.accept(job.accepted)], results):
             counting.count(judged.totals())
             yield judged
@@ -183,7 +192,7 @@ def _opened(folder: str) -> Iterator[sqlite3.Connection]:
         with contextlib.closing(sqlite3.connect(os.path.join(folder, "windows"), timeout=600)) as database:
             database.executescript(
                 "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;"
-                "CREATE TABLE IF NOT EXISTS parts (window, records, summary);"
+                "CREATE TABLE IF NOT EXISTS parts (window, records, astray, summary);"
                 "CREATE INDEX IF NOT EXISTS by_window ON parts (window);"
             )
             yield database

@@ -40,6 +40,7 @@ class Placed(NamedTuple):
     is_untimed: np.ndarray
     elapsed: np.ndarray
     """How far into its window it lies."""
+    is_astray: np.ndarray
 
 
 class Summariser:
@@ -115,6 +116,7 @@ class Summariser:
                 invalid=np.bincount(places, rows < 0),
                 untimed=np.bincount(places, placed.is_untimed[members]),
                 elapsed=np.bincount(places, placed.elapsed[members]),
+                astray=np.bincount(places, placed.is_astray[members]),
             )
             summary = Summary(valid.tallies + others.tallies, valid.sums, others.examples)
             yield WindowSummary(int(index), self.reference_id, segments, summary)

@@ -21,7 +21,7 @@ OTHER_SEGMENTS = "(other)"
 UNPLACED = -(1 << 62)
 """The index that stands for no window: that of records which are late, have no time, or are in an unread file."""
 
-TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread", "elapsed")
+TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread", "elapsed", "astray")
 WINDOW_STEPS = 1000
 NO_EXAMPLES = Examples()
 
@@ -55,6 +55,8 @@ class Summary:
     """Files whose records could not be read."""
     elapsed = _tally("elapsed")
     """The sum of how far into the window each record lies, in whole `WINDOW_STEPS`, which add up in any order."""
+    astray = _tally("astray")
+    """Records that came among those of quite another time."""
 
     @classmethod
     def of(cls, sums: Arrays | None = None, examples: Any = NO_EXAMPLES, **tallies: Any) -> "Summary":
@@ -166,7 +168,7 @@ class WindowSummary:
             return self
         rows = self.rows
         examples = np.array([Examples(reasons=found.reasons) for found in rows.examples], object)
-        kept = {name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "elapsed")}
+        kept = {name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "elapsed", "astray")}
         counted = Summary.of({}, examples, earlier=rows.count + rows.earlier, **kept)
         return dataclasses.replace(self, reference_id=reference_id, rows=counted)
 

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.state import MonitorState
@@ -17,6 +20,7 @@ from tu_transforms.errors import StorageError
 from tu_transforms.output import migration
 from tu_transforms.output.deliveries import OWN, Cursor, Deliveries, stream_of
 from tu_transforms.output.state import RunState
+from tu_transforms.scoring import repeats
 from tu_transforms.storage import files, versions
 from tu_transforms.storage.lock import LOCK
 
@@ -244,6 +248,13 @@ class OutputFolder:
         """Read one of the JSON Lines streams."""
         for entry in files.match(self.stream(stream)):
             yield from map(json.loads, files.read(entry.path).splitlines())
+
+    def scored_since(self, time: int) -> Iterator[pa.Table]:
+        """Read what tells apart the scored records from that time on. A damaged file is passed over."""
+        since = [("timestamp", ">=", pa.scalar(time, pa.timestamp("us", "UTC")))]
+        for entry in files.match(self.stream("scores")):
+            with contextlib.suppress(pa.ArrowInvalid), files.open_file(entry.path) as file:
+                yield pq.read_table(file, columns=repeats.COLUMNS, filters=since)
 
     def paths(self) -> list[str]:
         """Return the files and folders that a monitor writes."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.alarms.alarm import Alarm
+from tu_transforms.alarms.past import Past, Stretch
 from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
 from tu_transforms.alarms.shifts import GENERAL
 from tu_transforms.alarms.silence import Absence, Silence
@@ -35,6 +36,8 @@ def monitor_state(stored: Stored, reference_id: str) -> Stored:
         mark=watch.get("mark", ""),
         totals=collections.Counter(stored["totals"]),
     )
+    if watch["last"] is not None:  # Any earlier window may have had records.
+        state.past = Past([Stretch(UNPLACED, watch["last"], watch["seen"])])
     swap = stored.get("swap")
     for window in stored["open"]:
         maker = swap["reference_id"] if swap and window["index"] >= swap["border"] else reference_id

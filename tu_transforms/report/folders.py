@@ -6,7 +6,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tu_transforms.alarms.rows import Row
@@ -15,6 +17,7 @@ from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.report.alarms import span
+from tu_transforms.scoring import repeats
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import files
 from tu_transforms.storage.versions import OUTPUT_VERSION, require_known
@@ -53,6 +56,45 @@ def open_outputs(paths: Sequence[PathLike]) -> list[Output]:
         listed = " and ".join(f"{name!r} with `window={window}`" for name, window in streams[:2])
         raise StorageError(f"These folders are of different streams: {listed}. Give those of one at a time.")
     return sorted(outputs, key=_reached) if len(outputs) > 1 else outputs
+
+
+def distinct_scores(outputs: Sequence[Output], columns: list[str]) -> Iterator[tuple[Output, pa.Table]]:
+    """Yield the scores of runs, without the late records that are only repeats of others."""
+    read = list(dict.fromkeys([*columns, *repeats.COLUMNS, "late"]))
+    late: dict[str, np.ndarray] = {}
+    for table in _tables(outputs, ["timestamp", "reference_id", "late"]):
+        table = table.filter(table["late"])
+        for name in table["reference_id"].unique().to_pylist():
+            late[name] = np.union1d(late.get(name, np.zeros(0, np.int64)), repeats.times_of(table))
+    seen = {}
+    for name, times in late.items():
+        punctual = (table.filter(pc.invert(table["late"])) for table in _tables(outputs, [*repeats.COLUMNS, "late"]))
+        alike = (table.filter(repeats.among(repeats.times_of(table), times)) for table in punctual)  # noqa: B023
+        seen[name] = repeats.Seen.of(alike, name)
+    for output in outputs:
+        for table in output.scores(read):
+            for name, known in seen.items():
+                is_own = pc.and_(table["late"], pc.equal(table["reference_id"], name)).to_numpy()
+                table = table.filter(~(is_own & known.holds(table)))
+            yield output, table.select(columns)
+
+
+def distinct_rejected(outputs: Sequence[Output]) -> Iterator[Row]:
+    """Yield the rejected records of runs, without those that have a time and that an earlier run had too."""
+    earlier: set[int] = set()
+    for output in outputs:
+        own = set()
+        for row in output.rows("rejected"):
+            key = hash(json.dumps([row.get(name) for name in ("timestamp", "raw", "raw_base64", "record")]))
+            if key not in earlier:
+                yield row
+            if row.get("timestamp") and output is not outputs[-1]:
+                own.add(key)
+        earlier |= own
+
+
+def _tables(outputs: Sequence[Output], columns: list[str]) -> Iterator[pa.Table]:
+    return (table for output in outputs for table in output.scores(columns))
 
 
 def _nights(path: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Joining labels that came late to the scores, by id."""
 
+import collections
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,27 +19,30 @@ from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels
 from tu_transforms.records.layout import Layout, listing
 from tu_transforms.records.parts import plan
 from tu_transforms.report.alarms import Span, span
-from tu_transforms.report.folders import Output
+from tu_transforms.report.folders import Output, distinct_scores
 from tu_transforms.report.settings import LabelFileSettings
 from tu_transforms.settings import CLASSIFICATION
 from tu_transforms.timestamps import SECOND
 
 _LOG = logging.getLogger(__name__)
 _ANY_CLASSES = 2**31 - 1
-_SCORES = ["id", "timestamp", "segment", "predicted_class", "late", "source", "position"]
+_SCORES = ["id", "timestamp", "segment", "predicted_class", "source", "position"]
 _SUMS = ("labelled", "right", "predicted", "positive", "hit")
 
 
 @dataclass
 class _Stream:
-    """The rows of windows, and the scores that were not late, of runs that continue each other."""
+    """The rows of windows, and the scores, of runs that continue each other."""
 
     windows: dict[Span, list[Row]] = field(default_factory=dict)
     scores: list[pa.Table] = field(default_factory=list)
 
 
 def accuracies(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Row]:
-    """Return the real and the estimated figures of each window and segment. Late records are in no window."""
+    """Return the real and the estimated figures of each window and segment.
+
+    A late record counts in the window of its time. Those whose time no window has are counted in a warning.
+    """
     model = outputs[-1].state.run.reading
     task = model.get("task") or CLASSIFICATION
     if task != CLASSIFICATION:
@@ -48,18 +52,22 @@ def accuracies(outputs: Sequence[Output], settings: LabelFileSettings) -> list[R
     classes = model.get("classes", _ANY_CLASSES)
     ids, labels = _labels(settings, classes, model.get("class_names") or ())
     found: list[Row] = []
+    outside = 0
     for stream in _streams(outputs):
         scores = pa.concat_tables(stream.scores)
         rows = [stream.windows[key] for key in sorted(stream.windows)]
         windows = _window_by_count(scores, rows) if _is_counted(stream) else _window_by_time(scores, stream.windows)
         places = pc.index_in(scores["id"], ids).fill_null(-1).to_numpy()
         used = (places >= 0) & (windows >= 0)
+        outside += int(((places >= 0) & (windows < 0)).sum())
         label = labels[places[used]]
         predicted = scores["predicted_class"].to_numpy()[used]
         counts = [label >= 0, label == predicted, predicted == 1, label == 1, (label == 1) & (predicted == 1)]
         table = pa.table([windows[used], scores["segment"].filter(used), *counts], ["window", "segment", *_SUMS])
         found += _figures(rows, table, classes == 2)
-    if found and not any(row["labelled"] for row in found):
+    if outside:
+        _LOG.warning(f"{outside:,} labelled records are left out, since no window of their time has been judged.")
+    elif found and not any(row["labelled"] for row in found):
         raise InputError(
             f"No id of the labels, such as {listing(ids[:3].to_pylist())}, is that of a scored record, such as "
             f"{listing(scores['id'][:3].to_pylist())}. Check `id_column`, here and for the monitor."
@@ -106,10 +114,17 @@ def _streams(outputs: Sequence[Output]) -> list[_Stream]:
     A window that two runs judged counts as the later one saw it. Counted windows start anew where positions do.
     """
     streams = [_Stream()]
+    scores = collections.defaultdict(list)
+    for output, table in distinct_scores(outputs, _SCORES):
+        scores[output.folder].append(table)
     for output in outputs:
         own = _Stream()
+        rests = []
         for row in output.rows("windows"):
-            own.windows.setdefault(span(row), []).append(row)
+            if row.get("continued"):
+                rests.append(row)
+            else:
+                own.windows.setdefault(span(row), []).append(row)
         repeated = own.windows.keys() & streams[-1].windows.keys()
         if repeated and _is_counted(own):
             streams.append(_Stream())
@@ -117,12 +132,24 @@ def _streams(outputs: Sequence[Output]) -> list[_Stream]:
         if repeated:
             stream.scores = [table.filter(_window_by_time(table, repeated) < 0) for table in stream.scores]
         stream.windows |= own.windows
-        if tables := list(output.scores(_SCORES)):
+        for rest in rests:
+            _continue(stream.windows.setdefault(span(rest), []), rest)
+        if tables := scores[output.folder]:
             table = pa.concat_tables(tables)
             if not output.state.run.follow:
                 table = table.sort_by([("source", "ascending"), ("position", "ascending")])
-            stream.scores.append(table.filter(pc.invert(table["late"])).select(_SCORES[:4]))
+            stream.scores.append(table.select(_SCORES[:4]))
     return [stream for stream in streams if stream.scores]
+
+
+def _continue(rows: list[Row], rest: Row) -> None:
+    """Add the rest of a window to its rows. The larger part gives the estimate."""
+    for place, row in enumerate(rows):
+        if row["segment"] == rest["segment"]:
+            larger = max(row, rest, key=lambda part: part["count"])
+            rows[place] = larger | {"count": row["count"] + rest["count"]}
+            return
+    rows.append(rest)
 
 
 def _is_counted(stream: _Stream) -> bool:

@@ -14,7 +14,7 @@ from tu_transforms.drift.explanation import quantity
 from tu_transforms.errors import StorageError
 from tu_transforms.output.state import RunState
 from tu_transforms.report import alarms, charts, labels, lookup
-from tu_transforms.report.folders import open_outputs
+from tu_transforms.report.folders import distinct_rejected, distinct_scores, open_outputs
 from tu_transforms.report.reading import SCORE_COLUMNS, Digest, Recent
 from tu_transforms.report.settings import ReportSettings
 from tu_transforms.report.text import printable
@@ -40,12 +40,12 @@ class Report:
         given = ReportSettings(**settings)
         outputs = open_outputs([paths] if isinstance(paths, str | os.PathLike) else paths)
         digest = Digest()
-        for stream in ("alerts", "windows", "rejected"):  # Alerts come before scores, since they say which to keep.
+        for stream in ("alerts", "windows"):  # Alerts come before scores, since they say which to keep.
             for output in outputs:
                 digest.add(stream, output.rows(stream))
-        for output in outputs:
-            for table in output.scores(SCORE_COLUMNS):
-                digest.add("scores", table)
+        digest.add("rejected", distinct_rejected(outputs))
+        for _, table in distinct_scores(outputs, SCORE_COLUMNS):
+            digest.add("scores", table)
         measured = labels.accuracies(outputs, given) if given.labels else []
         folder, state = outputs[-1]
         return cls(_render(digest, state, given, measured, finished=folder.is_finished()), folder.report)

@@ -20,7 +20,7 @@ SCORE_COLUMNS = ["id", "score", "predicted_class", "confidence", "source", "posi
 _WINDOW = np.dtype(
     [(name, float) for name in ("start", "end")]
     + [(name, int) for name in ("count", "flagged")]
-    + [(name, bool) for name in ("by_count", "judged", "shifted")]
+    + [(name, bool) for name in ("by_count", "judged", "shifted", "continued")]
     + [("quantiles", float, len(LEVELS))]
     + [(name, float) for name in ESTIMATES]
     + [("reference", "S16")]
@@ -84,10 +84,24 @@ class Digest:
                 self._windows.append(_packed(row))
 
     def windows(self) -> np.ndarray:
-        """Return the whole stream's windows in order. Of one that several runs judged, the last run's counts."""
+        """Return the whole stream's windows in order. Of one that several runs judged, the last run's counts.
+
+        A window that a later run continued has the records of both, and the verdict of its larger part.
+        """
         found = np.frombuffer(b"".join(reversed(self._windows)), _WINDOW)
+        rests = found[found["continued"]]
+        found = np.concatenate([found[~found["continued"]], rests])
         _, places = np.unique(found["start"], return_index=True)
-        return found[places]
+        windows = found[places]
+        for place in np.setdiff1d(np.arange(len(found) - len(rests), len(found)), places):
+            rest = found[place]
+            at = np.searchsorted(windows["start"], rest["start"])
+            sums = {name: windows[name][at] + rest[name] for name in ("count", "flagged")}
+            if rest["count"] > windows["count"][at]:
+                windows[at] = rest
+            for name, total in sums.items():
+                windows[name][at] = total
+        return windows
 
     def rejections(self) -> list[Row]:
         """Return the first record of each reason with a `count`, the commonest first."""
@@ -142,7 +156,7 @@ class Recent(Digest):
 
 def _packed(row: Row) -> bytes:
     """Return what the charts need of a window. A year has half a million of them."""
-    verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True
+    verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True, "continued" in row
     quantiles = [row["tu_quantiles"][level] if row["count"] else 0 for level in LEVELS]
     estimates = map((row.get("estimate") or {}).get, ESTIMATES)  # NumPy turns None into NaN.
     values = *span(row), row["count"], row["ood_count"], *verdict, quantiles, *estimates, row["reference_id"].encode()

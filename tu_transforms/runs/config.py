@@ -36,6 +36,8 @@ class Night(NamedTuple):
     """None on the first night."""
     is_backfill: bool = False
     """Whether later nights have run already. Sinks must then not hear of this one's alarms."""
+    is_named: bool = False
+    """Whether `state_in` is the earlier run's own folder, which may be that of any night."""
 
     def accepted(self) -> frozenset[str]:
         """Return the first ids of the earlier run's alarms that `tu accept` has named."""
@@ -51,7 +53,7 @@ class RunConfig(RunSettings):
         super().__post_init__()
         self.policy = AlarmPolicy.of(self)
         self.reading = Reading(Layout.of(self, self.segment_by), needs_time=not self.policy.windowing.by_count)
-        self.idle_seconds = duration(self.idle_timeout, "idle_timeout") / SECOND
+        self.idle_seconds = None if self.idle_timeout is None else duration(self.idle_timeout, "idle_timeout") / SECOND
         if self.min_severity not in (WARNING, CRITICAL):
             raise SettingsError(f"`min_severity` is {self.min_severity!r}. Choose {WARNING} or {CRITICAL}.")
         if self.output is None and (self.flags or self.state_in):
@@ -73,7 +75,7 @@ class RunConfig(RunSettings):
         output = self.folder
         parent = posixpath.dirname(output.path)
         if given.has_state() or given == output or parent not in (given.path, posixpath.dirname(given.path)):
-            return Night(given)
+            return Night(given, is_named=True)
         others = [path for path in files.folders_with(parent, OutputFolder.STATE) if path != output.path]
         if given.path == parent:
             before = [path for path in others if path < output.path]

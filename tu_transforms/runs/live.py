@@ -5,10 +5,13 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 
+from tu_transforms.alarms.belief import AGREEING
 from tu_transforms.alarms.judge import Judge
+from tu_transforms.alarms.rhythm import LEAST_WAIT
 from tu_transforms.alarms.rows import Judged, Row
 from tu_transforms.alarms.silence import Stalls
 from tu_transforms.alarms.watermark import Backlog, Watermark
@@ -18,7 +21,9 @@ from tu_transforms.drift.examples import Examples
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import UNPLACED, Summary, WindowSummary
 from tu_transforms.output.state import RunState
+from tu_transforms.runs import intake, resume
 from tu_transforms.runs.metrics import Status
+from tu_transforms.scoring.repeats import Latest, Seen
 from tu_transforms.scoring.scored import Neighbours, ScoredBatch
 from tu_transforms.timestamps import NO_TIME, SECOND
 
@@ -29,7 +34,7 @@ _LOG = logging.getLogger(__name__)
 class LiveStream:
     """Methods take the wall clock, in seconds. One thread at a time uses it."""
 
-    def __init__(self, judge: Judge, saved: RunState, idle_after: float) -> None:
+    def __init__(self, judge: Judge, saved: RunState, idle_after: float | None, seen: Seen) -> None:
         self.judge = judge
         self.state = judge.state
         self._policy = judge.tester.policy
@@ -37,12 +42,26 @@ class LiveStream:
         self.watermark = Watermark(self._policy, idle_after, saved.watermark)
         self.judged_at = saved.judged_at or time.time()
         """When a window with scored records was last judged."""
-        self._stalls = Stalls(self._policy, idle_after)
+        self._stalls = Stalls(self._policy, LEAST_WAIT if idle_after is None else idle_after)
+        self._seen = seen
+        self._latest = Latest()
         self._neighbours: dict[str, Neighbours] = {}
         self._polls: Mapping[str, Poll] = {}
         self._last_rows: dict[str | None, Row] = {}
         self._has_placed = False
         self._warned_at = -math.inf
+
+    @classmethod
+    def of(cls, start: resume.Start) -> Self:
+        """Return the stream that a monitor starts with. A source that resumes brings no record a second time."""
+        config = start.pair.config
+        state = start.state
+        seen = Seen()
+        if not start.is_resumed:
+            seen = resume.seen(config, state, config.night.earlier)
+        elif state.monitor and state.monitor.unsealed:
+            seen = resume.seen(config, state, config.folder)
+        return cls(Judge(start.pair.tester, state.monitor), state, config.idle_seconds, seen)
 
     def add(self, partition: str, batch: ScoredBatch, summariser: Summariser, now: float) -> ScoredBatch:
         """Add a batch to its windows, and return it with its late records marked."""
@@ -51,11 +70,16 @@ class LiveStream:
             ordinals = self.state.next_ordinal(self._windowing) + np.arange(len(batch.rows))
             counted = dataclasses.replace(batch, ordinals=ordinals)
         else:
-            self.watermark.observe(partition, batch.own_times, now)
-            self.watermark.observe(partition, batch.message_times, now, are_own=False)
+            source = None if partition == intake.SOURCE else batch.source
+            self.watermark.observe(partition, batch.own_times, now, source=source)
+            self.watermark.observe(partition, batch.message_times, now, are_own=False, source=source)
             self.watermark.fall_back(partition, self.judge.reopen)
             batch = self._neighbours.setdefault(partition, Neighbours()).placed(batch)
-            counted = batch = batch.in_stream(self.state.closed, self._windowing)
+            batch = batch.in_stream(self.state.sealed, self._windowing).without(self._seen)
+            if batch.late.sum() >= AGREEING:  # If these have come before, so may have those of the open windows.
+                batch = batch.without(self._latest.seen())
+            self._latest.add(batch.scores)
+            counted = batch
             if batch.places[0] != NO_TIME:
                 self.judge.place_unplaced(int(batch.places[0]) // self._windowing.size)
         for window in counted.windows(summariser, self._windowing):
@@ -64,7 +88,7 @@ class LiveStream:
         if batch.late.any() and now - self._warned_at > _WARN_SECONDS:
             self._warned_at = now
             behind = ((self.watermark.time or 0) - int(batch.times[batch.late].min())) / SECOND
-            _LOG.warning("Records are up to %.0f s late, and so in no window. Raise `allowed_lateness`.", behind)
+            _LOG.warning("Records are up to %.0f s late, and so in no window. If many are, that is an alarm.", behind)
         return batch
 
     def advance(
@@ -91,18 +115,17 @@ class LiveStream:
             judged.extend(self.judge.drop_unreachable())
 
         down = [name for name, poll in polls.items() if not poll.reachable]
-        finding = self._stalls.finding(now, unreachable=down, has_read=self._has_placed, closed=self.state.closed)
+        rhythm = max(map(self.watermark.wait, backlog), default=0)
+        closed = self.state.closed
+        finding = self._stalls.finding(now, unreachable=down, has_read=self._has_placed, closed=closed, rhythm=rhythm)
         self._has_placed = False
         if finding:
             judged.extend(self.judge.stall(finding))
         return self._noted(judged)
 
-    def close(self, now: float) -> Judged:
-        """Judge the open windows. If the last is not over by the clock, a restart can still add its rest to it."""
-        judged = self.judge.close()
-        if not self._windowing.by_count and self.state.closed == int(now * SECOND) // self._windowing.size:
-            self.state.closed -= 1
-        return self._noted(judged)
+    def close(self) -> Judged:
+        """Judge the open windows. A restart can still add its rest to the last."""
+        return self._noted(self.judge.close())
 
     def paused(self) -> list[str]:
         """Return the partitions that should wait for a slower one."""
@@ -116,6 +139,7 @@ class LiveStream:
             traffic = self.state.silence.volume.traffic(self.judge.tester.norm(None).traffic, self._windowing)
             waiting = 1 if last is None else traffic.next_open(last) - last
             period = (waiting * self._windowing.size + self._policy.lateness) / SECOND
+            period = max(period, *map(self.watermark.pause, self._backlog()), 0)
         firing = self.state.firing()
         return Status(
             name=self._policy.name,

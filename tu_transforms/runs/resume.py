@@ -15,10 +15,12 @@ from tu_transforms.output.state import Run, RunState
 from tu_transforms.runs import takeover
 from tu_transforms.runs.config import RunConfig
 from tu_transforms.runs.pairs import Pair, Swap
+from tu_transforms.scoring.repeats import Seen
 from tu_transforms.storage import files
 from tu_transforms.storage.lock import locked
 
 _COMMIT_SECONDS = 1  # A monitor that is still running is between two steps of a commit only for a moment.
+_SEEN_RUNS = 7
 _LOG = logging.getLogger(__name__)
 
 
@@ -66,6 +68,22 @@ def inherited(config: RunConfig, run: Run) -> RunState:
             f"A job can be taken over only with its own window length. Give `window={state.run.window}`."
         )
     return state.handed_to(run)
+
+
+def seen(config: RunConfig, state: RunState, folder: OutputFolder | None) -> Seen:
+    """Return the records that the run in a folder, and those before it, put in the windows that still take more."""
+    monitor = state.monitor
+    windowing = config.policy.windowing
+    if monitor is None or windowing.by_count or state.replay or not (monitor.open or monitor.unsealed):
+        return Seen()
+    first = min(monitor.open) if monitor.sealed is None else monitor.sealed + 1
+    folders: list[OutputFolder] = []
+    with contextlib.suppress(StorageError):  # Older runs may have been deleted or damaged since.
+        while folder and len(folders) < _SEEN_RUNS and (stored := folder.read_state()):
+            folders.append(folder)
+            folder = OutputFolder(stored.run.state_in) if stored.run.state_in else None
+    tables = (table for folder in folders for table in folder.scored_since(first * windowing.size))
+    return Seen.of(tables, state.run.reference_id)
 
 
 def own(config: RunConfig, run: Run, *, job_resumes: bool = False) -> RunState | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tu_transforms.alarms import strays
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift import reasons
 from tu_transforms.drift.summariser import Placed, Summariser
@@ -16,6 +17,7 @@ from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION, Faults
+from tu_transforms.scoring.repeats import Seen
 from tu_transforms.storage import arrays
 from tu_transforms.timestamps import NO_TIME
 
@@ -75,10 +77,23 @@ class ScoredBatch:
         """Return the batch with the records of window `closed`, and of those before it, marked late."""
         if closed is None or windowing.by_count:
             return self
-        missed = (self.places != NO_TIME) & (self.places < windowing.end(closed))
+        return self._missing((self.places != NO_TIME) & (self.places < windowing.end(closed)))
+
+    def without(self, seen: Seen) -> "ScoredBatch":
+        """Return the batch with the records that were seen before marked late, so that no window has them twice."""
+        if not seen:
+            return self
+        repeated = np.zeros(len(self.rows), bool)
+        repeated[self.rows >= 0] = seen.holds(self.scores)
+        if repeated.any():  # The rejected records among them have come again too.
+            first, last = self.times[repeated].min(), self.times[repeated].max()
+            repeated |= (self.rows < 0) & (self.places >= first) & (self.places <= last)
+        return self._missing(repeated)
+
+    def _missing(self, missed: np.ndarray) -> "ScoredBatch":
         if not missed.any():
             return self
-        late = missed & (self.times != NO_TIME)
+        late = self.late | (missed & (self.times != NO_TIME))
         column = self.scores.schema.get_field_index("late")
         scores = self.scores.set_column(column, "late", pa.array(late[self.rows >= 0]))
         return dataclasses.replace(self, scores=scores, late=late, places=np.where(missed, NO_TIME, self.places))
@@ -105,6 +120,7 @@ class ScoredBatch:
             segments=self.segments,
             is_untimed=(self.times == NO_TIME) & (not windowing.by_count),
             elapsed=np.floor(places % windowing.size / windowing.size * WINDOW_STEPS) * has_place,
+            is_astray=strays.astray(places, windowing.size),
         )
         punctual = summariser.windows(self.measures, rejected, Placed(*(values[~self.late] for values in placed)))
         late = summariser.windows(self.measures, rejected, Placed(*(values[self.late] for values in placed)))

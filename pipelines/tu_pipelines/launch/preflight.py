@@ -42,3 +42,8 @@ def fingerprint(parts: Sequence[Part]) -> str:
         content.update(str(files.checksum(entry.path) if files.is_local(entry.path) else entry.modified).encode())
     sizes = hashlib.sha256(json.dumps([(entry.path, entry.size) for entry in entries]).encode())
     return f"{sizes.hexdigest()[:16]}-{content.hexdigest()[:16]}"
+
+
+def content_of(fingerprint: str | None) -> str:
+    """Return the part of a fingerprint that stays when the files get other names."""
+    return (fingerprint or "").partition("-")[2]

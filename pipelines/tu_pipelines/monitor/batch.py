@@ -74,7 +74,13 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     state = resume.inherited(config, config.run(scorer.reference))
     if state.replay:
         raise SettingsError("--state-in is a streaming job's output. Only --follow on its topic can take over from it.")
-    job = starting(job, state, config.night)
+    night = config.night
+    job = dataclasses.replace(
+        starting(job, state, night),
+        seen=resume.seen(config, state, night.earlier),
+        is_night=bool(config.state_in) and not night.is_backfill,
+        may_backfill=night.is_named,
+    )
 
     patterns = config.inputs
     if config.state_in and all(isinstance(path, str) and not files.match(path) for path in config.sources):
@@ -87,4 +93,13 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     layout = settling.settle_layout(parts, scorer.model.inputs, layout, needs_time=config.reading.needs_time)
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, binding=layout.remembered))
     run = config.run(scorer.reference, files=preflight.fingerprint(parts))
+    if windowing.by_count and parts and _is_repeated(run, night):
+        click.echo("The input is the same as that of the run before, so this run counts as an empty one.", err=True)
+        parts = []
     return job, parts, dataclasses.replace(state, run=run, monitor=None)
+
+
+def _is_repeated(run: Run, night: Night) -> bool:
+    """Say whether the input has the content of the earlier night's. Windows that count have no times to show that."""
+    earlier = night.earlier.read_state() if night.earlier else None
+    return bool(earlier and preflight.content_of(earlier.run.files) == preflight.content_of(run.files))

@@ -20,7 +20,8 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
     monitor = (state and state.monitor) or MonitorState()
     total, firing = monitor.totals, monitor.firing()
     late = f", {total['late']:,} late" if total["late"] else ""
-    small = f", {total['too_small']:,} too small to judge" if total["too_small"] else ""
+    too_small = total["too_small"] - total["misdated_windows"]
+    small = f", {too_small:,} too small to judge" if too_small else ""
     lines = [
         f"Records: {total['read']:,} read, {total['scored']:,} scored, {total['flagged']:,} flagged, "
         f"{total['rejected']:,} rejected{late}",
@@ -35,9 +36,13 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
     if others := [kept.get("message") or subject(kind, where) for kind, where, kept in firing if kept["id"] not in ids]:
         lines += ["Still firing, beside those:" if shown else "Still firing:"]
         lines += [f"  {printable(message)}" for message in others[:_SHOWN_ALERTS]]
+    if total["misdated"]:
+        lines.append(f"{total['misdated']:,} records seem wrongly dated, so their windows have no verdict.")
+    if monitor.open and state and not state.run.follow:
+        lines.append("The input ends within a window, which the next run will finish and judge.")
     if total["backfill"]:
         lines.append("These records are older than --state-in, so they were judged by themselves. Its alarms stand.")
-    if 2 * total["too_small"] > total["windows"]:
+    if 2 * too_small > total["windows"] - total["misdated_windows"]:
         lines.append("Most windows have too few records to judge alone. Choose a longer --window.")
     click.echo("\n".join([*lines, f"Output:  {folder.path}, which `tu report` turns into a web page"]))
     if min_severity == CRITICAL:

@@ -58,7 +58,7 @@ class Planner:
     job: MonitorJob
     folder: OutputFolder
     start: str
-    idle_after: float
+    idle_after: float | None
     workers: int
 
     def next(self, topic: "Topic", before: Progress) -> Plan | None:
