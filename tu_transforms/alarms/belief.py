@@ -53,7 +53,7 @@ def agreed(recent: list[int], known: int | None, slack: int, now: float) -> int 
     return middle if len(recent) >= needed else None
 
 
-def latest_near(recent: list[int], frontier: int, slack: int, now: float) -> int | None:
+def latest_near(recent: np.ndarray, frontier: int, slack: int, now: float) -> int | None:
     """Return the latest time that follows on from a believed one, by steps that are usual among the recent records.
 
     Nearness never takes a stream past the clock.
@@ -65,7 +65,7 @@ def latest_near(recent: list[int], frontier: int, slack: int, now: float) -> int
     usual = np.diff(times[: len(times) // 2 + 1])
     near = times[times <= limit]
     if len(recent) >= AGREEING:
-        near = near[near < _after_gap(near, frontier, _USUAL_GAPS * usual.mean())]
+        near = near[near < _after_gap(near, frontier, max(_USUAL_GAPS * usual.mean(), SECOND))]
     return int(near.max()) if len(near) else None
 
 

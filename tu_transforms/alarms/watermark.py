@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.alarms import belief
+from tu_transforms.alarms import belief, strays
 from tu_transforms.alarms.rhythm import Rhythm, is_present
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.timestamps import SECOND
@@ -80,6 +80,7 @@ class Watermark:
         if not len(times) or (self.has_own_times and not are_own):
             return
         self.has_own_times = are_own
+        times = times[~strays.astray(times, self._window)]
         quiet = now - self._heard.get(partition, now)
         self._heard[partition] = now
         expected = None if known is None else known + int(quiet * SECOND)
@@ -163,13 +164,13 @@ class Watermark:
     def _reach(self, partition: str, times: np.ndarray, expected: int | None, now: float) -> None:
         """Move a partition's time on by believed ones."""
         known = self._times.get(partition, self.time)
-        recent = (self._recent.get(partition, []) + times[-belief.RECENT :].tolist())[-belief.RECENT :]
-        self._recent[partition] = recent
+        times = np.append(np.array(self._recent.get(partition, []), np.int64), times)
+        recent = self._recent[partition] = times[-belief.RECENT :].tolist()
         agreed = belief.agreed(recent, known, self._slack, now)
         frontier = _latest(agreed, expected)
         if frontier is None:
             return
-        reached = _latest(agreed, belief.latest_near(recent, frontier, self._slack, now), self._times.get(partition))
+        reached = _latest(agreed, belief.latest_near(times, frontier, self._slack, now), self._times.get(partition))
         if reached is not None:
             self._times[partition] = reached
 

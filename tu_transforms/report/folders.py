@@ -69,7 +69,7 @@ def distinct_scores(outputs: Sequence[Output], columns: list[str]) -> Iterator[t
     seen = {}
     for name, times in late.items():
         punctual = (table.filter(pc.invert(table["late"])) for table in _tables(outputs, [*repeats.COLUMNS, "late"]))
-        alike = (table.filter(repeats.among(repeats.times_of(table), times)) for table in punctual)  # noqa: B023
+        alike = (table.filter(repeats.among(repeats.times_of(table), times)) for table in punctual)
         seen[name] = repeats.Seen.of(alike, name)
     for output in outputs:
         for table in output.scores(read):

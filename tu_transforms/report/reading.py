@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift import reasons
 from tu_transforms.report.alarms import span
+from tu_transforms.scoring.repeats import Latest
 from tu_transforms.settings import as_flags
 
 LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
@@ -152,6 +153,17 @@ class Recent(Digest):
 
     most_windows = 50_000
     most_alerts = 500
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._latest = Latest()
+
+    def _add_scores(self, table: pa.Table) -> None:
+        late = table["late"].to_numpy()
+        if late.any():
+            table = table.filter(~(late & self._latest.holds(table)))
+        self._latest.add(table)
+        super()._add_scores(table)
 
 
 def _packed(row: Row) -> bytes:

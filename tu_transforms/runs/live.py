@@ -77,7 +77,7 @@ class LiveStream:
             batch = self._neighbours.setdefault(partition, Neighbours()).placed(batch)
             batch = batch.in_stream(self.state.sealed, self._windowing).without(self._seen)
             if batch.late.sum() >= AGREEING:  # If these have come before, so may have those of the open windows.
-                batch = batch.without(self._latest.seen())
+                batch = batch.without(self._latest)
             self._latest.add(batch.scores)
             counted = batch
             if batch.places[0] != NO_TIME:

@@ -54,13 +54,17 @@ class Latest:
         self._keys = np.zeros(_LATEST, np.uint64)
         self._count = 0
 
+    def __bool__(self) -> bool:
+        return bool(self._count)
+
     def add(self, scores: pa.Table) -> None:
         keys = keys_of(scores)[-_LATEST:]
         self._keys[(self._count + np.arange(len(keys))) % _LATEST] = keys
         self._count += len(keys)
 
-    def seen(self) -> Seen:
-        return Seen(np.sort(self._keys[: self._count]))
+    def holds(self, scores: pa.Table) -> np.ndarray:
+        """Say of each score whether its record is among these."""
+        return np.isin(keys_of(scores), self._keys[: self._count])
 
 
 def among(values: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION, Faults
-from tu_transforms.scoring.repeats import Seen
+from tu_transforms.scoring.repeats import Latest, Seen
 from tu_transforms.storage import arrays
 from tu_transforms.timestamps import NO_TIME
 
@@ -79,7 +79,7 @@ class ScoredBatch:
             return self
         return self._missing((self.places != NO_TIME) & (self.places < windowing.end(closed)))
 
-    def without(self, seen: Seen) -> "ScoredBatch":
+    def without(self, seen: Seen | Latest) -> "ScoredBatch":
         """Return the batch with the records that were seen before marked late, so that no window has them twice."""
         if not seen:
             return self
