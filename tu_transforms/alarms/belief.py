@@ -85,7 +85,7 @@ class Leap:
     lead: int = 0
     """By how many they outnumber the others, since the last of those were the majority."""
     since: float | None = None
-    """When they became enough to agree."""
+    """Since when they have been enough to agree, without a delivery that contradicts them."""
     recent: list[int] = field(default_factory=list)
 
     def sifted(self, times: np.ndarray, expected: int, window: int, slack: int, now: float) -> np.ndarray:
@@ -97,12 +97,12 @@ class Leap:
             start = min(start, _after_gap(times, max(expected, int(now * SECOND)), slack))
         is_ahead = times >= start
         leads = np.cumsum(np.where(is_ahead, 1, -1)) + self.lead
-        if leads.min() <= 0:
-            self.since = None
+        is_contradicted = leads[-1] < self.lead
         self.lead = int(leads[-1] - min(leads.min(), 0))
         self.believed = min(self.believed + int((~is_ahead).sum()), _MOST_COUNTED)
         self.recent = (self.recent + times[is_ahead][-RECENT:].tolist())[-RECENT:] if self.lead else []
-        if self.lead < AGREEING:
+        if is_contradicted or self.lead < AGREEING:
+            self.since = None
             return times[~is_ahead]
         self.since = self.since or now
         return np.append(times[~is_ahead], self.taken()) if self.lead >= self.believed else times[~is_ahead]

@@ -91,10 +91,12 @@ class BoundedJudge(Judge):
     def _go_back(self, body: Body, sizes: Sequence[Size]) -> None:
         """If the stream goes on behind the last windows that were judged, then those were of wrong clocks."""
         state = self.state
-        if state.closed is None or body.last >= state.closed:
+        sealed = state.sealed
+        if state.closed is None or sealed is None or not sealed + 1 < body.last <= state.closed:
             return
-        if sum(size.records for size in sizes) >= belief.AGREEING and not state.past.holds(body.last):
-            state.go_back(state.past.last_before(body.first))
+        if sum(size.records for size in sizes) >= belief.AGREEING:
+            state.go_back(state.past.last_before(max(body.first, sealed + 2)))
+            state.unseal(sealed)
 
     def _is_unfinished(self, index: int) -> bool:
         return not self._windowing.by_count and self.state.silence.is_unfinished(self.state.open[index])

@@ -11,7 +11,8 @@ from tu_transforms.timestamps import DAY, SECOND
 
 LEAST_WAIT = 5.0
 _LONGEST = DAY / SECOND
-_ORDINARY = 30.0  # So long a pause surprises in no stream.
+_ORDINARY_PAUSE = 10.0
+_BRIEF = 30.0  # A first verdict waits no longer for other senders, and a replay's file of more is a backlog.
 _LEAST_DISORDER_LIMIT = 60.0
 _PAUSES = 2
 _DISORDERS = 1.5
@@ -51,7 +52,7 @@ class Rhythm:
 
         At first, another sender's file of the same time may be on its way.
         """
-        is_new = self.began is not None and now - self.began < min(_DISORDERS * self.span, _ORDINARY)
+        is_new = self.began is not None and now - self.began < min(_DISORDERS * self.span, _BRIEF)
         return max(_DISORDERS * self.disorder, self.span if is_new else 0)
 
     def take(self, source: str, times: np.ndarray, known: int | None, quiet: float, now: float) -> None:
@@ -64,15 +65,16 @@ class Rhythm:
             self.deliveries += 1
         if quiet > 0:
             faded = self.pause * 0.5 ** (quiet / (_PAUSE_HALF_LIFE * max(self.pause, 1)))
-            self.pause = max(faded, min(quiet, max(self.wait, _ORDINARY), _LONGEST))
+            self.pause = max(faded, min(quiet, max(self.wait, _ORDINARY_PAUSE), _LONGEST))
         middle = np.median(times)
         times = times[np.abs(times - middle) <= _SPREADS * np.median(np.abs(times - middle))]
         if self.first is None or source != self.source:
             self.first = int(times.min())
         self.source = source
         self.span = min(max(int(times.max()) - self.first, 0) / SECOND, _LONGEST)
-        if not is_present(int(times.max()), now):  # A replay can have any pace, and a long one is a backlog.
-            self.span *= self.deliveries == 1 and self.span <= _ORDINARY
+        if not is_present(int(times.max()), now):
+            if self.deliveries > 1 or self.span > _BRIEF:  # A replay can have any pace, which only its pauses show.
+                self.span = 0.0
         elif known is None:
             self.began = now
 

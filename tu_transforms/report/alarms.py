@@ -23,8 +23,8 @@ ADVICE = {
     "slow_drift": "Label a recent sample, and measure the accuracy.",
     "class_mix": "The model may be fine. Ask whether the traffic should have changed.",
     "invalid": "Read the reasons under Rejected records, fix the producer, and replay them. If records are late, "
-    "check their clocks, or raise --allowed-lateness.",
-    "silence": "Check the producer and the source. If a nightly run was missed, run it with its date.",
+    "check their clocks, and whether the export repeats old records.",
+    "silence": "Check the producer, the export and the source. If a nightly run was missed, run it with its date.",
 }
 
 
