@@ -93,6 +93,14 @@ def test_nor_does_a_file_of_nothing_but_wrong_clocks(start, change):
     assert not np.concatenate(late).any() and start + 140 < reached < start + 150
 
 
+def test_a_flow_that_never_rests_is_no_slow_rhythm():
+    watermark = Watermark(AlarmPolicy(window="1m"), None)
+    for second in range(300):
+        watermark.observe("log", (NOW + second - np.arange(10)[::-1] / 10) * SECOND, NOW + second)
+        watermark.advance({"log": Backlog.ORDERED}, NOW + second)
+    assert watermark.wait("log") == 5
+
+
 def test_a_leap_that_lasts_is_followed():
     files = punctual(12, PAST) + [(at + 72, times) for at, times in punctual(12, PAST + 200 * DAY, 5, 50)]
     assert delivered(files, 2)[1] > PAST + 200 * DAY + 50
@@ -138,6 +146,7 @@ def test_wrong_clocks_that_look_like_the_stream_make_no_later_night_late(change,
     assert not any(late.any() for *_, late in results)
     assert [[row["count"] for row in rows] for rows, *_ in results[1:]] == [[1000] * 10] * 2
     assert not results[1][1] and not results[2][1]
+    assert not is_night or not results[0][1]
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])

@@ -112,10 +112,12 @@ def test_a_monitor_is_not_moved_by_many_wrong_clocks(world, hours):
     assert judged == (~is_wrong).reshape(6, -1).sum(axis=1).tolist()
 
 
-def test_a_monitor_that_began_with_wrong_clocks_comes_back_to_the_majority(world):
+@pytest.mark.parametrize(("right", "wrong"), [(0, 250), (200, 800)])
+def test_a_monitor_that_has_followed_wrong_clocks_comes_back(world, right, wrong):
     data = stream([0] * 8)
     ahead = pa.array(data["timestamp"].to_numpy() + np.timedelta64(200, "D"))
     monitor = Monitor(**world.paths)
-    monitor.observe(data.set_column(2, "timestamp", ahead)[:250])
-    results = [monitor.observe(part) for part in data.to_batches(100)]
+    monitor.observe(data[:right])
+    monitor.observe(data.set_column(2, "timestamp", ahead)[:wrong])
+    results = [monitor.observe(part) for part in data[right:].to_batches(100)]
     assert [row["start"][:16] for row in results[-1].windows] == ["2025-03-01T00:06"]

@@ -33,7 +33,7 @@ class BoundedJudge(Judge):
             if not body or index not in state.open or index > body.last:
                 continue
             if index < body.first:
-                yield self._counted(self._set_aside([early for early in sorted(state.open) if early <= index]))
+                yield self._counted(self._set_aside([index]))
             elif self._reach.believes(index, state.open):
                 is_new = last is None or index > last
                 has_come |= is_new

@@ -109,7 +109,7 @@ class Judge:
             state.closed = state.silence.last
             state.unsealed = 0
             state.past.forget_after(state.closed)
-        elif not state.past.holds(index) and state.unplaced.overall.late > state.past.records_after(index):
+        elif state.past.was_misled(index, state.unplaced.overall.late, self._windowing.size):
             state.go_back(state.past.last_before(index))
         else:
             return False

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tu_transforms.alarms.belief import FAR_WINDOWS
+from tu_transforms.timestamps import DAY
+
 _KEPT = 50
 
 
@@ -35,8 +38,19 @@ class Past:
         """Return the last window before that one which has had records."""
         return max((min(stretch.last, index - 1) for stretch in self.stretches if stretch.first < index), default=None)
 
-    def records_after(self, index: int) -> int:
-        return sum(stretch.records for stretch in self.stretches if stretch.last > index)
+    def was_misled(self, index: int, late: float, window: int) -> bool:
+        """Say whether the windows after an unused one were of wrong clocks, now that records come `late` to it.
+
+        They were if they have fewer records, or if the stream goes on where it was before it leapt by a day.
+        """
+        if self.holds(index):
+            return False
+        later = [stretch for stretch in self.stretches if stretch.first > index]
+        if late > sum(stretch.records for stretch in later):
+            return True
+        before = self.last_before(index)
+        goes_on = before is not None and index - before <= FAR_WINDOWS
+        return goes_on and all((stretch.first - index) * window > DAY for stretch in later)
 
     def forget_after(self, index: int | None) -> None:
         kept = [] if index is None else [stretch for stretch in self.stretches if stretch.first <= index]

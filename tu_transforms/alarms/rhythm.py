@@ -11,6 +11,7 @@ from tu_transforms.timestamps import DAY, SECOND
 
 LEAST_WAIT = 5.0
 _LONGEST = DAY / SECOND
+_FIRST_SPAN = 3600.0
 _ORDINARY_PAUSE = 10.0
 _BRIEF = 30.0  # A first verdict waits no longer for other senders, and a replay's file of more is a backlog.
 _LEAST_DISORDER_LIMIT = 60.0
@@ -29,11 +30,14 @@ class Rhythm:
     """The longest recent wait for a delivery. An outage can only double it."""
     span: float = 0.0
     """The time that the latest delivery covers. The next one will take about as long."""
+    longest_span: float = _FIRST_SPAN
+    """If the latest delivery covers more than this, it is a backlog."""
     disorder: float = 0.0
     """How far records have recently been behind those that came before them."""
     source: str = ""
-    """The file that is being delivered, whose times begin at `first`."""
+    """The file that is being delivered, whose times begin at `first`, and which began to come at `opened`."""
     first: int | None = None
+    opened: float = 0.0
     began: float | None = None
     """When the first delivery came, if it was of the present."""
     deliveries: int = 0
@@ -63,6 +67,8 @@ class Rhythm:
             return
         if self.first is None:
             self.deliveries += 1
+            if self.deliveries > 1:
+                self.longest_span = min(_PAUSES * max(quiet, self.period), _LONGEST)
         if quiet > 0:
             faded = self.pause * 0.5 ** (quiet / (_PAUSE_HALF_LIFE * max(self.pause, 1)))
             self.pause = max(faded, min(quiet, max(self.wait, _ORDINARY_PAUSE), _LONGEST))
@@ -70,8 +76,10 @@ class Rhythm:
         times = times[np.abs(times - middle) <= _SPREADS * np.median(np.abs(times - middle))]
         if self.first is None or source != self.source:
             self.first = int(times.min())
+            self.opened = now
         self.source = source
-        self.span = min(max(int(times.max()) - self.first, 0) / SECOND, _LONGEST)
+        at_once = (int(times.max()) - self.first) / SECOND - (now - self.opened)  # It is none in a steady flow.
+        self.span = min(max(at_once, 0), self.longest_span)
         if not is_present(int(times.max()), now):
             if self.deliveries > 1 or self.span > _BRIEF:  # A replay can have any pace, which only its pauses show.
                 self.span = 0.0
@@ -81,7 +89,10 @@ class Rhythm:
     def take_order(self, times: np.ndarray, known: int, window: int) -> None:
         """Learn from records that are behind the `known` time. Those far behind are stale, or have wrong clocks."""
         behind = (known - times) / SECOND
-        passed = max(-float(np.median(behind)), 0)
+        middle = float(np.median(behind))
+        if middle > self._disorder_limit:
+            return
+        passed = max(-middle, 0)
         self.disorder *= 0.5 ** (passed / (_DISORDER_HALF_LIFE * max(window / SECOND, self.disorder)))
         self.disorder = float(behind[behind <= self._disorder_limit].max(initial=self.disorder))
 

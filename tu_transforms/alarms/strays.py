@@ -5,6 +5,7 @@ or by lying far from the rest.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,10 +14,12 @@ import numpy as np
 from tu_transforms.alarms import belief
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.drift.windowing import Windowing
-from tu_transforms.timestamps import DAY, NO_TIME
+from tu_transforms.timestamps import DAY, HOUR, NO_TIME
 
 LONGEST_PAUSE = 7 * DAY
-"""The records of one night, or of a stream's start, have no longer gap than this."""
+"""The records of one night have no longer gap than this. Nor have they one of hours that dwarfs the rest of them."""
+_ANY_PAUSE = 6 * HOUR
+_PAUSE_SPANS = 12  # In the time that a quarter of the records take.
 _SPREADS = 5
 _ORDERED = 0.8  # The medians of neighbouring blocks differ by 4 spreads in sorted records, and by 0.4 in shuffled ones.
 _THIN = 0.25
@@ -77,8 +80,11 @@ def body(sizes: Sequence[Size], windowing: Windowing, *, is_series: bool = False
     weights[0] += earlier
     middle = _median(np.arange(len(sizes)), weights)
     usual = records[_median(np.argsort(records), weights)]
-    before = _believed(sizes[middle::-1], usual, windowing, is_series)
-    after = _believed(sizes[middle:], usual, windowing, is_series)
+    quartiles = np.searchsorted(np.cumsum(weights), weights.sum() * np.array([0.25, 0.75]))
+    quarter = min(abs(sizes[place].window - sizes[middle].window) for place in quartiles) + 1
+    longest = min(max(_PAUSE_SPANS * quarter * windowing.size, _ANY_PAUSE), LONGEST_PAUSE) if is_series else math.inf
+    before = _believed(sizes[middle::-1], usual, longest / windowing.size)
+    after = _believed(sizes[middle:], usual, longest / windowing.size)
     certain = after[0]
     for earlier, size in itertools.pairwise(after):
         if size.window - earlier.window > belief.NEAR_WINDOWS + 1:
@@ -93,7 +99,7 @@ def _median(order: np.ndarray, weights: np.ndarray) -> int:
     return int(order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)])
 
 
-def _believed(outwards: Sequence[Size], usual: float, windowing: Windowing, is_series: bool) -> Sequence[Size]:
+def _believed(outwards: Sequence[Size], usual: float, longest_gap: float) -> Sequence[Size]:
     """Return the windows from the middle of the stream to one of its ends, without the strays there."""
     in_place = np.cumsum([size.records - 2 * size.astray for size in outwards])
     outwards = outwards[: int(np.argmax(in_place)) + 1]
@@ -103,6 +109,6 @@ def _believed(outwards: Sequence[Size], usual: float, windowing: Windowing, is_s
         fullest = max(fullest, outwards[place].records)
         gap = abs(outwards[place].window - outwards[place - 1].window) - 1
         is_thin = gap > belief.FAR_WINDOWS and fullest < _THIN * usual
-        if is_thin or (is_series and gap > belief.NEAR_WINDOWS and gap * windowing.size > LONGEST_PAUSE):
+        if is_thin or gap > max(longest_gap, belief.NEAR_WINDOWS):
             end = place
     return outwards[:end]

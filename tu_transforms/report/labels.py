@@ -117,6 +117,7 @@ def _streams(outputs: Sequence[Output]) -> list[_Stream]:
     scores = collections.defaultdict(list)
     for output, table in distinct_scores(outputs, _SCORES):
         scores[output.folder].append(table)
+    previous = ""
     for output in outputs:
         own = _Stream()
         rests = []
@@ -129,8 +130,9 @@ def _streams(outputs: Sequence[Output]) -> list[_Stream]:
         if repeated and _is_counted(own):
             streams.append(_Stream())
         stream = streams[-1]
-        if repeated:
+        if repeated and output.state.run.state_in != previous:  # A run that goes on from another has other records.
             stream.scores = [table.filter(_window_by_time(table, repeated) < 0) for table in stream.scores]
+        previous = output.folder.path
         stream.windows |= own.windows
         for rest in rests:
             _continue(stream.windows.setdefault(span(rest), []), rest)

@@ -64,7 +64,9 @@ class Latest:
 
     def holds(self, scores: pa.Table) -> np.ndarray:
         """Say of each score whether its record is among these."""
-        return np.isin(keys_of(scores), self._keys[: self._count])
+        keys = keys_of(scores)
+        known = self._keys[: self._count]
+        return np.isin(keys, known[np.isin(known, keys)])  # NumPy is quick where the second array is short.
 
 
 def among(values: np.ndarray, known: np.ndarray) -> np.ndarray:
