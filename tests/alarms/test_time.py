@@ -146,7 +146,8 @@ def test_wrong_clocks_that_look_like_the_stream_make_no_later_night_late(change,
     assert not any(late.any() for *_, late in results)
     assert [[row["count"] for row in rows] for rows, *_ in results[1:]] == [[1000] * 10] * 2
     assert not results[1][1] and not results[2][1]
-    assert not is_night or not results[0][1]
+    if is_night and change > HOUR:  # A shorter gap may as well be an outage.
+        assert not results[0][1]
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])

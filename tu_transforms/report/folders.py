@@ -36,7 +36,10 @@ class Output(NamedTuple):
                 parquet = pq.ParquetFile(file)
                 require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]), OUTPUT_VERSION)
                 for batch in parquet.iter_batches(columns=columns):
-                    yield pa.table(batch).select(columns)
+                    table = pa.table(batch)
+                    if "reference_id" in columns and "reference_id" not in table.column_names:  # So 0.1.0 wrote it.
+                        table = table.append_column("reference_id", pa.repeat(self.state.run.reference_id, len(table)))
+                    yield table.select(columns)
 
     def rows(self, stream: str) -> Iterator[Row]:
         for entry in files.match(files.join(self.folder.path, stream)):
@@ -58,8 +61,8 @@ def open_outputs(paths: Sequence[PathLike]) -> list[Output]:
     return sorted(outputs, key=_reached) if len(outputs) > 1 else outputs
 
 
-def distinct_scores(outputs: Sequence[Output], columns: list[str]) -> Iterator[tuple[Output, pa.Table]]:
-    """Yield the scores of runs, without the late records that are only repeats of others."""
+def distinct_scores(outputs: Sequence[Output], columns: list[str]) -> Iterator[tuple[Output, pa.Table, pa.Table]]:
+    """Yield the scores of runs, each table in two: the records that are new, and the late ones that repeat others."""
     read = list(dict.fromkeys([*columns, *repeats.COLUMNS, "late"]))
     late: dict[str, np.ndarray] = {}
     for table in _tables(outputs, ["timestamp", "reference_id", "late"]):
@@ -73,10 +76,12 @@ def distinct_scores(outputs: Sequence[Output], columns: list[str]) -> Iterator[t
         seen[name] = repeats.Seen.of(alike, name)
     for output in outputs:
         for table in output.scores(read):
+            repeated = np.zeros(len(table), bool)
             for name, known in seen.items():
                 is_own = pc.and_(table["late"], pc.equal(table["reference_id"], name)).to_numpy()
-                table = table.filter(~(is_own & known.holds(table)))
-            yield output, table.select(columns)
+                repeated |= is_own & known.holds(table)
+            table = table.select(columns)
+            yield output, table.filter(~repeated), table.filter(repeated)
 
 
 def distinct_rejected(outputs: Sequence[Output]) -> Iterator[Row]:

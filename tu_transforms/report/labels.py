@@ -115,7 +115,7 @@ def _streams(outputs: Sequence[Output]) -> list[_Stream]:
     """
     streams = [_Stream()]
     scores = collections.defaultdict(list)
-    for output, table in distinct_scores(outputs, _SCORES):
+    for output, table, _ in distinct_scores(outputs, _SCORES):
         scores[output.folder].append(table)
     previous = ""
     for output in outputs:

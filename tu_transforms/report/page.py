@@ -44,8 +44,9 @@ class Report:
             for output in outputs:
                 digest.add(stream, output.rows(stream))
         digest.add("rejected", distinct_rejected(outputs))
-        for _, table in distinct_scores(outputs, SCORE_COLUMNS):
+        for _, table, repeated in distinct_scores(outputs, SCORE_COLUMNS):
             digest.add("scores", table)
+            digest.add_repeated(repeated)
         measured = labels.accuracies(outputs, given) if given.labels else []
         folder, state = outputs[-1]
         return cls(_render(digest, state, given, measured, finished=folder.is_finished()), folder.report)

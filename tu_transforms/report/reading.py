@@ -43,13 +43,16 @@ class Scores:
     def add(self, table: pa.Table, named: set[tuple[str, float]]) -> None:
         self.count += len(table)
         self.flagged += pc.sum(table["ood"]).as_py()
-        for source in table["source"].filter(table["late"]).to_pylist():
-            has_room = source in self.late or len(self.late) < _GROUPS
-            self.late[source if has_room else "Other sources"] += 1
+        self.add_late(table)
         values = pa.array([score for _, score in named], pa.float64())
         for row in table.filter(pc.is_in(table["score"], values)).to_pylist():
             self.records[row["id"], row["score"]] = row
         self.records = {key: row for key, row in self.records.items() if key in named}
+
+    def add_late(self, table: pa.Table) -> None:
+        for source in table["source"].filter(table["late"]).to_pylist():
+            has_room = source in self.late or len(self.late) < _GROUPS
+            self.late[source if has_room else "Other sources"] += 1
 
 
 class Digest:
@@ -83,6 +86,10 @@ class Digest:
             elif row["segment"] is None:
                 self.dropped[stream] += len(self._windows) == self.most_windows
                 self._windows.append(_packed(row))
+
+    def add_repeated(self, table: pa.Table) -> None:
+        """Add the scores of records that have come before. They are listed as late, and count in no total."""
+        self._summed.add_late(table)
 
     def windows(self) -> np.ndarray:
         """Return the whole stream's windows in order. Of one that several runs judged, the last run's counts.
@@ -161,7 +168,9 @@ class Recent(Digest):
     def _add_scores(self, table: pa.Table) -> None:
         late = table["late"].to_numpy()
         if late.any():
-            table = table.filter(~(late & self._latest.holds(table)))
+            repeated = late & self._latest.holds(table)
+            self.add_repeated(table.filter(repeated))
+            table = table.filter(~repeated)
         self._latest.add(table)
         super()._add_scores(table)
 
