@@ -86,8 +86,8 @@ def body(sizes: Sequence[Size], windowing: Windowing, *, is_series: bool = False
     before = _believed(sizes[middle::-1], usual, longest / windowing.size)
     after = _believed(sizes[middle:], usual, longest / windowing.size)
     certain = after[0]
-    for earlier, size in itertools.pairwise(after):
-        if size.window - earlier.window > belief.NEAR_WINDOWS + 1:
+    for previous, size in itertools.pairwise(after):
+        if size.window - previous.window > belief.NEAR_WINDOWS + 1:
             break
         if size.records >= usual / 2:
             certain = size
