@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift import reasons
 from tu_transforms.report.alarms import span
+from tu_transforms.scoring.repeats import Latest
 from tu_transforms.settings import as_flags
 
 LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
@@ -20,7 +21,7 @@ SCORE_COLUMNS = ["id", "score", "predicted_class", "confidence", "source", "posi
 _WINDOW = np.dtype(
     [(name, float) for name in ("start", "end")]
     + [(name, int) for name in ("count", "flagged")]
-    + [(name, bool) for name in ("by_count", "judged", "shifted")]
+    + [(name, bool) for name in ("by_count", "judged", "shifted", "continued")]
     + [("quantiles", float, len(LEVELS))]
     + [(name, float) for name in ESTIMATES]
     + [("reference", "S16")]
@@ -42,13 +43,16 @@ class Scores:
     def add(self, table: pa.Table, named: set[tuple[str, float]]) -> None:
         self.count += len(table)
         self.flagged += pc.sum(table["ood"]).as_py()
-        for source in table["source"].filter(table["late"]).to_pylist():
-            has_room = source in self.late or len(self.late) < _GROUPS
-            self.late[source if has_room else "Other sources"] += 1
+        self.add_late(table)
         values = pa.array([score for _, score in named], pa.float64())
         for row in table.filter(pc.is_in(table["score"], values)).to_pylist():
             self.records[row["id"], row["score"]] = row
         self.records = {key: row for key, row in self.records.items() if key in named}
+
+    def add_late(self, table: pa.Table) -> None:
+        for source in table["source"].filter(table["late"]).to_pylist():
+            has_room = source in self.late or len(self.late) < _GROUPS
+            self.late[source if has_room else "Other sources"] += 1
 
 
 class Digest:
@@ -83,11 +87,29 @@ class Digest:
                 self.dropped[stream] += len(self._windows) == self.most_windows
                 self._windows.append(_packed(row))
 
+    def add_repeated(self, table: pa.Table) -> None:
+        """Add the scores of records that have come before. They are listed as late, and count in no total."""
+        self._summed.add_late(table)
+
     def windows(self) -> np.ndarray:
-        """Return the whole stream's windows in order. Of one that several runs judged, the last run's counts."""
+        """Return the whole stream's windows in order. Of one that several runs judged, the last run's counts.
+
+        A window that a later run continued has the records of both, and the verdict of its larger part.
+        """
         found = np.frombuffer(b"".join(reversed(self._windows)), _WINDOW)
+        rests = found[found["continued"]]
+        found = np.concatenate([found[~found["continued"]], rests])
         _, places = np.unique(found["start"], return_index=True)
-        return found[places]
+        windows = found[places]
+        for place in np.setdiff1d(np.arange(len(found) - len(rests), len(found)), places):
+            rest = found[place]
+            at = np.searchsorted(windows["start"], rest["start"])
+            sums = {name: windows[name][at] + rest[name] for name in ("count", "flagged")}
+            if rest["count"] > windows["count"][at]:
+                windows[at] = rest
+            for name, total in sums.items():
+                windows[name][at] = total
+        return windows
 
     def rejections(self) -> list[Row]:
         """Return the first record of each reason with a `count`, the commonest first."""
@@ -139,10 +161,23 @@ class Recent(Digest):
     most_windows = 50_000
     most_alerts = 500
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._latest = Latest()
+
+    def _add_scores(self, table: pa.Table) -> None:
+        late = table["late"].to_numpy()
+        if late.any():
+            repeated = late & self._latest.holds(table)
+            self.add_repeated(table.filter(repeated))
+            table = table.filter(~repeated)
+        self._latest.add(table)
+        super()._add_scores(table)
+
 
 def _packed(row: Row) -> bytes:
     """Return what the charts need of a window. A year has half a million of them."""
-    verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True
+    verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True, "continued" in row
     quantiles = [row["tu_quantiles"][level] if row["count"] else 0 for level in LEVELS]
     estimates = map((row.get("estimate") or {}).get, ESTIMATES)  # NumPy turns None into NaN.
     values = *span(row), row["count"], row["ood_count"], *verdict, quantiles, *estimates, row["reference_id"].encode()
