@@ -66,7 +66,8 @@ def transformed(world, folder, live):
         "BundleBasedDirectRunner" if live else "FnApiRunner", PipelineOptions([], streaming=live)
     ) as pipeline:
         elements = pipeline | (source.advance_watermark_to_infinity() if live else beam.Create(rows))
-        windows, alerts = elements | Score(**world.paths, segment_by="site") | DetectShift(reference=world.reference)
+        judge = DetectShift(reference=world.reference, name="tu-drift")
+        windows, alerts = elements | Score(**world.paths, segment_by="site") | judge
         found.add(f"windows {live}", windows)
         found.add(f"alerts {live}", alerts)
     return comparable(found[f"windows {live}"], found[f"alerts {live}"])

@@ -128,7 +128,12 @@ class World:
 
     @property
     def flags(self):
-        return ["--model", self.model, "--reference", self.reference]
+        """Those of a monitor. It has a name, so that the alerts of two outputs can be compared."""
+        return ["--model", self.model, "--reference", self.reference, "--name", "tu-drift"]
+
+    @property
+    def named(self):
+        return self.paths | {"name": "tu-drift"}
 
     @property
     def paths(self):

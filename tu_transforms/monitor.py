@@ -82,7 +82,7 @@ class Monitor:
 
     def __init__(self, model: Any, reference: Reference | PathLike, **settings: Any) -> None:
         config = RunConfig.of(RunSettings(**{"model": model, "reference": reference} | settings))
-        config.check_sinks()
+        config.prepare()
         pair = Pair.load(config)
         with contextlib.ExitStack() as held:
             check_lock = held.enter_context(resume.claim(config)) if config.output else lambda: None

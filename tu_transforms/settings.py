@@ -14,6 +14,9 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from tu_transforms.errors import SettingsError
 
+PRODUCT = "tu-drift"
+"""Every name that a monitor gives itself begins so."""
+
 NO_SEGMENT = "(none)"
 """The segment of a record whose segment column is empty."""
 
@@ -187,7 +190,7 @@ class ScoreSettings(SegmentSettings, ColumnSettings, DetectorSettings):
 class AlarmSettings(Settings):
     """What makes a window, and what makes an alarm."""
 
-    name: str = setting("tu-drift", "NAME", "The source of this monitor's alerts.")
+    name: str | None = setting(None, "NAME", "The source of this monitor's alerts. By default it has one of its own.")
     window: str | datetime.timedelta = setting("1m", "LENGTH", "Event time (30s, 5m, 1d), or a count of records (500).")
     allowed_lateness: str | datetime.timedelta = setting("0s", "DURATION", "How long after its end a window is judged.")
     false_alarm_rate: float = setting(0.001, "CHANCE", "The chance that a clean window is called shifted.")

@@ -18,7 +18,8 @@ ZERO = int(START.astype("datetime64[s]").astype(int))
 def run_stream(world, folder, events, **settings):
     found = Collected(folder)
     with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)) as pipeline:
-        shifts = pipeline | events | Score(**world.paths) | DetectShift(reference=world.reference, **settings)
+        judge = DetectShift(reference=world.reference, name="tu-drift", **settings)
+        shifts = pipeline | events | Score(**world.paths) | judge
         found.add("windows", shifts.windows)
         found.add("alerts", shifts.alerts)
         found.add("late", shifts.scores | beam.FlatMap(lambda scores: scores["late"].to_pylist()))

@@ -36,7 +36,7 @@ def test_a_reference_a_bounded_run_and_its_report_equal_those_on_disk(world, buc
     inputs = ["--input", f"{bucket}/train*", "--calibration", f"{bucket}/calibration.parquet"]
     tu("reference", "--model", model, *inputs, "--output", f"{bucket}/reference")
     assert Reference.read(f"{bucket}/reference").id == Reference.read(world.reference).id
-    pair = ["--model", model, "--reference", f"{bucket}/reference"]
+    pair = ["--model", model, "--reference", f"{bucket}/reference", "--name", "tu-drift"]
     tu("monitor", *pair, "--input", f"{bucket}/in.parquet", "--output", f"{bucket}/out", "--alerts", f"{bucket}/sent")
     there, here = Output(copy(f"{bucket}/out", tmp_path / "there")), world.run(source, tmp_path / "here")
     assert len(there.windows) == len(MINUTES)

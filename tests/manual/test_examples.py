@@ -24,8 +24,13 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted([*(ROOT / "docs").glob("*.md"), *(ROOT / "benchmarks").rglob("*.md")])]
 
 
+def unnamed(text):
+    """Drop the part of a monitor's name that differs from one machine and folder to the next."""
+    return re.sub(r"tu-drift-[\w.-]+ \(", "tu-drift (", text)
+
+
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    return re.findall(rf"```{language}\n(.*?)```", unnamed(page.read_text()), re.S)
 
 
 def run(*command, cwd, quiet=False):
@@ -33,7 +38,7 @@ def run(*command, cwd, quiet=False):
     done = subprocess.run(command, cwd=cwd, env=os.environ | {"PATH": path}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert not (quiet and done.stderr)
-    return done.stdout
+    return unnamed(done.stdout)
 
 
 def run_cell(code, folder):

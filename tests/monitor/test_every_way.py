@@ -62,7 +62,7 @@ def agreed_alerts(world, tmp_path, rows, seed, settings):
 
     random = np.random.default_rng(seed)
     for largest in (1 if seed < 3 else 7, 150, len(rows)):
-        monitor, results, start = Monitor(**world.paths, **settings), [], 0
+        monitor, results, start = Monitor(**world.named, **settings), [], 0
         while start < len(rows):
             size = int(random.integers(1, largest + 1))
             results.append(monitor.observe(rows[start : start + size]))

@@ -25,7 +25,7 @@ def until(condition):
 
 
 def test_a_window_is_judged_when_the_next_begins_and_the_last_at_the_close(world):
-    monitor = Monitor(Model.load(world.model), Reference.read(world.reference))
+    monitor = Monitor(Model.load(world.model), Reference.read(world.reference), name="tu-drift")
     result = monitor.observe(stream([0, 2.0, 0]).to_pandas())
     assert (len(result.scores), result.rejected) == (300, [])
     assert [row["shifted"] for row in result.windows] == [False, True]
@@ -44,7 +44,7 @@ def test_the_models_outputs_come_back_in_the_order_of_the_records(world):
         expected = np.maximum(expected @ kernel + bias, 0 if depth < 2 else -np.inf)
     expected = np.exp(expected) / np.exp(expected).sum(axis=1, keepdims=True)
     x[3, 0] = expected[3] = np.nan
-    monitor = Monitor(**world.paths, window=100)
+    monitor = Monitor(**world.named, window=100)
     monitor.observe(records(7, 1))
     result = monitor.observe(x)
     np.testing.assert_allclose(result.outputs, expected, atol=1e-5)
@@ -110,13 +110,13 @@ def test_a_slow_call_holds_its_window_open(world, monkeypatch):
 
 def test_a_service_resumes_its_open_window_and_its_alarm(world, tmp_path):
     data, settings = stream([0, 2.0, 2.0, 0, 0]), {"output": tmp_path / "out", "alerts": tmp_path / "sent.jsonl"}
-    monitor = Monitor(**world.paths, **settings)
+    monitor = Monitor(**world.named, **settings)
     monitor.observe(data[:250])
     with pytest.raises(TuDriftError, match="Another monitor"):
         Monitor(**world.paths, **settings)
     del monitor
     until(lambda: Output(tmp_path / "out").alerts)
-    monitor = Monitor(**world.paths, **settings)
+    monitor = Monitor(**world.named, **settings)
     assert monitor.observe(data[250:]).scores["position"][0].as_py() == 250
     monitor.close()
     output = Output(tmp_path / "out")

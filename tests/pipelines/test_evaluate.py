@@ -10,7 +10,7 @@ from tu_pipelines.commands.evaluate import separation
 @pytest.fixture
 def evaluate(world, tmp_path):
     clean = save(table(records(400, 11)), tmp_path / "clean.parquet")
-    return lambda *flags, status=0: tu("evaluate", *world.flags, "--input", clean, *flags, status=status)
+    return lambda *flags, status=0: tu("evaluate", *world.flags[:4], "--input", clean, *flags, status=status)
 
 
 def test_every_detector_is_measured_on_every_set(evaluate, tmp_path):

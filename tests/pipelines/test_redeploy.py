@@ -19,7 +19,15 @@ class Deployment:
         self.folder, self.lines, self.sent = folder, as_json(stream(SHIFTS)), 0
         (folder / "in").mkdir()
         self.name(first)
-        self.monitor = Monitor(["--config", folder / "tu.toml"], folder / "in", folder / "out", "--idle-timeout", "1h")
+        self.monitor = Monitor(
+            ["--config", folder / "tu.toml"],
+            folder / "in",
+            folder / "out",
+            "--idle-timeout",
+            "1h",
+            "--name",
+            "tu-drift",
+        )
 
     def name(self, pair):
         text = "".join(f"{key} = {json.dumps(str(path))}\n" for key, path in pair.paths.items())

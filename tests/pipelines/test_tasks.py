@@ -39,7 +39,7 @@ def test_a_regression_is_monitored_with_its_predictions(world, tmp_path, width):
     found = Scorer(Model.load(made.model), made.reference).score(x := records(5, 1))["prediction"].to_pylist()
     np.testing.assert_allclose(found, outputs(weights, biases, x), rtol=1e-4)
     tu("report", output.path)
-    assert "combined" in tu("evaluate", *made.flags, "--input", world.train, "--against", f"shifted={source}").out
+    assert "combined" in tu("evaluate", *made.flags[:4], "--input", world.train, "--against", f"shifted={source}").out
     assert "model" in tu("select", "--input", source, "--candidate", f"{made.model}={made.reference}").out
     assert "does not serve confidence" in made.monitor(source, tmp_path / "x", "--detector", "confidence", status=2).err
 

@@ -16,6 +16,7 @@ from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.errors import SettingsError
 from tu_transforms.reference import Reference
+from tu_transforms.runs import names
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import AlarmSettings, ReferencePath
 
@@ -46,7 +47,9 @@ class DetectShift(JobTransform, AlarmSettings, ReferencePath):
 
     def __post_init__(self) -> None:
         self._take(None)
-        self._policy, self._reference_id = AlarmPolicy.of(self), Reference.read(self.reference).id
+        self._reference_id = Reference.read(self.reference).id
+        name = names.of_token(self._reference_id) if self.name is None else self.name
+        self._policy = AlarmPolicy.of(self, name=name)
         if self._policy.windowing.by_count:
             raise SettingsError(
                 f"A PCollection has no order to count records in. Give a duration, as in '{self.window}s'."

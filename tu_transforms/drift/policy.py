@@ -4,7 +4,7 @@ import math
 
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import SettingsError
-from tu_transforms.settings import AlarmSettings
+from tu_transforms.settings import PRODUCT, AlarmSettings
 from tu_transforms.timestamps import DAY, duration
 
 _COUNT_WINDOWS_A_DAY = 1000
@@ -13,6 +13,8 @@ _SLOW_RARITY = 100
 
 class AlarmPolicy(AlarmSettings):
     """The alarm settings, checked, with the `windowing` and the `lateness` in microseconds that they stand for."""
+
+    name: str = PRODUCT
 
     def __post_init__(self) -> None:
         self.windowing = Windowing.parse(self.window)

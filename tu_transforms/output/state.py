@@ -12,7 +12,7 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.output import migration
-from tu_transforms.settings import AlarmSettings
+from tu_transforms.settings import PRODUCT
 
 _STREAM = ("name", "window")
 """While these stay, window indices and the silence alarm keep their meaning."""
@@ -24,7 +24,7 @@ _SCORES = ("reference_id", "detector", "quantile", "segment_by")
 class Run:
     """What a run was asked to do. It holds no secret. The defaults are for an output that has lost its state."""
 
-    name: str = AlarmSettings.name
+    name: str = PRODUCT
     model: str | None = None
     reference: str | None = None
     reference_id: str = ""

@@ -1,6 +1,7 @@
 """Reading output folders, in which a monitor may still be writing."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.report.alarms import span
-from tu_transforms.settings import PathLike
+from tu_transforms.settings import PRODUCT, PathLike
 from tu_transforms.storage import files
 from tu_transforms.storage.versions import OUTPUT_VERSION, require_known
 from tu_transforms.timestamps import SECOND
@@ -49,10 +50,21 @@ def open_outputs(paths: Sequence[PathLike]) -> list[Output]:
     nights = dict.fromkeys(night for path in paths for night in _nights(files.absolute(os.fspath(path))))
     outputs = [_open(path) for path in nights]
     streams = sorted({(state.run.name, state.run.window) for _, state in outputs if state.run.window})
-    if len(streams) > 1:
+    if len(streams) > 1 and not _take_turns(outputs):
         listed = " and ".join(f"{name!r} with `window={window}`" for name, window in streams[:2])
         raise StorageError(f"These folders are of different streams: {listed}. Give those of one at a time.")
     return sorted(outputs, key=_reached) if len(outputs) > 1 else outputs
+
+
+def _take_turns(outputs: Sequence[Output]) -> bool:
+    """Say whether runs that named themselves are one stream's all the same, since none overlaps another in time."""
+    runs = [output.state.run for output in outputs if output.state.run.window]
+    is_timed_alike = len({run.window for run in runs}) == 1 and not runs[0].window.isdigit()
+    if not is_timed_alike or not all(run.name.startswith(PRODUCT) for run in runs):
+        return False
+    judged = [{row["start"] for row in output.rows("windows") if row["start"]} for output in outputs]
+    periods = sorted((min(starts), max(starts)) for starts in judged if starts)
+    return all(one[1] <= other[0] and one != other for one, other in itertools.pairwise(periods))
 
 
 def _nights(path: str) -> list[str]:

@@ -5,6 +5,7 @@ import logging
 import os
 import posixpath
 import re
+import uuid
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,8 +18,9 @@ from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run
 from tu_transforms.records.layout import Layout
 from tu_transforms.reference import Reference
+from tu_transforms.runs import names
 from tu_transforms.scorer import Reading
-from tu_transforms.settings import CRITICAL, WARNING, RunSettings
+from tu_transforms.settings import CRITICAL, PRODUCT, WARNING, RunSettings
 from tu_transforms.storage import files
 from tu_transforms.timestamps import DAY, SECOND, duration
 
@@ -34,8 +36,8 @@ class Night(NamedTuple):
 
     earlier: OutputFolder | None
     """None on the first night."""
-    is_backfill: bool = False
-    """Whether later nights have run already. Sinks must then not hear of this one's alarms."""
+    later: OutputFolder | None = None
+    """The next night, if it has run already. This one is then a backfill, and sinks must not hear of its alarms."""
 
     def accepted(self) -> frozenset[str]:
         """Return the first ids of the earlier run's alarms that `tu accept` has named."""
@@ -49,7 +51,7 @@ class RunConfig(RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.policy = AlarmPolicy.of(self)
+        self.policy = AlarmPolicy.of(self, name=PRODUCT if self.name is None else self.name)
         self.reading = Reading(Layout.of(self, self.segment_by), needs_time=not self.policy.windowing.by_count)
         self.idle_seconds = duration(self.idle_timeout, "idle_timeout") / SECOND
         if self.min_severity not in (WARNING, CRITICAL):
@@ -76,8 +78,8 @@ class RunConfig(RunSettings):
             return Night(given)
         others = [path for path in files.folders_with(parent, OutputFolder.STATE) if path != output.path]
         if given.path == parent:
-            before = [path for path in others if path < output.path]
-            return Night(OutputFolder(before[-1]) if before else None, len(before) < len(others))
+            earlier = next((OutputFolder(path) for path in reversed(others) if path < output.path), None)
+            return Night(earlier, next((OutputFolder(path) for path in others if path > output.path), None))
         if others:
             raise StorageError(
                 f"{given.path} holds no state, though {others[-1]} does. Run the night that is missing, "
@@ -85,9 +87,11 @@ class RunConfig(RunSettings):
             )
         return Night(None)
 
-    def check_sinks(self) -> None:
+    def prepare(self) -> None:
+        """Check the sinks, and name a monitor that has no name. Until this is called, no path has been opened."""
         for route in self.routes:
             open_sink(route.address).close()
+        self.name = self.policy.name = self.name or self._own_name()
         if not _URI_REFERENCE.fullmatch(self.name):
             _LOG.warning("`name` %r is no URI reference, so strict readers of CloudEvents may refuse it.", self.name)
 
@@ -103,8 +107,9 @@ class RunConfig(RunSettings):
             "times": [self.time_column, self.timezone, self.time_format],
             "path_pattern": self.path_pattern,
         }
-        as_given = ("name", "follow", "detector", "quantile", "false_alarm_rate", "min_effect", "segment_by")
+        as_given = ("follow", "detector", "quantile", "false_alarm_rate", "min_effect", "segment_by")
         return Run(
+            name=self.policy.name,
             model=_path(self.model),
             reference=_path(self.reference),
             reference_id=reference.id,
@@ -115,6 +120,19 @@ class RunConfig(RunSettings):
             reading=reading,
             **{name: getattr(self, name) for name in as_given} | others,
         )
+
+    def _own_name(self) -> str:
+        """Return the name in the state that this run goes on from, so that its alarms resolve, or else a new one."""
+        if self.output is not None:
+            kin = [self.night.earlier, self.night.later]
+            folders = [*kin, self.folder] if self.overwrite else [self.folder, *kin]
+            parent = posixpath.dirname(self.folder.path)
+            is_night = self.state_in and files.absolute(self.state_in) == parent
+            return names.stored(folders) or names.of_output(parent if is_night else self.folder.path)
+        if self.routes:  # Its alarms end with it, and each worker of a service may have one like it.
+            return names.of_token(uuid.uuid4().hex)
+        reference = self.reference if isinstance(self.reference, Reference) else Reference.read(self.reference)
+        return names.of_token(reference.id)
 
     def _sink(self, text: str) -> addresses.Address:
         address = addresses.parse(os.fspath(text), self.kafka_config)

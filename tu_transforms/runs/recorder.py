@@ -35,7 +35,8 @@ class Recorder:
         self.saved_at: float | None = None
         self._check_lock = check_lock
         self._journal = Journal(folder, start.state, start.pair.scorer.schema)
-        self.outbox = Outbox(folder, config.name, config.routes, config.night.earlier, from_now=start.is_resumed)
+        name = config.policy.name
+        self.outbox = Outbox(folder, name, config.routes, config.night.earlier, from_now=start.is_resumed)
         self._pause = _SAVE_SECONDS if files.is_local(folder.path) else _BUCKET_SAVE_SECONDS
         self._unsaved: list[tuple[str, Any]] = []
         self._unsaved_bytes = 0

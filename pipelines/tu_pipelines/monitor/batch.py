@@ -31,7 +31,7 @@ def _flow(config: MonitorConfig, launcher: Launcher, job: MonitorJob, parts: lis
         shifts = scored | DetectShift.for_job(job)
         done = write_outputs(scored, shifts, config.folder, job.scoring, state)
         if launcher.is_dataflow:  # Nobody waits for the job, so it delivers its own events.
-            _ = done | "Deliver" >> beam.Map(deliver, config.name, config.routes, config.night.earlier)
+            _ = done | "Deliver" >> beam.Map(deliver, config.policy.name, config.routes, config.night.earlier)
 
 
 def run(config: MonitorConfig, launcher: Launcher) -> bool:
@@ -41,7 +41,7 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
         config.night = Night(None)  # Looking for the earlier night would open a path.
         _flow(config, launcher, config.job(), [Part(path) for path in config.inputs], RunState(run=Run()))
         return False
-    if config.night.is_backfill:
+    if config.night.later:
         click.echo("Later nights have run, so this one is a backfill. It sends nothing to the sinks.")
         config.routes = []
     elif config.state_in and not config.night.earlier:
@@ -58,7 +58,7 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
             if launcher.is_dataflow:
                 return False
         alarmed = summary.show(folder, config.min_severity)
-        deliver(folder.path, config.name, config.routes, config.night.earlier)
+        deliver(folder.path, config.policy.name, config.routes, config.night.earlier)
     return alarmed
 
 

@@ -43,7 +43,7 @@ class MonitorConfig(MonitorSettings, RunConfig):
 
     def checked_job(self) -> MonitorJob:
         """Return the work, once the sinks, the reference and the model have been found to suit it."""
-        self.check_sinks()
+        self.prepare()
         job = self.job()
         self.loaded = job.scoring.checked().loaded()  # Held, so that the pipeline does not load the model again.
         job.tester()

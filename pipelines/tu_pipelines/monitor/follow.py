@@ -34,7 +34,7 @@ def run(config: MonitorConfig, reread: Callable[[], dict[str, Any]] | None = Non
     """
     if config.id_attribute or config.time_attribute:
         raise SettingsError("--id-attribute and --time-attribute are for Dataflow. Drop them here.")
-    config.check_sinks()
+    config.prepare()
     with _stop_signal() as stop, resume.claim(config) as check_lock, contextlib.ExitStack() as opened:
         start = redeploy.start(config)
         sources = _open(config, start.state.sources, opened)
@@ -107,7 +107,7 @@ def _open(config: MonitorConfig, positions: dict[str, Any], opened: contextlib.E
             raise SettingsError(f"The monitor would read its own outputs, as {address} is among them. Move --input.")
         name = addresses.source_key(address)
         sources[name] = open_source(
-            address, positions=positions.get(name), start=config.start, group=config.name, **for_files
+            address, positions=positions.get(name), start=config.start, group=config.policy.name, **for_files
         )
         opened.callback(sources[name].close)
     return sources
