@@ -1,6 +1,7 @@
 # The demo's model, watched on Flink: Kafka in, alerts and flags out to Kafka, scores to a volume.
 #   docker compose --file deploy/compose.yaml up --build
 #   docker compose --file deploy/compose.yaml exec monitor tu alerts kafka://kafka:19092/alerts --follow --text
+# `tu report /data/runs` covers every start.
 # Flink's pages are at http://localhost:8081, and Kafka is at localhost:9092. Nothing here has a password.
 name: tu-drift
 
@@ -32,19 +33,22 @@ x-patience: &patience
   retries: 30
 
 services:
-  # Makes the model and its reference, and a folder that Flink's user can write to.
+  # Makes the model and its reference once, and a folder that Flink's user can write to.
   demo:
     <<: *tu-drift
     build:
       context: ..
       dockerfile: deploy/Dockerfile
     entrypoint: [sh, -c]
-    command: ["install -d -o 9999 -g 9999 /data/flink && tu demo --output /data/demo"]
+    command:
+      - install -d -o 9999 -g 9999 /data/flink && { test -e /data/demo/report.html || tu demo --output /data/demo; }
 
   kafka:
     image: apache/kafka:4.1.1
     ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
     environment:
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_NODE_ID: "1"
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_LISTENERS: HOST://:9092,INSIDE://:19092,CONTROLLER://localhost:9093
@@ -100,7 +104,9 @@ services:
 
   monitor:
     <<: *tu-drift
-    entrypoint: [tu]
+    # Each start writes a folder of its own, and takes over the offsets and the alarms from the last one.
+    entrypoint: [sh, -c, 'exec tu "$$@" --output="$$RUNS/$$(date -u +%Y-%m-%dT%H%M%SZ)" --state-in="$$RUNS"', sh]
+    environment: {RUNS: /data/runs}
     command:
       - monitor
       - --model=/data/demo/model
@@ -108,10 +114,8 @@ services:
       - --input=kafka://kafka:19092/records
       - --alerts=kafka://kafka:19092/alerts
       - --flags=kafka://kafka:19092/flags
-      - --output=/data/out
       - --window=10s
       - --follow
-      - --overwrite
       - --runner=PortableRunner
       - --job_endpoint=jobserver:8099
       - --environment_type=EXTERNAL
@@ -143,3 +147,4 @@ services:
 
 volumes:
   data:
+  kafka:

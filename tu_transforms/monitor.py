@@ -37,6 +37,7 @@ from tu_transforms.runs.recorder import Recorder
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import PathLike, RunSettings
+from tu_transforms.storage import files
 
 _TICK_SECONDS = 0.5
 _REQUEST_SECONDS = 2
@@ -243,7 +244,7 @@ class Monitor:
                 resume.clear(config, start.pair.run)
             self._recorder = Recorder(config.folder, start, check_lock)
         elif config.routes:  # Alerts wait for their sinks in files.
-            folder = OutputFolder(held.enter_context(tempfile.TemporaryDirectory(prefix="tu-drift-")))
+            folder = OutputFolder(files.absolute(held.enter_context(tempfile.TemporaryDirectory(prefix="tu-drift-"))))
             self._recorder = Recorder(folder, start, check_lock)
         if start.swap:
             self._begin_swap(start.swap)

@@ -2,7 +2,8 @@
 #
 # It needs the image of deploy/Dockerfile in your registry (change `tu-drift:0.2.0` to its name), and a ReadWriteMany
 # claim `tu-drift-data`. Run the `jobserver` and `monitor` of deploy/compose.yaml as pods that mount the same claim at
-# /data, and give the job server --flink-master=tu-drift-rest:8081.
+# /data, and give the job server --flink-master=tu-drift-rest:8081. The monitor's pod only launches the job, and is
+# refused while an earlier job still runs. So make it a Job that is run again whenever Flink's job has stopped.
 apiVersion: flink.apache.org/v1beta1
 kind: FlinkDeployment
 metadata:

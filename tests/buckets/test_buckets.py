@@ -1,18 +1,25 @@
 import contextlib
+import http.server
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import boto3
 import pytest
+import requests
+from botocore.config import Config
 
 from tests.live.servers import free_port, wait_for
 from tests.support import Output, as_json, assert_close, save, stream, tu
 from tu_transforms import Reference
 from tu_transforms.errors import StorageError
-from tu_transforms.storage import files
+from tu_transforms.storage import files, lock
 
 MINUTES = [0, 1.0, 1.0, 0, 0, 0]
 
@@ -149,3 +156,82 @@ def test_beams_options_apply_to_the_command_and_on_a_worker(world, store, bucket
     command += ["--input", str(save(stream(MINUTES), tmp_path / "in.parquet")), "--output", f"{bucket}/out"]
     subprocess.run([*command, "--s3_endpoint_url", options["s3_endpoint_url"]], env=misled, check=True)
     assert len(Output(copy(f"{bucket}/out", tmp_path / "there")).windows) == len(MINUTES)
+
+
+def test_of_monitors_that_start_together_one_gets_the_lease_however_slow_a_write_is(bucket, monkeypatch):
+    write, delays, holders = files.write, iter([0, 0, 0, 1.5]), []
+    everyone = threading.Barrier(4)
+
+    def slow_write(*arguments):
+        time.sleep(next(delays, 0))
+        write(*arguments)
+
+    def start(number):
+        everyone.wait()
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(lock.FolderInUse):
+                held.enter_context(lock.locked(bucket))
+                holders.append(number)
+            everyone.wait(30)
+
+    monkeypatch.setattr(files, "write", slow_write)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(start, range(4)))
+    assert len(holders) == 1
+    assert files.walk(bucket) == []
+
+
+HOLDER = """
+import sys
+from tu_transforms.storage import lock
+
+lock.LEASE_SECONDS = 2
+with lock.locked(sys.argv[1]) as check:
+    input("held\\n")
+    check()
+"""
+
+
+def test_a_monitor_that_was_frozen_past_its_lease_stops_even_if_its_successor_has_ended(bucket, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 2)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", HOLDER, bucket], text=True, **pipes) as holder:
+        assert holder.stdout.readline() == "held\n"
+        holder.send_signal(signal.SIGSTOP)
+        try:
+            time.sleep(3)
+            with lock.locked(bucket) as check:
+                check()
+        finally:
+            holder.send_signal(signal.SIGCONT)
+        assert "Another monitor is writing" in holder.communicate("\n", 30)[1]
+
+
+def test_a_listing_goes_past_a_page_that_is_empty(bucket):
+    """S3 gives such a page where many files were deleted. A relay puts one before the server's own."""
+    if not bucket.startswith("s3://"):
+        pytest.skip("The page is in S3's format.")
+    page = b"<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>on</NextContinuationToken>"
+    place = {"Bucket": "bucket", "Prefix": bucket.rpartition("/")[2] + "/"}
+    listing = boto3.client("s3", config=Config(signature_version="s3v4")).generate_presigned_url(
+        "list_objects_v2", place
+    )
+
+    class Relay(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = page + b"</ListBucketResult>"
+            if "continuation-token=on" in self.path:
+                body = requests.get(listing, timeout=30).content
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    files.write(f"{bucket}/a.csv", b"1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        program = f"from tu_transforms.storage import files; print(*[e.path for e in files.match('{bucket}')])"
+        relayed = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{relay.server_port}"}
+        printed = subprocess.check_output([sys.executable, "-c", program], env=relayed, text=True, timeout=60)
+        relay.shutdown()
+    assert printed.split() == [f"{bucket}/a.csv"]

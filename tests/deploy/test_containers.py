@@ -65,6 +65,7 @@ def test_the_versions_agree(services):
 
 def test_the_monitor_of_the_compose_file_has_valid_flags_and_finds_the_others(services):
     name, *arguments = services["monitor"]["command"]
+    arguments.append("--output=out")  # Its entry point adds that.
     given = flags(arguments)
     assert not Launcher(cli.tu.commands[name].make_context(name, arguments).params["beam_args"]).in_process
     assert given["--job_endpoint"] == flags(services["jobserver"]["command"])["--job-host"] + ":8099"

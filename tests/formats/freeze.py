@@ -20,7 +20,6 @@ from tu_transforms import Scorer
 from tu_transforms.model.package import Package
 from tu_transforms.model.tensorflow.export import export_mlp
 from tu_transforms.runs.plans import Progress
-from tu_transforms.storage.lock import lease
 
 DETECTORS = ("nearest", "empty", "adversarial")
 PACKAGE = Package(source="a/model", task="classification", class_names=("no", "yes"), max_tokens=512)
@@ -77,8 +76,6 @@ def freeze(folder):
     freeze_job(world, folder / "job")
     PACKAGE.write(folder)
     freeze_positions(folder)
-    with lease(str(folder / "_lock")):
-        shutil.copy(folder / "_lock", folder / "lease.json")
 
 
 def freeze_full_reference(folder):

@@ -91,7 +91,7 @@ def test_kafka_gets_past_lost_offsets_and_transaction_markers(kafka, caplog):
         future.result(30)
     with opened(kafka.address(topic), positions) as source:
         assert read(source, 1) == values(2)
-    assert "Records may be lost" in caplog.text
+    assert "offsets 0 to 1 of" in caplog.text
 
 
 @pytest.mark.parametrize("count", [2, 9], ids=["shorter", "longer"])

@@ -153,6 +153,7 @@ def test_a_lease_keeps_others_out_and_notices_a_usurper(tmp_path):
         check()
         with pytest.raises(StorageError, match="wait"), lease(str(tmp_path / "_lock")):
             pass
-        (tmp_path / "_lock").write_text('{"token": "another"}')
+        (claim,) = (tmp_path / "_claims").iterdir()
+        claim.rename(claim.with_name("another"))
         with pytest.raises(StorageError):
             check()

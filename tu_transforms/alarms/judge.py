@@ -44,6 +44,8 @@ class Judge:
         known = self.tester.calibration.summariser.segments
         if window.index == UNPLACED:
             state.unplaced = state.unplaced.merged(window, known)
+            if window.overall.lost:
+                state.owed.alerts.extend(self._unplaced_alerts(is_all=False, is_news=True))
         elif state.closed is not None and window.index <= state.closed:
             self.add(window.as_late())
             return window.records
@@ -56,7 +58,8 @@ class Judge:
 
     def place_unplaced(self, index: int) -> None:
         """Put the records that came before any had a time into the window of the first that has one."""
-        if self.state.closed is None and not self.state.open and not self.state.unplaced.overall.unread:
+        unplaced = self.state.unplaced.overall
+        if self.state.closed is None and not self.state.open and not (unplaced.unread or unplaced.lost):
             self.add(dataclasses.replace(self._take_unplaced(), index=index))
 
     def advance(self, watermark: int | None, *, is_idle: bool = False) -> Judged:
@@ -190,7 +193,7 @@ class Judge:
 
         silent = self._silent_segments(Context(self._writer, found), window, own, unplaced)
         lost = sum(alert["data"].get("usual_count", 0) for alert in silent)
-        missed = float(unplaced.overall.records + unplaced.overall.late)
+        missed = float(unplaced.overall.records + unplaced.overall.late + unplaced.overall.lost)
         alerts += state.silence.heard(window, self._writer, self._traffic, missed, lost)
         alerts += self._step_alarms(Context(self._writer, found), strays)
         return Judged(rows, alerts + silent + self._forget(window.index))
@@ -261,11 +264,11 @@ class Judge:
         if due is None or index < due:
             return []
         unplaced = self.state.unplaced.overall
-        if unplaced.records + unplaced.late >= max(SILENT_RECORDS, silence.rate / 2):
+        if unplaced.records + unplaced.late + unplaced.lost >= max(SILENT_RECORDS, silence.rate / 2):
             return self._unplaced_alerts(is_all=True, placed=0)
         return silence.start(self._writer, season=self._traffic)
 
-    def _unplaced_alerts(self, *, is_all: bool, placed: int | None = None) -> list[Event]:
+    def _unplaced_alerts(self, *, is_all: bool, placed: int | None = None, is_news: bool = False) -> list[Event]:
         """Start the `invalid` alarm without waiting for a window, if so many records reach none that it is sure.
 
         They are held against the `placed` ones, which by default are a usual window's. If there are none, and no
@@ -282,7 +285,7 @@ class Judge:
         if not (signs and signs.overwhelming) and not (is_all and not placed):
             return []
         writer = dataclasses.replace(self._writer, mark=state.mark + state.unplaced.mark())
-        return self._alarms(None, last or 0).start_invalid(Context(writer, {}), verdict)
+        return self._alarms(None, last or 0).start_invalid(Context(writer, {}), verdict, is_news)
 
     def _invalid(self, index: int | None, summary: Summary) -> Verdict:
         return verdicts(self.tester, index, {None: summary}, "invalid")[None]

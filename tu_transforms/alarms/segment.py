@@ -84,15 +84,17 @@ class SegmentAlarms:
         severity = verdict.impact.severity_of_drift() if is_weather else verdict.impact.severity(kind)
         return alarm.follow(kind, context, verdict, signs, verdict.impact, severity)
 
-    def start_invalid(self, context: Context, verdict: Verdict) -> list[Event]:
-        """Start the `invalid` alarm between two windows, unless it fires already."""
+    def start_invalid(self, context: Context, verdict: Verdict, is_news: bool = False) -> list[Event]:
+        """Start the `invalid` alarm between two windows. If it fires already, only news makes an alert."""
         verdict = self.losses.weigh(verdict)
         signs = verdict.signs("invalid")
         if self.losses.is_accepted and not (signs and signs.bad):
             return []
         alarm = self.alarms["invalid"]
         alarm.streak = 0
-        return [] if alarm.firing else [alarm.fire("invalid", context, verdict, verdict.impact, CRITICAL)]
+        return (
+            [] if alarm.firing and not is_news else [alarm.fire("invalid", context, verdict, verdict.impact, CRITICAL)]
+        )
 
     def step_silence(
         self, context: Context, segment: str, window: WindowSummary, parts: Mapping[str | None, Summary]

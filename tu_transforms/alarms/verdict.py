@@ -165,7 +165,8 @@ class Verdict:
         """Say what the window means to an alarm, or None if it has too few records to mean anything."""
         level, lone_level, min_effect = self.tester.policy.thresholds(kind)
         p_value, lenient = self.p_value(kind, min_effect), self.p_value(kind, _CALM_EFFECT * min_effect)
-        found = [self._losses()] if kind == "invalid" and (self.summary.late or self.summary.unread) else []
+        has_losses = self.summary.late or self.summary.unread or self.summary.lost
+        found = [self._losses()] if kind == "invalid" and has_losses else []
         if p_value is not None and lenient is not None:
             calm_level = max(level, min(level * _CALM_LEVEL.get(kind, 10), 0.1))
             found.append(Signs(p_value <= lone_level, p_value <= level, lenient > calm_level))
@@ -198,8 +199,8 @@ class Verdict:
         return estimate(self.summary, self.baseline, probabilities, effect if is_fault else 0)
 
     def _losses(self) -> Signs:
-        """Judge the late records and the unread files. One file may hold any number of records."""
-        late, unread = self.summary.late, bool(self.summary.unread)
+        """Judge the late and the lost records, and the unread files. One file may hold any number of records."""
+        late, unread = self.summary.late, bool(self.summary.unread or self.summary.lost)
         share = late / (late + self.summary.records) if late >= _BAD_LATE else 0
         bad = unread or share >= _LATE_SHARE
         return Signs(unread or (bad and late >= _OVERWHELMING_LATE), bad, not unread and share < _LATE_SHARE / 2)

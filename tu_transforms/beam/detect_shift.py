@@ -114,6 +114,8 @@ def _counted(batch: Any) -> dict[str, int]:
 def _for_windows(element: Any) -> Iterator[Any]:
     if isinstance(element, Tick):
         yield WindowSummary(element.index)
+    elif isinstance(element, WindowSummary):
+        yield element
     batches = [element]
     if isinstance(element, FilePiece):
         batches = element.batches if element.counted is None else element.counted

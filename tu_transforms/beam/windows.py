@@ -72,17 +72,17 @@ class _SummariseFn(beam.DoFn):
         self._warned = False
 
     def process(self, batch: Any, stamp: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
-        """Take a ScoredBatch, or the empty summary of a window that is closing."""
+        """Take a ScoredBatch, the empty summary of a window that is closing, or a summary of lost records."""
+        present = None
+        if not self._is_bounded and stamp.micros >= _EARLIEST_STAMP:
+            present = self._job.policy.last_closed(stamp.micros) + 1
         if isinstance(batch, WindowSummary):
-            yield batch.index, batch
+            yield (present if batch.index == UNPLACED and present is not None else batch.index), batch
             return
         windowing = self._job.policy.windowing
         if not self._warned and not windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
             self._warned = True
             logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
-        present = None
-        if not self._is_bounded and stamp.micros >= _EARLIEST_STAMP:
-            present = self._job.policy.last_closed(stamp.micros) + 1
         for window in batch.windows(self._summariser, windowing):
             # The watermark may never reach these, so they arrive with the present window.
             is_stray = window.index == UNPLACED or belief.Reach(windowing, present).is_unreachable(window.index)

@@ -9,6 +9,9 @@ from tu_transforms.errors import SettingsError
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import files
 
+_NO_PATH = re.compile(r"(?!(s3|gs)://)([a-zA-Z][\w+.-]+:/|([a-zA-Z][\w.-]+|\d+(\.\d+){3})(?<!T\d\d):\d{2,5}(/|$))")
+"""A scheme that is unknown or mistyped, or a host and a port without one."""
+
 
 @dataclass(frozen=True)
 class KafkaAddress:
@@ -17,6 +20,7 @@ class KafkaAddress:
     brokers: str
     topic: str
     config: str | None = None
+    stored_as: str | None = None
 
     def __str__(self) -> str:
         return f"kafka://{self.brokers}/{self.topic}"
@@ -24,7 +28,13 @@ class KafkaAddress:
     @property
     def key(self) -> str:
         """Names the topic in stored files. Offsets belong to a topic, whichever of its brokers is named."""
-        return f"kafka://{self.topic}"
+        return self.stored_as or f"kafka://{self.topic}"
+
+    def is_same(self, other: object) -> bool:
+        """Say whether another address names this topic on one of these brokers."""
+        if not isinstance(other, KafkaAddress) or other.topic != self.topic:
+            return False
+        return not set(self.brokers.split(",")).isdisjoint(other.brokers.split(","))
 
 
 @dataclass(frozen=True)
@@ -75,9 +85,9 @@ def parse(text: str | os.PathLike[str], kafka_config: PathLike | None = None) ->
         return PubSubAddress(*found.groups())
     if found := re.fullmatch(r"(alertmanager\+)?(https?://.+)", text):
         return WebhookAddress(found[2], bool(found[1]))
+    if _NO_PATH.match(text):  # It is not quoted, as it may hold a secret.
+        raise SettingsError(
+            "An address begins with kafka://, pubsub://, http(s)://, alertmanager+http(s)://, s3:// or gs://, in "
+            "lower case. Before a path that only looks like one, write ./"
+        )
     return files.absolute(text)
-
-
-def source_key(address: Address) -> str:
-    """Return the name under which a source's positions are stored."""
-    return address.key if isinstance(address, KafkaAddress) else str(address)

@@ -28,10 +28,15 @@ class Poll:
     """The earliest time among the records that wait in each partition, where that is known."""
     unread: Sequence[str] = ()
     """For each file that has just been given up on, the reason."""
+    lost: Sequence[tuple[int, str]] = ()
+    """How many records the source has just been found to have deleted unread, and which."""
 
 
 class Source(Protocol):
     """A source, opened at the `positions` that an earlier one gave. One thread uses it."""
+
+    identity: str | None = None
+    """What the outside system calls it, whichever address leads there, if that is known."""
 
     def poll(self, timeout: float, paused: Collection[str] = ()) -> Poll:
         """Wait up to `timeout` seconds, and return a bounded number of records, none from a paused partition.

@@ -66,7 +66,10 @@ def unjudged(summary: Summary, baseline: Baseline) -> tuple[str, dict[str, Any]]
     late = int(summary.late)
     unread = int(summary.unread)
     total = summary.records + late
+    lost = int(summary.lost)
     clauses = []
+    if lost:
+        clauses.append(f"{lost:,} {'record was' if lost == 1 else 'records were'} deleted unread by the source")
     if unread:
         clauses.append(f"{unread:,} {'file was' if unread == 1 else 'files were'} not read")
     if summary.invalid > unread:
@@ -79,7 +82,7 @@ def unjudged(summary: Summary, baseline: Baseline) -> tuple[str, dict[str, Any]]
     if commonest:
         finding += f"; the commonest reason is: {commonest[0][1]}"
     listed = [{"reason": reason, "count": count} for count, reason, _ in commonest]
-    return finding, {"late": late, "unread": unread, "reasons": listed}
+    return finding, {"late": late, "unread": unread, "lost": lost, "reasons": listed}
 
 
 def _layers(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ OTHER_SEGMENTS = "(other)"
 UNPLACED = -(1 << 62)
 """The index that stands for no window: that of records which are late, have no time, or are in an unread file."""
 
-TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread", "elapsed")
+TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread", "lost", "elapsed")
 WINDOW_STEPS = 1000
 NO_EXAMPLES = Examples()
 
@@ -53,6 +53,8 @@ class Summary:
     """Records that missed their window. They are not among the `records`."""
     unread = _tally("unread")
     """Files whose records could not be read."""
+    lost = _tally("lost")
+    """Records that their source deleted before they were read."""
     elapsed = _tally("elapsed")
     """The sum of how far into the window each record lies, in whole `WINDOW_STEPS`, which add up in any order."""
 
@@ -137,6 +139,14 @@ class WindowSummary:
     def of(cls, index: int, reference_id: str, parts: dict[str | None, Summary]) -> "WindowSummary":
         return cls(index, reference_id, tuple(parts), Summary.stack(list(parts.values())))
 
+    @classmethod
+    def of_lost(cls, reference_id: str, lost: Iterable[Sequence[Any]]) -> "WindowSummary":
+        """Return the summary of records that were deleted unread, from pairs of how many and which."""
+        parts = (
+            Summary.of({}, Examples(reasons=reasons.one(which, count, which)), lost=count) for count, which in lost
+        )
+        return cls.of(UNPLACED, reference_id, {None: sum(parts, Summary())})
+
     @cached_property
     def overall(self) -> Summary:
         return self.rows.regrouped([0] * len(self.segments), 1)[0]
@@ -166,7 +176,7 @@ class WindowSummary:
             return self
         rows = self.rows
         examples = np.array([Examples(reasons=found.reasons) for found in rows.examples], object)
-        kept = {name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "elapsed")}
+        kept = {name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "lost", "elapsed")}
         counted = Summary.of({}, examples, earlier=rows.count + rows.earlier, **kept)
         return dataclasses.replace(self, reference_id=reference_id, rows=counted)
 

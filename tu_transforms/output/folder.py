@@ -18,7 +18,7 @@ from tu_transforms.output import migration
 from tu_transforms.output.deliveries import OWN, Cursor, Deliveries, stream_of
 from tu_transforms.output.state import RunState
 from tu_transforms.storage import files, versions
-from tu_transforms.storage.lock import LOCK
+from tu_transforms.storage.lock import CLAIMS, LOCK
 
 STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejected": ".jsonl"}
 STATE_VERSION = 3
@@ -85,7 +85,7 @@ class OutputFolder:
     def is_used(self) -> bool:
         """Say whether there is anything in the folder, beyond what a run that died before its first commit leaves."""
         names = (entry.path[len(self.path) + 1 :] for entry in files.walk(self.path))
-        leftovers = f"{_STAGING}/", f"{_ACCEPTED}/", f".{_STATE}."
+        leftovers = f"{_STAGING}/", f"{_ACCEPTED}/", f"{CLAIMS}/", f".{_STATE}."
         return any(name != LOCK and not name.startswith(leftovers) for name in names)
 
     def holds(self, path: str) -> bool:

@@ -42,6 +42,16 @@ def monitor_state(stored: Stored, reference_id: str) -> Stored:
     return state.to_json()
 
 
+def sources(stored: Stored, inputs: list[str]) -> Stored:
+    """Return the positions of sources. A topic's did not name its brokers, and were of the last input of that name."""
+    brokers = {}
+    for address in inputs:
+        if address.startswith("kafka://"):
+            hosts, topic = address.removeprefix("kafka://").split("/")
+            brokers[f"kafka://{topic}"] = {"brokers": hosts}
+    return {key: brokers.get(key, {}) | positions for key, positions in stored.items()}
+
+
 def _silence(watch: Stored) -> Silence:
     rate = watch["rate"]
     volume = Volume(rate, [rate] * REGULAR_WINDOWS if rate else [])

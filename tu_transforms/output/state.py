@@ -109,6 +109,7 @@ class RunState:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         state = cls(**{found.name: stored[found.name] for found in dataclasses.fields(cls) if found.name in stored})
         state.run = Run(**stored["run"])
+        state.sources = migration.sources(state.sources, state.run.inputs)
         if "closed" in stored:
             state.monitor = MonitorState.from_json(migration.monitor_state(stored, state.run.reference_id))
         return state

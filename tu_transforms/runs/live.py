@@ -74,6 +74,8 @@ class LiveStream:
         self._polls = polls
         backlog = self._backlog()
         for poll in polls.values():
+            if poll.lost:
+                self.judge.add(WindowSummary.of_lost(self.state.reference_id, poll.lost))
             for reason in poll.unread:
                 unread = Summary.of({}, Examples(reasons=reasons.one(reason, 1, reason)), unread=1)
                 self.judge.add(WindowSummary.of(UNPLACED, self.state.reference_id, {None: unread}))

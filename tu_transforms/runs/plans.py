@@ -53,11 +53,14 @@ class Plan:
     work: list[Work]
     complete: dict[str, int]
     after: Progress
+    lost: list[tuple[int, str]] = field(default_factory=list)
+    """The records that Kafka had deleted before any plan reached them: how many, and which."""
 
     @classmethod
     def read(cls, path: str) -> "Plan":
         stored = versions.loads(files.read(path), path, _VERSION)
-        return cls([Work(**work) for work in stored["work"]], stored["complete"], Progress(**stored["after"]))
+        work = [Work(**work) for work in stored["work"]]
+        return cls(work, stored["complete"], Progress(**stored["after"]), stored.get("lost", []))
 
     def write(self, path: str) -> None:
         files.write(path, versions.dumps(asdict(self), _VERSION).encode())

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tu_transforms.alarms.state import MonitorState
-from tu_transforms.connectors import addresses
+from tu_transforms.connectors import addresses, keys
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import StorageError
 from tu_transforms.output import migration
@@ -55,6 +55,8 @@ class Replay:
     """The offset before which it had handed out the records."""
     unwritten: list[list[Any]] = dataclasses.field(default_factory=list)
     """The ranges among those whose scores are missing: partition, start, stop, and the last window closed to them."""
+    source: str | None = None
+    """The key of its topic. The next monitor may read other sources too."""
 
     def tasks(self, chunks: Iterable[Chunk], scorer: Scorer, reading: Reading, windowing: Windowing) -> Iterator[Task]:
         """Score what is left to do of some chunks, which is all of those that the job had not begun."""
@@ -69,7 +71,8 @@ class Replay:
                         yield Task(batch.late_after(closed, windowing), to_write, to_count)
 
     def _is_begun(self, chunk: Chunk) -> bool:
-        return bool(self.begun) and chunk.positions[0] < self.begun.get(_partition(chunk.source), 0)
+        is_its = self.source in (None, chunk.source.rpartition("/")[0])
+        return is_its and bool(self.begun) and chunk.positions[0] < self.begun.get(_partition(chunk.source), 0)
 
     def _left(self, chunk: Chunk, reading: Reading, windowing: Windowing) -> Iterator[tuple[Any, Any, bool, bool]]:
         """Yield masks of rows, each with the last window closed to them, and whether to write and to count them."""
@@ -105,8 +108,9 @@ def state_of(folder: OutputFolder, state: RunState) -> RunState:
 
     earlier = Replay(**state.replay or {})
     begun = {name: max(offset, earlier.begun.get(name, 0)) for name, offset in progress.offsets.items()}
-    replay = Replay(monitor.closed, begun, _unwritten(folder, last, earlier))
-    key = addresses.source_key(addresses.parse(state.run.inputs[0]))
+    topic = addresses.parse(state.run.inputs[0])
+    (key,) = keys.keyed([topic], state.sources)
+    replay = Replay(monitor.closed, begun, _unwritten(folder, last, earlier), key)
     starts = [(str(number), start) for number, start, *_ in replay.unwritten]
     starts += _open_since(folder, monitor.closed, Windowing.parse(state.run.window))
     if state.replay and monitor.closed == earlier.judged:  # It stopped before it had judged what it took over.
@@ -115,6 +119,8 @@ def state_of(folder: OutputFolder, state: RunState) -> RunState:
     for name, start in starts:
         offsets[name] = min(offsets.get(name, start), start)
     positions = {"source": key, "since": None, "offsets": offsets, "topic_id": progress.topic_id}
+    if isinstance(topic, addresses.KafkaAddress):
+        positions["brokers"] = topic.brokers
     return dataclasses.replace(state, monitor=monitor, sources={key: positions}, replay=dataclasses.asdict(replay))
 
 

@@ -1,4 +1,7 @@
-"""Files on disk and in buckets. A path is text, never a pattern, except in `match`."""
+"""Files on disk and in buckets. A path is text, never a pattern, except in `match`.
+
+The paths that come from here are divided by slashes, also on Windows, and all other code relies on that.
+"""
 
 import contextlib
 import errno
@@ -37,13 +40,27 @@ class Entry(NamedTuple):
 
 
 def is_local(path: str) -> bool:
-    return not re.match(r"[a-zA-Z][-a-zA-Z0-9+.]*://", path)
+    return not re.match(r"[a-zA-Z][-a-zA-Z0-9+.]+://", path)
 
 
 def absolute(path: PathLike) -> str:
     """Return a path that means the same from any working folder."""
     text = os.fspath(path)
-    return os.path.abspath(text) if is_local(text) else text.rstrip("/")
+    return _slashed(os.path.abspath(text)) if is_local(text) else text.rstrip("/")
+
+
+def real(path: str) -> str:
+    """Return a path without links."""
+    return _slashed(os.path.realpath(path)) if is_local(path) else path
+
+
+def located(path: str, folder: str) -> str:
+    """Return a path that a user has written in a file, and that may be relative to that file's folder."""
+    return _slashed(os.path.join(folder, path)) if is_local(path) else path
+
+
+def _slashed(path: str) -> str:
+    return path.replace(os.sep, "/")
 
 
 def as_unicode(text: str) -> str:
@@ -173,6 +190,7 @@ def walk(folder: str) -> list[Entry]:
 
 def match(pattern: str) -> list[Entry]:
     """List the files that a path, folder or glob stands for. Names with a leading dot or underscore are hidden."""
+    pattern = _slashed(pattern) if is_local(pattern) else pattern
     listed = _on_disk if is_local(pattern) else _in_bucket
     found = listed(pattern)
     fixed = pattern
@@ -182,6 +200,17 @@ def match(pattern: str) -> list[Entry]:
     asked = pattern[len(fixed) :].split("/")
     shown = sorted({entry for entry in found if not _is_hidden(entry.path[len(fixed) :], asked)})
     return _without_linked_copies(shown) if is_local(pattern) else shown
+
+
+def covers(pattern: str, path: str) -> bool:
+    """Say whether `match` would list a file for a pattern."""
+    fixed = pattern
+    if not join(path, "").startswith(join(pattern, "")):
+        fixed = pattern[: _WILDCARD.split(pattern)[0].rfind("/") + 1]
+    asked = pattern[len(fixed) :].split("/")
+    if not path.startswith(fixed) or _is_hidden(path[len(fixed) :], asked):
+        return False
+    return fixed == pattern or _begins_with(path[len(fixed) :].split("/"), asked)
 
 
 def folders_with(parent: str, name: str) -> list[str]:
@@ -244,14 +273,14 @@ def _is_hidden(relative: str, asked: Sequence[str]) -> bool:
 
 def _below(folder: str) -> Iterator[str]:
     """Yield the files below a folder. A link to what is listed anyway, or to a folder above, is not followed."""
-    inside = os.path.join(os.path.realpath(folder), "")
+    inside = join(real(folder), "")
     seen = set()
     for root, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(root)
-        seen.add(real)
+        here = real(root)
+        seen.add(here)
         for name in [name for name in folders if os.path.islink(os.path.join(root, name))]:
-            target = os.path.realpath(os.path.join(root, name))
-            if target in seen or target.startswith(inside) or f"{real}/".startswith(f"{target}/"):
+            target = real(os.path.join(root, name))
+            if target in seen or target.startswith(inside) or f"{here}/".startswith(f"{target}/"):
                 folders.remove(name)
         folders.sort()
         yield from (os.path.join(root, name) for name in names)
@@ -259,11 +288,11 @@ def _below(folder: str) -> Iterator[str]:
 
 def _without_linked_copies(entries: list[Entry]) -> list[Entry]:
     """Keep one path to each folder, and if possible its own and not a link."""
-    real = {folder: os.path.realpath(folder) for folder in {os.path.dirname(entry.path) for entry in entries}}
-    links = {folder: len(set(folder.split("/")) - set(real[folder].split("/"))) for folder in real}
+    reals = {folder: real(folder) for folder in {os.path.dirname(entry.path) for entry in entries}}
+    links = {folder: len(set(folder.split("/")) - set(reals[folder].split("/"))) for folder in reals}
     chosen: dict[str, str] = {}
-    for folder in sorted(real, key=lambda folder: (links[folder], folder)):
-        chosen.setdefault(real[folder], folder)
+    for folder in sorted(reals, key=lambda folder: (links[folder], folder)):
+        chosen.setdefault(reals[folder], folder)
     kept = set(chosen.values())
     return [entry for entry in entries if os.path.dirname(entry.path) in kept]
 
@@ -272,7 +301,7 @@ def _entries(paths: Iterable[str]) -> Iterator[Entry]:
     for path in paths:
         with contextlib.suppress(FileNotFoundError):  # Renamed since the listing.
             status = os.stat(path)
-            yield Entry(path, status.st_size, status.st_mtime)
+            yield Entry(_slashed(path), status.st_size, status.st_mtime)
 
 
 def _bucket_entries(place: str, found: Iterable[fs.FileInfo]) -> Iterator[Entry]:

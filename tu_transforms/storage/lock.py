@@ -13,8 +13,11 @@ from tu_transforms.errors import StorageError
 from tu_transforms.storage import files, versions
 
 LOCK = "_lock"
+CLAIMS = "_claims"
 LEASE_SECONDS = 60
 _LEASE_VERSION = 1
+_LOOKS = 10
+_KILLED = " If it was killed, wait {} seconds."
 
 
 class FolderInUse(StorageError):
@@ -46,40 +49,85 @@ def _file_lock(path: str) -> Iterator[Callable[[], None]]:
 
 @contextlib.contextmanager
 def lease(path: str) -> Iterator[Callable[[], None]]:
-    """A bucket has no locks, so the holder renews a lease, and stops if it finds another's in its place."""
-    token = uuid.uuid4().hex
+    """A bucket has no locks, so the holder renews a claim, and stops if it has lost that."""
+    if files.exists(path):  # Version 1 was this one file.
+        renewed_at = versions.loads(files.read(path) or "{}", path, _LEASE_VERSION).get("time", 0)
+        if time.time() - renewed_at < LEASE_SECONDS:
+            raise _in_use(path, _KILLED.format(LEASE_SECONDS))
+    claim = _Claim(path)
     done = threading.Event()
 
-    def holder() -> dict[str, float | str]:
-        return versions.loads(files.read(path) or "{}", path, _LEASE_VERSION) if files.exists(path) else {}
-
-    def write() -> None:
-        files.write(path, versions.dumps({"token": token, "time": time.time()}, _LEASE_VERSION).encode())
-
-    def check() -> None:
-        if holder().get("token") != token:
-            raise _in_use(path)
-
-    def renew() -> None:
+    def keep() -> None:
         while not done.wait(LEASE_SECONDS / 4):
             with contextlib.suppress(Exception):  # A commit meets the same fault, and reports it.
-                check()
-                write()
+                claim.renew()
 
-    if time.time() - float(holder().get("time", 0)) < LEASE_SECONDS:
-        raise _in_use(path, f" If it was killed, wait {LEASE_SECONDS} seconds.")
-    write()
-    time.sleep(LEASE_SECONDS / 60)  # Of two monitors that start together, the one that wrote last keeps the lease.
-    check()
-    renewing = threading.Thread(target=renew, daemon=True)
-    renewing.start()
-    try:
-        yield check
-    finally:
-        done.set()
-        renewing.join()
-        if holder().get("token") == token:
+    with contextlib.ExitStack() as held:
+        held.callback(files.remove, claim.path)
+        claim.win()
+        keeping = threading.Thread(target=keep, daemon=True)
+        keeping.start()
+        held.callback(keeping.join)
+        held.callback(done.set)
+        yield claim.check
+
+
+class _Claim:
+    """A file of one monitor's own, which needs no conditional write.
+
+    Each monitor writes its claim, and only then lists the others. A listing on S3 or GCS shows every finished write,
+    so of any two at least one sees the other, and only one that sees none goes on. Ages are by the bucket's clock.
+    """
+
+    def __init__(self, lock: str) -> None:
+        self._lock = lock
+        self._folder = files.join(os.path.dirname(lock), CLAIMS)
+        self.path = files.join(self._folder, uuid.uuid4().hex)
+        self._written_at = 0.0
+
+    def win(self) -> None:
+        """Of monitors that start together, the one with the lowest name waits for the others to withdraw."""
+        self._written_at = time.time()
+        files.write(self.path, b"")
+        for _ in range(_LOOKS):
+            rivals = self._rivals()
+            if not rivals:
+                return
+            if min(rivals) < self.path:
+                break
+            time.sleep(LEASE_SECONDS / 300)
+        raise _in_use(self._lock, _KILLED.format(LEASE_SECONDS))
+
+    def check(self) -> None:
+        if self._may_have_lapsed():
+            self.renew()
+        elif not files.exists(self.path):
+            raise _in_use(self._lock)
+
+    def renew(self) -> None:
+        """Whoever has taken over has deleted this claim or, if it was written again just then, has a live one."""
+        if not files.exists(self.path):
+            raise _in_use(self._lock)
+        began = time.time()
+        files.write(self.path, b"")
+        if self._may_have_lapsed() and self._rivals():
+            files.remove(self.path)
+            raise _in_use(self._lock)
+        self._written_at = began
+
+    def _may_have_lapsed(self) -> bool:
+        return time.time() - self._written_at > LEASE_SECONDS / 2
+
+    def _rivals(self) -> list[str]:
+        """Return the other claims that are alive, and delete those that have run out."""
+        claims = {entry.path: entry.modified for entry in files.match(self._folder)}
+        if self.path not in claims:
+            raise _in_use(self._lock)
+        now = claims.pop(self.path)
+        for path in [path for path in claims if now - claims[path] >= LEASE_SECONDS]:
             files.remove(path)
+            del claims[path]
+        return list(claims)
 
 
 def _in_use(path: str, advice: str = "") -> StorageError:

@@ -159,6 +159,4 @@ def _located(text: str, declared: dataclasses.Field[Any], path: str) -> str:
     names = declared.metadata["metavar"].split("=")
     parts = zip(names, text.split("=", len(names) - 1), strict=False)
     folder = posixpath.dirname(path)
-    return "=".join(
-        part if name == "NAME" or not files.is_local(part) else files.join(folder, part) for name, part in parts
-    )
+    return "=".join(part if name == "NAME" else files.located(part, folder) for name, part in parts)

@@ -12,6 +12,7 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from tu_pipelines.launch import image
 from tu_transforms.beam import counting
 from tu_transforms.beam.score import Parts
 from tu_transforms.errors import SettingsError, TuDriftError
@@ -69,6 +70,9 @@ class Launcher:
             raise SettingsError("Only Dataflow has a dry run. Add --runner DataflowRunner, or drop --dry_run.")
         if runner in ("flink", "flinkrunner") and not any("--flink_version" in text for text in arguments):
             self._arguments.append(f"--flink_version={_FLINK_VERSION}")
+        is_docker = self._known.environment_type == "DOCKER"
+        if name := self._known.sdk_container_image or (is_docker and self._known.environment_config):
+            image.require_same_versions(name)
         self._streaming = False
         # The checks before a pipeline, and --follow without one, reach buckets with these options too.
         FileSystems.set_options(PipelineOptions(self._arguments))

@@ -12,6 +12,7 @@ from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.streaming.kafka import Planner, ScoreKafka
 from tu_transforms.beam.streaming.outputs import MonitorStream
 from tu_transforms.beam.streaming.pubsub import ScoreMessages, read_pubsub
+from tu_transforms.connectors import keys
 from tu_transforms.connectors.addresses import KafkaAddress, PubSubAddress
 from tu_transforms.connectors.opening import require_extra
 from tu_transforms.connectors.outbox import take_over
@@ -31,8 +32,10 @@ def run(config: MonitorConfig, launcher: Launcher) -> None:
         if isinstance(source, KafkaAddress):
             pace: dict[str, Any] = {"idle_after": config.idle_seconds, "workers": launcher.workers}
             planner = Planner(job=job, folder=config.folder, start=config.start, **pace)
-            positions = state.sources.get(source.key, {})
-            elements = pipeline | "Kafka" >> ScoreKafka(address=source, planner=planner, positions=positions)
+            (key,) = keys.keyed([source], state.sources)
+            topic = dataclasses.replace(source, stored_as=key)
+            positions = state.sources.get(key, {})
+            elements = pipeline | "Kafka" >> ScoreKafka(address=topic, planner=planner, positions=positions)
         else:
             messages = pipeline | "PubSub" >> read_pubsub(source, config.id_attribute, config.time_attribute)
             elements = messages | "Score" >> ScoreMessages(source=str(source), job=job, shards=4 * launcher.workers)

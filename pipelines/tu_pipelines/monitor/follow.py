@@ -1,6 +1,7 @@
 """`tu monitor --follow` on this machine: one loop that polls the sources and drives a `Monitor`."""
 
 import contextlib
+import functools
 import itertools
 import operator
 import signal
@@ -15,7 +16,7 @@ from tu_pipelines.monitor import redeploy, summary
 from tu_pipelines.monitor.config import MonitorConfig
 from tu_transforms import Monitor
 from tu_transforms.alarms import belief
-from tu_transforms.connectors import addresses
+from tu_transforms.connectors import keys
 from tu_transforms.connectors.opening import open_source
 from tu_transforms.connectors.source import Source
 from tu_transforms.errors import SettingsError
@@ -98,18 +99,26 @@ def _open(config: MonitorConfig, positions: dict[str, Any], opened: contextlib.E
         times = config.reading.times(chunk)
         return belief.earliest(times[times != NO_TIME], windowing.size)
 
-    for_files = {"stated": config.stated, "is_own": config.is_own, "earliest": None if windowing.by_count else earliest}
-    sources = {}
-    for address in config.sources:
+    for_files = {"stated": config.stated, "earliest": None if windowing.by_count else earliest}
+    sources: dict[str, Source] = {}
+    for name, address in keys.keyed(config.sources, positions).items():
         if isinstance(address, str) and files.join(config.folder.path, "").startswith(files.join(address, "")):
             raise SettingsError("The monitor would read its own outputs. Put --output outside the --input folder.")
         if isinstance(address, str) and config.is_own(address):
             raise SettingsError(f"The monitor would read its own outputs, as {address} is among them. Move --input.")
-        name = addresses.source_key(address)
+        is_left_out = functools.partial(config.is_left_out, name)
         sources[name] = open_source(
-            address, positions=positions.get(name), start=config.start, group=config.policy.name, **for_files
+            address,
+            positions=positions.get(name),
+            start=config.start,
+            group=config.policy.name,
+            is_own=is_left_out,
+            **for_files,
         )
         opened.callback(sources[name].close)
+        twins = [key for key, source in sources.items() if source.identity == sources[name].identity]
+        if sources[name].identity and len(twins) > 1:
+            raise SettingsError(f"{address} is another --input's topic, by other brokers of its cluster. Give it once.")
     return sources
 
 

@@ -28,6 +28,7 @@ from tu_transforms.beam.elements import FileEnd, FilePiece, Shuffled, Tick
 from tu_transforms.beam.job import MonitorJob
 from tu_transforms.connectors.addresses import KafkaAddress
 from tu_transforms.connectors.source import parse_start
+from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import FILE_RECORDS, is_full
 from tu_transforms.records.batch import event_times
@@ -78,7 +79,9 @@ class Planner:
 
     def _make(self, topic: "Topic", state: Progress, now: float) -> Plan:
         policy = self.job.policy
+        topic.take_gone()  # What the last plan's look at the times found deleted, a worker reports.
         ends = self._partition_ends(topic, state)
+        plan = Plan([], {}, state, topic.take_gone())
         if now - state.planned_at >= _PAUSE_SECONDS:  # Time for which the job was down is not time without records.
             state.watermark |= {"heard": {}, "all_idle_at": None}
         watermark = Watermark(policy, self.idle_after, state.watermark)
@@ -86,7 +89,6 @@ class Planner:
         for number, chunk in topic.read({number: offsets[-RECENT:] for number, offsets in taken.items()}, 5):
             self._observe(watermark, str(number), chunk, now)
 
-        plan = Plan([], {}, state)
         for number, offsets in taken.items():
             state.offsets[str(number)] = offsets.stop
             for start in offsets[::_RANGE]:
@@ -172,7 +174,7 @@ def _complete(plan: Plan) -> None:
 
 @beam.ptransform_fn
 def ScoreKafka(begin: Any, *, address: KafkaAddress, planner: Planner, positions: dict[str, Any]) -> beam.PCollection:
-    """Reads and scores a topic, as FilePiece, FileEnd and Tick."""
+    """Reads and scores a topic, as FilePiece, FileEnd, Tick, and a WindowSummary of any records that are lost."""
     offsets = positions.get("offsets", {})
     topic_id = positions.get("topic_id")
     first = Progress(offsets=offsets, topic_id=topic_id, closed=planner.job.start.closed).dumps()
@@ -245,6 +247,9 @@ class _KafkaFn(beam.DoFn):
     def teardown(self) -> None:
         self._topic.close()
 
+    def _summaries(self, lost: list[tuple[int, str]]) -> list[WindowSummary]:
+        return [WindowSummary.of_lost(self._loaded.reference.id, lost)] if lost else []
+
 
 _PROGRESS = beam.DoFn.RestrictionParam(_Provider())
 _WATERMARK = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_provider())
@@ -262,6 +267,7 @@ class _PlanFn(_KafkaFn):
             if not tracker.try_claim(plan.after.dumps()):
                 return
             elements: list[Any] = [*plan.work, *(FileEnd(*complete) for complete in plan.complete.items())]
+            elements += self._summaries(plan.lost)
             if plan.after.closed is not None and plan.after.closed != before.closed:
                 elements.append(Tick(plan.after.closed))
             yield from (TimestampedValue(element, now) for element in elements)
@@ -298,3 +304,4 @@ class _ScoreRangeFn(_KafkaFn):
             if task.to_write:
                 written.append(batch)
         yield FilePiece(element.file, written, counted)
+        yield from self._summaries(self._topic.take_gone())

@@ -88,7 +88,7 @@ def _properties(path: str) -> dict[str, str]:
             settings[key] = value.replace("\\n", "\n") if key.endswith(".pem") else value
     for kind in ("ca", "certificate", "key"):  # A file beside the properties reaches every worker that they reach.
         name = settings.get(f"ssl.{kind}.location")
-        beside = name and (files.join(posixpath.dirname(path), name) if files.is_local(name) else name)
+        beside = name and files.located(name, posixpath.dirname(path))
         if name and beside and not os.path.exists(name) and files.exists(beside):
             del settings[f"ssl.{kind}.location"]
             settings[f"ssl.{kind}.pem"] = files.read(beside).decode(errors="replace")

@@ -36,6 +36,7 @@ class KafkaSource(Source):
         self, address: KafkaAddress, *, positions: dict[str, Any] | None, start: str = "earliest", group: str
     ) -> None:
         self._name = address.key
+        self._brokers = address.brokers
         stored = own_positions(positions, self._name)
         self._since: int | None = stored["since"] if stored else parse_start(start)
         self._next = {int(number): offset for number, offset in stored.get("offsets", {}).items()}
@@ -54,6 +55,7 @@ class KafkaSource(Source):
                 self._ask()
             self._connections = stack.pop_all()
         self._next = self._bounds.starts | self._next
+        self.identity = self._bounds.topic_id or (self._asker.cluster and f"{self._asker.cluster}/{address.topic}")
         self._thread = threading.Thread(target=self._keep_asking, name="kafka-bounds", daemon=True)
         self._thread.start()
 
@@ -84,12 +86,14 @@ class KafkaSource(Source):
             {self._partition(number): Backlog.NONE if number in drained else Backlog.ORDERED for number in numbers},
             {self._partition(number): count for number, count in lag.items()},
             reachable,
+            lost=reader.take_gone(),
         )
 
     def positions(self) -> dict[str, Any]:
         """Return each partition's next offset, and the time from which to read one that is not known yet."""
         offsets = {str(number): offset for number, offset in self._next.items()}
-        return {"source": self._name, "since": self._since, "offsets": offsets, "topic_id": self._topic_id}
+        topic = {"brokers": self._brokers, "topic_id": self._topic_id}
+        return {"source": self._name, "since": self._since, "offsets": offsets} | topic
 
     def committed(self) -> None:
         self._reader.publish(self._next)

@@ -48,6 +48,9 @@ class Topic:
         self._consumer = self._client.consumer(_DEFAULTS, _FIXED | {"group.id": group, "on_commit": self._on_commit})
         self._published: dict[int, int] = {}
         self._admin: Any = None
+        self._gone: list[tuple[int, str]] = []
+        self.cluster: str | None = None
+        """The id of the cluster, once it has answered."""
         self.next: dict[int, int] = {}
         """The next offset of each assigned partition."""
         self.at_end: set[int] = set()
@@ -72,7 +75,9 @@ class Topic:
     def extents(self) -> dict[int, tuple[int, int]]:
         """Return each partition's first offset, and the one after its last. A topic that does not exist has none."""
         with self._asking():
-            topic = self._consumer.list_topics(self.address.topic, _REQUEST_SECONDS).topics[self.address.topic]
+            found = self._consumer.list_topics(self.address.topic, _REQUEST_SECONDS)
+            self.cluster = found.cluster_id
+            topic = found.topics[self.address.topic]
             if topic.error and topic.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise KafkaException(topic.error)
         if not topic.partitions:
@@ -107,10 +112,23 @@ class Topic:
             if not first <= offset <= end:
                 # What is left of a truncated partition was read. Without ids, it may as well be a new topic's.
                 mended[number] = end if offset > end and old_id and id else first
-                if offset >= 0:  # A negative one, in positions of version 1, stands for the beginning.
-                    text = "Records may be lost: offset %d of %s/%d is gone. Reading goes on at %d."
-                    _LOG.error(text, offset, self.address, number, mended[number])
+                if offset > end:
+                    text = "%s/%d now ends before offset %d. Reading goes on at %d."
+                    _LOG.error(text, self.address, number, offset, mended[number])
+                elif offset >= 0:  # A negative one, in positions of version 1, stands for the beginning.
+                    self._note_gone(number, range(offset, first))
         return mended
+
+    def take_gone(self) -> list[tuple[int, str]]:
+        """Return the records that `mended` and `read` have found deleted since the last call: how many, and which."""
+        gone = self._gone
+        self._gone = []
+        return gone
+
+    def _note_gone(self, number: int, offsets: range) -> None:
+        which = f"offsets {offsets[0]} to {offsets[-1]} of {self.address}/{number} are gone"
+        _LOG.error("Records are lost: %s.", which)
+        self._gone.append((len(offsets), which))
 
     def starts(self, extents: Mapping[int, tuple[int, int]], since: int | None) -> dict[int, int]:
         """Return where each partition begins for a reader that wants all from a time on, or all for None."""
@@ -205,7 +223,8 @@ class Topic:
         firsts = self._offsets(lost, OFFSET_BEGINNING)
         resumed = {n: min(firsts[n], stops[n]) if firsts[n] > offset else stops[n] for n, offset in lost.items()}
         for number, offset in lost.items():
-            _LOG.error("Records are lost: %s of %s/%d is gone.", range(offset, resumed[number]), self.address, number)
+            if offset < resumed[number]:
+                self._note_gone(number, range(offset, resumed[number]))
         return resumed
 
     def _on_event(self, event: Any) -> None:
