@@ -36,7 +36,7 @@ with DAG(
     max_active_runs=1,
     user_defined_macros={"day_of": day_of},
     default_args={"env": PLACES, "append_env": True, "retries": 2},
-):
+) as dag:
     monitor = BashOperator(
         task_id="monitor",
         bash_command='tu monitor --config "$CONFIG" --input "$RECORDS/$DAY" '

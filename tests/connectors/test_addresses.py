@@ -8,8 +8,10 @@ from tu_transforms.connectors import addresses, keys
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import RunState
 
+pytestmark = pytest.mark.usefixtures("no_topic_ids")
 
-def test_two_topics_of_one_name_are_each_read_once_as_inputs_come_go_and_change_places(world, tmp_path):
+
+def test_two_topics_of_one_name_are_each_read_once_even_if_they_change_places(world, tmp_path):
     def follow(total, first, *others):
         flags = [flag for other in others for flag in ("--input", other)]
         assert sorted(follow_folder(world, first, tmp_path, total, *flags, seconds=10).scores["id"]) == sorted(
@@ -17,13 +19,23 @@ def test_two_topics_of_one_name_are_each_read_once_as_inputs_come_go_and_change_
         )
 
     with topic_of(MESSAGES[:10]) as north, topic_of(MESSAGES[10:30]) as south:
-        follow(10, north)
         follow(30, south, north)
         send(north, MESSAGES[30:35])
         send(south, MESSAGES[35:50])
         follow(50, north, south)
-        send(south, MESSAGES[50:55])
-        follow(55, south)
+
+
+def test_a_topic_keeps_its_offsets_as_others_of_its_name_come_and_go_and_as_its_brokers_change():
+    def keys_of(*brokers):
+        found = keys.keyed([addresses.KafkaAddress(hosts, "log") for hosts in brokers], positions)
+        positions.update({key: {"brokers": address.brokers} for key, address in found.items()})
+        return {address.brokers: key for key, address in found.items()}
+
+    positions = {}
+    assert keys_of("a:1") == {"a:1": "kafka://log"}
+    assert keys_of("b:1", "a:2,a:1", "a:1") == {"a:2,a:1": "kafka://log", "b:1": "kafka://b:1/log"}
+    assert keys_of("b:1") == {"b:1": "kafka://b:1/log"}
+    assert keys_of("renamed:1", "a:2") == {"a:2": "kafka://log", "renamed:1": "kafka://b:1/log"}
 
 
 def test_one_topic_by_two_addresses_is_refused(world, tmp_path):

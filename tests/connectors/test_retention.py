@@ -20,6 +20,8 @@ from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.runs.plans import Progress, Work
 
+pytestmark = pytest.mark.usefixtures("no_topic_ids")
+
 
 @pytest.fixture(scope="module")
 def topic():
@@ -47,19 +49,20 @@ def test_a_range_gives_what_is_left_of_it(topic, offsets):
 
 @pytest.mark.parametrize("is_firing", [False, True])
 def test_a_monitor_that_was_away_says_how_many_records_it_has_missed(world, tmp_path, is_firing):
-    before = [*MESSAGES[:30], *[b"{}"] * 80 * is_firing, *MESSAGES[30:120]]
-    padded = [message + b" " * 40_000 for message in as_messages(stream([None] * 2 + [0] * 3))]
+    before = [b"{}"] * 120 if is_firing else MESSAGES[:60]
+    padded = [message + b" " * 40_000 for message in as_messages(stream([None] * 3 + [0] * 3))]
     with topic_of(before) as address:
         output = follow_folder(world, address, tmp_path, len(before))
         assert len(output.alerts) == is_firing
         send(address, padded)
         with contextlib.closing(Topic(address, "g")) as topic:
             first, end = topic.extents()[0]
-        follow_folder(world, address, tmp_path, len(before) + end - first)
+        follow_folder(world, address, tmp_path, len(before) + end - first, "--idle-timeout", "0s")
     lost = len(before) + len(padded) - len(output.scores["id"]) - len(output.rows("rejected"))
     alert = output.alerts[is_firing]
     assert (alert["subject"], alert["data"]["severity"], alert["data"]["lost"]) == ("invalid", "critical", lost)
     assert f"{lost} records were deleted unread" in alert["data"]["message"]
+    assert output.windows[-1]["start"] == "2025-03-01T00:04:00Z"
     assert "silence" not in [alert["subject"] for alert in output.alerts]
 
 

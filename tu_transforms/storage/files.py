@@ -136,7 +136,7 @@ def write(path: str, content: bytes) -> None:
             file.write(content)
         return
     folder, name = os.path.split(path)
-    draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with create(draft) as file:
             file.write(content)
