@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 # The tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-browser test-install test-live test-deploy test-buckets test-prism test-hub lint
+.PHONY: install demo test test-slow test-browser test-install test-live test-deploy test-buckets test-prism test-hub test-lowest lint
 
 install: $(VENV)/.installed
 
@@ -76,6 +76,14 @@ test-hub: install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .cache/torch
 	$(BIN)/uv pip install --quiet --python .cache/torch/bin/python --constraint constraints.txt --editable '.[torch]' pytest
 	.cache/torch/bin/pytest tests/hub
+
+# Runs the quick tests on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .cache/lowest
+	$(BIN)/uv pip install --quiet --python .cache/lowest/bin/python --resolution lowest-direct --editable '.[aws,gcp,kafka,onnx]'
+	$(BIN)/uv pip freeze --quiet --python .cache/lowest/bin/python --exclude-editable >.cache/lowest/versions.txt
+	$(BIN)/uv pip install --quiet --python .cache/lowest/bin/python --constraint .cache/lowest/versions.txt --editable '.[dev]'
+	.cache/lowest/bin/pytest --numprocesses 2 --dist loadfile -m 'not slow' -k "$(TESTS)"
 
 lint: install
 	$(BIN)/ruff check .

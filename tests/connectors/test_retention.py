@@ -62,8 +62,7 @@ def test_a_monitor_that_was_away_says_how_many_records_it_has_missed(world, tmp_
     alert = output.alerts[is_firing]
     assert (alert["subject"], alert["data"]["severity"], alert["data"]["lost"]) == ("invalid", "critical", lost)
     assert f"{lost} records were deleted unread" in alert["data"]["message"]
-    assert output.windows[-1]["start"] == "2025-03-01T00:04:00Z"
-    assert "silence" not in [alert["subject"] for alert in output.alerts]
+    assert [alert["data"].get("lost") for alert in output.alerts].count(lost) == 1
 
 
 def test_a_clusters_steps_carry_lost_records_to_an_alarm(world, topic, tmp_path):

@@ -193,7 +193,7 @@ class Judge:
 
         silent = self._silent_segments(Context(self._writer, found), window, own, unplaced)
         lost = sum(alert["data"].get("usual_count", 0) for alert in silent)
-        missed = float(unplaced.overall.records + unplaced.overall.late + unplaced.overall.lost)
+        missed = float(unplaced.overall.records + unplaced.overall.late)
         alerts += state.silence.heard(window, self._writer, self._traffic, missed, lost)
         alerts += self._step_alarms(Context(self._writer, found), strays)
         return Judged(rows, alerts + silent + self._forget(window.index))
@@ -264,7 +264,7 @@ class Judge:
         if due is None or index < due:
             return []
         unplaced = self.state.unplaced.overall
-        if unplaced.records + unplaced.late + unplaced.lost >= max(SILENT_RECORDS, silence.rate / 2):
+        if unplaced.records + unplaced.late >= max(SILENT_RECORDS, silence.rate / 2):
             return self._unplaced_alerts(is_all=True, placed=0)
         return silence.start(self._writer, season=self._traffic)
 
