@@ -93,3 +93,28 @@ def test_a_folder_that_was_away_is_not_read_again(tmp_path, away):
     assert polled(source, 0.5)[-1].reachable == (away != "in")
     (tmp_path / "elsewhere").rename(tmp_path / away)
     assert not drain(source)
+
+
+def test_a_file_that_is_renamed_after_it_was_read_is_not_read_again(tmp_path):
+    append(tmp_path / "a.jsonl", 1, 2)
+    source = follow(tmp_path)
+    assert numbers(drain(source)) == [1, 2]
+    (tmp_path / "done").mkdir()
+    (tmp_path / "a.jsonl").rename(tmp_path / "done" / "b.jsonl")
+    append(tmp_path / "c.jsonl", 1, 2)
+    assert numbers(drain(source)) == [1, 2]
+
+
+def test_a_file_that_is_deleted_while_it_waits_is_reported_but_none_that_is_renamed(tmp_path):
+    append(tmp_path / "a.jsonl", 1)
+    append(tmp_path / "b.jsonl", 2, 3)
+    source = follow(tmp_path)
+    for _ in range(3):
+        source.poll(0.1, paused=[str(tmp_path)])
+    (tmp_path / "a.jsonl").unlink()
+    (tmp_path / "b.jsonl").rename(tmp_path / "c.jsonl")
+    polls = polled(source, 0.7)
+    assert read_in(polls) == [2, 3]
+    assert [reason for poll in polls for reason in poll.unread] == [
+        f"{tmp_path}/a.jsonl was deleted before it was read"
+    ]

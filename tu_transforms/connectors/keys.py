@@ -27,7 +27,7 @@ def keyed(sources: Sequence[Address], positions: Mapping[str, Any]) -> dict[str,
 def _keyed(topics: list[KafkaAddress], positions: Mapping[str, Any]) -> dict[str, KafkaAddress]:
     name = topics[0].topic
     free = [key for key in positions if key.startswith("kafka://") and key.endswith(f"/{name}")]
-    found = {}
+    found: dict[str, KafkaAddress] = {}
     for key in list(free):
         earlier = KafkaAddress(positions[key].get("brokers", ""), name)
         if heirs := [topic for topic in topics if topic.is_same(earlier) and topic not in found.values()]:

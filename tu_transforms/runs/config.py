@@ -37,7 +37,12 @@ class Night(NamedTuple):
     earlier: OutputFolder | None
     """None on the first night."""
     later: OutputFolder | None = None
-    """The next night, if it has run already. This one is then a backfill, and sinks must not hear of its alarms."""
+    """The next night, if it has run already."""
+
+    @property
+    def is_backfill(self) -> bool:
+        """Whether later nights have run already. Sinks must then not hear of this one's alarms."""
+        return self.later is not None
 
     def accepted(self) -> frozenset[str]:
         """Return the first ids of the earlier run's alarms that `tu accept` has named."""

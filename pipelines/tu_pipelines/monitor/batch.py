@@ -41,7 +41,7 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
         config.night = Night(None)  # Looking for the earlier night would open a path.
         _flow(config, launcher, config.job(), [Part(path) for path in config.inputs], RunState(run=Run()))
         return False
-    if config.night.later:
+    if config.night.is_backfill:
         click.echo("Later nights have run, so this one is a backfill. It sends nothing to the sinks.")
         config.routes = []
     elif config.state_in and not config.night.earlier:

@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -82,7 +82,7 @@ class Bookmarks:
         if known and known.records and known.is_continued_by(entry):
             records = known.records
         else:
-            records = self._before_rotation(entry)
+            records = self._before_rotation(entry) or self._before_renaming(entry, head)
             if known and known.records:
                 _LOG.warning("%s was replaced by another file.", entry.path)
                 if suffix_of(unrotated(name)) in SEQUENTIAL:  # A log that was rotated comes back under another name.
@@ -115,6 +115,13 @@ class Bookmarks:
         family = re.compile(rf"{re.escape(first)}([.-][\d-]+)?({re.escape(_REPLACED)})?")
         places = (place for other, place in self._places.items() if place.records and family.fullmatch(other))
         return max((place.records for place in places if place.is_continued_by(entry)), default=0)
+
+    def _before_renaming(self, entry: Entry, head: int) -> int:
+        gone = (self._places[name] for name in self._absent_since.keys() & self._places.keys())
+        alike = (
+            place for place in gone if (place.size, place.modified, place.head) == (entry.size, entry.modified, head)
+        )
+        return max((place.records for place in alike), default=0)
 
     def _name(self, entry: Entry) -> str:
         return entry.path.removeprefix(self._prefix)
@@ -234,7 +241,17 @@ class Arrivals:
             file = before.get(entry.path) or Waiting(entry, entry, now, now)
             self.waiting[entry.path] = file if file.entry == entry else Waiting(entry, file.first, file.since, now)
         self._bookmarks.forget_absent(entries, now, self._patience)
+        self._report_deleted(before.values(), found, now)
         self._report_foreign([entry for entry in foreign if entry.modified > self._foreign_after], now)
+
+    def _report_deleted(self, waited: Iterable[Waiting], found: list[Entry], now: float) -> None:
+        """Report the files that had settled and are gone unread. One of the same size may be one under a new name."""
+        paths = {entry.path for entry in found}
+        sizes = {file.entry.size for file in self.waiting.values()} | {0}
+        for file in waited:
+            had_settled = file.trouble == "unreachable" or now - file.unchanged_since >= self._settle
+            if had_settled and file.entry.path not in paths and file.entry.size not in sizes:
+                self.give_up(file.entry.path, f"{file.entry.path} was deleted before it was read")
 
     def _report_foreign(self, entries: list[Entry], now: float) -> None:
         """Report the new files of an unknown format, once they are too old to be under a temporary name."""
