@@ -50,6 +50,7 @@ def main(kills, folder):
     context.set_forkserver_preload(["__main__", "tu_pipelines.monitor.follow", "tu_transforms.model.tensorflow.export"])
     prepare(folder)
     flags = ["monitor", "--model", folder / "model", "--reference", folder / "reference", "--input", folder / "in"]
+    flags += ["--name", "kills"]
     live, state, sink = Output(folder / "live"), folder / "live" / "_state.json", folder / "sink.jsonl"
     following = [*flags, "--output", live.path, "--follow", "--idle-timeout", "1h", "--alerts", sink]
 
