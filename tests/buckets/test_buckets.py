@@ -235,3 +235,16 @@ def test_a_listing_goes_past_a_page_that_is_empty(bucket):
         printed = subprocess.check_output([sys.executable, "-c", program], env=relayed, text=True, timeout=60)
         relay.shutdown()
     assert printed.split() == [f"{bucket}/a.csv"]
+
+
+def test_a_file_that_is_being_replaced_is_read_whole(bucket):
+    def rewrite():
+        for size in range(1, 100):
+            files.write(f"{bucket}/a", b"[" + b" " * size + b"]")
+
+    files.write(f"{bucket}/a", b"[]")
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(rewrite)
+        while not writing.done():
+            assert json.loads(files.read(f"{bucket}/a")) == []
+        writing.result()

@@ -108,8 +108,17 @@ def access_fault(path: str, error: BaseException) -> BaseException | None:
 
 
 def read(path: str) -> bytes:
-    with open_file(path) as file:
-        return file.read()
+    """Return one version of a file. On a bucket Arrow asks for its size first, and it may be replaced just then."""
+    if is_local(path):
+        with open_file(path) as file:
+            return file.read()
+    with buckets.reach(path, "read") as (system, name):
+        while True:
+            with system.open_input_file(name) as remote:
+                size = remote.size()
+                content = remote.read()
+            if system.get_file_info(name).size == size:
+                return content
 
 
 def checksum(path: str) -> int:
