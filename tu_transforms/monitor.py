@@ -36,6 +36,7 @@ from tu_transforms.runs.recorder import Recorder
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import PathLike, RunSettings
+from tu_transforms.storage import files
 
 _TICK_SECONDS = 0.5
 _REQUEST_SECONDS = 2
@@ -81,7 +82,7 @@ class Monitor:
 
     def __init__(self, model: Any, reference: Reference | PathLike, **settings: Any) -> None:
         config = RunConfig.of(RunSettings(**{"model": model, "reference": reference} | settings))
-        config.check_sinks()
+        config.prepare()
         pair = Pair.load(config)
         with contextlib.ExitStack() as held:
             check_lock = held.enter_context(resume.claim(config)) if config.output else lambda: None
@@ -242,7 +243,7 @@ class Monitor:
                 resume.clear(config, start.pair.run)
             self._recorder = Recorder(config.folder, start, check_lock)
         elif config.routes:  # Alerts wait for their sinks in files.
-            folder = OutputFolder(held.enter_context(tempfile.TemporaryDirectory(prefix="tu-drift-")))
+            folder = OutputFolder(files.absolute(held.enter_context(tempfile.TemporaryDirectory(prefix="tu-drift-"))))
             self._recorder = Recorder(folder, start, check_lock)
         if start.swap:
             self._begin_swap(start.swap)

@@ -31,7 +31,7 @@ def _flow(config: MonitorConfig, launcher: Launcher, job: MonitorJob, parts: lis
         shifts = scored | DetectShift.for_job(job)
         done = write_outputs(scored, shifts, config.folder, job.scoring, state)
         if launcher.is_dataflow:  # Nobody waits for the job, so it delivers its own events.
-            _ = done | "Deliver" >> beam.Map(deliver, config.name, config.routes, config.night.earlier)
+            _ = done | "Deliver" >> beam.Map(deliver, config.policy.name, config.routes, config.night.earlier)
 
 
 def run(config: MonitorConfig, launcher: Launcher) -> bool:
@@ -58,7 +58,7 @@ def run(config: MonitorConfig, launcher: Launcher) -> bool:
             if launcher.is_dataflow:
                 return False
         alarmed = summary.show(folder, config.min_severity)
-        deliver(folder.path, config.name, config.routes, config.night.earlier)
+        deliver(folder.path, config.policy.name, config.routes, config.night.earlier)
     return alarmed
 
 
