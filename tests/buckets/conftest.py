@@ -19,6 +19,8 @@ class S3(Server):
         os.environ.update(AWS_ACCESS_KEY_ID="key", AWS_SECRET_ACCESS_KEY="secret", AWS_DEFAULT_REGION="us-east-1")
         command = [PROGRAMS / "seaweedfs" / "bin" / "weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
         options = [f"-dir={self.folder}", f"-s3.port={self.port}", "-master.volumeSizeLimitMB=64", "-volume.max=50"]
+        # Its sockets in /tmp are named after its ports, so two servers need other ones even in two networks.
+        options += [f"-{part}.port={free_port()}" for part in ("master", "volume", "filer")]
         return self._launch([*command, *options], self._has_bucket)
 
     def _has_bucket(self):
