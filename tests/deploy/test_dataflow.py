@@ -77,6 +77,8 @@ PARAMETERS = {
         "model_output": "p",
         "decision_threshold": "0.3",
         "allow_missing": "a,b",
+        "categorical": "a",
+        "ignore_column": "b",
         "resize": "bilinear",
         "image_scale": "0..1",
     },
