@@ -15,6 +15,11 @@ from tu_transforms.errors import ModelError
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
 def trained(module, *inputs):
     """Teach it for a moment to tell the records apart by their first value, and return their labels."""
     labels = (inputs[-1].flatten(1)[:, 0] > inputs[-1].flatten(1)[:, 0].median()).long()
@@ -80,6 +85,6 @@ def test_an_optional_argument_that_the_records_have_is_passed():
             return self.last((vectors if mask is None else vectors * mask[..., None]).sum(1))
 
     module, given = Masked(), {"tokens": RANDOM.integers(9, size=(1000, 5)), "mask": RANDOM.integers(2, size=(1000, 5))}
-    reference = Reference.fit(module, given | {"labels": RANDOM.integers(3, size=1000)})
+    reference = Reference.fit(module, given | {"labels": RANDOM.integers(3, size=1000)}, task="classification")
     expected = module(**{name: torch.tensor(values) for name, values in given.items()})
     np.testing.assert_allclose(Scorer(module, reference).model.forward(given).outputs, expected.detach(), atol=1e-5)

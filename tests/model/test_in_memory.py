@@ -154,6 +154,7 @@ def test_what_is_no_trained_network_is_refused(model, words):
 def test_a_keras_model_is_its_file_and_leaves_nothing_behind(tmp_path, monkeypatch, capsys):
     import keras
 
+    keras.utils.set_random_seed(0)
     layers = [
         keras.layers.Dense(8, "relu", name="hidden"),
         keras.layers.Dropout(0.5),
@@ -163,11 +164,11 @@ def test_a_keras_model_is_its_file_and_leaves_nothing_behind(tmp_path, monkeypat
     model.save(tmp_path / "m.keras")
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    reference = Reference.fit(model, records(1500, 1))
+    reference = Reference.fit(model, records(1500, 1), task="classification")
     assert not [path for path in scratch.iterdir() if "autograph" not in path.name and path.name != "__pycache__"]
     assert capsys.readouterr().out == ""
     assert reference.layers == ("hidden", "last")
-    assert reference.id == Reference.fit(tmp_path / "m.keras", records(1500, 1)).id
+    assert reference.id == Reference.fit(tmp_path / "m.keras", records(1500, 1), task="classification").id
     loaded = Scorer(model, reference).model
     ((_, features),) = extract(loaded, {loaded.inputs[0].name: X}, np.arange(len(X)), {})
     np.testing.assert_allclose(features.outputs, model(X), atol=1e-5)

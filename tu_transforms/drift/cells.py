@@ -115,6 +115,8 @@ class Column:
         categories = sorted(counts, key=lambda text: (-counts[text], text))[:_MAX_CATEGORIES]
         owners = collections.Counter(as_text(value) for value in values[distinct_rows] if value)
         fewest = max(_NAMED_RECORDS, _NAMED_SHARE * counts.total() * (len(counts) > _FEW_CATEGORIES))
+        if len(counts) <= len(INSIDE):  # So few values are kinds, and an alert has to name a rare one that surges.
+            fewest = 0
         are_names = [counts[text] >= fewest and owners[text] > 1 and len(text) <= _LONGEST_NAME for text in categories]
         return cls(name, key, categories=categories, private=np.flatnonzero(np.logical_not(are_names)).tolist())
 
