@@ -143,8 +143,9 @@ class Verdict:
         """Whether the stream's good windows differ from its reference by more than chance, or may well do so."""
         if self.changes is None:
             return False
-        norm = self.tester.norm(self.segment)
-        return bool(self.changes.wanders.any() or norm.past or self.tester.may_always_differ(self.segment))
+        # Records that are mostly flagged were no sizeable part of the calibration, whatever their segment.
+        may_differ = self.tester.may_always_differ(self.segment) and 2 * self.summary.flagged < self.summary.count
+        return bool(self.changes.wanders.any() or self.tester.norm(self.segment).past or may_differ)
 
     def column_signs(self) -> Signs:
         """Say, as arrays, what the test against the reference finds of each column."""

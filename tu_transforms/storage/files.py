@@ -108,16 +108,15 @@ def access_fault(path: str, error: BaseException) -> BaseException | None:
 
 
 def read(path: str) -> bytes:
-    """Return one version of a file. On a bucket Arrow asks for its size first, and it may be replaced just then."""
+    """Return one version of a file. On S3 Arrow asks for its size first, and it may be replaced just then."""
     if is_local(path):
         with open_file(path) as file:
             return file.read()
     with buckets.reach(path, "read") as (system, name):
         while True:
-            with system.open_input_file(name) as remote:
-                size = remote.size()
+            with system.open_input_stream(name, compression=None) as remote:
                 content = remote.read()
-            if system.get_file_info(name).size == size:
+            if system.get_file_info(name).size == len(content):
                 return content
 
 
