@@ -66,7 +66,7 @@ class Monitor:
     `observe`, `accept`, `close` and `report` are public.
 
     Args:
-        model: a path, or a Keras model, a scikit-learn pipeline or a PyTorch module.
+        model: a path, or a Keras model, a scikit-learn pipeline or a PyTorch module. None for vectors alone.
         reference: a `Reference`, or its path.
         settings: the flags of `tu monitor` with underscores, but for those that describe its input.
 

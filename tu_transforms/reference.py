@@ -11,6 +11,7 @@ from tu_transforms.detectors.features import Arrays, take
 from tu_transforms.detectors.fit import Fit
 from tu_transforms.detectors.flagger import Flagger
 from tu_transforms.detectors.frechet import FrechetMeans
+from tu_transforms.detectors.measures import embeddings
 from tu_transforms.detectors.whitening import BINS
 from tu_transforms.drift import absolute_error, cells, history, shapes
 from tu_transforms.drift.absolute_error import ErrorModel
@@ -56,6 +57,7 @@ class Reference:
 
         Args:
             model: a path, a `Model`, a Keras model, a PyTorch module, or scikit-learn's MLP, alone or in a pipeline.
+                With the setting `vector_column`, it is None.
             train: records as `Scorer.score` takes them, or a path, a glob or a list of paths.
             calibration: clean records that the model never saw, in any of those forms. Without them, a fifth of
                 `train` is held out.
@@ -75,7 +77,7 @@ class Reference:
         if found.season:
             return found
         tests = ["mean_diagram", "tu", "class_mix", *["columns"] * bool(found.columns)]
-        records = found.calibration | {"ood": np.zeros(len(found.calibration["tu"]))}
+        records = found.calibration | {"ood": np.zeros(len(found.calibration["predicted_class"]))}
         season = history.season_of(records, found.summariser, tests, found.manifest["timezone"])
         if season:
             return dataclasses.replace(found, manifest=found.manifest | {"season": season.length})
@@ -106,7 +108,7 @@ class Reference:
                 sections[section][name] = row.array
             elif row.name == _MEAN:
                 means.setdefault(row.layer or "", []).append(row)
-        counts = np.array([row.count for row in next(iter(means.values()))])
+        counts = np.array([row.count for row in next(iter(means.values()), [])] or [manifest["fit_records"]["used"]])
         diagrams = {layer: np.stack([row.array for row in found]) for layer, found in means.items()}
         calibration = sections["calibration"]
         if "segment" in calibration:
@@ -128,7 +130,8 @@ class Reference:
 
     def __repr__(self) -> str:
         left_out = f", without the columns {listing(names)}" if (names := self.manifest.get("unwatched")) else ""
-        return f"<Reference {self.id} of layers {', '.join(self.layers)}{left_out}>"
+        what = f"layers {', '.join(self.layers)}" if self.layers else "vectors"
+        return f"<Reference {self.id} of {what}{left_out}>"
 
     @property
     def id(self) -> str:
@@ -152,13 +155,16 @@ class Reference:
 
     @property
     def tu_quantiles(self) -> dict[str, float]:
-        """The quantiles of the calibration records' TU, by level."""
+        """The quantiles of the calibration records' TU, by level. Without layers there are none."""
+        if not self.layers:
+            return {}
         return dict(zip(map(str, LEVELS), np.quantile(self.calibration["tu"], LEVELS).tolist(), strict=True))
 
     @cached_property
     def summariser(self) -> Summariser:
         """Summarises windows in the terms of this reference."""
-        return Summariser(self.id, self.calibration, len(self.fit_counts), self.fitted.means.noise, self.columns)
+        noise = embeddings.NOISE if self.fitted.is_encoded else self.fitted.means.noise
+        return Summariser(self.id, self.calibration, len(self.fit_counts), noise, self.columns)
 
     @property
     def task(self) -> str:

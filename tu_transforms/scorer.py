@@ -12,7 +12,7 @@ import pyarrow as pa
 from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import examples, probabilities
 from tu_transforms.errors import RecordError
-from tu_transforms.fitting import identity
+from tu_transforms.fitting import identity, vectors
 from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.records.batch import Batch, decode, event_times
@@ -47,7 +47,8 @@ class Scorer:
     """Scores records against a reference. Threads may share one, and it can be pickled. Only `score` is public.
 
     Args:
-        model: a path, or a model in memory. One that the reference was not built from is refused.
+        model: a path, or a model in memory. One that the reference was not built from is refused. A
+            reference of vectors takes None.
         reference: a `Reference`, or its path.
         detector: which detector gives `score`, `p_value` and `ood`.
         quantile: between 0 and 1. About `1 - quantile` of clean records are flagged.
@@ -74,7 +75,10 @@ class Scorer:
         self._plain_layout = self.completed(Layout())
 
     def __reduce__(self) -> Any:
-        return functools.partial(Scorer, **self._settings), (self.model, self.reference)
+        return functools.partial(Scorer, **self._settings), (
+            None if self.model.is_stand_in else self.model,
+            self.reference,
+        )
 
     def score(self, x: Any) -> pa.Table:
         """Return one row of scores per record, in order.
@@ -119,7 +123,8 @@ class Scorer:
         batch = decode(chunk, self.model.inputs, self._plain_layout, reads_time=False)
         measures, faults = self._measure(batch.inputs, batch.valid, None)
         table = scores.table(self.schema, self.reference.id, batch, measures)
-        return table, [(chunk.positions[row], fault) for row, fault in (batch.faults | faults).items()]
+        faults = vectors.reworded(batch.faults | faults, self.model)
+        return table, [(chunk.positions[row], fault) for row, fault in faults.items()]
 
     def _bundle(self, reading: Reading, chunks: list[Chunk]) -> list[ScoredBatch]:
         decoded = functools.partial(
@@ -147,13 +152,14 @@ class Scorer:
             failed = {row - start: fault for row, fault in faults.items() if start <= row < stop}
             own_measures = take(measures, part) | {"row": own}
             table = scores.table(self.schema, self.reference.id, batch, own_measures)
-            yield ScoredBatch.of(batch, table, own_measures, batch.faults | failed)
+            yield ScoredBatch.of(batch, table, own_measures, vectors.reworded(batch.faults | failed, self.model))
 
     def _for_windows(self, measures: Arrays, scored: list[tuple[Batch, np.ndarray]], layout: Layout) -> Arrays:
         """Add what the columns, the season and the estimate need to the measures of some batches' rows."""
         columns = self.reference.columns
         times = np.concatenate([batch.times[rows] for batch, rows in scored])
-        values = [watching.read(columns, batch, rows, self.model.inputs, layout) for batch, rows in scored]
+        seen = [(vectors.watched_batch(batch, self.model), rows) for batch, rows in scored]
+        values = [watching.read(columns, *part, vectors.watched_inputs(self.model), layout) for part in seen]
         watched = watching.measure(columns, concatenate(values))
         fingerprints = watched.pop("fingerprint", np.zeros(len(times), np.uint64))
         if "logits" in measures:

@@ -22,7 +22,8 @@ NO_SEGMENT = "(none)"
 
 WARNING, CRITICAL = "warning", "critical"
 CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
-TASKS = CLASSIFICATION, MULTILABEL, REGRESSION
+EMBEDDING = "embedding"
+TASKS = CLASSIFICATION, MULTILABEL, REGRESSION, EMBEDDING
 
 FORMATS = "parquet", "arrow", "orc", "avro", "csv", "tsv", "json", "jsonl", "npy", "npz", "tfrecord", "image"
 
@@ -97,9 +98,9 @@ class Settings:
 
 
 class ModelPath(Settings):
-    """Where the model is."""
+    """Where the model is. Records that hold their own vectors need none."""
 
-    model: PathLike = path(REQUIRED, "PATH", "A SavedModel, a Keras or ONNX file, or what `tu convert` wrote.")
+    model: PathLike | None = path(None, "PATH", "A SavedModel, a Keras or ONNX file, or what `tu convert` wrote.")
 
 
 class ReferencePath(Settings):
@@ -143,7 +144,7 @@ class PredictionSettings(Settings):
 
     signature: str | None = setting(None, "NAME", "The model's signature, if it has several.")
     model_output: str | None = setting(None, "NAME", "The output that is the prediction, if several could be.")
-    task: str | None = setting(None, "NAME", "What the model does: classification, multilabel or regression.")
+    task: str | None = setting(None, "NAME", "The model's job: classification, multilabel, regression, embedding.")
 
 
 class PreprocessSettings(Settings):
@@ -221,6 +222,7 @@ class BuildSettings(LabelSettings, PredictionSettings, SegmentSettings, ColumnSe
     """The arguments of `BuildReference`."""
 
     output: PathLike = path(REQUIRED, "REF", "The folder to write the reference in.")
+    vector_column: str | None = setting(None, "NAME", "The column with each record's vector, in place of --model.")
     layers: Sequence[str] | None = setting(None, "A,B", "The layers to monitor.")
     detectors: Sequence[str] = setting((), "NAME", "Also serve nearest, empty or adversarial.")
     window: str | None = setting(None, "DURATION", "Refuse records without times. With them, any window is learnt.")

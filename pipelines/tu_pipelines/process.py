@@ -29,11 +29,11 @@ def prepare_process() -> None:
         sys.path.append(os.getcwd())
 
 
-def import_runtime(model: PathLike) -> None:
+def import_runtime(model: PathLike | None) -> None:
     """Import a model's runtime without its start-up messages, unless TF_CPP_MIN_LOG_LEVEL asks for them."""
     from tu_transforms.model.formats import runtime_for
 
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
+    if not model or os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
         return
     original = os.dup(_STDERR)  # Native libraries write there before they have read their log level.
     try:

@@ -19,11 +19,12 @@ from tu_transforms.drift.tester import WindowTester
 from tu_transforms.drift.trust import UNTRIED_REGRESSION, Trust, accuracy_in_weather, error_in_weather
 from tu_transforms.drift.window_tests import TESTS, Outcome
 
-_SHIFT = {"mean_diagram": 0.8, "tu": 0.1, "flagged": 0.1, "columns": 0.2}
+_SHIFT = {"mean_diagram": 0.8, "tu": 0.1, "distance": 0.1, "flagged": 0.1, "columns": 0.2}
 KINDS = {"shift": _SHIFT, "slow_drift": _SHIFT, "class_mix": {"class_mix": 0.1}, "invalid": {"invalid": 0.1}}
 """For each kind of alarm: its window tests, with their shares of the false-alarm rate.
 
-Where the reference watches columns, their share is taken from that of `mean_diagram`.
+Where the reference watches columns, their share is taken from that of `mean_diagram`. Embeddings have the
+test `distance` in place of `tu`.
 """
 
 _SURE_FAULT, _SUSPECT = 1e-3, 0.01

@@ -11,7 +11,7 @@ from tu_transforms.beam import counting
 from tu_transforms.beam.job import JobTransform, MergeFn
 from tu_transforms.beam.score import Gather, chunks
 from tu_transforms.errors import SettingsError
-from tu_transforms.fitting import reference_file, task
+from tu_transforms.fitting import clues, reference_file
 from tu_transforms.fitting.building import Build
 from tu_transforms.fitting.passes import FirstPass, Pass, PassPart
 from tu_transforms.reference import Reference
@@ -38,40 +38,40 @@ class BuildReference(JobTransform, BuildSettings):
         training = records | "Training" >> Gather()
         calibration = training if self.calibration is None else self.calibration | "Calibration" >> Gather()
         both = [training] if self.calibration is None else [training, calibration]
-        labels = beam.pvalue.AsSingleton(
+        shown = beam.pvalue.AsSingleton(
             both
             | "All records" >> beam.Flatten()
-            | "Labels" >> beam.Map(_labels_in, job)
-            | "Task" >> beam.CombineGlobally(task.merged).with_output_types(Any)
+            | "Labels" >> beam.Map(_clues_in, job)
+            | "Task" >> beam.CombineGlobally(clues.merged).with_output_types(Any)
         )
         first = beam.pvalue.AsSingleton(
             training
-            | "Diagrams" >> beam.FlatMap(_fit_parts, job, labels)
+            | "Diagrams" >> beam.FlatMap(_fit_parts, job, shown)
             | "FrechetMeans" >> beam.CombineGlobally(_CombinePass(job.served))
-            | "Fit" >> beam.Map(_first_pass, job, labels)
+            | "Fit" >> beam.Map(_first_pass, job, shown)
         )
         return (
             calibration
-            | "Measure" >> beam.FlatMap(_calibration_parts, job, labels, first)
+            | "Measure" >> beam.FlatMap(_calibration_parts, job, shown, first)
             | "Quantiles" >> beam.CombineGlobally(_CombinePass(job.served))
-            | "Write" >> beam.Map(_write, job, labels, first)
+            | "Write" >> beam.Map(_write, job, shown, first)
         )
 
 
-def _labels_in(element: Any, job: Build) -> Any:
-    return job.labels_in(chunks(element))
+def _clues_in(element: Any, job: Build) -> Any:
+    return job.clues_in(chunks(element))
 
 
-def _fit_parts(element: Any, job: Build, labels: Any) -> Iterator[PassPart]:
-    return _counted(job.knowing(labels).fit_parts(chunks(element)))
+def _fit_parts(element: Any, job: Build, shown: Any) -> Iterator[PassPart]:
+    return _counted(job.knowing(shown).fit_parts(chunks(element)))
 
 
-def _first_pass(state: Pass, job: Build, labels: Any) -> FirstPass:
-    return job.knowing(labels).first_pass(state)
+def _first_pass(state: Pass, job: Build, shown: Any) -> FirstPass:
+    return job.knowing(shown).first_pass(state)
 
 
-def _calibration_parts(element: Any, job: Build, labels: Any, first: FirstPass) -> Iterator[PassPart]:
-    return _counted(job.knowing(labels).calibration_parts(chunks(element), first))
+def _calibration_parts(element: Any, job: Build, shown: Any, first: FirstPass) -> Iterator[PassPart]:
+    return _counted(job.knowing(shown).calibration_parts(chunks(element), first))
 
 
 def _counted(parts: Iterable[PassPart]) -> Iterator[PassPart]:
@@ -80,8 +80,8 @@ def _counted(parts: Iterable[PassPart]) -> Iterator[PassPart]:
         yield part
 
 
-def _write(second: Pass, job: Build, labels: Any, first: FirstPass) -> str:
-    Reference.built(job.knowing(labels).contents(second, first)).write(job.output)
+def _write(second: Pass, job: Build, shown: Any, first: FirstPass) -> str:
+    Reference.built(job.knowing(shown).contents(second, first)).write(job.output)
     return str(job.output)
 
 

@@ -14,6 +14,7 @@ from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.errors import StorageError
+from tu_transforms.fitting import identity
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Binding, Layout
@@ -39,7 +40,7 @@ class ScoringJob(ScoreSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.model = files.absolute(self.model)
+        self.model = files.absolute(self.model) if self.model else None
         self.reference = files.absolute(self.reference)
         layout = Layout.of(self, self.segment_by, remembered=self.binding)
         self.reading = Reading(layout, self.reads_time, self.needs_time)
@@ -50,6 +51,7 @@ class ScoringJob(ScoreSettings):
         reference = loaded.reference
         self.reference_id = reference.id
         self.shared.acquire(lambda: loaded, tag=self.reference_id)
+        identity.require_model(self.model, reference)
         reference.flagger(self.detector, self.quantile)
         reference.conversion(self.preprocess)
         return self

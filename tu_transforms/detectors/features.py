@@ -55,7 +55,7 @@ class Features:
     logits: np.ndarray
     diagrams: Mapping[str, np.ndarray]
     embedding: np.ndarray
-    """The input of the model's last dense layer or, if it has none, the mean input of its last layer."""
+    """An encoder's output. Of another model, the input of its last dense layer, or else its last layer's mean input."""
     inner: np.ndarray | None = None
     """The pooled inputs of a few layers inside a deep network."""
     prediction: np.ndarray | None = None
@@ -64,3 +64,5 @@ class Features:
     """For the adversarial detector, an object a record: the (birth, death) rows of its planar diagram."""
     outputs: np.ndarray | None = None
     """The prediction as the model itself returns it: probabilities, logits or a regression's values."""
+    is_encoded: bool = False
+    """Whether the embedding is all that the model gives. There may then be no diagrams."""

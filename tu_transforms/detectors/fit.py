@@ -10,7 +10,8 @@ from tu_transforms.detectors import combined, whitening
 from tu_transforms.detectors.combined import ROUNDING
 from tu_transforms.detectors.features import Arrays, Features
 from tu_transforms.detectors.frechet import DiagramSums, FrechetMeans
-from tu_transforms.detectors.measures import inner
+from tu_transforms.detectors.measures import embeddings, inner
+from tu_transforms.detectors.measures.directions import DirectionFitting, Directions
 from tu_transforms.detectors.measures.edges import EdgeFitting, EdgeMeasures
 from tu_transforms.detectors.measures.nearest import Nearest, NearestFitting
 from tu_transforms.detectors.measures.neighbours import NeighbourFitting, Neighbours
@@ -32,15 +33,38 @@ class Fit:
     def __init__(self, means: FrechetMeans, arrays: Arrays) -> None:
         self.means = means
         self.arrays = arrays
-        self._whitening = Whitening.stored(arrays, "whitened")
+        self.is_encoded = "embedding_axes" in arrays
+        """Whether scores and windows stand on the embedding, and not on the diagrams."""
         # A new record is further from a mean of few records, by the error of that mean.
         self._inflation = np.sqrt(1 + 1 / np.maximum(means.counts, 1))
-        self._layer_factors = 1 / (arrays["spreads"] * self._inflation[:, None] * len(means.diagrams))
 
     def measure(self, extracted: Features, detectors: Collection[str], *, windows: bool = True) -> Arrays:
         """Return the measures of each record that those detectors need, and that `windows` do, before calibration."""
-        layers = self.means.distances(extracted)
-        found = {"predicted_class": extracted.classes, "tu": layers.sum(axis=1) / layers.shape[1], "tu_layers": layers}
+        found = {"predicted_class": extracted.classes}
+        if self.means.diagrams:
+            layers = self.means.distances(extracted)
+            found |= {"tu": layers.sum(axis=1) / layers.shape[1], "tu_layers": layers}
+        if self.is_encoded:
+            found |= self._of_embedding(extracted, windows)
+        else:
+            found |= self._of_prediction(extracted, found["tu_layers"], detectors, windows)
+        if "nearest" in detectors:
+            found["nearest"] = self._nearest(extracted)
+        if "empty" in detectors:
+            found["empty"] = _distance_to_empty(extracted)
+        if "adversarial" in detectors:
+            found |= self._edges(extracted)
+        return found
+
+    def _of_embedding(self, extracted: Features, windows: bool) -> Arrays:
+        searched = self._directions(extracted.embedding)
+        found = {"distance": embeddings.distances(searched)}
+        return found | embeddings.for_windows(self.arrays, searched, extracted.embedding) if windows else found
+
+    def _of_prediction(
+        self, extracted: Features, layers: np.ndarray, detectors: Collection[str], windows: bool
+    ) -> Arrays:
+        found: Arrays = {}
         if windows:
             found |= whitening.vectors(self.arrays, extracted)
         if "confidence" in detectors or "combined" in detectors:
@@ -51,12 +75,6 @@ class Fit:
             found["scaled"] = (layers * self._layer_factors[classes]).sum(axis=1)
             found["whitened"] = np.sqrt(np.vecdot(white, white)) / self._inflation[classes]
             found["neighbour"] = self._neighbours(extracted)
-        if "nearest" in detectors:
-            found["nearest"] = self._nearest(extracted)
-        if "empty" in detectors:
-            found["empty"] = _distance_to_empty(extracted)
-        if "adversarial" in detectors:
-            found |= self._edges(extracted)
         if "inner_means" in self.arrays and (windows or "combined" in detectors):
             found["inner"], vectors = inner.measure(self.arrays, extracted)
             if windows:
@@ -76,6 +94,18 @@ class Fit:
         }
 
     @cached_property
+    def _whitening(self) -> Whitening:
+        return Whitening.stored(self.arrays, "whitened")
+
+    @cached_property
+    def _layer_factors(self) -> np.ndarray:
+        return 1 / (self.arrays["spreads"] * self._inflation[:, None] * len(self.means.diagrams))
+
+    @cached_property
+    def _directions(self) -> Directions:
+        return Directions(self.arrays)
+
+    @cached_property
     def _neighbours(self) -> Neighbours:
         return Neighbours(self.arrays, len(self.means.counts))
 
@@ -93,33 +123,70 @@ class Fitting:
 
     def __init__(self, first: Features, detectors: Collection[str]) -> None:
         self._sums = DiagramSums(first)
-        self._moments = Moments(first, _BINS)
-        self._vectors = whitening.VectorFitting(first)
-        self._samples: list[Any] = [NeighbourFitting(first)]
-        self._inner_width = 0 if first.inner is None else first.inner.shape[1]
-        self._samples += [inner.InnerFitting(first)] if self._inner_width else []
-        self._samples += [NearestFitting(first)] if "nearest" in detectors else []
+        self._main: Any = _EmbeddingFitting(first) if first.is_encoded else _PredictionFitting(first)
+        self._samples: list[Any] = [NearestFitting(first)] if "nearest" in detectors else []
         self._samples += [EdgeFitting()] if "adversarial" in detectors else []
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
         """Count a batch, whose records have those content hashes."""
         self._sums.add(extracted)
-        self._moments.add(extracted)
-        for part in (self._vectors, *self._samples):
+        for part in (self._main, *self._samples):
             part.add(extracted, keys)
 
     def merge(self, other: "Fitting") -> None:
-        parts = ([fitting._sums, fitting._moments, fitting._vectors, *fitting._samples] for fitting in (self, other))
+        parts = ([fitting._sums, fitting._main, *fitting._samples] for fitting in (self, other))
         for own, theirs in zip(*parts, strict=True):
             own.merge(theirs)
 
     def finish(self) -> Fit:
         means = self._sums.means()
+        arrays = self._main.finish(means, self._sums)
+        return Fit(means, arrays | {name: array for part in self._samples for name, array in part.finish().items()})
+
+
+class _PredictionFitting:
+    """What the default detector and the window tests need of a model that predicts."""
+
+    def __init__(self, first: Features) -> None:
+        self._moments = Moments(first, _BINS)
+        self._vectors = whitening.VectorFitting(first)
+        self._samples: list[Any] = [NeighbourFitting(first)]
+        self._inner_width = 0 if first.inner is None else first.inner.shape[1]
+        self._samples += [inner.InnerFitting(first)] if self._inner_width else []
+
+    def add(self, extracted: Features, keys: np.ndarray) -> None:
+        self._moments.add(extracted)
+        for part in (self._vectors, *self._samples):
+            part.add(extracted, keys)
+
+    def merge(self, other: "_PredictionFitting") -> None:
+        parts = ([fitting._moments, fitting._vectors, *fitting._samples] for fitting in (self, other))
+        for own, theirs in zip(*parts, strict=True):
+            own.merge(theirs)
+
+    def finish(self, means: FrechetMeans, sums: DiagramSums) -> Arrays:
         arrays = self._vectors.finish(means.counts, means.weights)
         arrays["combined"] = combined.recipe(len(means.counts), self._inner_width)
-        arrays["spreads"] = _spreads(means, self._sums.scatter())
+        arrays["spreads"] = _spreads(means, sums.scatter())
         arrays |= self._moments.whitening(means.counts, means.weights, shrinkage=_SHRINKAGE).arrays("whitened")
-        return Fit(means, arrays | {name: array for part in self._samples for name, array in part.finish().items()})
+        return arrays | {name: array for part in self._samples for name, array in part.finish().items()}
+
+
+class _EmbeddingFitting:
+    """What they need of embeddings, in which diagrams play no part."""
+
+    def __init__(self, first: Features) -> None:
+        self._directions = DirectionFitting(first)
+
+    def add(self, extracted: Features, keys: np.ndarray) -> None:
+        self._directions.add(extracted, keys)
+
+    def merge(self, other: "_EmbeddingFitting") -> None:
+        self._directions.merge(other._directions)
+
+    def finish(self, _means: FrechetMeans, _sums: DiagramSums) -> Arrays:
+        arrays = self._directions.finish()
+        return arrays | embeddings.fitted(Directions(arrays).points, self._directions.embeddings())
 
 
 def doubt(logits: np.ndarray) -> np.ndarray:

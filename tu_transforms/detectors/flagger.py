@@ -9,6 +9,7 @@ import numpy as np
 from tu_transforms.detectors import combined, p_values
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.detectors.fit import Fit
+from tu_transforms.detectors.measures import embeddings
 from tu_transforms.errors import SettingsError
 
 ALWAYS = ("tu", "confidence", "combined")
@@ -28,6 +29,8 @@ class Detector:
 
 
 def _combined(fit: Fit, calibration: Arrays) -> Detector:
+    if fit.is_encoded:
+        return Detector(itemgetter("distance"), embeddings.NOISE)
     joined = combined.Combined(calibration, fit.noise, fit.arrays.get("combined"))
     evened = combined.RareClasses(fit.means.counts, calibration["predicted_class"], joined(calibration))
     return Detector(lambda measures: evened(joined(measures), measures["predicted_class"]), joined.noise)
@@ -57,9 +60,13 @@ class Flagger:
 
     def __init__(self, fit: Fit, calibration: Arrays, served: Collection[str], detector: str, quantile: float) -> None:
         _require_known(detector)
+        if detector not in served and not fit.means.diagrams:
+            raise SettingsError(
+                f"This reference has no layers, so it cannot serve {detector}. Use the default detector."
+            )
         if detector not in served:
             raise SettingsError(f"This reference does not serve {detector}. Build one with `detectors={detector}`.")
-        _require_reachable(quantile, len(calibration["tu"]))
+        _require_reachable(quantile, len(calibration["predicted_class"]))
         self.detector, self.quantile = detector, quantile
         self._detector = DETECTORS[detector](fit, calibration)
         self._ascending = np.sort(self._detector.score(calibration))

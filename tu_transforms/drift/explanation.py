@@ -11,6 +11,7 @@ from tu_transforms.drift.summary import Summary
 
 MOST = 5
 _TINY = 1e-12
+_TELLING_LENGTH = 0.05
 
 
 def quantity(value: float) -> str:
@@ -26,16 +27,18 @@ def percent(share: float) -> str:
 
 def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int], names: Sequence[str]) -> dict[str, Any]:
     """Return a window's figures beside the usual ones, with its layers and classes in order of how far they moved."""
-    usual_tu = np.quantile(baseline.values("tu"), quantile_sketch.LEVELS).tolist()
-    has_sums = "classes" in summary.sums and summary.count
+    has_tu = "tu" in baseline.strata.records
+    usual_tu = np.quantile(baseline.values("tu"), quantile_sketch.LEVELS).tolist() if has_tu else []
+    has_sums = "profile" in summary.sums and summary.count
     return {
+        **({"vectors": _vectors(summary, baseline)} if "distance" in summary.sums and summary.count else {}),
         "count": round(summary.count),
         "invalid": round(summary.invalid),
         "ood_count": round(summary.flagged),
         "usual_ood_share": float(baseline.usual("ood")[0]),
         "usual_invalid_share": baseline.invalid_share,
         "tu_quantiles": quantile_sketch.quantiles(summary.sums),
-        "usual_tu_quantiles": dict(zip(map(str, quantile_sketch.LEVELS), usual_tu, strict=True)),
+        "usual_tu_quantiles": dict(zip(map(str, quantile_sketch.LEVELS), usual_tu, strict=False)),
         "layers": _layers(summary, baseline, layers) if has_sums else [],
         "classes": _classes(summary, baseline, names) if has_sums else [],
         "strangest": [{"id": name, "score": score} for score, name in summary.examples.strangest],
@@ -53,10 +56,14 @@ def finding(
         share, usual = percent(top["share"]), percent(top["usual_share"])
         return f"class {top['name'] or top['class']!r} is {share} of predictions, against {usual} usually"
     name = "mean_diagram" if "mean_diagram" in tests else next(iter(tests))
-    what = {"mean_diagram": "activations", "tu": "TU values", "flagged": "flags"}[name]
+    if "vectors" in facts:
+        what, detail = "vectors", _of_vectors(facts["vectors"])
+    else:
+        what = {"mean_diagram": "activations", "tu": "TU values", "flagged": "flags"}[name]
+        detail = f"most in layer {facts['layers'][0]['name']}"
     return (
         f"{what} have {'drifted' if kind == 'slow_drift' else 'shifted'} by {tests[name]['effect']:.2f} standard "
-        f"deviations, most in layer {facts['layers'][0]['name']}, and {facts['ood_count'] / facts['count']:.1%} of "
+        f"deviations, {detail}, and {facts['ood_count'] / facts['count']:.1%} of "
         f"records are flagged, against {facts['usual_ood_share']:.1%} usually"
     )
 
@@ -83,6 +90,24 @@ def unjudged(summary: Summary, baseline: Baseline) -> tuple[str, dict[str, Any]]
         finding += f"; the commonest reason is: {commonest[0][1]}"
     listed = [{"reason": reason, "count": count} for count, reason, _ in commonest]
     return finding, {"late": late, "unread": unread, "lost": lost, "reasons": listed}
+
+
+def _vectors(summary: Summary, baseline: Baseline) -> dict[str, float]:
+    """Return the mean distance to the nearest training records, and the geometric mean of the lengths."""
+    return {
+        "distance": float(summary.sums["distance"][0] / summary.count),
+        "usual_distance": float(baseline.usual("distance")[0]),
+        "length": float(np.exp(summary.sums["log_length"][0] / summary.count)),
+        "usual_length": float(np.exp(baseline.usual("log_length")[0])),
+    }
+
+
+def _of_vectors(found: Mapping[str, float]) -> str:
+    distance, usual = found["distance"], found["usual_distance"]
+    clause = f"their distance from the nearest in the reference is {distance:.2f} (usually {usual:.2f})"
+    if abs(np.log(found["length"] / found["usual_length"])) < _TELLING_LENGTH:
+        return clause
+    return f"their length is {quantity(found['length'])} (usually {quantity(found['usual_length'])}), {clause}"
 
 
 def _layers(summary: Summary, baseline: Baseline, layers: Mapping[str, int]) -> list[dict[str, Any]]:

@@ -101,7 +101,7 @@ class History:
 def season_of(records: Arrays, summariser: Summariser, tests: Sequence[str], zone: str) -> Season | None:
     """Return the season that calibration records show: none, the day, or the week."""
     timed = records["time"][records["time"] != NO_TIME] if "time" in records else np.zeros(0)
-    if 2 * len(timed) <= len(records["tu"]):
+    if 2 * len(timed) <= len(records["predicted_class"]):
         return None
     span = np.diff(np.quantile(timed, [0.01, 0.99]))[0]
     season = None

@@ -21,13 +21,15 @@ _SUMS = {
     "classes": "predicted_class",
     "class_tu": "tu",
     "class_right": "right",
-    "tu_bins": "tu",
     "slots": "slot",
     "cell_levels": "levels",
     "cell_squares": "levels",
-    **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar", "error")},
+    **{
+        name: name
+        for name in ("vector", "profile", "tu_layers", "cells", "familiar", "error", "distance", "log_length")
+    },
 }
-"""The sums of a summary, each with the measure that it needs."""
+"""The sums of a summary beside `tu_bins`, each with the measure that it needs."""
 
 
 class Placed(NamedTuple):
@@ -57,7 +59,9 @@ class Summariser:
         self.columns = columns
         self.segments = frozenset(np.ravel(calibration.get("segment", ())).tolist())
         """The segments that the calibration records come from."""
-        self._edges = bin_edges(calibration["tu"], TU_BINS, noise)
+        self.binned = "distance" if "distance" in calibration else "tu"
+        """The measure that `tu_bins` counts. For embeddings it is the distance to the nearest training records."""
+        self._edges = bin_edges(calibration[self.binned], TU_BINS, noise)
 
     def tu_bins(self, tu: np.ndarray) -> np.ndarray:
         """Return the bin of each TU, among bins that hold equal shares of the calibration records."""
@@ -65,7 +69,7 @@ class Summariser:
 
     def totals(self, measures: Arrays, name: str, rows: np.ndarray, group: Any = 0, size: int = 1) -> np.ndarray:
         """Return a sum over some rows in each of so many groups, (groups, its width). Bins and cells are counted."""
-        values = measures[_SUMS.get(name, name)][rows]
+        values = measures[self.binned if name == "tu_bins" else _SUMS.get(name, name)][rows]
 
         def counted(places: np.ndarray, width: int, weights: np.ndarray | None = None) -> np.ndarray:
             flat = np.ravel(places.T + np.multiply(group, width, dtype=np.int64))
@@ -97,9 +101,10 @@ class Summariser:
             return Summary.of({}, examples, count=counts)
         rows = np.concatenate(parts)
         group = np.repeat(np.arange(len(parts)), counts)
-        served = [name for name, measure in _SUMS.items() if measure in measures]
+        served = ["tu_bins", *(name for name, measure in _SUMS.items() if measure in measures)]
         sums = {name: self.totals(measures, name, rows, group, len(parts)) for name in served}
-        sums |= quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]), group, len(parts))
+        if "tu" in measures:
+            sums |= quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]), group, len(parts))
         return Summary.of(sums, examples, count=counts, flagged=np.bincount(group, measures["ood"][rows], len(parts)))
 
     def windows(

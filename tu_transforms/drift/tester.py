@@ -80,7 +80,9 @@ class WindowTester:
     def __init__(self, calibration: Calibration, policy: AlarmPolicy) -> None:
         self.calibration = calibration
         self.policy = policy
-        self._served = [name for name in TESTS if name != "columns" or calibration.columns]
+        unserved = ["tu", "class_mix"] if calibration.summariser.binned == "distance" else ["distance"]
+        unserved += [] if calibration.columns else ["columns"]
+        self._served = [name for name in TESTS if name not in unserved]
         self._whole = self._norm(calibration.records, calibration.history, None)
         self._borrowed = replace(self._whole, memory=Memory.empty(len(calibration.signals)), is_own=False)
         self._segments: dict[str, Norm] = {}
@@ -94,7 +96,7 @@ class WindowTester:
         if segment not in self._segments:
             own = _of_segment(self.calibration.records, segment)
             self._segments[segment] = self._borrowed
-            if len(own["tu"]) >= MIN_SEGMENT_CALIBRATION:
+            if len(own["predicted_class"]) >= MIN_SEGMENT_CALIBRATION:
                 self._segments[segment] = self._norm(own, {}, self._whole)
         return self._segments[segment]
 

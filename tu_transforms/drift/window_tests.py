@@ -93,7 +93,7 @@ def _noise(shares: np.ndarray, count: float, baseline: Baseline) -> tuple[np.nda
 
 
 def tu_distribution(summary: Summary, expected: Expected) -> Outcome:
-    """Kolmogorov-Smirnov at the reference's TU quantiles, two-sided, since a shift can lower TU."""
+    """Kolmogorov-Smirnov at the reference's quantiles of TU or of distances, two-sided, as a shift can lower them."""
     differences = summary.sums["tu_bins"] / summary.count[:, None] - expected.by_class("tu_bins")
     gap = np.abs(differences.cumsum(axis=1)).max(axis=1)
     size = 1 / (1 / summary.count + 1 / expected.effective_sizes)
@@ -195,6 +195,7 @@ def _in_sets(shares: np.ndarray) -> np.ndarray:
 TESTS: dict[str, Callable[[Summary, Expected], Outcome]] = {
     "mean_diagram": mean_diagram,
     "tu": tu_distribution,
+    "distance": tu_distribution,
     "flagged": flagged_share,
     "class_mix": class_mix,
     "invalid": invalid_share,

@@ -10,7 +10,7 @@ import numpy as np
 
 from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.detectors.fit import Fit
-from tu_transforms.detectors.flagger import served
+from tu_transforms.detectors.flagger import ALWAYS, served
 from tu_transforms.detectors.sample import Sample
 from tu_transforms.drift import cells, probabilities
 from tu_transforms.drift.absolute_error import ErrorModel
@@ -18,7 +18,8 @@ from tu_transforms.drift.cells import Column
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import SettingsError
-from tu_transforms.fitting import gaps, identity, labelled, manifest, reference_file, soundness, task
+from tu_transforms.fitting import gaps, identity, labelled, manifest, reference_file, soundness, task, vectors
+from tu_transforms.fitting.clues import Clues
 from tu_transforms.fitting.edge_choice import EdgeChoice
 from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally, without_copies
@@ -26,6 +27,7 @@ from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.fitting.watching import fields, influence
 from tu_transforms.model.formats import is_path
 from tu_transforms.model.model import Model
+from tu_transforms.model.vectors import Vectors
 from tu_transforms.records import trials
 from tu_transforms.records.batch import Batch, content_hashes, decode
 from tu_transforms.records.chunk import Chunk, row_columns
@@ -33,7 +35,7 @@ from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.settling import Readable, settle_layout
 from tu_transforms.records.slices import slices
-from tu_transforms.settings import BuildSettings, FileSettings
+from tu_transforms.settings import EMBEDDING, BuildSettings, FileSettings
 from tu_transforms.storage import files
 from tu_transforms.threads import cores, in_parallel
 from tu_transforms.timestamps import NO_TIME
@@ -63,6 +65,8 @@ class Build(FileSettings, BuildSettings):
     """A few records, for a model that does not declare its inputs."""
     shown_task: str | None = None
     """What the labels say that the model does."""
+    width: int = 0
+    """That of the vectors in `vector_column`, once records have shown it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,6 +74,7 @@ class Build(FileSettings, BuildSettings):
             given = getattr(self, name)
             if is_path(given):
                 setattr(self, name, files.absolute(given) if given else None)
+        vectors.check(self)
         conversion = Conversion(
             allow_missing=tuple(self.allow_missing),
             resize=self.resize,
@@ -106,7 +111,12 @@ class Build(FileSettings, BuildSettings):
         load = functools.partial(
             Model.load, signature=self.signature, model_output=self.model_output, task=self.task, example=self.example
         )
-        model = load(self.model, self.layers or None, decision_threshold=self.decision_threshold)
+        if self.vector_column:
+            model = Model(Vectors(self.vector_column, self.width))
+        else:
+            model = load(self.model, self.layers or None, decision_threshold=self.decision_threshold)
+        if (others := [name for name in self.served if name not in ALWAYS]) and not model.layers:
+            raise SettingsError(f"`detectors={others[0]}` needs layers to monitor, and there are none. Leave it out.")
         return _Loaded(self.edges.cut(model, load) if self.edges else model, gaps.imputed(model))
 
     @functools.cached_property
@@ -122,19 +132,26 @@ class Build(FileSettings, BuildSettings):
         """Check the output, the model and the first records, and keep to the columns that those have."""
         if self.output:
             reference_file.check_target(self.output)
+        if self.vector_column:
+            self.width = self.knowing(self.clues_in(chunk for part in training for chunk in part.chunks())).width
         specs = self.loaded_model().inputs
         found = settle_layout(training, specs, self.layout.without_segments(), needs_time=False)
         self.layout = dataclasses.replace(self.layout, remembered=found.remembered)
         settle_layout(calibration or training, specs, self.layout, needs_time=self._needs_time)
 
-    def labels_in(self, chunks: Iterable[Chunk]) -> task.Labels:
-        """Return some labels if the task depends on them, and else read nothing."""
-        return task.labels_in(chunks, self.stated_layout) if task.is_open(self.loaded_model()) else set()
+    def clues_in(self, chunks: Iterable[Chunk]) -> Clues:
+        """Return what the task or the vectors' width depends on. If both are known, read nothing."""
+        if self.vector_column and not self.width:
+            return Clues(widths=vectors.widths_in(chunks, self.vector_column, self.stated_layout))
+        return Clues(task.labels_in(chunks, self.stated_layout)) if task.is_open(self.loaded_model()) else Clues()
 
-    def knowing(self, labels: task.Labels) -> "Build":
-        """Return the build for the task that those labels show."""
+    def knowing(self, clues: Clues) -> "Build":
+        """Return the build for the task and the width that those clues show."""
         job = copy.copy(self)
-        job.shown_task = task.shown_by(labels, self.loaded_model())
+        if self.vector_column:
+            job.width = self.width or vectors.commonest(clues.widths, self.vector_column)
+        else:
+            job.shown_task = task.shown_by(clues.labels, self.loaded_model())
         return job
 
     def fit_parts(self, chunks: Iterable[Chunk]) -> Iterator[PassPart]:
@@ -150,7 +167,8 @@ class Build(FileSettings, BuildSettings):
         assert state.fitting is not None
         model, sampled, whole = self.loaded_model(), state.rows("columns"), state.rows("whole")
         inputs = {spec.name: whole[f"/{spec.name}"] for spec in model.inputs}
-        columns, unwatched = watching.learn(sampled, inputs, model, state.tally.binding, self.layout, self)
+        seen, binding = vectors.watched_model(model, state.tally.binding)
+        columns, unwatched = watching.learn(sampled, inputs, seen, binding, self.layout, self)
         probes = identity.probes(model, inputs, self._imputed)
         if function := self.layout.conversion.preprocess:
             records = sampled if watching.RECORD in sampled else whole
@@ -216,7 +234,7 @@ class Build(FileSettings, BuildSettings):
             needed = identity.records_needed(model)
             lowest = used[np.argsort(keys[used])][:needed]
             samples["whole"] = Sample(needed).add(_whole(batch, lowest, model, layout) | {"key": keys[lowest]})
-            values = watching.sample(batch, used, model.inputs, layout)
+            values = watching.sample(vectors.watched_batch(batch, model), used, vectors.watched_inputs(model), layout)
             samples["columns"] = Sample(watching.sample_size(values)).add(values | {"key": keys[used]})
             timed = batch.times[used] != NO_TIME
             if timed.any():
@@ -245,13 +263,14 @@ class Build(FileSettings, BuildSettings):
         measures |= {"key": keys[used], "time": batch.times[used]}
         measures |= labelled.measure(batch, used, measures["answers"], layout, model)
         if first.columns:
-            values = watching.read(first.columns, batch, used, model.inputs, layout)
+            seen = vectors.watched_batch(batch, model)
+            values = watching.read(first.columns, seen, used, vectors.watched_inputs(model), layout)
             measures |= _watched(first.columns, values)
         if layout.segment_column:
             measures["segment"] = batch.segments.to_numpy(zero_copy_only=False)[used]
         samples = {"calibration": Sample(MAX_CALIBRATION).add(measures)}
-        pooled = influence.pool(first.columns, batch, used, model, layout)
-        if pooled:
+        # An embedding is no prediction, so no column has an influence on one.
+        if model.task != EMBEDDING and (pooled := influence.pool(first.columns, batch, used, model, layout)):
             pooled |= {name: measures[name] for name in ("key", "predicted_class", "doubt", "cells")}
             samples["pool"] = Sample(influence.pool_size(model), per_class=True).add(pooled)
         return PassPart(len(chunk), tally, samples, [])
@@ -278,7 +297,7 @@ class Build(FileSettings, BuildSettings):
         return {"time": past["time"], **_watched(columns, values)}
 
     def _impact(self, model: Model, first: FirstPass, calibration: Arrays, pooled: Arrays) -> Arrays:
-        shares = np.bincount(calibration["predicted_class"], minlength=model.classes) / len(calibration["tu"])
+        shares = np.bincount(calibration["predicted_class"], minlength=model.classes) / len(calibration["key"])
         impact = {
             "columns": cells.stored(first.columns),
             **influence.changes(first.columns, pooled, shares, model, self.layout),

@@ -7,8 +7,10 @@ import numpy as np
 
 from tu_transforms.detectors.features import Features, groups
 from tu_transforms.errors import InputError
-from tu_transforms.model.model import Forward, Model
+from tu_transforms.model.forward import Forward
+from tu_transforms.model.model import Model
 from tu_transforms.records.chunk import Fault, Faults
+from tu_transforms.settings import EMBEDDING
 from tu_transforms.topology.jit import jit
 
 _DIAGRAM_VALUES = 2_500_000  # In one run of rows. More would spill from the processor's caches.
@@ -20,7 +22,7 @@ def extract(
 ) -> Iterator[tuple[np.ndarray, Features]]:
     """Yield runs of `rows`, each with what the model shows of it. Rows that it fails on are added to `faults`."""
     diagram_size = sum(layer.size for layer in (model.available_layers if model.kept_entries else model.layers))
-    step = max(1, _DIAGRAM_VALUES // diagram_size)
+    step = max(1, _DIAGRAM_VALUES // (diagram_size or model.output_width))
     for alike in by_shape(inputs, rows):
         runs = [alike] if len(alike) <= step else np.array_split(alike, math.ceil(len(alike) / step))
         for run in runs:
@@ -76,6 +78,7 @@ def _features(model: Model, forward: Forward, rows: slice | np.ndarray) -> Featu
         prediction=None if forward.prediction is None else forward.prediction[rows],
         planar=model.planar_diagrams_of(activations),
         outputs=forward.outputs[rows],
+        is_encoded=model.task == EMBEDDING,
     )
 
 

@@ -31,7 +31,7 @@ def imputed(model: Model) -> Imputed:
     if not names:
         return {}
     try:  # A ReLU may turn NaN into 0, so the gap has to be filled before it reaches any layer.
-        model = model.with_layers([layer.name for layer in model.available_layers])
+        model = model.with_layers([layer.name for layer in model.available_layers] or None)
     except ModelError:  # Some layer cannot be looked into.
         return {}
     found = {name: _places(model, record, name) for name in names}

@@ -16,6 +16,8 @@ from tu_transforms.fitting.gaps import Imputed
 from tu_transforms.model.formats import is_path
 from tu_transforms.model.layers import fingerprint
 from tu_transforms.model.model import Model
+from tu_transforms.model.vectors import Vectors
+from tu_transforms.settings import EMBEDDING
 from tu_transforms.storage import files
 
 if TYPE_CHECKING:
@@ -89,11 +91,26 @@ def _usual(real: np.ndarray, plain: np.ndarray) -> np.ndarray:
 
 def _outputs(model: Model, inputs: Arrays) -> np.ndarray:
     forward = model.forward(inputs)
+    if model.task == EMBEDDING:
+        return forward.embedding
     return forward.prediction if model.classes == 1 and forward.prediction is not None else forward.logits
+
+
+def require_model(model: Any, reference: "Reference") -> None:
+    """Refuse a model where the reference is one of vectors, and the lack of one where it is not."""
+    column = reference.manifest.get("vector_column")
+    if column and model is not None:
+        raise ModelError(f"The reference was built from the vectors in {column!r}, without a model. Leave out `model`.")
+    if not column and model is None:
+        raise ModelError("The reference was built from a model, and none was given. Give that one as `model`.")
 
 
 def model_for(model: Any, reference: "Reference") -> Model:
     """Load a path, or a model in memory, as a reference's was loaded. `bound` then checks that it is the same."""
+    require_model(model, reference)
+    if model is None:
+        (spec,) = reference.manifest["model"]["inputs"]
+        return Model(Vectors(spec["name"], *spec["shape"]))
     if isinstance(model, Model):
         return model
     choice = reference.manifest["model_choice"]
@@ -129,7 +146,10 @@ def bound(model: Model, reference: "Reference") -> Model:
     except InputError:
         raise _wrong_model("its inputs differ") from None
     if not _agree(logits, reference.probes["logits"]):
-        raise _wrong_model("it has the same kernels, but gives other outputs")
+        is_encoder = model.task == EMBEDDING
+        raise _wrong_model(
+            "it gives other embeddings" if is_encoder else "it has the same kernels, but gives other outputs"
+        )
     found = model.with_layers_at(indices).with_inner(stored["inner"])
     if found is None:
         raise _wrong_model("its layers differ")
@@ -148,7 +168,7 @@ def _layer_indices(model: Model, stored: dict[str, Any]) -> list[int]:
     last = max((index for index in layers if layers[index].sees_vector), default=None)
     if is_same and all(index in places for index, places in zip(indices, fitting, strict=True)):
         return indices
-    for found in itertools.islice(itertools.product(*fitting), 0 if stored["inner"] else _MOST_TRIES):
+    for found in itertools.islice(itertools.product(*fitting), 0 if stored["inner"] or not indices else _MOST_TRIES):
         if found[-1] == last and fingerprint([layers[index] for index in found]) == stored["fingerprint"]:
             return list(found)
     raise _wrong_model("its layers differ" if is_same else "its weights differ")

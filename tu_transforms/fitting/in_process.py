@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.errors import SettingsError
-from tu_transforms.fitting import task
+from tu_transforms.fitting import clues
 from tu_transforms.fitting.building import Build
 from tu_transforms.fitting.passes import Pass, PassPart
 from tu_transforms.model.formats import is_module, is_path
@@ -37,10 +37,11 @@ def build(model: Any, train: Any, calibration: Any, settings: dict[str, Any]) ->
     job = Build(model=model, hold_out=calibration is None, **settings)
     if is_module(model):
         job.example = _example(job, _parts(job, train, None))
-    training = _parts(job, train, job.loaded_model())
-    held_out = training if calibration is None else _parts(job, calibration, job.loaded_model())
+    loaded = None if job.vector_column else job.loaded_model()
+    training = _parts(job, train, loaded)
+    held_out = training if calibration is None else _parts(job, calibration, loaded)
     job.settle(training, held_out)
-    job = job.knowing(task.merged(job.labels_in(_chunks(parts)) for parts in (training, held_out)))
+    job = job.knowing(clues.merged(job.clues_in(_chunks(parts)) for parts in (training, held_out)))
     first = job.first_pass(_combined(job, job.fit_parts(_chunks(training))))
     second = _combined(job, job.calibration_parts(_chunks(held_out), first))
     return job.contents(second, first)
@@ -68,7 +69,7 @@ def _parts(job: Build, records: Any, model: Model | None) -> Sequence[Readable]:
         # With their names, the columns of later records are found in any order.
         columns = records.T if isinstance(records, np.ndarray) else map(list, zip(*records, strict=True))
         records = dict(zip(model.features, columns, strict=True))
-    return [MemoryPart(records, spec.name)]
+    return [MemoryPart(records, job.vector_column or spec.name)]
 
 
 def _are_rows(records: Any, width: int) -> bool:

@@ -13,7 +13,7 @@ from tu_transforms.model.model import Model
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels, to_quantities
 from tu_transforms.records.layout import Layout, listing
-from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION, LabelSettings
+from tu_transforms.settings import CLASSIFICATION, EMBEDDING, MULTILABEL, REGRESSION, LabelSettings
 
 FOR_CHECKS = ("answers", "truths", "level", "label_set")
 """The measures that serve only to check the model. No reference stores them."""
@@ -27,6 +27,8 @@ def measure(batch: Batch, rows: np.ndarray, answers: np.ndarray, layout: Layout,
     of both are kept. A regression's label is its one class, 0. It also has the `target`, the `prediction` and the
     `real_error`, each as the mean over its outputs.
     """
+    if model.task == EMBEDDING:
+        return {"label": np.full(len(rows), NO_LABEL, np.int32)}
     view = layout.view(batch.chunk)
     name = layout.label_column
     column = view.find(name, nested=name != LabelSettings.label_column)
@@ -62,7 +64,7 @@ def described(calibration: Arrays, layout: Layout, model: Model) -> dict[str, An
     counts = {"column": name, "labelled": given - unknown, "unknown": unknown}
     if given and unknown <= _STRAY_SHARE * given:
         return counts | (_errors(calibration) if model.task == REGRESSION else _accuracies(calibration, model.classes))
-    if name != LabelSettings.label_column and model.task != MULTILABEL:
+    if name != LabelSettings.label_column and model.task not in (MULTILABEL, EMBEDDING):
         raise InputError(f"{unknown or len(labels):,} calibration records have {_lack(name, model)}")
     calibration["label"] = np.full_like(labels, NO_LABEL)
     calibration.pop("real_error", None)

@@ -15,6 +15,7 @@ from tu_transforms.fitting.passes import FirstPass, Tally
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.model.model import Model
 from tu_transforms.records.layout import Layout
+from tu_transforms.settings import EMBEDDING
 
 
 class Job(Protocol):
@@ -45,6 +46,9 @@ def described(
     ]
     if "error" in calibration:
         made_from.append(int((calibration["key"] ^ np.nan_to_num(calibration["target"]).view(np.uint64)).sum()))
+    if model.task == EMBEDDING:  # An encoder may have no layer, and then only its outputs tell it from another.
+        made_from.append(hashlib.sha256(_rounded(first.probes["logits"])).hexdigest())
+    detectors = [name for name in job.served if name != "confidence" or model.classes > 1]
     choice = {"layers": job.layers or None, **model.choice, "decision_threshold": model.decision_threshold}
     manifest: dict[str, Any] = {
         "id": hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16],
@@ -52,7 +56,7 @@ def described(
         "model_choice": choice,
         "conversion": layout.conversion.to_json(),
         "columns": {name: list(columns) for name, columns in first.tally.binding.items()},
-        "detectors": [name for name in job.served if name != "confidence" or model.classes > 1],
+        "detectors": [name for name in detectors if name != "tu" or model.layers],
         "season": job.seasons and job.seasons.length,
         "timezone": layout.clock.zone,
         "watched": [column.name for column in first.columns],
@@ -60,6 +64,8 @@ def described(
         "fit_records": first.tally.to_json(),
         "calibration_records": tally.to_json() | {"distinct_kept": len(np.unique(calibration["key"]))},
     }
+    if model.is_stand_in:
+        manifest["vector_column"] = model.inputs[0].name
     if first.unwatched:
         manifest["unwatched"] = first.unwatched
     if job.sample < 1:
@@ -67,3 +73,7 @@ def described(
     if job.edges:
         manifest["edges"] = job.edges.to_json() | {"shapes": [list(x.shape) for x in model.available_layers]}
     return manifest
+
+
+def _rounded(outputs: np.ndarray) -> bytes:
+    return np.rint(100 * outputs / (np.abs(outputs).max() or 1)).astype(np.int8).tobytes()

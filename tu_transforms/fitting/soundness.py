@@ -11,7 +11,7 @@ from tu_transforms.drift.probabilities import MAX_CLASSES, MIN_LABELLED
 from tu_transforms.errors import InputError
 from tu_transforms.model.model import Model
 from tu_transforms.records.layout import Binding, listing
-from tu_transforms.settings import CLASSIFICATION, REGRESSION
+from tu_transforms.settings import CLASSIFICATION, EMBEDDING, REGRESSION
 
 _FEW_OTHERS = 10  # With fewer labels outside the commonest class, no skill can be measured.
 _BETTER_THAN_GUESSING = 0.15  # Of the way from chance to no error.
@@ -29,7 +29,7 @@ _OWN_LABELS = "If the records really are all alike, give their true values in `l
 
 def require_working(calibration: Arrays, model: Model, binding: Binding) -> None:
     """Raise InputError if the labels show that the model guesses or, without them, if it has only one answer."""
-    if len(calibration["tu"]) < MIN_LABELLED:
+    if model.task == EMBEDDING or len(calibration["tu"]) < MIN_LABELLED:
         return
     if model.task == CLASSIFICATION:
         fault = _of_classes(calibration, model)

@@ -100,7 +100,7 @@ def require_rivals(calibration: Arrays, model: Model) -> None:
         return
     limit = _SHARED_MOVE[0] + _SHARED_MOVE[1] / model.classes
     if calibration["level"].var(dtype=float) > limit * calibration["answers"].var(axis=0, dtype=float).mean():
-        choices = "`task=classification`, `task=multilabel` or `task=regression`"
+        choices = "`task=classification`, `task=multilabel` or `task=regression` (or `task=embedding` for an encoder)"
         raise _unclear("exclusive classes, independent labels or quantities", choices)
 
 

@@ -8,7 +8,10 @@ from typing import Literal
 import numpy as np
 
 from tu_transforms.errors import ModelError
-from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION, TASKS
+from tu_transforms.settings import CLASSIFICATION, EMBEDDING, MULTILABEL, REGRESSION, TASKS
+
+WIDTHS = range(2, 4097)
+"""How many numbers an embedding may have."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,15 @@ class Head:
     scores: str
 
     def count_classes(self, output: np.ndarray, task: str) -> int:
-        """The number of classes, once a sample of the output has been found to suit the task. A regression has one."""
+        """The number of classes, once a sample of the output suits the task. Regressions and embeddings have one."""
         if task not in TASKS:
             raise ModelError(f"`task` is {task!r}. Choose from: {', '.join(TASKS)}.")
-        if task == REGRESSION:
+        if task == EMBEDDING and (output[0].size != output.shape[-1] or output[0].size not in WIDTHS):
+            raise ModelError(
+                f"Output {self.name} has shape {output.shape[1:]} for each record, and an embedding is one row of "
+                f"{WIDTHS[0]} to {WIDTHS[-1]:,} numbers. Export the model with its pooling, or choose `model_output`."
+            )
+        if task in (REGRESSION, EMBEDDING):
             return 1
         units = output[0].size
         if task == MULTILABEL:
@@ -56,7 +64,7 @@ class Head:
         """Probabilities and logits, both (records, classes), from the values of `tensor` and `scores`."""
         logits, single = scores, scores.shape[1] == 1
         with np.errstate(all="ignore"):
-            if task == REGRESSION:
+            if task in (REGRESSION, EMBEDDING):
                 return np.ones((len(output), 1), np.float32), np.zeros((len(output), 1), np.float32)
             if task == MULTILABEL:
                 logits = np.log(output / (1 - output)).clip(-100, 100) if self.kind == "probabilities" else logits

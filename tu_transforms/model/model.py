@@ -4,7 +4,6 @@ import copy
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,32 +11,19 @@ import numpy as np
 from tu_transforms.errors import ModelError, RecordError, TuDriftError
 from tu_transforms.model import inner
 from tu_transforms.model.formats import is_path, open_runtime
+from tu_transforms.model.forward import Forward
 from tu_transforms.model.head import checked_threshold, decide
 from tu_transforms.model.inputs import Records, conform
 from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint
 from tu_transforms.model.runtime import Runtime, first_line
 from tu_transforms.model.self_check import check_convolutions, check_layers
-from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION
+from tu_transforms.model.vectors import Vectors
+from tu_transforms.settings import CLASSIFICATION, EMBEDDING, MULTILABEL, REGRESSION
 
 # Values per pass, as input and in all layers. More would spill from the processor's caches.
 _INPUT_VALUES = 1_000_000
 _LAYER_VALUES = 6_000_000
 _FEW_RECORDS = 4  # A deep network spills with one record already, and a few share the cost of reading its weights.
-
-
-@dataclass(frozen=True, eq=False)
-class Forward:
-    """What one forward pass gives for n records. All floats are float32."""
-
-    outputs: np.ndarray  # (n, k), the prediction as the model itself returns it
-    probabilities: np.ndarray  # (n, classes)
-    predicted_class: np.ndarray  # (n,), int32
-    confidence: np.ndarray  # (n,), the probability of the predicted class
-    logits: np.ndarray  # (n, classes); a single unit z gives (0, z)
-    activations: dict[str, np.ndarray]  # the input (n, *layer.input_shape) of each chosen layer, or of all if cut
-    embedding: np.ndarray  # (n, e), the last vector that a dense layer sees, or else the last layer's mean input
-    inner: np.ndarray | None  # (n, i), the pooled inputs of the inner layers, if the model has such
-    prediction: np.ndarray | None  # (n, outputs), a regression's values or the probabilities of several labels
 
 
 class Model:
@@ -49,10 +35,11 @@ class Model:
 
     Attributes:
         inputs, outputs: the name, type and shape per record of each.
-        task: classification, multilabel or regression. Of several labels, the likeliest counts as the class.
-        classes, class_names: the number of classes, which is 2 for a single unit and 1 for a regression, and any names.
+        task: classification, multilabel, regression or embedding. Of several labels, the likeliest is the class.
+        is_stand_in: whether there is no model, and the records hold their own vectors.
+        classes, class_names: the number of classes, which is 2 for a single unit and 1 without classes, and any names.
         inner: the layers whose pooled inputs show the inside of a deep network.
-        layers, chosen_layers: the chosen layers, in forward order. If there are none, only `layers` raises.
+        layers, chosen_layers: the chosen layers, in forward order. Only an embedding does without any.
         available_layers, unusable_layers: all that can be chosen, and those that cannot, with the reason.
         head: the output that is read as the prediction, with its `name` and `kind`.
         fingerprint: the SHA-256 of the kernels that see one vector a record, or of all if there are none.
@@ -73,23 +60,25 @@ class Model:
         self.inputs, self.outputs, self.head = runtime.inputs, runtime.outputs, runtime.head
         self.features = runtime.features
         self.choice: dict[str, str | None] = {"signature": None, "output": None}
-        found = check_layers(runtime)
         self._runtime = runtime
         self._given_task = task or runtime.task
+        self.is_stand_in = isinstance(runtime, Vectors)
+        is_encoder = self._given_task == EMBEDDING
+        found = check_layers(runtime, is_encoder=is_encoder)
         self._sites = found.sites
         self._sample, self._recipe = found.output, found.recipe
         self._take_task(self._given_task or CLASSIFICATION)
         self.decision_threshold = checked_threshold(decision_threshold, self.classes, self.task)
         self._poolable = found.inner
-        self.inner = inner.spread(found.inner)
+        self.inner = () if is_encoder else inner.spread(found.inner)
         self._mask = next((place for place, spec in enumerate(self.inputs) if "mask" in spec.name.lower()), None)
         self.available_layers, self.unusable_layers = found.layers, found.unusable
         own = [layer for layer in found.layers if not found.sites[layer.name].is_averaged] or found.layers
         basis = [layer for layer in own if layer.sees_vector] or own
         self.fingerprint = fingerprint(basis)
-        self._embedded = basis[-1]
+        self._embedded = [] if is_encoder else basis[-1:]
         self._batch_size = found.batch_size
-        self._most_records = max(_LAYER_VALUES // sum(layer.size for layer in found.layers), _FEW_RECORDS)
+        self._most_records = max(_LAYER_VALUES // (sum(layer.size for layer in found.layers) or 1), _FEW_RECORDS)
         self.kept_entries: tuple[np.ndarray, ...] = ()
         self._cut_graphs: dict[str, CutGraph] = {}
         self._choose(layers)
@@ -103,7 +92,7 @@ class Model:
     def _choose(self, layers: Sequence[str] | None) -> None:
         self.chosen_layers = choose(layers, self.available_layers, self.unusable_layers)
         self._exposed = self.available_layers if self.kept_entries else self.chosen_layers
-        self._tapped = list(dict.fromkeys([*self._exposed, self._embedded]))
+        self._tapped = list(dict.fromkeys([*self._exposed, *self._embedded]))
         if convolutions := [(self._sites[layer.name], layer) for layer in self._tapped if layer.geometry]:
             check_convolutions(self._runtime, self.head, convolutions)
         inputs = [self._sites[layer.name].input for layer in self._tapped]
@@ -115,7 +104,7 @@ class Model:
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The layers to monitor. A model without default layers opens, so that it can be inspected, and asks here."""
-        if not self.chosen_layers:
+        if not self.chosen_layers and self.task != EMBEDDING:
             raise ModelError(
                 "The model's last layer cannot be monitored, and no dense layer sees one vector a record. "
                 f"Choose `layers` from: {', '.join(layer.name for layer in self.available_layers)}."
@@ -140,7 +129,7 @@ class Model:
     def with_layers_at(self, indices: Sequence[int]) -> Self:
         if list(indices) == self.layer_indices:
             return self
-        return self.with_layers([self.available_layers[index].name for index in indices])
+        return self.with_layers([self.available_layers[index].name for index in indices] or None)
 
     def with_inner(self, places: Sequence[Sequence[int]]) -> Self | None:
         """The same loaded model with the inner layers of those indices and widths, or None if it has no such."""
@@ -154,7 +143,9 @@ class Model:
         other._choose([layer.name for layer in self.chosen_layers] or None)
         return other
 
-    def with_task(self, task: str) -> Self:
+    def with_task(self, task: str) -> "Model":
+        if EMBEDDING in (task, self.task):  # An encoder's layers are found by other rules.
+            return self._reloaded(None, None, task)
         other = copy.copy(self)
         other._given_task = task
         other._take_task(task)
@@ -166,7 +157,7 @@ class Model:
         other.kept_entries = tuple(kept_entries)
         layers = zip(self.available_layers, kept_entries, strict=True)
         other._cut_graphs = {layer.name: layer.cut_graph(kept) for layer, kept in layers}
-        other._choose([layer.name for layer in self.layers])
+        other._choose([layer.name for layer in self.layers] or None)
         return other
 
     def with_decision_threshold(self, threshold: float | None) -> Self:
@@ -195,8 +186,8 @@ class Model:
         `signature` and `model_output` say where the prediction is, if that is ambiguous.
         A model of two classes predicts class 1
         from the probability `decision_threshold` on, which lies between 0 and 1. `task` is "classification",
-        "multilabel" or "regression". `example` is a batch of a PyTorch module's input, or a dict of its inputs.
-        Any failure is a `ModelError`.
+        "multilabel", "regression" or "embedding". `example` is a batch of a PyTorch module's input, or a dict of its
+        inputs. Any failure is a `ModelError`.
         """
         try:
             if isinstance(path, Model):
@@ -270,7 +261,7 @@ class Model:
             taps = [np.empty((0, *layer.input_shape), np.float32) for layer in self._tapped]
         predicted_class, logits = decide(probabilities, logits, self.decision_threshold)
         inputs = dict(zip(self._tapped, taps, strict=True))
-        embedding = inputs[self._embedded]
+        embedding = inputs[self._embedded[0]] if self._embedded else output
         return Forward(
             outputs=output,
             probabilities=probabilities,

@@ -88,14 +88,15 @@ class LayerCheck:
     """How the records were made up."""
 
 
-def check_layers(runtime: Runtime) -> LayerCheck:
+def check_layers(runtime: Runtime, *, is_encoder: bool = False) -> LayerCheck:
     """Sort the sites into usable layers and others, and raise ModelError if the self-check fails.
 
     Of convolutions, whose activations are large, only the shapes are read. `check_convolutions` does the rest.
+    An encoder has no head among its layers, and may have no usable layer at all.
     """
     head, found = runtime.head, runtime.sites
     sites = [site for site in found if isinstance(site, Site)]
-    if not sites:
+    if not sites and not is_encoder:
         raise _no_layers([site for site in found if isinstance(site, UnusableLayer)])
     shapes = {tensor: tensor + SHAPE_SUFFIX for site in sites for tensor in (site.input, site.output)}
     tensors = [head.tensor, *shapes.values()]
@@ -125,12 +126,13 @@ def check_layers(runtime: Runtime) -> LayerCheck:
             unusable.append(UnusableLayer(entry.name, entry.kind, result))
         else:
             usable.append(result)
-    if averaged := _averaged_head(runtime, run, shapes, usable):
-        usable.append(averaged)
-    elif usable and usable[-1][0].name == found[-1].name and _is_head(usable[-1][1], run, head, usable):
-        usable[-1] = usable[-1][0], replace(usable[-1][1], is_head=True)
-    if not usable:
-        raise _no_layers(unusable)
+    if not is_encoder:
+        if averaged := _averaged_head(runtime, run, shapes, usable):
+            usable.append(averaged)
+        elif usable and usable[-1][0].name == found[-1].name and _is_head(usable[-1][1], run, head, usable):
+            usable[-1] = usable[-1][0], replace(usable[-1][1], is_head=True)
+        if not usable:
+            raise _no_layers(unusable)
     # A graph that pads its own texts gives a record more positions in some batches than in others.
     is_padded = any(spec.dtype == "string" for spec in runtime.inputs) and runtime.batches(run.probe) is None
     checked = {site.name: site for site, _ in usable}

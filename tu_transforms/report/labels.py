@@ -21,7 +21,7 @@ from tu_transforms.records.parts import plan
 from tu_transforms.report.alarms import Span, span
 from tu_transforms.report.folders import Output, distinct_scores
 from tu_transforms.report.settings import LabelFileSettings
-from tu_transforms.settings import CLASSIFICATION
+from tu_transforms.settings import CLASSIFICATION, EMBEDDING
 from tu_transforms.timestamps import SECOND
 
 _LOG = logging.getLogger(__name__)
@@ -46,9 +46,8 @@ def accuracies(outputs: Sequence[Output], settings: LabelFileSettings) -> list[R
     model = outputs[-1].state.run.reading
     task = model.get("task") or CLASSIFICATION
     if task != CLASSIFICATION:
-        raise InputError(
-            f"Accuracy is for a classifier, and this model's task is {task}. Its scores have its predictions."
-        )
+        advice = "Leave out the labels." if task == EMBEDDING else "Its scores have its predictions."
+        raise InputError(f"Accuracy is for a classifier, and this model's task is {task}. {advice}")
     classes = model.get("classes", _ANY_CLASSES)
     ids, labels = _labels(settings, classes, model.get("class_names") or ())
     found: list[Row] = []

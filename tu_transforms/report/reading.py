@@ -178,7 +178,7 @@ class Recent(Digest):
 def _packed(row: Row) -> bytes:
     """Return what the charts need of a window. A year has half a million of them."""
     verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True, "continued" in row
-    quantiles = [row["tu_quantiles"][level] if row["count"] else 0 for level in LEVELS]
+    quantiles = [row["tu_quantiles"].get(level, 0) for level in LEVELS]
     estimates = map((row.get("estimate") or {}).get, ESTIMATES)  # NumPy turns None into NaN.
     values = *span(row), row["count"], row["ood_count"], *verdict, quantiles, *estimates, row["reference_id"].encode()
     return np.array(values, _WINDOW).tobytes()

@@ -34,6 +34,7 @@ class Timeline:
         self.by_count = bool(windows["by_count"].any())
         self._alarms = alarms
         self._usual = usual
+        self.has_tu = bool(usual) or bool(shown["quantiles"].any())
         self.columns = shown
         if len(shown):
             # A silence goes on past the last window.
@@ -113,7 +114,7 @@ class Timeline:
     def _chart(self, description: str, y: Axis) -> Chart:
         chart = Chart(description, self._x, y)
         for start, end, count, flagged, quantiles in self.columns[["start", "end", "count", "flagged", "quantiles"]]:
-            text = f"{count:,} records, {flagged:,} flagged, median TU {quantiles[2]:.3g}"
+            text = f"{count:,} records, {flagged:,} flagged" + f", median TU {quantiles[2]:.3g}" * self.has_tu
             chart.mark(start, end, f"From {self.place(start)}: {text}")
         for start, _ in self.changes[-_COLUMNS:]:
             chart.line("change", [start, start], [y.low, y.high])

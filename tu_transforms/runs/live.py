@@ -168,7 +168,7 @@ class LiveStream:
         for row in judged.rows:
             if row["segment"] is None:
                 self._last_rows = {}
-                if row["tu_quantiles"]:
+                if row["count"]:
                     self.judged_at = time.time()
             self._last_rows[row["segment"]] = row
         return judged

@@ -45,7 +45,7 @@ class Pair:
         if state is None or state.monitor is None:
             return None
         run = state.run
-        if not (run.follow and run.model and run.reference):
+        if not (run.follow and run.reference):
             return None
         reading = {"features": run.reading.get("features", ()), "columns": run.reading.get("aliases")}
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-COLUMNS = ["timestamp", "tu", "reference_id"]
+COLUMNS = ["timestamp", "tu", "score", "reference_id"]
 _LATEST = 1 << 16
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -16,8 +16,9 @@ def times_of(scores: pa.Table) -> np.ndarray:
 
 
 def keys_of(scores: pa.Table) -> np.ndarray:
-    """Return a number for each record, from its time and its TU. An id would not do, since it may name the file."""
-    return times_of(scores).view(np.uint64) * _ODD ^ scores["tu"].to_numpy().view(np.uint64)
+    """Return a number for each record, from its time and its TU or else its score. An id may name the file."""
+    content = scores["tu"].fill_null(scores["score"]) if scores["tu"].null_count else scores["tu"]
+    return times_of(scores).view(np.uint64) * _ODD ^ content.to_numpy().view(np.uint64)
 
 
 @dataclass(frozen=True, eq=False)

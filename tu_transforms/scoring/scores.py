@@ -11,7 +11,7 @@ from tu_transforms.detectors.features import Arrays
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION
 from tu_transforms.reference import Reference
-from tu_transforms.settings import CLASSIFICATION
+from tu_transforms.settings import MULTILABEL, REGRESSION
 from tu_transforms.storage.versions import OUTPUT_VERSION
 from tu_transforms.timestamps import NO_TIME
 
@@ -29,14 +29,14 @@ def schema(reference: Reference) -> pa.Schema:
         "predicted_class": pa.int32(),
         "confidence": pa.float32(),
         "tu": pa.float64(),
-        "tu_layers": pa.struct(dict.fromkeys(reference.layers, pa.float64())),
+        "tu_layers": pa.struct(dict.fromkeys(reference.layers, pa.float64())) if reference.layers else pa.null(),
         "score": pa.float64(),
         "p_value": pa.float64(),
         "ood": pa.bool_(),
         "late": pa.bool_(),
         "reference_id": pa.string(),
     }
-    columns |= {} if reference.task == CLASSIFICATION else {"prediction": pa.list_(pa.float32())}
+    columns |= {"prediction": pa.list_(pa.float32())} if reference.task in (MULTILABEL, REGRESSION) else {}
     return pa.schema(columns, {"tu.format": "scores", "tu.format_version": str(OUTPUT_VERSION)})
 
 
@@ -46,17 +46,15 @@ def table(layout: pa.Schema, reference_id: str, batch: Batch, measures: Arrays) 
     if not len(rows):
         return layout.empty_table()
     times, positions, whole = batch.times[rows], batch.chunk.positions[rows], len(rows) == len(batch.chunk)
-    layers = [_numbers(column, _FLOAT64) for column in measures["tu_layers"].T]
     columns = [
         batch.ids if whole else batch.ids.take(rows),
         _numbers(times, _TIME, times != NO_TIME),
         batch.segments if whole else batch.segments.take(rows),
         _repeated(batch.chunk.source, len(rows)),
         _numbers(positions, _INT64, positions != NO_POSITION),
-        _numbers(measures["predicted_class"], _INT32),
+        pa.nulls(len(rows), pa.int32()) if "distance" in measures else _numbers(measures["predicted_class"], _INT32),
         _numbers(measures["confidence"], _FLOAT32) if "confidence" in measures else pa.nulls(len(rows), pa.float32()),
-        _numbers(measures["tu"], _FLOAT64),
-        pa.Array.from_buffers(layout.field("tu_layers").type, len(rows), [None], children=layers),
+        *_tu(layout, measures, len(rows)),
         _numbers(measures["score"], _FLOAT64),
         _numbers(measures["p_value"], _FLOAT64),
         _flags(measures["ood"]),
@@ -66,6 +64,15 @@ def table(layout: pa.Schema, reference_id: str, batch: Batch, measures: Arrays) 
     if (values := measures.get("prediction")) is not None:
         columns.append(pa.ListArray.from_arrays(np.arange(len(rows) + 1) * values.shape[1], values.ravel()))
     return pa.Table.from_arrays(columns, schema=layout)
+
+
+def _tu(layout: pa.Schema, measures: Arrays, count: int) -> tuple[pa.Array, pa.Array]:
+    """Return the columns `tu` and `tu_layers`, which are null without layers."""
+    if "tu" not in measures:
+        return pa.nulls(count, pa.float64()), pa.nulls(count)
+    layers = [_numbers(column, _FLOAT64) for column in measures["tu_layers"].T]
+    by_layer = pa.Array.from_buffers(layout.field("tu_layers").type, count, [None], children=layers)
+    return _numbers(measures["tu"], _FLOAT64), by_layer
 
 
 # These wrap buffers. For a single record, `pa.array` would take longer than the model.

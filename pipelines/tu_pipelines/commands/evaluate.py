@@ -93,7 +93,8 @@ def _score(
     if not pieces:
         raise InputError(f"There is no valid record in {name}.{example}")
     scores = concatenate(pieces)
-    return ScoredSet(scores, {"count": len(scores["tu"]), "rejected": read - len(scores["tu"])})
+    count = len(scores[DetectorSettings.detector])
+    return ScoredSet(scores, {"count": count, "rejected": read - count})
 
 
 def _render(result: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from tu_transforms.model.cost import measure_costs
 from tu_transforms.model.model import Model
 from tu_transforms.records.layout import listing
 from tu_transforms.records.spec import InputSpec
-from tu_transforms.settings import MULTILABEL, REGRESSION
+from tu_transforms.settings import EMBEDDING, MULTILABEL, REGRESSION
 
 
 def run(path: str, settings: InspectSettings) -> None:
@@ -52,7 +52,8 @@ def describe(model: Model) -> dict[str, Any]:
 def render(description: dict[str, Any]) -> str:
     """The result of `describe` as text for a terminal."""
     prediction, count, names = description["prediction"], description["classes"], description["class_names"]
-    what = {REGRESSION: "a regression", MULTILABEL: f"{count} labels"}.get(description["task"], f"{count} classes")
+    tasks = {REGRESSION: "a regression", MULTILABEL: f"{count} labels", EMBEDDING: "an embedding"}
+    what = tasks.get(description["task"], f"{count} classes")
     what += f": {listing(names, 5)}" if names else ""
     sections = {
         "Inputs": [_tensor_row(spec) for spec in description["inputs"]],
@@ -62,7 +63,7 @@ def render(description: dict[str, Any]) -> str:
             for feature in spec.get("features", [])
         ],
         "Outputs": [_tensor_row(spec) for spec in description["outputs"]],
-        "Prediction": [[prediction["output"], prediction["kind"], what]],
+        "Prediction": [[prediction["output"], "" if description["task"] == EMBEDDING else prediction["kind"], what]],
         "Layers": [_layer_row(layer) for layer in description["layers"]],
         "Inner layers, pooled": [[name] for name in description["inner_layers"]],
         "Not usable": [[layer["name"], layer["kind"], layer["reason"]] for layer in description["unusable_layers"]],

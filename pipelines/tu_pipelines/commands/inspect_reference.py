@@ -13,12 +13,13 @@ from tu_transforms.fitting.building import MAX_CALIBRATION
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.reference import Reference
 from tu_transforms.report.text import printable
-from tu_transforms.settings import CLASSIFICATION, REGRESSION, PathLike, as_flags
+from tu_transforms.settings import CLASSIFICATION, EMBEDDING, REGRESSION, PathLike, as_flags
 
 _FEW = 20
 _LISTED = 20
 _MANY_WORDS = 4  # By chance, so many are in the order of the alphabet once in 24 times.
 _NAMED = 100
+_LEVELS = ("0.5", "0.9", "0.99")
 
 
 def run(path: PathLike, settings: JsonSettings) -> None:
@@ -26,12 +27,15 @@ def run(path: PathLike, settings: JsonSettings) -> None:
 
 
 def describe(reference: Reference) -> dict[str, Any]:
-    counts = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
+    by_class = zip(reference.fit_counts.tolist(), reference.calibration_counts.tolist(), strict=True)
+    counts = [] if reference.task == EMBEDDING else list(by_class)
     check = "results" if "preprocess" in reference.probes else "source"
     return reference.manifest | {
         **watching.chosen(reference.columns),
         "preprocess_check": check if reference.manifest["conversion"]["preprocess"] else None,
         "tu_quantiles": reference.tu_quantiles,
+        "calibration_kept": int(reference.calibration_counts.sum()),
+        **({"width": reference.probes["logits"].shape[1]} if reference.task == EMBEDDING else {}),
         "segments": sorted(set(reference.calibration.get("segment", ()))),
         "classes": [{"class": label, "fit": fit, "calibration": kept} for label, (fit, kept) in enumerate(counts)],
     }
@@ -40,12 +44,13 @@ def describe(reference: Reference) -> dict[str, Any]:
 def render(facts: dict[str, Any]) -> str:
     fitted, calibrated, classes = facts["fit_records"], facts["calibration_records"], facts["classes"]
     rejected = sum(fitted["rejected"].values()) + sum(calibrated["rejected"].values())
-    quantiles = ", ".join(f"{facts['tu_quantiles'][level]:.4g} at {level}" for level in ("0.5", "0.9", "0.99"))
+    quantiles = [f"{tu:.4g} at {level}" for level, tu in facts["tu_quantiles"].items() if level in _LEVELS]
+    layers = [layer["name"] for layer in facts["model"]["layers"]]
     named = zip(classes[:_LISTED], facts["model"]["class_names"] or [""] * _LISTED, strict=False)
     lines = [
         f"  id           {facts['id']}",
-        f"  layers       {', '.join(layer['name'] for layer in facts['model']['layers'])}",
-        f"  task         {facts['model']['task']}",
+        f"  layers       {', '.join(layers) or 'none, so there is no TU'}",
+        f"  task         {facts['model']['task']}" + (f" of {facts['width']:,} numbers" if "width" in facts else ""),
         f"  records      {fitted['used'] + calibrated['used'] + rejected:,} read: {fitted['used']:,} fitted, "
         f"{calibrated['used']:,} for calibration, {rejected:,} rejected",
         *(f"               {as_flags(example)}" for example in fitted["examples"] + calibrated["examples"]),
@@ -57,8 +62,8 @@ def render(facts: dict[str, Any]) -> str:
         *([f"  season       {facts['season']}, in {facts['timezone']}"] if facts["season"] else []),
         *_listed("segments", facts["segments"]),
         *_edges(facts),
-        f"  TU quantiles {quantiles}",
-        f"  {'class':<12} {'fitted':>9} {'calibration':>12}",
+        *_listed("TU quantiles", quantiles),
+        *([f"  {'class':<12} {'fitted':>9} {'calibration':>12}"] if classes else []),
         *(f"  {row['class']:<12} {row['fit']:>9,} {row['calibration']:>12,}  {name}".rstrip() for row, name in named),
     ]
     if len(classes) > _LISTED:
@@ -150,15 +155,16 @@ def _notes(facts: dict[str, Any]) -> list[str]:
         notes.append("--preprocess was tried on no made-up record, so only its source is checked, and not its files.")
     if "sample" in facts:
         notes.append(f"--sample {facts['sample']:g} was given; the records that it left out are not counted above.")
-    kept = sum(row["calibration"] for row in classes)
+    kept = facts["calibration_kept"]
     if kept < min(facts["calibration_records"]["used"], MAX_CALIBRATION):
         notes.append(f"the calibration records have many copies, as after a join. Only {kept:,} distinct ones count.")
     if facts["held_out"]:
-        notes.append(
-            "a fifth of the input was held out for calibration. A model is more at ease with records that it was "
-            "trained on, so others, given with --calibration, make for fewer false flags and alarms."
+        advice = (
+            " A model is more at ease with records that it was trained on, so others, given with --calibration, "
+            "make for fewer false flags and alarms."
         )
-        if 2 * facts["calibration_records"]["distinct_kept"] < sum(row["calibration"] for row in classes):
+        notes.append("a fifth of the input was held out for calibration." + advice * ("vector_column" not in facts))
+        if 2 * facts["calibration_records"]["distinct_kept"] < kept:
             notes.append("most records are copies, which all fall on one side of that split. Use --calibration.")
     return notes
 

@@ -84,7 +84,8 @@ class Watcher:
             self._tried_at = -math.inf
             self._complaint = ""
         config = dataclasses.replace(self._config, **{name: flags[name] for name in _OF_A_PAIR})
-        is_new = (files.absolute(config.model), files.absolute(config.reference)) != (old.run.model, old.run.reference)
+        model = files.absolute(config.model) if config.model else None
+        is_new = (model, files.absolute(config.reference)) != (old.run.model, old.run.reference)
         if is_new and now - self._tried_at >= _RETRY_SECONDS:  # Its files may still be on their way.
             self._tried_at = now
             self._loading = self._pool.submit(_tried, config, old, latest)
@@ -111,9 +112,13 @@ def _announce(pair: Pair, border: int) -> None:
     if border != UNPLACED + 1:
         window = pair.config.policy.windowing.borders(border)
         when = window["start"] or f"record {window['first']:,}"
-    click.echo(f"The model {pair.run.model} and its reference {pair.run.reference_id} take over from {when}.")
+    if pair.run.model:
+        click.echo(f"The model {pair.run.model} and its reference {pair.run.reference_id} take over from {when}.")
+    else:
+        click.echo(f"The reference {pair.run.reference_id} takes over from {when}.")
 
 
 def _warn(error: Exception, kept: Pair) -> None:
     text = str(error).rstrip(".")
-    _LOG.warning("The new model or reference is not usable: %s. The monitor keeps %s.", text, kept.run.model)
+    name = kept.run.model or kept.run.reference
+    _LOG.warning("The new model or reference is not usable: %s. The monitor keeps %s.", text, name)
