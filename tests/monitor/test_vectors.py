@@ -86,6 +86,23 @@ def test_vectors_that_are_no_longer_normalised_are_named_by_their_length(referen
     np.testing.assert_allclose(result.scores["score"], Scorer(None, reference).score(x)["score"], atol=1e-5)
 
 
+def test_a_vector_of_zeros_is_flagged_unless_the_reference_has_such(reference):
+    zeros, train = np.zeros((1, WIDTH)), np.vstack([np.zeros((20, WIDTH)), vectors(500, 0)])
+    used_to_them = Reference.fit(None, train, calibration=vectors(200, 1), vector_column="v")
+    assert [Scorer(None, one).score(zeros)["ood"][0].as_py() for one in (reference, used_to_them)] == [True, False]
+
+
+def test_a_monitor_goes_on_from_its_output(reference, tmp_path):
+    reference.write(tmp_path / "reference")
+    x, settings = vectors(WINDOW, 2, encoder=1), {"window": str(WINDOW), "output": tmp_path / "out"}
+    first = Monitor(None, tmp_path / "reference", **settings)
+    first.observe(x[:50])
+    first.stop()
+    second = Monitor(None, tmp_path / "reference", **settings)
+    windows = second.observe(x[50:]).windows + second.close().windows
+    assert [(row["count"], row["shifted"]) for row in windows] == [(WINDOW, True)]
+
+
 def test_a_shift_in_one_segment_is_found_there():
     sites = np.tile(["a", "b"], 1000)
     reference = Reference.fit(None, {"v": vectors(2000, 0), "site": sites}, vector_column="v", segment_by="site")

@@ -28,9 +28,9 @@ class DirectionFitting(Sampling):
 
     def finish(self) -> Arrays:
         """The centre is the mean of the unit vectors, so that a vector's length plays no part in its direction."""
-        units = _unit(self.embeddings())
-        centre = units.mean(axis=0, dtype=np.float64).astype(np.float32)
-        return {"direction_centre": centre, "direction_points": _unit(units - centre).astype(np.float16)}
+        sampled = self.embeddings()
+        centre = _unit(sampled).mean(axis=0, dtype=np.float64).astype(np.float32)
+        return {"direction_centre": centre, "direction_points": _directions(sampled, centre).astype(np.float16)}
 
 
 class Found(NamedTuple):
@@ -50,7 +50,7 @@ class Directions:
         self.points = _unit(arrays["direction_points"].astype(np.float32))
 
     def __call__(self, embeddings: np.ndarray) -> Found:
-        directions = _unit(_unit(embeddings) - self._centre)
+        directions = _directions(embeddings, self._centre)
         similarities = np.empty((len(directions), min(NEIGHBOURS, len(self.points))), np.float32)
         room = np.empty((min(len(directions), _AT_ONCE), len(self.points)), np.float32)
         places = np.empty(similarities.shape[1], np.int64)
@@ -64,6 +64,14 @@ class Directions:
 def lengths(vectors: np.ndarray) -> np.ndarray:
     """Return the length of each row, in double precision so that no square overflows."""
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+
+
+def _directions(embeddings: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Vectors of zeros get one arbitrary direction, so that they are strange unless the training records have such."""
+    centred = _unit(embeddings) - centre
+    if (is_zero := ~embeddings.any(axis=1)).any():
+        centred[is_zero] = np.cos(np.arange(len(centre)) ** 2)
+    return _unit(centred)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
