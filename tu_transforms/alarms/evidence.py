@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tu_transforms.alarms import plain_words, reaction
 from tu_transforms.alarms.verdict import Verdict
 from tu_transforms.drift import explanation, findings
 from tu_transforms.drift.cells import CELLS
@@ -12,6 +13,7 @@ from tu_transforms.drift.explanation import MOST, percent
 from tu_transforms.drift.impact import Impact
 from tu_transforms.drift.shapes import SHARES
 from tu_transforms.drift.summary import Summary
+from tu_transforms.drift.traits import SIDE_EFFECT
 from tu_transforms.drift.window_tests import FINDINGS, signed_roots
 from tu_transforms.settings import CRITICAL
 
@@ -38,16 +40,18 @@ def of(
         finding, own = explanation.unjudged(verdict.summary, verdict.baseline)
         return finding, facts | own | {"columns": []}
     if facts["columns"]:
-        cause = facts["columns"][0]["text"] + _other_columns([row["name"] for row in impact.columns[1:]])
+        cause = facts["columns"][0]["text"] + _other_columns(impact)
     else:
         is_rare = kind == "class_mix" and verdict.outcomes[kind].is_only_manifold(verdict.tester.policy.min_effect)
         cause = explanation.finding(kind, {name: tests[name] for name in moved or ["mean_diagram"]}, facts, is_rare)
     shifted = [repr(name) for name, other in others.items() if name is not None and other.shifted]
+    if impact.moves and not shifted:  # The tests spare a segment that the reference does not know.
+        shifted = list(map(repr, plain_words.segments(impact.columns[0]["index"], impact.moves[0], others)))
     judged = sum(other.shifted is not None for name, other in others.items() if name is not None)
     if 0 < len(shifted) <= min(judged / 2, _DESCRIBED_COLUMNS):
         cause += f". The shift is in {'segment' if len(shifted) == 1 else 'the segments'} {', '.join(shifted)}"
     predictions = [] if kind == "class_mix" else _predictions(verdict)
-    harm = ", and ".join([*predictions, *_estimate(facts, calibration.class_names)])
+    harm = ", and ".join([*_reaction(kind, verdict, impact, severity), *predictions, *_harm(verdict, impact, facts)])
     return cause + (f". {harm[0].upper()}{harm[1:]}" if harm else ""), facts
 
 
@@ -79,6 +83,11 @@ def _column(verdict: Verdict, row: Facts) -> Facts:
     elif calibration.season:
         wording += " at this hour" if _slots(summary) == 1 else " in these hours"
 
+    histogram = findings.histogram(column, **shares)
+    if move := row.get("move"):
+        text = plain_words.finding(verdict, column, move, wording)
+        return {"text": text, "share": move.share, "usual_share": move.usual_share, "histogram": histogram}
+
     rare = verdict.outcomes["columns"].is_only_manifold(verdict.tester.policy.min_effect)
     is_rare = "before" not in row and rare[index, FINDINGS.index(row["finding"])]
     words, cells = findings.in_words(column, row["finding"], found, usual, is_rare)
@@ -89,7 +98,6 @@ def _column(verdict: Verdict, row: Facts) -> Facts:
     if verdict.changes and "before" in row and column.is_ordered and share - usual_share < _TELLING_MOVE:
         now, before = (calibration.signals.median(index, one) for one in (verdict.changes.shape[index], row["before"]))
         text = f"`{column.name}` has a median of about {now:.3g} ({before:.3g} before)"
-    histogram = findings.histogram(column, **shares)
     return {"text": text, "share": share, "usual_share": usual_share, "histogram": histogram}
 
 
@@ -97,7 +105,12 @@ def _slots(summary: Summary) -> int:
     return int(np.count_nonzero(summary.sums["slots"]))
 
 
-def _other_columns(names: list[str]) -> str:
+def _other_columns(impact: Impact) -> str:
+    """Name the columns but the first. A vague property that a clear fault explains would only distract."""
+    rows = impact.columns[1:]
+    if (moves := impact.moves) and not moves[0].is_vague:
+        rows = [row for row in rows if not row["move"].is_vague or SIDE_EFFECT * row["move"].strength > moves[0].strength]
+    names = [row["name"] for row in rows]
     if len(names) > _DESCRIBED_COLUMNS:
         return f", and {len(names)} other columns moved too"
     return f", and {', '.join(f'`{name}`' for name in names)} moved too" if names else ""
@@ -113,6 +126,27 @@ def _predictions(verdict: Verdict) -> list[str]:
     way = "rose" if shares[label] > usual[label] else "fell"
     name = names[label] if (names := verdict.tester.calibration.class_names) else label
     return [f"predictions of class {name!r} {way} from {percent(usual[label])} to {percent(shares[label])}"]
+
+
+def _reaction(kind: str, verdict: Verdict, impact: Impact, severity: str) -> list[str]:
+    """Say what the severity of a change of texts or of images rests on."""
+    if kind != "shift" or not impact.moves:
+        return []
+    if reaction.reacts(verdict):
+        return ["the model reacts to it"]
+    if severity != CRITICAL:
+        return ["the model shows little or no reaction"]
+    return [] if impact.estimate and impact.estimate.has_fallen() else ["nothing shows that it is harmless"]
+
+
+def _harm(verdict: Verdict, impact: Impact, facts: Facts) -> list[str]:
+    """Leave out the figures that would reassure without cause. Damaged texts and images are often not flagged."""
+    estimate = impact.estimate
+    if impact.moves and "flagged" not in facts["moved"]:
+        facts = facts | {"ood_count": 0}
+    if estimate and facts["severity"] == CRITICAL and reaction.is_deep(verdict) and not estimate.has_fallen():
+        facts = facts | {"estimate": None}
+    return _estimate(facts, verdict.tester.calibration.class_names)
 
 
 def _estimate(facts: Facts, names: Sequence[str]) -> list[str]:

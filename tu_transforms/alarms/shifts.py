@@ -6,12 +6,13 @@ shift that no column explains, and one for the drift of a stream that never stan
 
 import copy
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tu_transforms.alarms import reaction
 from tu_transforms.alarms.alarm import Alarm, Context
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.verdict import Signs, Verdict
@@ -21,10 +22,12 @@ from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact
 from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.shapes import CLASSES, FLAGS, TU
 from tu_transforms.drift.summary import MIN_RECORDS
+from tu_transforms.drift.traits import SIDE_EFFECT
 from tu_transforms.settings import CRITICAL, WARNING
 
 GENERAL = ""
 GRADUAL = "gradual"
+_COLUMN = "column="
 _FEW_COLUMNS = 3  # An alarm of more stands for a shift of the whole input.
 _GRADUAL_CALM_WINDOWS = 14
 
@@ -53,6 +56,8 @@ class Shifts:
             self.memory.healthy[:, TU:] = shape[TU:]
         usual = verdict.baseline.shape(signals)
         is_cleared = verdict.cleared() & (norm.past is None)
+        if signals.are_traits and not norm.is_own:  # The tests leave its distributions out, so they clear nothing.
+            is_cleared[:TU] = False
         changes = Changes(self.memory, signals, shape, usual, verdict.index, is_own=norm.is_own, is_cleared=is_cleared)
         changes.is_new[:TU] &= had_memory | ~held  # An earlier release has paged for these already.
         return dataclasses.replace(verdict, changes=changes)
@@ -133,12 +138,19 @@ class Shifts:
         broad = next(
             (one for cause, one in self.alarms.items() if cause != GRADUAL and one.is_on and _is_broad(one)), None
         )
-        if broad and not new & (window.new | window.far) and not window.impact(new).critical_column:
+        if window.verdict.tester.calibration.signals.are_traits:
+            if leader := window.cause_among(holders, new):
+                holders[leader].columns += sorted(new - holders.keys())
+                return []
+            # The side effects of a fault that is over now belong to the new one.
+            again |= {name for name in window.bad & holders.keys() if _has_lost_cause(holders[name], window)}
+            new |= again
+        elif broad and not new & (window.new | window.far) and not window.impact(new).critical_column:
             broad.columns += sorted(new)  # They are one more sign of the shift that it stands for.
             return []
 
         impact = window.impact(new)
-        cause = f"column={impact.columns[0]['name']}"
+        cause = f"{_COLUMN}{impact.columns[0]['name']}"
         alarm = self.alarms.setdefault(cause, Alarm(cause=cause))
         for name in again:
             holders[name].columns.remove(name)
@@ -163,6 +175,10 @@ class Shifts:
 
 def _is_broad(alarm: Alarm) -> bool:
     return alarm.cause is None or len(alarm.columns) > _FEW_COLUMNS
+
+
+def _has_lost_cause(alarm: Alarm, window: "_Window") -> bool:
+    return alarm.cause is not None and alarm.cause.removeprefix(_COLUMN) not in window.bad
 
 
 class _Window:
@@ -209,8 +225,34 @@ class _Window:
         whole = self.verdict.impact
         return dataclasses.replace(whole, columns=[row for row in whole.columns if row["name"] in names or not names])
 
+    def cause_among(self, holders: Mapping[str, Alarm], new: set[str]) -> str | None:
+        """Return the trait that leads the window, if it has an alarm and the `new` ones are only its side effects."""
+        leader = self.impact(self.bad).columns[0]
+        alarm = holders.get(leader["name"])
+        if alarm is None or not alarm.firing or leader["name"] in new:
+            return None
+        least = SIDE_EFFECT * leader["move"].strength
+        are_slight = all(move.is_vague or move.strength < least for move in self.impact(new).moves)
+        return str(leader["name"]) if are_slight else None
+
     def severity(self, names: Collection[str], *, is_broad: bool = False) -> str:
         """Return the severity of some columns. A broad cause also answers for what the model's measures show."""
+        if names and self.impact(names).moves:
+            return self._severity_of_traits(set(names))
+        is_steady = not (self.verdict.has_weather or self.is_excused)
+        if is_broad and is_steady and reaction.is_deep(self.verdict) and reaction.reacts(self.verdict):
+            return CRITICAL
+        return self._severity_of_columns(names, is_broad)
+
+    def _severity_of_traits(self, names: set[str]) -> str:
+        if self.verdict.has_weather:  # The model reacts to that too, so only a break counts.
+            names &= self._named(self.changes.is_broken)
+        is_leading = self.verdict.impact.columns[0]["name"] in names
+        if not (is_leading or names & self.new):  # The reaction is another cause's to answer for.
+            return WARNING
+        return CRITICAL if reaction.is_harmful(self.verdict, self.impact(names).moves) else WARNING
+
+    def _severity_of_columns(self, names: Collection[str], is_broad: bool) -> str:
         changes = self.changes
         own = np.isin(self._names, list(names))
         estimate = self.verdict.impact.estimate

@@ -28,6 +28,7 @@ _FEW_CATEGORIES = 100
 _NEVER_SEEN = "\N{REPLACEMENT CHARACTER}"
 _DIGEST = "\0"  # A stored category that starts so is the hash of its text.
 _LONGEST_NAME = 40
+_LONGEST = 10**10 - 1
 _NAMED_RECORDS, _NAMED_SHARE = 5, 0.02
 
 _POINT_MASS = 0.002  # The share of records from which one value is a level.
@@ -66,6 +67,10 @@ class Column:
     """Whether the levels are all the numbers that it takes, so that any other in its range is unseen."""
     is_ignored: bool = False
     """Whether the user wants it measured, but never held against a window."""
+    trait: str = ""
+    """The property of a text or of an image that it stands for, if any."""
+    is_cyclic: bool = False
+    """Whether a number counts by its remainder, which has a cell INSIDE. A value that many share then stands out."""
 
     @classmethod
     def of_numbers(cls, name: str, key: str, values: np.ndarray, distinct_rows: Any = slice(None)) -> Self:
@@ -105,6 +110,10 @@ class Column:
         levels, counts = np.unique(_cleaned(values), return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
         return cls(name, key, levels=levels[commonest].tolist(), is_closed=True)
+
+    @classmethod
+    def of_remainders(cls, name: str, key: str) -> Self:
+        return cls(name, key, levels=list(map(float, range(len(INSIDE)))), is_cyclic=True)
 
     @classmethod
     def of_texts(cls, name: str, key: str, values: np.ndarray, distinct_rows: Any = slice(None)) -> Self | None:
@@ -150,12 +159,14 @@ class Column:
     def category_cells(self) -> np.ndarray:
         """Whether each cell stands for a kind of value, rather than for a stretch of a quantity."""
         found = np.full(CELLS, self.is_closed or self.is_text)
-        found[INSIDE] = self.is_discrete or not self.is_ordered
+        found[INSIDE] = self.is_discrete or not (self.is_ordered or self.is_cyclic)
         found[[MISSING, UNSEEN]] = True
         return found
 
     def cells(self, values: np.ndarray) -> np.ndarray:
         """Return the cell of each value. A missing one is NaN, None or empty text."""
+        if self.is_cyclic:
+            return np.nan_to_num(values % len(INSIDE) + INSIDE.start, nan=MISSING).astype(np.uint8)
         if self.is_text:
             cells = np.fromiter(map(self._cell_of.get, values, itertools.repeat(UNSEEN)), np.uint8, len(values))
             if self.private:
@@ -263,14 +274,30 @@ def as_code(value: float) -> str:
     return np.format_float_positional(np.float32(value), trim="-")
 
 
+def as_longest(lengths: np.ndarray) -> np.ndarray:
+    """Return texts of which the first in alphabetical order, which a summary keeps, is that of the greatest length."""
+    return np.array([f"{_LONGEST - int(length):010}" for length in np.nan_to_num(lengths)], object)
+
+
+def longest(kept: str) -> int:
+    """Undo `as_longest`."""
+    return _LONGEST - int(kept)
+
+
 def cells_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
     """Return the cells (records, columns) of values that are given by key."""
     return np.stack([column.cells(values[column.key]) for column in columns], axis=1)
 
 
 def stored(columns: Sequence[Column]) -> np.ndarray:
-    """Return one JSON text a column."""
-    return np.array([json.dumps(dataclasses.asdict(column.concealed())) for column in columns], object)
+    """Return one JSON text a column. That of a table's column has no field that only traits need."""
+    texts = []
+    for column in columns:
+        fields = dataclasses.asdict(column.concealed())
+        if not column.trait:
+            del fields["trait"], fields["is_cyclic"]
+        texts.append(json.dumps(fields))
+    return np.array(texts, object)
 
 
 def restored(texts: np.ndarray) -> tuple[Column, ...]:

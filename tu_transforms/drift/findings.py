@@ -67,6 +67,8 @@ def label(column: Column, first: int, last: int) -> str:
     """Return the values in a run of cells, such as "above 12.5"."""
     if first <= UNSEEN:
         return "missing" if first == MISSING else "unseen"
+    if column.is_cyclic:
+        return f"length {len(INSIDE)}n + {first - INSIDE.start}"
     if column.edges is None:
         rank = first - INSIDE.start
         if rank >= len(column.categories or column.levels) or first >= INSIDE[-1]:

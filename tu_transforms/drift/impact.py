@@ -1,12 +1,13 @@
 """What broke in a window, how much it hurts, and whether that is worth waking someone."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from tu_transforms.drift import findings
+from tu_transforms.drift import findings, traits
 from tu_transforms.drift.absolute_error import ErrorEstimate
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.breaks import HARMFUL, Changes
@@ -39,6 +40,11 @@ class Impact:
     def critical_column(self) -> str | None:
         """The likeliest cause among the columns that each change enough predictions to be critical."""
         return next((row["name"] for row in self.columns if (row["influence"] or 0) >= CRITICAL_INFLUENCE), None)
+
+    @property
+    def moves(self) -> list[traits.Move]:
+        """How the columns have moved, if all are properties of texts or of images."""
+        return [row["move"] for row in self.columns] if all("move" in row for row in self.columns) else []
 
     def severity(self, kind: str) -> str:
         """Return how much the harm of an alarm of that kind matters. Harm that cannot be judged is critical."""
@@ -80,7 +86,7 @@ def moved_columns(
         rare = np.flatnonzero(counts[index] & outcome.is_manifold[index])
         if len(rare) and not counts[index, FINDINGS.index(rows[-1]["finding"])]:
             rows[-1]["finding"] = FINDINGS[rare[0]]
-    return sorted(rows, key=_rank)
+    return traits.by_cause(sorted(rows, key=_rank))
 
 
 def with_breaks(moved: list[dict[str, Any]], changes: Changes, calibration: Calibration) -> list[dict[str, Any]]:
@@ -90,6 +96,7 @@ def with_breaks(moved: list[dict[str, Any]], changes: Changes, calibration: Cali
     """
     rows = {row["index"]: row for row in moved}
     is_first = not changes.has_earlier.any()
+    is_weather = changes.wanders & ~changes.is_troubled
     for index in np.flatnonzero(changes.is_troubled[:TU]).tolist():
         if index in rows and (is_first or not changes.wanders[index]) and not changes.is_accepted[index]:
             continue
@@ -103,10 +110,11 @@ def with_breaks(moved: list[dict[str, Any]], changes: Changes, calibration: Cali
     def rank(row: dict[str, Any]) -> tuple[float, ...]:
         index = row["index"]
         harm = np.nan_to_num(changes.harm[index]) * changes.is_troubled[index]
-        is_weather = changes.wanders[index] and not changes.is_troubled[index]
-        return is_weather, -float(harm >= HARMFUL) * harm * min(changes.size[index], 3), *_rank(row)
+        return is_weather[index], -float(harm >= HARMFUL) * harm * min(changes.size[index], 3), *_rank(row)
 
-    return sorted(rows.values(), key=_rank if is_first else rank)
+    ranked = sorted(rows.values(), key=_rank if is_first else rank)
+    parts = itertools.groupby(ranked, lambda row: not is_first and is_weather[row["index"]])
+    return [row for _, part in parts for row in traits.by_cause(list(part))]
 
 
 def _row(
@@ -118,9 +126,11 @@ def _row(
     effect: float,
     influence: float | None,
 ) -> dict[str, Any]:
+    column = calibration.columns[index]
     return {
+        **({"move": traits.Move.of(column, found, usual)} if column.trait else {}),
         "index": index,
-        "name": calibration.columns[index].name,
+        "name": column.name,
         "finding": findings.finding(found, usual),
         "p_value": p_value,
         "effect": effect,

@@ -137,6 +137,11 @@ class Signals:
         return np.array([column.is_ignored for column in self.columns] + [False] * len(MEASURES))
 
     @cached_property
+    def are_traits(self) -> bool:
+        """Whether the columns are all properties of texts or of images, of which one fault moves several."""
+        return bool(self.columns) and all(column.trait for column in self.columns)
+
+    @cached_property
     def _counted(self) -> np.ndarray:
         """Whether the share of each cell is compared. The quantiles stand for the cells of ordered values."""
         return ~self.is_ordered[:, None] | (np.arange(CELLS) <= UNSEEN)

@@ -1,6 +1,7 @@
 """What a model asks of one record."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,19 @@ class Crop:
     """Whether EXIF rotation is applied first. Transformers does so, and timm does not."""
     rounds_down: bool = False
     """Whether half a pixel of margin is rounded down, as Transformers does, and not to even, as timm does."""
+
+
+@dataclass(frozen=True)
+class Tokenizing:
+    """What a converted model's tokenizer makes of a text, and what it removes before the model can see it."""
+
+    count: Callable[[str], tuple[int, int, int]]
+    """Gives a text's numbers of tokens, of unknown tokens and of words."""
+    drops_case: bool
+    drops_spaces: bool
+    """Whether only the places of white space count, and not its amount."""
+    dropped_categories: frozenset[str]
+    """The Unicode categories that it removes, such as that of accents."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +56,4 @@ class InputSpec:
     """How many values each of its own counts as when work is divided, since a text becomes many."""
     possible_pair: str | None = None
     """For a text, the column whose presence shows that the model should have been converted to take pairs."""
+    tokenizing: Tokenizing | None = field(default=None, compare=False, repr=False)

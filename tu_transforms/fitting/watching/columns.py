@@ -8,16 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, take
-from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_code, as_text, cells_of
+from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_code, as_longest, as_text, cells_of
 from tu_transforms.drift.shapes import levels_of
 from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
 from tu_transforms.errors import SettingsError
 from tu_transforms.fitting.watching import fields, inputs
 from tu_transforms.fitting.watching.importance import Importance
 from tu_transforms.model.model import Model
+from tu_transforms.records import text_properties
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.layout import Binding, Layout, listing
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.text_properties import CUT_OFF, KINDS, OF_TEXTS
 from tu_transforms.settings import BuildSettings
 from tu_transforms.storage import files
 
@@ -70,14 +72,20 @@ def learn(
     if not candidates:
         candidates = [_Candidate(name, key, sampled[key]) for key, name in inputs.names(model.inputs, binding).items()]
     columns: dict[str, Column] = {}
+    of_texts = [candidate for candidate in candidates if _part(candidate.key) in OF_TEXTS]
     for candidate in candidates:
         is_spare_length = _is_length(candidate.key) and _text_key(candidate.key) in columns
-        if not is_spare_length and (column := _learnt(candidate, distinct_rows, asked)):
-            is_ignored = not _spellings(candidate.name).isdisjoint(asked.ignore_column)
-            columns[column.key] = dataclasses.replace(column, is_ignored=is_ignored)
+        is_spare = is_spare_length or _part(candidate.key) in OF_TEXTS
+        if not is_spare and (column := _learnt(candidate, distinct_rows, asked)):
+            columns[column.key] = column
+    if of_texts and all(map(_is_length, columns)):  # The model takes nothing but free text.
+        columns = {candidate.key: _of_text(candidate, distinct_rows) for candidate in of_texts}
+    for key, column in columns.items():
+        column = dataclasses.replace(column, trait=inputs.trait(model.inputs, key))
+        columns[key] = dataclasses.replace(column, is_ignored=not _names_of(column).isdisjoint(asked.ignore_column))
     found = list(columns.values())
     _require_known("ignore_column", asked.ignore_column, found)
-    _require_known("categorical", asked.categorical, [column for column in found if not _is_length(column.key)])
+    _require_known("categorical", asked.categorical, [column for column in found if not _is_of_text(column.key)])
     rivals = {key: values for _, key, values in candidates if key in columns and not columns[key].is_ignored}
     left_out = set()
     if len(rivals) > MAX_COLUMNS:
@@ -89,11 +97,16 @@ def learn(
 
 
 def _own_candidates(sampled: Arrays, specs: Sequence[InputSpec], layout: Layout) -> Iterator[_Candidate]:
-    for path, values in fields.used(list(sampled.get(RECORD, ())), specs, layout):
+    used = dict(fields.used(list(sampled.get(RECORD, ())), specs, layout))
+    for path, values in used.items():
         yield _Candidate(path, f"{fields.PREFIX}value/{path}", values)
         if values.dtype == object:
             key = f"{fields.PREFIX}{inputs.LENGTH}/{path}"
             yield _Candidate(f"{path} {inputs.LENGTH}", key, inputs.lengths(values))
+        if all(other.dtype == object for other in used.values()):
+            measured = text_properties.properties(values, None)
+            for part in text_properties.watched(None):
+                yield _Candidate(inputs.of_text(path, part), f"{fields.PREFIX}{part}/{path}", measured[part])
 
 
 def _learnt(candidate: _Candidate, distinct_rows: np.ndarray, asked: BuildSettings) -> Column | None:
@@ -107,8 +120,26 @@ def _learnt(candidate: _Candidate, distinct_rows: np.ndarray, asked: BuildSettin
     return Column.of_codes(name, key, values)
 
 
+def _of_text(candidate: _Candidate, distinct_rows: np.ndarray) -> Column:
+    name, key, values = candidate
+    if _part(key) in KINDS:
+        return Column(name, key, categories=KINDS[_part(key)])
+    if _part(key) == CUT_OFF:
+        return Column.of_remainders(name, key)
+    return Column.of_numbers(name, key, values, distinct_rows)
+
+
+def _part(key: str) -> str:
+    return key.split("/")[1]
+
+
 def _is_length(key: str) -> bool:
-    return key.split("/")[1] == inputs.LENGTH
+    return _part(key) == inputs.LENGTH
+
+
+def _is_of_text(key: str) -> bool:
+    """Say whether a key stands for a length, or for another property of free text."""
+    return _is_length(key) or _part(key) in OF_TEXTS
 
 
 def _text_key(length_key: str) -> str:
@@ -121,9 +152,13 @@ def _spellings(name: str) -> set[str]:
     return {name, re.sub(rf"(\[\d+]| {inputs.LENGTH})$", "", name)}
 
 
+def _names_of(column: Column) -> set[str]:
+    return _spellings(column.name) | {column.name.removesuffix(f" {column.trait}")}
+
+
 def _require_known(setting: str, names: Iterable[str], columns: Sequence[Column]) -> None:
     for name in names:
-        if not any(name in _spellings(column.name) for column in columns):
+        if not any(name in _names_of(column) for column in columns):
             known = listing([column.name for column in columns])
             raise SettingsError(f"`{setting}` names {name!r}, which is not a watched column. Choose from: {known}.")
 
@@ -131,7 +166,7 @@ def _require_known(setting: str, names: Iterable[str], columns: Sequence[Column]
 def chosen(columns: Sequence[Column]) -> dict[str, list[str]]:
     """Return the names of the columns that the user has made categorical, and of those that are ignored."""
     return {
-        "categorical": [column.name for column in columns if not (column.is_ordered or column.is_text)],
+        "categorical": [column.name for column in columns if not (column.is_ordered or column.is_text or column.trait)],
         "ignored": [column.name for column in columns if column.is_ignored],
     }
 
@@ -139,14 +174,14 @@ def chosen(columns: Sequence[Column]) -> dict[str, list[str]]:
 def texts_among(columns: Sequence[Column]) -> dict[str, bool]:
     """Say of each of the user's own columns whether it holds text."""
     own = [column for column in columns if column.key.startswith(fields.PREFIX)]
-    return {column.key.split("/", 2)[2]: column.is_text or _is_length(column.key) for column in own}
+    return {column.key.split("/", 2)[2]: column.is_text or _is_of_text(column.key) for column in own}
 
 
 def quotable(columns: Sequence[Column]) -> tuple[dict[str, list[str]], list[str]]:
     """Return the names of kinds in the user's own columns, by path, and the paths of free text."""
     own = [(column.key.split("/", 2)[2], column) for column in columns if column.key.startswith(fields.PREFIX)]
-    names = {path: list(column.names.values()) for path, column in own}
-    return names, [path for path, column in own if _is_length(column.key)]
+    names = {path: [] if column.trait else list(column.names.values()) for path, column in own}
+    return names, list(dict.fromkeys(path for path, column in own if _is_of_text(column.key)))
 
 
 def are_own(columns: Sequence[Column]) -> bool:
@@ -175,6 +210,8 @@ def measure(columns: Sequence[Column], values: Arrays) -> Arrays:
         fingerprint += found if column.is_text else np.nan_to_num(values[column.key]).view(np.uint32)
         if column.has_few_categories and not column.is_ignored and UNSEEN in found:
             measures[UNSEEN_VALUES + column.key] = _quotes(column, values[column.key], found == UNSEEN)
+        if column.is_cyclic:
+            measures[UNSEEN_VALUES + column.key] = as_longest(values[column.key])
     return measures | {"fingerprint": fingerprint}
 
 

@@ -17,9 +17,10 @@ from tu_transforms.records.limits import MAX_DEPTH
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.statistics import image_steps
 from tu_transforms.records.tensors import to_tensor
+from tu_transforms.records.text_properties import properties
 
 PREFIX = "field/"
-"""A key is this, `value` or `length`, and the field's dotted path."""
+"""A key is this, `value`, `length` or a property of text, and the field's dotted path."""
 _NUMBER = InputSpec("", "float32", ())
 _TRIED_RECORDS = 20
 _ABSENT = object()
@@ -49,8 +50,15 @@ def used(records: Sequence[Record], specs: Sequence[InputSpec], layout: Layout) 
 def values(view: View, columns: Sequence[Column], rows: np.ndarray) -> Arrays:
     """Return the values of fields in some rows of a chunk, by key."""
     found = {}
+    measured = dict[str, Arrays]()
     for column in columns:
         _, part, path = column.key.split("/", 2)
+        if column.trait:
+            if path not in measured:
+                given = view.find(path)
+                measured[path] = properties(_words([None] * len(view.chunk) if given is None else given)[rows], None)
+            found[column.key] = measured[path][part]
+            continue
         is_number = not column.is_text and part != LENGTH
         read = view.numbers(path) if is_number else view.find(path)
         array = (_numbers if is_number else _words)([None] * len(view.chunk) if read is None else read)[rows]
@@ -61,7 +69,7 @@ def values(view: View, columns: Sequence[Column], rows: np.ndarray) -> Arrays:
 def examples(records: Sequence[Record], column: Column) -> dict[int, Any]:
     """Return a value of the records' own for each cell that they reach. The user's function gets no invented one."""
     _, part, path = column.key.split("/", 2)
-    found = [] if part == LENGTH else [dict(_leaves("", record)).get(path, _ABSENT) for record in records]
+    found = [] if part != "value" else [dict(_leaves("", record)).get(path, _ABSENT) for record in records]
     if not (found := [value for value in found if value is not _ABSENT]):
         return {}
     read = (_words if column.is_text else _numbers)(found)

@@ -8,9 +8,12 @@ import numpy as np
 
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift.cells import MAX_COLUMNS
+from tu_transforms.records import image_properties, text_properties
+from tu_transforms.records.image_properties import OF_PICTURES
 from tu_transforms.records.layout import Binding
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.statistics import OF_IMAGES, OF_VECTORS, image_steps, statistics
+from tu_transforms.records.text_properties import OF_TEXTS, SEEN_LENGTH
 
 LENGTH = "length"
 
@@ -22,14 +25,35 @@ def names(specs: Sequence[InputSpec], binding: Binding) -> dict[str, str]:
         for index, spec in enumerate(specs)
         for part, name in _parts(spec, binding[spec.name], len(specs) == 1)
     ]
+    if all(map(_is_one_text, specs)):
+        for index, spec in enumerate(specs):
+            parts = text_properties.watched(spec.tokenizing)
+            found += [(f"{index}/{part}", of_text(binding[spec.name][0], part)) for part in parts]
     return dict(sorted(found, key=lambda pair: pair[1].endswith("]")))
+
+
+def of_text(name: str, part: str) -> str:
+    """Return the name of a text's property."""
+    return f"{name} {LENGTH if part == SEEN_LENGTH else part}"
+
+
+def trait(specs: Sequence[InputSpec], key: str) -> str:
+    """Return the property of a text or of an image that a key stands for, or empty text."""
+    index, part, *_ = key.split("/")
+    is_of_picture = part in (*OF_IMAGES, *OF_PICTURES) and image_properties.watched(specs[int(index)].shape)
+    return part if is_of_picture or part in OF_TEXTS else ""
+
+
+def _is_one_text(spec: InputSpec) -> bool:
+    return spec.dtype == "string" and spec.shape in ((), (1,)) and not (spec.is_image_file or spec.features)
 
 
 def _parts(spec: InputSpec, columns: Sequence[str], is_alone: bool) -> Iterator[tuple[object, str]]:
     size = math.prod(length or math.inf for length in spec.shape)
     name = columns[0] if len(columns) == 1 else spec.name
     if spec.dtype != "string" and image_steps(spec.shape):
-        yield from ((part, part if is_alone else f"{name} {part}") for part in OF_IMAGES)
+        parts = (*OF_IMAGES, *image_properties.watched(spec.shape))
+        yield from ((part, part if is_alone else f"{name} {part}") for part in parts)
     elif len(columns) > 1 or size == 1:
         yield from enumerate(columns)
     elif size <= MAX_COLUMNS:
@@ -43,7 +67,7 @@ def _parts(spec: InputSpec, columns: Sequence[str], is_alone: bool) -> Iterator[
 def values(specs: Sequence[InputSpec], inputs: Mapping[str, np.ndarray], keys: Sequence[str]) -> Arrays:
     """Return the values of those keys: float32, or objects for text."""
     found = {}
-    measured = dict[str, np.ndarray]()
+    measured = dict[str, Arrays]()
     for key in keys:
         index, part = key.split("/")
         spec = specs[int(index)]
@@ -54,11 +78,20 @@ def values(specs: Sequence[InputSpec], inputs: Mapping[str, np.ndarray], keys: S
         elif part == LENGTH:
             found[key] = lengths(array if None in spec.shape else array.ravel())
         else:
-            if index not in measured:
-                is_ragged = array.dtype == object
-                measured[index] = np.vstack([statistics(x[None]) for x in array]) if is_ragged else statistics(array)
-            found[key] = measured[index][:, (OF_IMAGES if part in OF_IMAGES else OF_VECTORS).index(part)]
+            if part not in measured.setdefault(index, {}):
+                measured[index] |= _measured_with(part, spec, array)
+            found[key] = measured[index][part]
     return found
+
+
+def _measured_with(part: str, spec: InputSpec, array: np.ndarray) -> Arrays:
+    """Return a property of each record, and the others that come of the same work."""
+    if part in OF_TEXTS:
+        return text_properties.properties(array.ravel(), spec.tokenizing)
+    parts = next(parts for parts in (OF_PICTURES, OF_IMAGES, OF_VECTORS) if part in parts)
+    measure = image_properties.properties if part in OF_PICTURES else statistics
+    table = np.vstack([measure(x[None]) for x in array]) if array.dtype == object else measure(array)
+    return dict(zip(parts, table.T, strict=False))
 
 
 def lengths(items: np.ndarray) -> np.ndarray:

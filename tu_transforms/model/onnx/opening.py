@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from tu_transforms.errors import ModelError
 from tu_transforms.model.onnx.graph import Graph
 from tu_transforms.model.onnx.session import Session
+from tu_transforms.model.onnx.tokenizing import tokenizing_of
 from tu_transforms.model.package import TEXT_COLUMNS, TOKENIZER, WEIGHTS, Package
 from tu_transforms.model.runtime import ProbeMaker, Runtime, as_text
 from tu_transforms.records.spec import InputSpec
@@ -47,8 +48,9 @@ class TextSession(Session):
     def __init__(self, graph: Graph, output: str | None, folder: Path, package: Package) -> None:
         super().__init__(graph, output)
         names, pair = TEXT_COLUMNS[: package.texts or 1], None if package.texts else TEXT_COLUMNS[1]
-        self.inputs = tuple(InputSpec(name, "string", (), work=_WORK, possible_pair=pair) for name in names)
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        text = InputSpec("", "string", (), work=_WORK, possible_pair=pair, tokenizing=tokenizing_of(self._tokenizer))
+        self.inputs = tuple(dataclasses.replace(text, name=name) for name in names)
         most = _CHARACTERS_A_TOKEN * (package.max_tokens or 0)
         keeps_end = (self._tokenizer.truncation or {}).get("direction") == "left"
         self._read = slice(-most, None) if keeps_end else slice(most)
