@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.causes.records import trial
+from benchmarks.causes.records import Records, trial
 from benchmarks.causes.remembering import remembered_passes
 from benchmarks.causes.streams import FAULTY_CAMERA, Bench, Setup
 from tu_transforms.alarms.events import FIRING
@@ -40,31 +40,46 @@ def _results(model, records, seeds):
     changed = {fault: records.live.changed(fault) for fault in records.faults}
     for seed, labels, times in itertools.product(range(seeds), (True, False), (True, False)):
         random = np.random.default_rng([seed, labels, times])
-        parts = np.split(random.permutation(len(records.known.x)), [records.fitted])
-        fit, calibration = map(records.known.at, parts)
-        has_cameras = fit.x.dtype != object
-        bench = Bench(model, fit, calibration, Setup(labels, times, segments=has_cameras), random)
+        setup = Setup(labels, times, segments=records.known.x.dtype != object)
+        rows = _clean(model, records, setup, random)
+        fit, calibration = map(records.known.at, np.split(random.permutation(len(records.known.x)), [records.fitted]))
+        bench = Bench(model, fit, calibration, setup, random)
         clean = bench.measures(records.live)
         measures = {fault: bench.measures(live) for fault, live in changed.items()}
-        rows = _clean(bench, clean)
         for fault, faulty in measures.items():
             right = [np.mean(one["predicted_class"] == records.live.labels) for one in (clean, faulty)]
             facts = {"tuned": fault.tuned, "cost": right[0] - right[1]}
             rows += [row | facts for row in _faulty(bench, fault, clean, faulty)]
         first, second, *_ = measures
-        if has_cameras:
+        if setup.segments:
             rows += _one_camera(bench, first, clean, measures[first])
             plain = Bench(model, fit, calibration, Setup(labels, times), random)
             again = plain.measures(records.live), plain.measures(changed[first])
-            rows += [row | {"case": f"{row['case']}, not in the reference"} for row in _one_camera(plain, first, *again)]
+            rows += [
+                row | {"case": f"{row['case']}, not in the reference"} for row in _one_camera(plain, first, *again)
+            ]
         else:
             rows += _in_turn(bench, second, clean, measures[first], measures[second])
         yield from (row | {"labels": labels, "times": times} for row in rows)
 
 
-def _clean(bench, clean):
-    windows = [bench.window(clean, _WINDOW) for _ in range(_CLEAN_WINDOWS)]
-    return [{"case": "clean"} | _of_windows([judged], None, None) for judged in bench.judged(windows)]
+def _clean(model, records, setup, random):
+    """Deal all clean records anew, so that no one chance gap between live and known records is in every run."""
+    everything = Records(*map(np.concatenate, zip(records.known, records.live, strict=True)))
+    parts = np.split(random.permutation(len(everything.x)), [records.fitted, len(records.known.x)])
+    fit, calibration, live = map(everything.at, parts)
+    bench = Bench(model, fit, calibration, setup, random)
+    clean = bench.measures(live)
+    streams = {"clean": [bench.window(clean, _WINDOW) for _ in range(_CLEAN_WINDOWS)]}
+    if setup.segments:
+        streams["clean, four cameras"] = [
+            bench.of_cameras(clean, clean, _CAMERAS_WINDOW) for _ in range(_CLEAN_WINDOWS)
+        ]
+    return [
+        {"case": case} | _of_windows([judged], None, None)
+        for case, windows in streams.items()
+        for judged in bench.judged(windows)
+    ]
 
 
 def _faulty(bench, fault, clean, faulty):
@@ -81,8 +96,6 @@ def _in_turn(bench, fault, clean, earlier, faulty):
 
 
 def _one_camera(bench, fault, clean, faulty):
-    for judged in bench.judged([bench.of_cameras(clean, clean, _CAMERAS_WINDOW) for _ in range(_CLEAN_WINDOWS)]):
-        yield {"case": "clean, from four cameras"} | _of_windows([judged], None, None)
     for count in _CLEAN_FIRST:
         sent = [clean] * count + [faulty] * _FAULTY_WINDOWS
         judged = bench.judged([bench.of_cameras(clean, one, _CAMERAS_WINDOW) for one in sent])[count:]

@@ -58,7 +58,8 @@ class Bench:
         parts = np.array_split(self._random.choice(len(clean["tu"]), size, replace=False), len(CAMERAS))
         return concatenate(
             [
-                take(faulty if camera == FAULTY_CAMERA else clean, rows) | {"camera": np.full(len(rows), camera, object)}
+                take(faulty if camera == FAULTY_CAMERA else clean, rows)
+                | {"camera": np.full(len(rows), camera, object)}
                 for camera, rows in zip(CAMERAS, parts, strict=True)
             ]
         )

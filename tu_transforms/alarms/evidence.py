@@ -109,7 +109,9 @@ def _other_columns(impact: Impact) -> str:
     """Name the columns but the first. A vague property that a clear fault explains would only distract."""
     rows = impact.columns[1:]
     if (moves := impact.moves) and not moves[0].is_vague:
-        rows = [row for row in rows if not row["move"].is_vague or SIDE_EFFECT * row["move"].strength > moves[0].strength]
+        rows = [
+            row for row in rows if not row["move"].is_vague or SIDE_EFFECT * row["move"].strength > moves[0].strength
+        ]
     names = [row["name"] for row in rows]
     if len(names) > _DESCRIBED_COLUMNS:
         return f", and {len(names)} other columns moved too"

@@ -245,8 +245,10 @@ class _Window:
         return self._severity_of_columns(names, is_broad)
 
     def _severity_of_traits(self, names: set[str]) -> str:
-        if self.verdict.has_weather:  # The model reacts to that too, so only a break counts.
-            names &= self._named(self.changes.is_broken)
+        if self.verdict.has_weather:
+            # The model reacts to that too, so only a break counts. An unknown camera may always have been like this.
+            is_known = self.changes.has_earlier | self.verdict.tester.norm(self.verdict.segment).is_own
+            names &= self._named(self.changes.is_broken & is_known)
         is_leading = self.verdict.impact.columns[0]["name"] in names
         if not (is_leading or names & self.new):  # The reaction is another cause's to answer for.
             return WARNING

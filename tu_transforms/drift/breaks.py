@@ -54,6 +54,8 @@ class Changes:
         self._usual = usual
         self._memory = memory
         self._signals = signals
+        # Several columns of a table that stray at once are a sign of weather. Several traits are none.
+        self._move_together = signals.are_traits and is_own
         self._is_seen = shape[:, COUNT] > 0
         self._stray = signals.distances(shape, usual)
         is_back = self._leave_accepted()
@@ -67,8 +69,7 @@ class Changes:
 
         # Until a signal has had a healthy window, the reference stands in for one.
         self.step, self.before = signals.nearest(shape, np.where(self.has_earlier[:, None], memory.healthy, home))
-        # Several columns of a table that stray at once are a sign of weather. Several traits are none.
-        is_strange = self._is_strange or signals.are_traits
+        is_strange = self._is_strange or self._move_together
         self._limit = memory.variation.limit(self.step, ~self.has_earlier, is_own=is_own, is_strange=is_strange)
         if memory.place is None or not 0 <= index - memory.place <= HEALTHY_WINDOWS:  # The weather has moved unseen.
             self._limit += memory.variation.sway
@@ -203,7 +204,7 @@ class Changes:
         if variation.is_learning:
             turn = self._signals.distances(self.shape, memory.healthy[-1])
             is_telling = is_ordinary & ~self.is_accepted & (not self._is_strange)
-            is_telling &= not (self._signals.are_traits and self.is_broken[:TU].any())
+            is_telling &= not (self._move_together and self.is_broken[:TU].any())
             variation.learn_sway(self._stray, turn, is_telling, ~self._is_usual)
         memory.remember_healthy(self.shape, is_healthy)
         memory.remember_broken(self.shape, self.is_broken, self.is_new)

@@ -53,6 +53,8 @@ class Impact:
             return CRITICAL
         if self.estimate and self.estimate.has_fallen():
             return CRITICAL
+        if kind == "slow_drift" and self.moves:  # Texts and images that no single window tells apart are not broken.
+            return WARNING
         if isinstance(self.estimate, Estimate):  # That of a regression does not see damage, so it clears nothing.
             return WARNING
         is_judged = 0 < len(influences) <= self.suspects <= _SEPARATE_COLUMNS and None not in influences

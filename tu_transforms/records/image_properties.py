@@ -35,7 +35,9 @@ def properties(records: np.ndarray) -> np.ndarray:
     images = np.moveaxis(images, 1 + _channel_axis(images.shape[1:]), -1)
     rows, columns = (_grid(side) for side in images.shape[1:3])
     points = np.empty((_COLOURS if images.shape[3] >= _COLOURS else 1, len(rows), len(columns)), np.float32)
-    _measure(images if images.dtype == np.uint8 else images.astype(np.float32, copy=False), rows, columns, points, found)
+    _measure(
+        images if images.dtype == np.uint8 else images.astype(np.float32, copy=False), rows, columns, points, found
+    )
     return found
 
 
