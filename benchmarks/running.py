@@ -16,6 +16,7 @@ from tu_pipelines import cli
 from tu_transforms import Reference
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.detectors.features import concatenate
+from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import WindowSummary
 from tu_transforms.records.layout import Layout
@@ -61,11 +62,18 @@ def measures_of(scorer, x):
     return concatenate([batch.measures for batch in batches])
 
 
+def window_of(tester, measures, rows, index=0):
+    """Summarise some rows of measures as one window."""
+    calibration = tester.calibration
+    sample = Candidates.of(index, measures, rows, np.full(len(rows), None))
+    return WindowSummary(
+        index, calibration.reference_id, (None,), calibration.summariser.sums(measures, [rows]), sample
+    )
+
+
 def is_shifted(tester, measures, rows):
     """Judge some rows of measures as one window."""
-    calibration = tester.calibration
-    window = WindowSummary(0, calibration.reference_id, (None,), calibration.summariser.sums(measures, [rows]))
-    return Judge(tester).judge(window).rows[0]["shifted"]
+    return Judge(tester).judge(window_of(tester, measures, rows)).rows[0]["shifted"]
 
 
 def shifted_share(scorer, measures, random, size=200, windows=50):

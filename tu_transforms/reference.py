@@ -16,6 +16,7 @@ from tu_transforms.detectors.whitening import BINS
 from tu_transforms.drift import absolute_error, cells, history, shapes
 from tu_transforms.drift.absolute_error import ErrorModel
 from tu_transforms.drift.cells import Column
+from tu_transforms.drift.groups.search import Search
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.quantile_sketch import LEVELS
@@ -24,6 +25,7 @@ from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.tester import Calibration, WindowTester
 from tu_transforms.fitting import reference_file
 from tu_transforms.fitting.reference_file import Row
+from tu_transforms.model.runtime import as_text
 from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import listing
 from tu_transforms.records.preprocess import Preprocess
@@ -188,6 +190,11 @@ class Reference:
         length = self.manifest["season"]
         return Season(length, self.manifest["timezone"]) if length else None
 
+    @cached_property
+    def _search(self) -> Search | None:
+        points = self.fitted.sketches()
+        return None if points is None else Search(points, list(map(as_text, self.fitted.arrays["sketch_places"])))
+
     def conversion(self, preprocess: Preprocess | None) -> Conversion:
         """Return what is done to records outside the model, or refuse another function than the reference's."""
         return Conversion.stored(self.manifest["conversion"], preprocess, self.probes.get("preprocess"))
@@ -230,6 +237,7 @@ class Reference:
             probabilities=self.probabilities,
             season=self.season,
             class_names=tuple(self.manifest["model"]["class_names"]),
+            search=self._search,
         )
         return WindowTester(calibration, policy)
 

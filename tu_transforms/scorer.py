@@ -12,7 +12,7 @@ import pyarrow as pa
 from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import examples, probabilities
 from tu_transforms.errors import RecordError
-from tu_transforms.fitting import identity, vectors
+from tu_transforms.fitting import grouping, identity, vectors
 from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.records.batch import Batch, decode, event_times
@@ -155,14 +155,16 @@ class Scorer:
             yield ScoredBatch.of(batch, table, own_measures, vectors.reworded(batch.faults | failed, self.model))
 
     def _for_windows(self, measures: Arrays, scored: list[tuple[Batch, np.ndarray]], layout: Layout) -> Arrays:
-        """Add what the columns, the season and the estimate need to the measures of some batches' rows."""
+        """Add what the columns, the groups, the season and the estimate need to the measures of some batches' rows."""
         columns = self.reference.columns
         times = np.concatenate([batch.times[rows] for batch, rows in scored])
         seen = [(vectors.watched_batch(batch, self.model), rows) for batch, rows in scored]
         values = [watching.read(columns, *part, vectors.watched_inputs(self.model), layout) for part in seen]
         watched = watching.measure(columns, concatenate(values))
+        if "direction" in measures:
+            watched |= concatenate([grouping.measure(*part, self.model, columns, layout) for part in scored])
         fingerprints = watched.pop("fingerprint", np.zeros(len(times), np.uint64))
-        if "logits" in measures:
+        if "logits" in measures or "direction" in measures:
             positions = np.concatenate([batch.chunk.positions[rows] for batch, rows in scored])
             watched["draw"] = examples.draws(fingerprints, np.where(times == NO_TIME, positions, times))
         return self.reference.for_windows(measures | watched | {"time": times})

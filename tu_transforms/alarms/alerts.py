@@ -83,7 +83,7 @@ class AlertWriter:
 
         The window is None if no record has had a time.
         """
-        facts = {"severity": CRITICAL, "columns": [], "estimate": None} | facts
+        facts = {"severity": CRITICAL, "columns": [], "estimate": None, "groups": []} | facts
         facts["column"] = next((column["name"] for column in facts["columns"]), None)
         if earlier:
             facts |= {"replaces": {"id": earlier["id"]} | labels(earlier), "since": earlier["time"]}
@@ -97,7 +97,7 @@ class AlertWriter:
         """Return the alert that ends the alarm whose latest alert is `firing`."""
         reason, words = _ENDINGS[cause]
         facts = {"reason": reason, "firing_id": firing.get("firing_id", firing["id"]), "since": firing["time"], **facts}
-        facts |= labels(firing) | {"columns": [], "estimate": None}
+        facts |= labels(firing) | {"columns": [], "estimate": None, "groups": []}
         if "cause" in firing:
             facts["cause"] = firing["cause"]
         return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, [firing["id"]])

@@ -4,12 +4,12 @@ import copy
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 
-from tu_transforms.alarms import belief, strays
+from tu_transforms.alarms import belief, group_evidence, strays
 from tu_transforms.alarms.alarm import Context
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.rows import Judged, window_rows
-from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
+from tu_transforms.alarms.segment import SegmentAlarms, step_segments
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.alarms.verdict import Verdict, verdicts
 from tu_transforms.alarms.volume import SILENT_RECORDS
@@ -96,6 +96,8 @@ class Judge:
             judged.alerts.append(self._writer.resolved(kind, segment, index, firing, "accepted"))
             if (kind, segment) == ("silence", None):
                 state.silence.accept(state.closed)
+            elif firing.get("cause") in state.groups.firing:
+                state.groups.accept(firing["cause"])
             else:
                 state.segments[segment].accept(kind, firing.get("cause"), self.tester.calibration.signals.names)
             if (kind, segment) == ("invalid", None):
@@ -162,12 +164,14 @@ class Judge:
         ready = {name: self._alarms(name, window.index).gather(own.get(name, Summary())) for name in own | missing}
         tested = verdicts(self.tester, window.index, ready)
         found = {name: state.segments[name].shifts.compared(verdict) for name, verdict in tested.items()}
+        found = state.groups.compared(window.candidates, found)
         rows = window_rows(window, self._windowing, state.reference_id)
         too_small = {name: summary for name, summary in own.items() if summary is not ready[name]}
         described = found | verdicts(self.tester, window.index, too_small)
         for row in rows:
             verdict = described[row["segment"]]
             row |= verdict.row(state.segments[verdict.segment].shifts.severity(verdict))
+            row |= group_evidence.row(verdict, row)
             if is_rest:
                 row["continued"] = True
 
@@ -175,7 +179,8 @@ class Judge:
         lost = sum(alert["data"].get("usual_count", 0) for alert in silent)
         missed = float(unplaced.overall.records + unplaced.overall.late)
         alerts += state.silence.heard(window, self._writer, self._traffic, missed, lost)
-        alerts += self._step_alarms(Context(self._writer, found), missing)
+        alerts += state.groups.step(Context(self._writer, found))
+        alerts += step_segments(state.segments, Context(self._writer, found), missing)
         return Judged(rows, alerts + silent + self._forget(window.index))
 
     @property
@@ -234,30 +239,6 @@ class Judge:
             sizes.insert(0, strays.Size(silence.last, max(round(silence.rate), 1)))
             return strays.body(sizes, self._windowing, earlier=silence.seen)
         return strays.body(sizes, self._windowing)
-
-    def _step_alarms(self, context: Context, missing: Mapping[str | None, Summary]) -> list[Event]:
-        """Move each segment's alarms on. The records that missed every window count with its invalid ones."""
-        segments = self.state.segments
-        found = context.verdicts
-        index = found[None].index
-        missed = {name: found[name].summary + lost for name, lost in missing.items() if lost.examples.reasons}
-        invalid = {**found, **verdicts(self.tester, index, missed, "invalid", found)}
-        alerts = []
-        calm = {}
-        for name, verdict in found.items():
-            shifts = segments[name].shifts
-            alerts += shifts.step(context, verdict)
-            alerts += segments[name].step("invalid", context, invalid[name])
-            if shifts.leaves_classes_alone(verdict):
-                alerts += segments[name].step("class_mix", context, verdict)
-            # A shift would linger in the slow test's memory, and weather is a slow drift that never ends.
-            if shifts.alarms or verdict.has_weather:
-                segments[name].recent = RecentWindows()
-            elif verdict.summary.records and not verdict.shifted:
-                calm[name] = segments[name].recent.add(verdict.summary)
-        for name, slow in verdicts(self.tester, index, calm, "slow_drift", found).items():
-            alerts += segments[name].step("slow_drift", context, slow)
-        return alerts
 
     def _empty_through(self, index: int) -> list[Event]:
         """Take note that the windows up to that one have closed without a record.

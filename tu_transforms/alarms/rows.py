@@ -53,6 +53,7 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "severity": None,
             "columns": [],
             "estimate": None,
+            "groups": [],
             "reference_id": reference_id,
         }
         for segment, summary in window.parts().items()

@@ -10,7 +10,7 @@ from tu_transforms.alarms.alerts import remembered
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.shifts import Shifts
 from tu_transforms.alarms.silence import Absence
-from tu_transforms.alarms.verdict import KINDS, Signs, Verdict
+from tu_transforms.alarms.verdict import KINDS, Signs, Verdict, verdicts
 from tu_transforms.drift.shapes import CLASSES
 from tu_transforms.drift.summary import MIN_RECORDS, Summary, WindowSummary
 from tu_transforms.settings import CRITICAL
@@ -151,3 +151,29 @@ class SegmentAlarms:
             losses=Losses(**stored["losses"]),
             gathered=Summary.from_json(stored["gathered"]),
         )
+
+
+def step_segments(
+    segments: Mapping[str | None, SegmentAlarms], context: Context, missing: Mapping[str | None, Summary]
+) -> list[Event]:
+    """Move each segment's alarms on. The records that missed every window count with its invalid ones."""
+    found = context.verdicts
+    tester, index = found[None].tester, found[None].index
+    missed = {name: found[name].summary + lost for name, lost in missing.items() if lost.examples.reasons}
+    invalid = {**found, **verdicts(tester, index, missed, "invalid", found)}
+    alerts = []
+    calm = {}
+    for name, verdict in found.items():
+        shifts = segments[name].shifts
+        alerts += shifts.step(context, verdict)
+        alerts += segments[name].step("invalid", context, invalid[name])
+        if shifts.leaves_classes_alone(verdict):
+            alerts += segments[name].step("class_mix", context, verdict)
+        # A shift would linger in the slow test's memory, and weather is a slow drift that never ends.
+        if shifts.alarms or verdict.has_weather:
+            segments[name].recent = RecentWindows()
+        elif verdict.summary.records and not verdict.shifted and not verdict.groups:
+            calm[name] = segments[name].recent.add(verdict.summary)
+    for name, slow in verdicts(tester, index, calm, "slow_drift", found).items():
+        alerts += segments[name].step("slow_drift", context, slow)
+    return alerts

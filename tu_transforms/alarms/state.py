@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.belief import Reach
+from tu_transforms.alarms.groups import GroupAlarms
 from tu_transforms.alarms.past import Past, Stretch
 from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
@@ -37,6 +38,7 @@ class MonitorState:
     silence: Silence = field(default_factory=Silence)
     segments: dict[str | None, SegmentAlarms] = field(default_factory=dict)
     """None stands for the whole stream."""
+    groups: GroupAlarms = field(default_factory=GroupAlarms)
     unplaced: WindowSummary = field(default_factory=lambda: WindowSummary(UNPLACED))
     """What has missed every window since the last one was judged."""
     mark: str = ""
@@ -65,7 +67,7 @@ class MonitorState:
         found: list[Firing] = [("silence", None, self.silence.firing)] if self.silence.firing else []
         for segment, alarms in self.segments.items():
             found += [(kind, segment, firing) for kind, firing in alarms.firing()]
-        return found
+        return found + [("shift", None, firing) for firing in self.groups.firing.values()]
 
     def reach(self, windowing: Windowing) -> Reach:
         return Reach(windowing, self.silence.last, self.silence.silent_windows)
@@ -74,6 +76,7 @@ class MonitorState:
         """Drop the sums of judged windows if another reference made them. The alarms and the columns' shapes stay."""
         calibration = tester.calibration
         if calibration.reference_id != self.reference_id:
+            self.groups.forget()
             for segment, alarms in self.segments.items():
                 alarms.recent = RecentWindows()
                 alarms.gathered = Summary()
@@ -126,6 +129,7 @@ class MonitorState:
             "open": [window.to_json() for window in self.open.values()],
             "silence": self.silence.to_json(),
             "segments": [[segment, alarms.to_json()] for segment, alarms in self.segments.items()],
+            "groups": self.groups.to_json(),
             "unplaced": self.unplaced.to_json(),
             "mark": self.mark,
             "totals": dict(self.totals),
@@ -142,6 +146,7 @@ class MonitorState:
             open={window["index"]: WindowSummary.from_json(window) for window in stored["open"]},
             silence=Silence.from_json(stored["silence"]),
             segments={segment: SegmentAlarms.from_json(found) for segment, found in stored["segments"]},
+            groups=GroupAlarms.from_json(stored["groups"]),
             unplaced=WindowSummary.from_json(stored["unplaced"]),
             mark=stored["mark"],
             totals=collections.Counter(stored["totals"]),

@@ -12,6 +12,7 @@ from tu_transforms.drift.absolute_error import ErrorEstimate
 from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.breaks import HARMFUL, Changes
 from tu_transforms.drift.estimate import Estimate, estimate
+from tu_transforms.drift.groups.following import Sighting
 from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact, moved_columns, with_breaks
 from tu_transforms.drift.shapes import CLASSES
 from tu_transforms.drift.summary import Summary
@@ -26,6 +27,9 @@ KINDS = {"shift": _SHIFT, "slow_drift": _SHIFT, "class_mix": {"class_mix": 0.1},
 Where the reference watches columns, their share is taken from that of `mean_diagram`. Embeddings have the
 test `distance` in place of `tu`.
 """
+
+GROUPS_SHARE = 0.8
+"""Where groups are sought, they have this part of the rate, and the `shift` tests share the rest."""
 
 _SURE_FAULT, _SUSPECT = 1e-3, 0.01
 _LEAST_CAUSE = 0.1  # Of the greatest influence. In a large window some columns move that the model hardly uses.
@@ -84,6 +88,9 @@ class Verdict:
     """The kind of alarm whose tests are run, if not all are needed."""
     changes: Changes | None = None
     """How the window differs from the recent ones, once those have been asked."""
+    groups: tuple[Sighting, ...] = ()
+    is_of_groups: bool = False
+    """Whether those account for all that the tests find."""
 
     def tests(self) -> dict[str, dict[str, float]]:
         """Return each test's outcome. That of `columns` is its surest finding's."""
@@ -100,10 +107,11 @@ class Verdict:
         shares = {name: share for name, share in KINDS[kind].items() if name in self.outcomes}
         if "columns" in shares:
             shares["mean_diagram"] -= shares["columns"]
+        budget = self.budget * (1 - GROUPS_SHARE if kind == "shift" and self.tester.calibration.search else 1)
         return {
             name: np.where(
                 self.outcomes[name].matters(min_effect * _EFFECT_SCALE.get(name, 1)),
-                self.outcomes[name].p_value / share / self.budget,
+                self.outcomes[name].p_value / share / budget,
                 math.inf,
             )
             for name, share in shares.items()
@@ -115,7 +123,7 @@ class Verdict:
 
     @cached_property
     def shifted(self) -> bool | None:
-        """Whether the window is shifted, or None if it is too small to judge."""
+        """Whether the tests find the window shifted, or None if it is too small to judge."""
         if self.changes and self.changes.is_troubled[:CLASSES].any():
             return True
         p_value = self.p_value("shift", self.tester.policy.min_effect)

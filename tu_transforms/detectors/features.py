@@ -64,5 +64,7 @@ class Features:
     """For the adversarial detector, an object a record: the (birth, death) rows of its planar diagram."""
     outputs: np.ndarray | None = None
     """The prediction as the model itself returns it: probabilities, logits or a regression's values."""
+    seen: np.ndarray | None = None
+    """For groups, what a model that predicts sees of a text, an image or a long vector."""
     is_encoded: bool = False
     """Whether the embedding is all that the model gives. There may then be no diagrams."""

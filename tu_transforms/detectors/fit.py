@@ -10,7 +10,7 @@ from tu_transforms.detectors import combined, whitening
 from tu_transforms.detectors.combined import ROUNDING
 from tu_transforms.detectors.features import Arrays, Features
 from tu_transforms.detectors.frechet import DiagramSums, FrechetMeans
-from tu_transforms.detectors.measures import embeddings, inner
+from tu_transforms.detectors.measures import embeddings, inner, sketches
 from tu_transforms.detectors.measures.directions import DirectionFitting, Directions
 from tu_transforms.detectors.measures.edges import EdgeFitting, EdgeMeasures
 from tu_transforms.detectors.measures.nearest import Nearest, NearestFitting
@@ -59,7 +59,10 @@ class Fit:
     def _of_embedding(self, extracted: Features, windows: bool) -> Arrays:
         searched = self._directions(extracted.embedding)
         found = {"distance": embeddings.distances(searched)}
-        return found | embeddings.for_windows(self.arrays, searched, extracted.embedding) if windows else found
+        if windows:
+            found |= embeddings.for_windows(self.arrays, searched, extracted.embedding)
+            found["direction"] = sketches.of_directions(searched.directions)
+        return found
 
     def _of_prediction(
         self, extracted: Features, layers: np.ndarray, detectors: Collection[str], windows: bool
@@ -67,6 +70,8 @@ class Fit:
         found: Arrays = {}
         if windows:
             found |= whitening.vectors(self.arrays, extracted)
+        if windows and "sketch_points" in self.arrays and extracted.seen is not None:
+            found["direction"] = sketches.of_seen(self.arrays, extracted.seen)
         if "confidence" in detectors or "combined" in detectors:
             found["doubt"] = doubt(extracted.logits) if extracted.prediction is None else _label_doubt(extracted.logits)
         if "combined" in detectors:
@@ -80,6 +85,12 @@ class Fit:
             if windows:
                 found["vector"] = np.hstack([found["vector"], vectors])
         return found
+
+    def sketches(self) -> np.ndarray | None:
+        """Return those of some training records, if groups are sought."""
+        if self.is_encoded:
+            return sketches.of_directions(self._directions.points)
+        return self.arrays.get("sketch_points")
 
     @cached_property
     def noise(self) -> dict[str, float]:
@@ -153,6 +164,7 @@ class _PredictionFitting:
         self._samples: list[Any] = [NeighbourFitting(first)]
         self._inner_width = 0 if first.inner is None else first.inner.shape[1]
         self._samples += [inner.InnerFitting(first)] if self._inner_width else []
+        self._samples += [] if first.seen is None else [sketches.SketchFitting(first)]
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
         self._moments.add(extracted)

@@ -10,6 +10,7 @@ from tu_transforms.detectors.p_values import bin_edges
 from tu_transforms.drift import quantile_sketch, reasons
 from tu_transforms.drift.cells import CELLS, Column
 from tu_transforms.drift.examples import STRANGEST, Examples, logit_sample
+from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summary import Summary, WindowSummary, pooled
 
@@ -124,7 +125,8 @@ class Summariser:
                 astray=np.bincount(places, placed.is_astray[members]),
             )
             summary = Summary(valid.tallies + others.tallies, valid.sums, others.examples)
-            yield WindowSummary(int(index), self.reference_id, segments, summary)
+            sample = Candidates.of(int(index), measures, rows[rows >= 0], placed.segments[members][rows >= 0])
+            yield WindowSummary(int(index), self.reference_id, segments, summary, sample)
 
 
 def _examples(measures: Arrays, rejected: Sequence[Mapping[str, Any]], part: np.ndarray) -> Examples:
@@ -140,7 +142,7 @@ def _examples(measures: Arrays, rejected: Sequence[Mapping[str, Any]], part: np.
         if name.startswith(UNSEEN) and any(measures[name][rows]):
             unseen[name.removeprefix(UNSEEN)] = min(filter(None, measures[name][rows]))
     logits = None
-    if "draw" in measures:
+    if "logits" in measures:
         columns = [measures[name][rows] for name in ("draw", "predicted_class", "logits")]
         logits = logit_sample(np.column_stack(columns).astype(np.float32))
     return Examples(strangest[:STRANGEST], why, unseen, logits)

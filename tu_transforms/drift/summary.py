@@ -1,6 +1,5 @@
 """The summary of a window: arrays with a row for each segment, which are bounded in size and merge by addition."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift import reasons
 from tu_transforms.drift.examples import Examples
+from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.storage import arrays
 
 MIN_RECORDS = 10
@@ -136,6 +136,7 @@ class WindowSummary:
     """The reference in whose terms the sums are."""
     segments: tuple[str | None, ...] = ()
     rows: Summary = field(default_factory=lambda: Summary.stack([]))
+    candidates: Candidates = field(default_factory=Candidates)
 
     @classmethod
     def of(cls, index: int, reference_id: str, parts: dict[str | None, Summary]) -> "WindowSummary":
@@ -170,7 +171,8 @@ class WindowSummary:
         segments, targets = pooled([*own.segments, *other.segments], known)
         first = own.rows.regrouped(targets[: len(own.segments)], len(segments))
         second = other.rows.regrouped(targets[len(own.segments) :], len(segments))
-        return WindowSummary(other.index, other.reference_id, segments, first + second)
+        candidates = own.candidates + other.candidates
+        return WindowSummary(other.index, other.reference_id, segments, first + second, candidates)
 
     def for_reference(self, reference_id: str) -> "WindowSummary":
         """Return what a reference can read of the window: all if it made the sums, and else the tallies."""
@@ -182,12 +184,12 @@ class WindowSummary:
             name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "lost", "elapsed", "astray")
         }
         counted = Summary.of({}, examples, earlier=rows.count + rows.earlier, **kept)
-        return dataclasses.replace(self, reference_id=reference_id, rows=counted)
+        return WindowSummary(self.index, reference_id, self.segments, counted)
 
     def as_late(self) -> "WindowSummary":
         late = self.rows.records
         examples = np.array([Examples(reasons=reasons.one(reasons.LATE, int(count))) for count in late], object)
-        return dataclasses.replace(self, index=UNPLACED, rows=Summary.of({}, examples, late=late))
+        return WindowSummary(UNPLACED, self.reference_id, self.segments, Summary.of({}, examples, late=late))
 
     def mark(self) -> str:
         """Return a hash that tells these records from others. It rests on no sum of floats, so a retry repeats it."""
@@ -198,12 +200,13 @@ class WindowSummary:
 
     def to_json(self) -> dict[str, Any]:
         named = {"index": self.index, "reference_id": self.reference_id, "segments": list(self.segments)}
-        return named | {"rows": self.rows.to_json()}
+        return named | {"rows": self.rows.to_json(), "candidates": self.candidates.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "WindowSummary":
         rows = Summary.from_json(stored["rows"])
-        return cls(stored["index"], stored["reference_id"], tuple(stored["segments"]), rows)
+        candidates = Candidates.from_json(stored["candidates"])
+        return cls(stored["index"], stored["reference_id"], tuple(stored["segments"]), rows, candidates)
 
 
 def pooled(names: Iterable[str | None], known: Collection[str]) -> tuple[tuple[str | None, ...], list[int]]:

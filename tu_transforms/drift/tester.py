@@ -10,6 +10,7 @@ from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import history
 from tu_transforms.drift.baseline import Baseline, Expected, Strata
 from tu_transforms.drift.cells import Column
+from tu_transforms.drift.groups.search import Search
 from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
@@ -44,6 +45,8 @@ class Calibration:
     season: Season | None = None
     class_names: tuple[str, ...] = ()
     swaps: np.ndarray | None = None
+    search: Search | None = None
+    """It is there if groups are sought."""
 
     @cached_property
     def signals(self) -> Signals:

@@ -18,7 +18,7 @@ from tu_transforms.drift.cells import Column
 from tu_transforms.drift.seasons import Season
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import SettingsError
-from tu_transforms.fitting import gaps, identity, labelled, manifest, reference_file, soundness, task, vectors
+from tu_transforms.fitting import gaps, grouping, identity, labelled, manifest, reference_file, soundness, task, vectors
 from tu_transforms.fitting.clues import Clues
 from tu_transforms.fitting.edge_choice import EdgeChoice
 from tu_transforms.fitting.extraction import extract
@@ -175,7 +175,8 @@ class Build(FileSettings, BuildSettings):
             distinct = records[watching.RECORD][np.unique(records["key"], return_index=True)[1]]
             if len(tried := trials.made(function, list(distinct), *watching.quotable(columns))):
                 probes["preprocess"] = tried
-        return FirstPass(state.fitting.finish(), state.tally, probes, columns, unwatched, self._history(columns, state))
+        fit = grouping.completed(state.fitting.finish(), columns, state.rows("places"))
+        return FirstPass(fit, state.tally, probes, columns, unwatched, self._history(columns, state))
 
     def calibration_parts(self, chunks: Iterable[Chunk], first: FirstPass) -> Iterator[PassPart]:
         """Measure calibration records."""
@@ -236,6 +237,8 @@ class Build(FileSettings, BuildSettings):
             samples["whole"] = Sample(needed).add(_whole(batch, lowest, model, layout) | {"key": keys[lowest]})
             values = watching.sample(vectors.watched_batch(batch, model), used, vectors.watched_inputs(model), layout)
             samples["columns"] = Sample(watching.sample_size(values)).add(values | {"key": keys[used]})
+            if runs[0][1].is_encoded or runs[0][1].seen is not None:
+                samples["places"] = grouping.places(batch, used, keys[used])
             timed = batch.times[used] != NO_TIME
             if timed.any():
                 size = watching.SAMPLE if watching.RECORD in values else _HISTORY_RECORDS
@@ -260,6 +263,7 @@ class Build(FileSettings, BuildSettings):
             return PassPart(len(chunk), tally, {}, [])
         measures = concatenate(runs)
         used = measures.pop("row")
+        measures.pop("direction", None)
         measures |= {"key": keys[used], "time": batch.times[used]}
         measures |= labelled.measure(batch, used, measures["answers"], layout, model)
         if first.columns:

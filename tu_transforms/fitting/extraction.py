@@ -6,15 +6,20 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tu_transforms.detectors.features import Features, groups
+from tu_transforms.drift.cells import MAX_COLUMNS
 from tu_transforms.errors import InputError
 from tu_transforms.model.forward import Forward
 from tu_transforms.model.model import Model
 from tu_transforms.records.chunk import Fault, Faults
+from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.statistics import image_steps
 from tu_transforms.settings import EMBEDDING
 from tu_transforms.topology.jit import jit
 
 _DIAGRAM_VALUES = 2_500_000  # In one run of rows. More would spill from the processor's caches.
 _LARGEST = np.float32(1e30)  # Past this, an activation times a weight may overflow.
+_MOST_INPUTS = 3
+_DEEP_WIDTH = 200
 
 
 def extract(
@@ -68,6 +73,7 @@ def _extract(
 
 def _features(model: Model, forward: Forward, rows: slice | np.ndarray) -> Features:
     activations = {name: values[rows] for name, values in forward.activations.items()}
+    seen = _seen(model, forward)
     return Features(
         classes=forward.predicted_class[rows],
         confidence=forward.confidence[rows],
@@ -78,8 +84,23 @@ def _features(model: Model, forward: Forward, rows: slice | np.ndarray) -> Featu
         prediction=None if forward.prediction is None else forward.prediction[rows],
         planar=model.planar_diagrams_of(activations),
         outputs=forward.outputs[rows],
+        seen=None if seen is None else seen[rows],
         is_encoded=model.task == EMBEDDING,
     )
+
+
+def _seen(model: Model, forward: Forward) -> np.ndarray | None:
+    """Return what a model sees of records before it has reduced them to its answer, unless it takes a table."""
+    if model.task == EMBEDDING or len(model.inputs) > _MOST_INPUTS or not any(map(_is_whole, model.inputs)):
+        return None
+    if forward.inner is not None and forward.inner.shape[1] >= _DEEP_WIDTH:
+        return forward.inner
+    return next((values for values in forward.activations.values() if values.ndim == 2), forward.embedding)
+
+
+def _is_whole(spec: InputSpec) -> bool:
+    size = math.prod(length or math.inf for length in spec.shape)
+    return size > MAX_COLUMNS or bool(image_steps(spec.shape)) or (spec.dtype == "string" and not spec.features)
 
 
 def _not_finite(forward: Forward) -> np.ndarray:

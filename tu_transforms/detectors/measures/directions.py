@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, Features
+from tu_transforms.detectors.measures.sketches import RECORDS
 from tu_transforms.detectors.sample import Sample, Sampling
 from tu_transforms.topology.jit import step, summing_jit
 
 NEIGHBOURS = 5
-_RECORDS = 8000
-_VALUES = 8_192_000  # Past 1,024 numbers a vector, the sample has fewer records.
+_VALUES = 10_240_000  # Past 1,024 numbers a vector, the sample has fewer records.
 _AT_ONCE = 256
 
 
@@ -18,7 +18,7 @@ class DirectionFitting(Sampling):
     """Samples the training records' embeddings."""
 
     def __init__(self, first: Features) -> None:
-        self._sample = Sample(min(_RECORDS, _VALUES // first.embedding.shape[1]))
+        self._sample = Sample(min(RECORDS, _VALUES // first.embedding.shape[1]))
 
     def add(self, extracted: Features, keys: np.ndarray) -> None:
         self._sample.add({"key": keys, "embedding": extracted.embedding})

@@ -1,0 +1,1 @@
+"""New kinds of record in texts, images and vectors."""

@@ -1,0 +1,138 @@
+"""What is said of a group: whether it is a cause or the sign of one, how much it matters, and its alert."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tu_transforms.alarms.verdict import Verdict
+from tu_transforms.drift import explanation
+from tu_transforms.drift.explanation import percent
+from tu_transforms.drift.groups.following import Followed, Sighting
+from tu_transforms.drift.summary import OTHER_SEGMENTS
+from tu_transforms.settings import CRITICAL, WARNING
+
+CAUSE = "group="
+_MOST_IDS = 16
+_CRITICAL_SHARE = 0.1
+"""The model was never shown such records, so a tenth of the stream may cost ten points."""
+_MOST, _NEARLY_ALL = 2 / 3, 0.9
+_LEAST_MEMBERS = 3
+_UNCOUNTED = 1.5  # A group's edge lies outside its ball.
+_GREATEST_MOVE = 1.25  # Times the usual length of a record's vector.
+_CHANCES = 3
+
+
+def cause(followed: Followed) -> str:
+    return f"{CAUSE}{followed.number}"
+
+
+def in_segment(sightings: Sequence[Sighting], verdict: Verdict) -> tuple[Sighting, ...]:
+    """Return the groups of which a verdict's segment has more than a stray member, with its own members."""
+    if verdict.segment is None:
+        return tuple(sightings)
+    found = []
+    for one in sightings:
+        is_own = one.members.rows["segment"] == verdict.segment
+        if verdict.segment != OTHER_SEGMENTS and is_own.sum() >= min(_LEAST_MEMBERS, _MOST * len(is_own)):
+            members = one.members.only(is_own)
+            found.append(dataclasses.replace(one, members=members, quoted=members))
+    return tuple(found) if verdict.summary.count else ()
+
+
+def explain(sightings: Sequence[Sighting], verdict: Verdict) -> bool:
+    """Say whether so many new records could by themselves have moved all that has moved in a window."""
+    summary = verdict.summary
+    count = sum(one.count for one in sightings if not _is_of_fault(one, verdict))
+    if not count or "mean_diagram" not in verdict.outcomes:
+        return False
+    share = count / summary.count
+    flags = summary.flagged / summary.count - verdict.baseline.usual("ood")[0]
+    moves = [row["move"] for row in verdict.impact.columns if "move" in row]
+    noise = _CHANCES * 0.5 / math.sqrt(summary.count)
+    greatest = _GREATEST_MOVE * share * math.sqrt(len(summary.sums["vector"])) + 2 * noise
+    are_shares_explained = max([flags, *(move.reach for move in moves)]) <= _UNCOUNTED * share + noise
+    return bool(are_shares_explained and verdict.outcomes["mean_diagram"].effect <= greatest)
+
+
+def severity(sighting: Sighting, verdict: Verdict) -> str | None:
+    """Return None for a group that raises no alarm of its own."""
+    if sighting.followed.is_accepted or _is_of_fault(sighting, verdict):
+        return None
+    is_large = sighting.count >= max(_CRITICAL_SHARE * verdict.summary.count, 2 * _LEAST_MEMBERS)
+    return CRITICAL if is_large and not sighting.followed.group.is_copies else WARNING
+
+
+def row(verdict: Verdict, found: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a verdict's groups add to the row that the tests have `found`."""
+    if not verdict.groups:
+        return {}
+    severities = [found["severity"], *(severity(one, verdict) for one in verdict.groups)]
+    groups = [described(one, verdict) for one in verdict.groups]
+    return {"groups": groups, "shifted": True, "severity": CRITICAL if CRITICAL in severities else WARNING}
+
+
+def described(sighting: Sighting, verdict: Verdict) -> dict[str, Any]:
+    """Return an entry of `groups`."""
+    followed, quoted = sighting.followed, sighting.quoted
+    search = verdict.tester.calibration.search
+    assert search is not None
+    found = {
+        "cause": cause(followed),
+        "count": round(sighting.count),
+        "p_value": min(sighting.p_value, 1.0),
+        "copies": followed.group.is_copies,
+        "ids": quoted.rows["id"][:_MOST_IDS].tolist(),
+        "nearest": search.nearest(quoted.directions[:_MOST_IDS]),
+    }
+    return found | {"words": followed.words} if "words" in quoted.rows else found
+
+
+def of(sighting: Sighting, severity: str, verdicts: Mapping[str | None, Verdict]) -> tuple[str, dict[str, Any]]:
+    """Return the finding and the facts of a group's alert."""
+    verdict = verdicts[None]
+    calibration = verdict.tester.calibration
+    facts = explanation.explain(verdict.summary, verdict.baseline, calibration.layers, calibration.class_names)
+    facts |= verdict.impact.to_json() | {"tests": verdict.tests(), "moved": ["groups"], "segments": [], "columns": []}
+    facts |= {"severity": severity, "cause": cause(sighting.followed), "groups": [described(sighting, verdict)]}
+    return ". ".join([_size(sighting), *_words(sighting.followed), *_segment(sighting, verdicts)]), facts
+
+
+def _size(sighting: Sighting) -> str:
+    count = round(sighting.count)
+    size = f"about {count:,} records ({percent(sighting.share)})"
+    if sighting.followed.group.is_copies:
+        return f"{size} are copies of one record, as from retries or a health check"
+    if (windows := len(sighting.quoted.windows)) > len(sighting.members.windows):
+        total, share = round(sighting.quoted.counts.sum()), percent(sighting.followed.share)
+        size = f"about {total:,} records of the last {windows} windows ({share})"
+    return f"{size} form a new group: they are like one another, and unlike those of the reference"
+
+
+def _words(followed: Followed) -> list[str]:
+    return [f"The words that set them apart are {', '.join(map(repr, followed.words))}"] if followed.words else []
+
+
+def _segment(sighting: Sighting, verdicts: Mapping[str | None, Verdict]) -> list[str]:
+    """Name a segment that has nearly all of the members, and far fewer of the records."""
+    segments = sighting.quoted.rows["segment"]
+    for name, verdict in verdicts.items():
+        is_minor = verdict.summary.count <= _MOST * verdicts[None].summary.count
+        if name is not None and is_minor and np.mean(segments == name) >= _NEARLY_ALL:
+            return [f"They come from segment {name!r}"]
+    return []
+
+
+def _is_of_fault(sighting: Sighting, verdict: Verdict) -> bool:
+    """Say whether its members are just the records that have a fault with a name, such as markup or blur."""
+    if sighting.followed.group.is_copies:
+        return False
+    for column in verdict.impact.columns:
+        if "move" in column and not column["move"].is_vague:
+            cells = sighting.members.rows["cells"][:, column["index"]]
+            is_typical = np.isin(cells, column["move"].cells).mean() >= _MOST
+            if is_typical and column["move"].usual_share < 1 - _MOST:
+                return True
+    return False
