@@ -1,4 +1,4 @@
-"""What the monitor makes of windows, each by itself or as a stream, with its default settings."""
+"""What the monitor makes of windows: each by itself at a given false-alarm rate, or as a stream by default."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from tu_transforms.alarms.judge import Judge
 from tu_transforms.drift.policy import AlarmPolicy
 
 
-def single(case, windows):
+def single(case, windows, rate):
     """Return the percentages of windows that are shifted and that have a group of the new kind, and its figures."""
-    tester = _tester(case, len(windows[0]))
+    tester = _tester(case, len(windows[0]), false_alarm_rate=rate or AlarmPolicy.false_alarm_rate)
     shifted, found, are_right, sizes = [], [], [], []
     for rows in windows:
         row = Judge(tester).judge(window_of(tester, case.measures, rows)).rows[0]
@@ -42,5 +42,5 @@ def stream(case, size, members, kind, random):
     return first, others
 
 
-def _tester(case, size):
-    return case.reference.tester(AlarmPolicy(window=size), "combined", 0.99)
+def _tester(case, size, **settings):
+    return case.reference.tester(AlarmPolicy(window=size, **settings), "combined", 0.99)

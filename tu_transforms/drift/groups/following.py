@@ -8,11 +8,12 @@ import numpy as np
 
 from tu_transforms.drift.groups import words
 from tu_transforms.drift.groups.candidates import Candidates
-from tu_transforms.drift.groups.search import Group, Search
+from tu_transforms.drift.groups.search import MOST_GROUPS, Group, Search
 from tu_transforms.storage import arrays
 
 POOLED_WINDOWS = 24
-_STRANGE = 0.1
+_STRANGE, _UNUSUAL = 0.1, 0.2
+"""P-values of records."""
 _LEAST_POOLED, _LEAST_WINDOWS = 10, 3
 _MOST_FOLLOWED = 20
 _SEEN_PART = 0.25
@@ -97,18 +98,20 @@ class Following:
         for one in self.followed:
             present[one] = search.again(sample, one.group, taken)
             taken[present[one].rows] = True
+        found = search.find(sample, levels.window, taken)
+        is_shift = _is_shift(sample, found, taken)
         new = []
-        # If most records are strange, all that are alike would count as groups. That is a shift of the whole stream.
-        if not _is_mostly_strange(sample):
-            for group in search.find(sample, levels.window, taken):
+        for group in found:
+            if group.is_copies or not is_shift:
+                taken[group.rows] = True
                 if kin := self._kin(group, search):
                     present[kin] = present[kin].joined(group)
-                elif group.is_copies or 2 * sample.counts[group.rows].sum() < sample.records:
+                else:
                     new.append(group)
-                taken[group.rows] = True
         sightings = [self._again(one, group, sample, levels) for one, group in present.items()]
         sightings += [self._start(group, sample, sample) for group in new]
-        sightings += self._across_windows(sample, taken, search, levels)
+        if not is_shift:
+            sightings += self._across_windows(sample, taken, search, levels)
         return sorted(filter(None, sightings), key=lambda one: (one.p_value, -one.count))
 
     def to_json(self) -> dict[str, Any]:
@@ -157,8 +160,6 @@ class Following:
     def _across_windows(
         self, sample: Candidates, taken: np.ndarray, search: Search, levels: Levels
     ) -> list[Sighting | None]:
-        if _is_mostly_strange(sample):
-            return []
         pool = (self.pool + sample.only(~taken & (sample.rows["p_value"] <= _STRANGE))).latest(POOLED_WINDOWS)
         pool = pool.only(pool.is_first)
         sightings = []
@@ -175,8 +176,16 @@ class Following:
         return sightings
 
 
-def _is_mostly_strange(sample: Candidates) -> bool:
-    return bool(2 * sample.counts[sample.is_first & (sample.rows["p_value"] <= _STRANGE / 2)].sum() > sample.records)
+def _is_shift(sample: Candidates, found: list[Group], taken: np.ndarray) -> bool:
+    """Say whether the whole stream has moved. Every kind of record that it has would then pass for a new one."""
+    kinds = [group for group in found if not group.is_copies]
+    is_rest = ~taken
+    for group in found:
+        is_rest[group.rows] = False
+    rest = sample.counts[is_rest].sum()
+    unusual = sample.counts[is_rest & (sample.rows["p_value"] <= _UNUSUAL)].sum()
+    members = sum(sample.counts[group.rows].sum() for group in kinds)
+    return bool(len(kinds) >= MOST_GROUPS or members > rest or 2 * unusual > rest)
 
 
 def _words(group: Group, sample: Candidates) -> list[str]:
