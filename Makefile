@@ -74,7 +74,7 @@ test-prism: install
 # Downloads PyTorch, in an environment of its own, and two models from the Hugging Face hub.
 test-hub: install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .cache/torch
-	$(BIN)/uv pip install --quiet --python .cache/torch/bin/python --constraint constraints.txt --editable '.[torch]' pandas pytest
+	$(BIN)/uv pip install --quiet --python .cache/torch/bin/python --constraint constraints.txt --editable '.[torch]' pandas pytest sentence-transformers
 	.cache/torch/bin/pytest tests/hub
 
 # Runs the quick tests on the lowest version of each dependency that pyproject.toml allows.

@@ -1,13 +1,19 @@
 """Tiny checkpoints, and `tu convert` in this process, which spares each test the import of PyTorch."""
 
+import io
 import json
 
+import numpy as np
 import safetensors.torch
 import timm
 import torch
 import transformers
+from PIL import ExifTags, Image
 
 from tests.support import tu
+from tu_transforms.records.batch import decode
+from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.layout import Layout
 
 WORDS = ["good", "bad", "time", "water", "old", "new", "day", "and", "the", "film", "was", "it", "no", "word"]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -52,3 +58,19 @@ def refusal(folder):
     said = tu("convert", folder, "--output", output := folder.with_name("model"), status=2).err
     assert not output.exists()
     return said
+
+
+def pictures():
+    """Noise in files of odd sizes, with every EXIF rotation and several kinds of colour."""
+    files, random = [], np.random.default_rng(0)
+    for turn, mode in enumerate(["RGB", "L", "RGBA", "P", "RGB", "CMYK", "RGB", "RGB"], 1):
+        noise = Image.fromarray(random.integers(256, size=(*random.integers(60, 130, size=2), 3), dtype=np.uint8))
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = turn
+        noise.convert(mode).save(file := io.BytesIO(), "png" if mode in ("RGBA", "P") else "jpeg", exif=exif)
+        files.append(file.getvalue())
+    return files
+
+
+def decoded(specs, files):
+    return decode(Chunk("files", {"image": files}, np.arange(len(files))), specs, Layout()).inputs["image"]

@@ -8,16 +8,13 @@ import pytest
 import timm
 import torch
 import transformers
-from PIL import ExifTags, Image
+from PIL import Image
 
-from tests.hub.checkpoints import SIZES, WORDS, bert, configure, converted, refusal, resnet, reweigh
+from tests.hub.checkpoints import SIZES, WORDS, bert, configure, converted, decoded, pictures, refusal, resnet, reweigh
 from tests.support import tu
 from tu_pipelines.convert import from_timm
 from tu_pipelines.convert.checkpoint import Checkpoint
 from tu_transforms import Model
-from tu_transforms.records.batch import decode
-from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.layout import Layout
 from tu_transforms.records.spec import InputSpec
 
 RANDOM = np.random.default_rng(0)
@@ -98,22 +95,6 @@ def test_records_show_a_model_of_pairs_whose_files_do_not(tmp_path):
     model = converted(folder, "--texts", 2)
     assert_as_the_pipeline(folder, Model.load(model), [{"text": TEXTS[0], "text_pair": TEXTS[1]}])
     tu("reference", "--model", model, *flags)
-
-
-def pictures():
-    """Noise in files of odd sizes, with every EXIF rotation and several kinds of colour."""
-    files = []
-    for turn, mode in enumerate(["RGB", "L", "RGBA", "P", "RGB", "CMYK", "RGB", "RGB"], 1):
-        noise = Image.fromarray(RANDOM.integers(256, size=(*RANDOM.integers(60, 130, size=2), 3), dtype=np.uint8))
-        exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = turn
-        noise.convert(mode).save(file := io.BytesIO(), "png" if mode in ("RGBA", "P") else "jpeg", exif=exif)
-        files.append(file.getvalue())
-    return files
-
-
-def decoded(specs, files):
-    return decode(Chunk("files", {"image": files}, np.arange(len(files))), specs, Layout()).inputs["image"]
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_local_image_model_of_transformers(tmp_path, kind):
 
 def test_what_cannot_be_converted_says_why(tmp_path):
     assert "lacks config.json" in refusal(tmp_path)
-    assert "fine-tuned to classify" in refusal(bert(tmp_path / "own", transformers.BertForMaskedLM))
+    assert "fine-tuned to classify" in refusal(bert(tmp_path / "own", transformers.BertForQuestionAnswering))
 
 
 def test_the_manuals_export_lines(tmp_path, monkeypatch):

@@ -22,13 +22,13 @@ _EXAMPLES = 3
 _BUCKETS = 4096
 _HARMLESS_COPIES = 0.5
 _FAR_MORE = 10
-_QUOTES_NOTHING = re.compile(r"no value|(NaN|-?inf) is not finite|has shape \([\d, ]*\), but the model takes .*")
+_QUOTES_NOTHING = re.compile(r"no value|(NaN|-?inf) is not finite|has shape \([\d, ]*\), but must have .*")
 _CAUSES = {
     "malformed": "the record cannot be read",
     "missing": "a value is missing",
     "shape": "a value has the wrong shape",
     "time": "the time cannot be read",
-    "model": "the model fails on the record",
+    "model": "the record cannot be scored",
 }
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Protocol
 
@@ -155,9 +155,13 @@ def choose(
 
 
 def fingerprint(layers: Sequence[Layer]) -> str:
+    return kernel_hash(layer.weights for layer in layers)
+
+
+def kernel_hash(kernels: Iterable[np.ndarray]) -> str:
     """The SHA-256 of the kernels and their shapes, in order."""
     digest = hashlib.sha256()
-    for layer in layers:
-        digest.update(np.array(layer.shape, "<i8").tobytes())
-        digest.update(np.ascontiguousarray(layer.weights, "<f4").data)
+    for kernel in kernels:
+        digest.update(np.array(kernel.shape, "<i8").tobytes())
+        digest.update(np.ascontiguousarray(kernel, "<f4").data)
     return digest.hexdigest()

@@ -14,7 +14,7 @@ from tu_transforms.model.formats import is_path, open_runtime
 from tu_transforms.model.forward import Forward
 from tu_transforms.model.head import checked_threshold, decide
 from tu_transforms.model.inputs import Records, conform
-from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint
+from tu_transforms.model.layers import ActivationGraph, CutGraph, Layer, choose, fingerprint, kernel_hash
 from tu_transforms.model.runtime import Runtime, first_line
 from tu_transforms.model.self_check import check_convolutions, check_layers
 from tu_transforms.model.vectors import Vectors
@@ -75,7 +75,7 @@ class Model:
         self.available_layers, self.unusable_layers = found.layers, found.unusable
         own = [layer for layer in found.layers if not found.sites[layer.name].is_averaged] or found.layers
         basis = [layer for layer in own if layer.sees_vector] or own
-        self.fingerprint = fingerprint(basis)
+        self.fingerprint = fingerprint(basis) if basis else kernel_hash(found.kernels)
         self._embedded = [] if is_encoder else basis[-1:]
         self._batch_size = found.batch_size
         self._most_records = max(_LAYER_VALUES // (sum(layer.size for layer in found.layers) or 1), _FEW_RECORDS)

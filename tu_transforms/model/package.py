@@ -10,7 +10,7 @@ from tu_transforms.storage import versions
 
 WEIGHTS, TOKENIZER, DESCRIPTION = "model.onnx", "tokenizer.json", "tu_model.json"
 TEXT_COLUMNS = ("text", "text_pair")
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,8 @@ class Package:
     max_tokens: int | None = None
     texts: int | None = None
     """How many texts a record has, if that is known. Otherwise it gets one."""
+    prompt: str = ""
+    """What is put before each text."""
     crop: Crop | None = None
 
     @classmethod

@@ -86,6 +86,8 @@ class LayerCheck:
     batch_size: int | None
     recipe: object
     """How the records were made up."""
+    kernels: tuple[np.ndarray, ...]
+    """Those of all sites if none is usable, since nothing else then tells two encoders apart."""
 
 
 def check_layers(runtime: Runtime, *, is_encoder: bool = False) -> LayerCheck:
@@ -144,7 +146,8 @@ def check_layers(runtime: Runtime, *, is_encoder: bool = False) -> LayerCheck:
     )
     layers = tuple(layer for _, layer in usable)
     output = run.values[head.tensor].astype(np.float32)
-    return LayerCheck(output, inner, layers, checked, tuple(unusable), batch_size, run.recipe)
+    kernels = () if layers else tuple(run.values[site.kernel] for site in sites)
+    return LayerCheck(output, inner, layers, checked, tuple(unusable), batch_size, run.recipe, kernels)
 
 
 def _is_head(last: Layer, run: ProbeRun, head: Head, usable: Usable) -> bool:

@@ -204,7 +204,7 @@ def _cast(block: np.ndarray, dtype: str, name: str, gaps: bool) -> tuple[np.ndar
     faults = {}
     for row in np.flatnonzero(~fits.all(axis=1)):
         value = flat[row][~fits[row]][0]
-        problem = f"does not fit the model's {dtype}" if np.isfinite(value) else "is not finite"
+        problem = f"does not fit the type {dtype}" if np.isfinite(value) else "is not finite"
         faults[int(row)] = Fault("value", f"{name}: {'NaN' if np.isnan(value) else value} {problem}")
     return values, faults
 
@@ -231,7 +231,7 @@ def _one_row(value: Any, spec: InputSpec, name: str, gaps: bool) -> np.ndarray |
         return Fault("value", f"{name}: {str(value)[:40]!r} is not {kind}")
     shape = _fit_shape(array.shape, spec.shape)
     if shape is None:
-        return Fault("shape", f"{name}: has shape {array.shape}, but the model takes {spec.shape}")
+        return Fault("shape", f"{name}: has shape {array.shape}, but must have {spec.shape}")
     values, faults = _cast(array.reshape(1, *shape), spec.dtype, name, gaps)
     return faults[0] if faults else values[0, ...]
 

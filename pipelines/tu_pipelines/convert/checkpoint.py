@@ -11,10 +11,19 @@ from huggingface_hub.utils import disable_progress_bars
 
 from tu_transforms.errors import ModelError
 from tu_transforms.model.package import Package
-from tu_transforms.settings import CLASSIFICATION, MULTILABEL, REGRESSION
+from tu_transforms.settings import CLASSIFICATION, EMBEDDING, MULTILABEL, REGRESSION
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
-_FETCHED = ["model.safetensors", "model-*.safetensors", "*.json", "*.txt", "*.model", "README.md"]
+_FETCHED = [
+    "model.safetensors",
+    "model-*.safetensors",
+    "*.json",
+    "*.txt",
+    "*.model",
+    "README.md",
+    "*/model.safetensors",
+]
+_UNNUMBERED_FOLDERS = "[!0-9]*/*"  # The modules of sentence-transformers are in folders such as 1_Pooling.
 
 
 @dataclass(frozen=True)
@@ -34,15 +43,15 @@ class Checkpoint:
             name, _, revision = source.partition("@")
             disable_progress_bars()
             folder = huggingface_hub.snapshot_download(
-                name, revision=revision or None, allow_patterns=_FETCHED, ignore_patterns="*/*"
+                name, revision=revision or None, allow_patterns=_FETCHED, ignore_patterns=_UNNUMBERED_FOLDERS
             )
             found = cls(name, Path(folder), Path(folder).name)
-        if found._has("adapter_config.json"):
+        if found.has("adapter_config.json"):
             raise ModelError(
                 f"{source} holds an adapter, whose changes to the weights would be left out. "
                 "Merge it with merge_and_unload(), and save the result in an empty folder."
             )
-        if not (found._has("config.json") and any(map(found._has, _WEIGHTS))):
+        if not (found.has("config.json") and any(map(found.has, _WEIGHTS))):
             raise ModelError(
                 f"{source} lacks config.json or model.safetensors, and other weights are never opened, since that can "
                 "run any code. If you trust the model, load it, save it with save_pretrained, and give that folder."
@@ -51,7 +60,7 @@ class Checkpoint:
 
     def settings(self, name: str = "config.json") -> dict[str, Any]:
         """Return the content of a JSON file, which is empty if there is no such file."""
-        return dict(json.loads((self.folder / name).read_bytes())) if self._has(name) else {}
+        return dict(json.loads((self.folder / name).read_bytes())) if self.has(name) else {}
 
     def card(self) -> dict[str, Any]:
         """Return the metadata of its model card."""
@@ -70,6 +79,10 @@ class Checkpoint:
         names = () if "LABEL_0" in class_names else class_names
         return Package(source=self.source, commit=self.commit, task=task, class_names=names, **feeding)
 
+    def encoder_package(self, **feeding: Any) -> Package:
+        """Describe a model whose output is an embedding."""
+        return Package(source=self.source, commit=self.commit, task=EMBEDDING, class_names=(), **feeding)
+
     def require_none(self, weights: Collection[str], fault: str) -> None:
         """Raise ModelError if any weights have that fault."""
         if weights:
@@ -79,5 +92,5 @@ class Checkpoint:
                 "model again, or export a class of your own with torch.onnx.export."
             )
 
-    def _has(self, name: str) -> bool:
+    def has(self, name: str) -> bool:
         return (self.folder / name).exists()

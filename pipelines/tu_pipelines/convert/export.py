@@ -20,9 +20,10 @@ from tu_transforms.model.runtime import first_line
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Layout
+from tu_transforms.settings import EMBEDDING
 from tu_transforms.storage import files
 
-_TOLERANCE = 1e-3  # A share of the largest logit.
+_TOLERANCE = 1e-3  # A share of the largest output.
 _FILES = (f"{WEIGHTS}.data", WEIGHTS, TOKENIZER, DESCRIPTION)
 
 
@@ -56,9 +57,11 @@ def _summary(original: Original, output: str) -> str:
     commit = f" from {package.source}@{package.commit}" if package.commit else ""
     columns = " and ".join(f"`{name}`" for name in original.records)
     pairs = " If it was trained on pairs of texts, give --texts 2." if package.max_tokens and not package.texts else ""
+    prompt = f" The prompt {package.prompt!r} is put before each text." if package.prompt else ""
+    embedding = f" Its embedding is {original.pooling}." if original.pooling else ""
     return (
         f"Wrote {output}{commit}, for --model. It takes the column{'s' * (len(original.records) > 1)} {columns}, "
-        f"and predicts as the original does on made-up records.{pairs}"
+        f"and predicts as the original does on made-up records.{pairs}{embedding}{prompt}"
     )
 
 
@@ -73,12 +76,15 @@ def _loaded(checkpoint: Checkpoint, text_count: int | None) -> Original:
         original = from_transformers.load(checkpoint, text_count)
     if text_count and original.package.crop:
         raise SettingsError(f"{checkpoint.source} takes images. Leave out --texts.")
+    if text_count == 2 and original.package.task == EMBEDDING:
+        raise SettingsError(f"{checkpoint.source} gives the embedding of one text. Leave out --texts.")
     return original
 
 
 def _export(original: Original, folder: Path) -> None:
     open_axes = 2 if original.package.max_tokens else 1
-    program = exported(original.module.eval(), original.examples, open_axes, ["logits"])
+    name = "embeddings" if original.package.task == EMBEDDING else "logits"
+    program = exported(original.module.eval(), original.examples, open_axes, [name])
     program.save(folder / WEIGHTS, external_data=True)
     for name, text in original.files.items():
         (folder / name).write_text(text, encoding="utf-8")
@@ -88,8 +94,9 @@ def _export(original: Original, folder: Path) -> None:
 def _check(original: Original, folder: Path) -> None:
     model, rows = Model.load(folder), np.arange(min(map(len, original.records.values())))
     batch = decode(Chunk("samples", dict(original.records), rows), model.inputs, Layout(), reads_time=False)
-    expected, found = original.logits(batch.inputs).numpy(), model.forward(batch.inputs).outputs
-    if batch.faults or not np.abs(found - expected).max() <= _TOLERANCE * max(np.abs(expected).max(), 1):
+    expected, found = original.outputs(batch.inputs).numpy(), model.forward(batch.inputs).outputs
+    scale = max(np.abs(expected).max(), 0 if model.task == EMBEDDING else 1)  # Small logits differ harmlessly.
+    if batch.faults or not np.abs(found - expected).max() <= _TOLERANCE * scale:
         raise ModelError(
             f"The converted model does not predict as {original.package.source} does, so nothing was written. "
             "Export it with torch.onnx.export, and give its input with `preprocess`."

@@ -1,4 +1,4 @@
-"""Image classifiers of timm."""
+"""Image models of timm. One without classes gives embeddings."""
 
 import hashlib
 from collections import Counter
@@ -7,6 +7,7 @@ from typing import Any
 import safetensors.torch
 import timm
 import torch
+from PIL import Image
 from timm import data
 
 from tu_pipelines.convert import images
@@ -26,8 +27,8 @@ def load(checkpoint: Checkpoint) -> Original:
         raise
     given = data.resolve_model_data_config(model)
     colours, height, width = given["input_size"]
-    if not model.num_classes or colours != 3:
-        raise ModelError(f"{checkpoint.source} is no classifier of colour images. Export it with torch.onnx.export.")
+    if colours != 3:
+        raise ModelError(f"{checkpoint.source} does not take colour images. Export it with torch.onnx.export.")
     checkpoint.require_none(_made_up(model, checkpoint), "timm would make up weights that it lacks")
     crop = Crop(
         _METHODS.get(given["interpolation"], given["interpolation"]),
@@ -36,9 +37,14 @@ def load(checkpoint: Checkpoint) -> Original:
         keeps_aspect=given["crop_mode"] != "squash",
         border=tuple(round(255 * mean) for mean in given["mean"]) if given["crop_mode"] == "border" else (),
     )
-    package = checkpoint.package(_class_names(model), crop=crop)
     transform = data.create_transform(**given)
-    return images.original(package, model, lambda image: transform(image.convert("RGB")))
+
+    def prepare(image: Image.Image) -> torch.Tensor:
+        return transform(image.convert("RGB"))
+
+    if model.num_classes:
+        return images.original(checkpoint.package(_class_names(model), crop=crop), model, prepare)
+    return images.original(checkpoint.encoder_package(crop=crop), model, prepare, pooling="timm's pooled features")
 
 
 def _made_up(model: Any, checkpoint: Checkpoint) -> list[str]:

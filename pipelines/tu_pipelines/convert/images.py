@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,9 @@ from tu_transforms.model.package import Package
 Prepare = Callable[[Image.Image], torch.Tensor]
 """A library's own way from an opened file to its model's input, as (colours, height, width)."""
 
+Read = Callable[[Any], torch.Tensor]
+"""From all that a model returns to its prediction."""
+
 _SIZES = ((500, 333), (301, 420), (224, 224), (333, 251), (170, 263), (409, 300))
 _TURNED = 6
 _LEVELS = 1.0  # The mean difference allowed, out of 255. Libraries round differently when they resize an image.
@@ -22,9 +26,10 @@ _LEVELS = 1.0  # The mean difference allowed, out of 255. Libraries round differ
 class _FromPixels(torch.nn.Module):
     """An image model that takes bytes with the colours last. Plain pictures show what its library does to colours."""
 
-    def __init__(self, model: torch.nn.Module, prepare: Prepare) -> None:
+    def __init__(self, model: torch.nn.Module, prepare: Prepare, read: Read | None) -> None:
         super().__init__()
         self.model = model
+        self._read = read
         plain = [prepare(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white", "red")]
         self.height, self.width = plain[0].shape[1:]
         black, white, red = (one[:, self.height // 2, self.width // 2].reshape(-1, 1, 1) for one in plain)
@@ -38,13 +43,15 @@ class _FromPixels(torch.nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         found = self.model(self.scaled(image))
-        return getattr(found, "logits", found)
+        return self._read(found) if self._read else found
 
 
-def original(package: Package, model: torch.nn.Module, prepare: Prepare) -> Original:
-    module, files = _FromPixels(model, prepare), _samples()
+def original(
+    package: Package, model: torch.nn.Module, prepare: Prepare, read: Read | None = None, pooling: str | None = None
+) -> Original:
+    module, files = _FromPixels(model, prepare, read), _samples()
 
-    def logits(inputs: Mapping[str, np.ndarray]) -> torch.Tensor:
+    def outputs(inputs: Mapping[str, np.ndarray]) -> torch.Tensor:
         pixels = torch.tensor(inputs["image"])
         for file, ours in zip(files, module.scaled(pixels), strict=True):
             theirs = prepare(Image.open(io.BytesIO(file)))
@@ -56,7 +63,7 @@ def original(package: Package, model: torch.nn.Module, prepare: Prepare) -> Orig
         return module(pixels)
 
     examples = {"image": torch.zeros(2, module.height, module.width, 3, dtype=torch.uint8)}
-    return Original(package, module, examples, {"image": files}, logits)
+    return Original(package, module, examples, {"image": files}, outputs, pooling=pooling)
 
 
 def _samples() -> list[bytes]:

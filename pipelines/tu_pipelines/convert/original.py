@@ -19,6 +19,8 @@ class Original:
     examples: dict[str, torch.Tensor]
     records: Mapping[str, list[Any]]
     """The columns of some made-up records."""
-    logits: Callable[[Mapping[str, np.ndarray]], torch.Tensor]
+    outputs: Callable[[Mapping[str, np.ndarray]], torch.Tensor]
     """What the library makes of those records, given the model inputs that they were decoded to."""
     files: dict[str, str] = field(default_factory=dict)
+    pooling: str | None = None
+    """What an encoder's embedding is, in words."""
