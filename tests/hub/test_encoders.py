@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -63,12 +64,28 @@ def test_every_pooling_and_dense_layers_from_a_csv_to_an_alarm(tmp_path):
     np.testing.assert_allclose(found, theirs(folder, texts), atol=1e-5)
 
 
-def test_a_default_prompt_comes_before_each_text(tmp_path):
+@pytest.fixture(scope="module")
+def prompted(tmp_path_factory):
+    """Return a checkpoint with a prompt and no dense layer, its converted folder, and what the command said."""
     pooling, prompts = modules.Pooling(16, MODES, include_prompt=False), {"query": "the new word ", "document": "no "}
-    folder = sentence_model(tmp_path / "own", pooling, prompts=prompts, default_prompt_name="query")
-    np.testing.assert_allclose(
-        Model.load(converted(folder)).forward({"text": TEXTS}).outputs, theirs(folder), atol=1e-4
-    )
+    folder = sentence_model(tmp_path_factory.mktemp("prompted") / "own", pooling, prompts=prompts)
+    configure(folder, "config_sentence_transformers.json", default_prompt_name="query")
+    return folder, (output := folder.with_name("model")), tu("convert", folder, "--output", output).out
+
+
+def test_a_default_prompt_comes_before_each_text(prompted):
+    folder, output, said = prompted
+    assert "Its embedding is the last token beside the first token" in said
+    assert "'the new word ' is put before each text" in said
+    np.testing.assert_allclose(Model.load(output).forward({"text": TEXTS}).outputs, theirs(folder), atol=1e-4)
+
+
+def test_the_fingerprint_follows_the_weights_although_no_layer_is_usable(prompted, tmp_path):
+    first = Model.load(prompted[1])
+    assert not first.available_layers
+    weights = shutil.copytree(prompted[1], tmp_path / "other") / "model.onnx.data"
+    (2 * np.fromfile(weights, np.float32)).tofile(weights)
+    assert Model.load(weights.parent).fingerprint != first.fingerprint
 
 
 def test_the_layout_of_earlier_versions(tmp_path):
@@ -123,19 +140,6 @@ FAULTS = {
 def test_an_embedding_that_cannot_be_matched_is_refused(tmp_path, words):
     FAULTS[words](folder := sentence_model(tmp_path / "own"))
     assert words in refusal(folder)
-
-
-def test_encoders_without_a_usable_layer_have_fingerprints_of_their_own(tmp_path):
-    folder = bert(tmp_path / "own", transformers.BertForMaskedLM)
-    said = tu("convert", folder, "--output", output := tmp_path / "model").out
-    assert "Its embedding is the mean over the tokens." in said
-    first = Model.load(output)
-    assert not first.available_layers
-    with (output / "model.onnx.data").open("r+b") as file:
-        doubled = 2 * np.frombuffer(file.read(), np.float32)
-        file.seek(0)
-        file.write(doubled.tobytes())
-    assert Model.load(output).fingerprint != first.fingerprint
 
 
 @pytest.mark.parametrize("has_pooler", [True, False])

@@ -143,7 +143,7 @@ def choose(
     names = [names] if isinstance(names, str) else names
     known = [layer.name for layer in available]
     reasons = {layer.name: layer.reason for layer in unusable}
-    fix = f"Choose from: {', '.join(known)}."
+    fix = f"Choose from: {', '.join(known)}." if known else "The model has no layer to choose, so leave out `layers`."
     if not names:
         raise ModelError(f"No layer was chosen. {fix}")
     for name in names:
