@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import io
+import json
 import tarfile
 from pathlib import Path
 
@@ -124,13 +125,18 @@ def text(source: Path, data: Path) -> None:
     _save(pd.DataFrame({"text": list(filter(None, lines))}), data / "text" / source.stem)
 
 
+def clinc150(source: Path, data: Path) -> None:
+    rows = [(*pair, part) for part, pairs in json.loads(source.read_bytes()).items() for pair in pairs]
+    _save(pd.DataFrame(rows, columns=["text", "intent", "part"]), data / "text/clinc150")
+
+
 def _save(rows: pd.DataFrame, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     rows.to_parquet(path.with_suffix(".parquet"), index=False)
 
 
 _IMAGES = mnist, cifar10, cifar100, svhn, dtd, tiny_imagenet, imagenet
-SETS = {work.__name__: work for work in (*_IMAGES, census, flights, covertype, elec2, text)}
+SETS = {work.__name__: work for work in (*_IMAGES, census, flights, covertype, elec2, text, clinc150)}
 
 
 def main() -> None:

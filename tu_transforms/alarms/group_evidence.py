@@ -50,10 +50,12 @@ def explain(sightings: Sequence[Sighting], verdict: Verdict) -> bool:
         return False
     share = count / summary.count
     flags = summary.flagged / summary.count - verdict.baseline.usual("ood")[0]
-    moves = [row["move"] for row in verdict.impact.columns if "move" in row]
+    moves = [row.get("move") for row in verdict.impact.columns]
+    if not all(move and move.is_vague for move in moves):
+        return False
     noise = _CHANCES * 0.5 / math.sqrt(summary.count)
     greatest = _GREATEST_MOVE * share * math.sqrt(len(summary.sums["vector"])) + 2 * noise
-    are_shares_explained = max([flags, *(move.reach for move in moves)]) <= _UNCOUNTED * share + noise
+    are_shares_explained = max([flags, *(move.reach for move in moves if move)]) <= _UNCOUNTED * share + noise
     return bool(are_shares_explained and verdict.outcomes["mean_diagram"].effect <= greatest)
 
 
