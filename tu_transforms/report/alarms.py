@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tu_transforms.alarms import events
+from tu_transforms.alarms import events, group_evidence
 from tu_transforms.alarms.alerts import first_id
 from tu_transforms.alarms.rows import Row
 from tu_transforms.alarms.state import Firing
@@ -51,6 +51,11 @@ class Alarm:
     severity: str = CRITICAL
     message: str = ""
     """That of its latest firing alert, which the state keeps of an earlier run's alarm too."""
+    cause: str | None = None
+
+    @property
+    def group_number(self) -> str | None:
+        return group_number(self.cause)
 
     @property
     def harm(self) -> float:
@@ -74,18 +79,19 @@ class Alarm:
 
     @property
     def title(self) -> str:
-        return self.kind.replace("_", " ")
+        return f"new group {self.group_number}" if self.group_number else self.kind.replace("_", " ")
 
     @property
     def finding(self) -> str:
         """What it found, as a clause."""
         if not self.message:
             return "it began in an earlier run, whose report has the details"
-        return re.split(rf"\): {self.title} alarm(?: got worse)?[:.] ", self.message)[-1].removesuffix(".")
+        kind = self.kind.replace("_", " ")
+        return re.split(rf"\): {kind} alarm(?: got worse)?[:.] ", self.message)[-1].removesuffix(".")
 
     def course(self, windows: np.ndarray) -> Row | None:
         """Return the worst and the latest estimate of its `figure`, if it has lasted for several shifted windows."""
-        if self.start is None or self.segment is not None or not self.facts.get("estimate"):
+        if self.start is None or self.segment is not None or self.group_number or not self.facts.get("estimate"):
             return None
         own = self._own(windows)
         figure = "mae" if "mae" in self.facts["estimate"] else "accuracy"
@@ -109,6 +115,19 @@ class Alarm:
         return windows[(windows["start"] >= self.start) & (windows["end"] <= (self.end or np.inf))]
 
 
+def group_number(cause: str | None) -> str | None:
+    """Return the number of the group that is an alarm's cause, if one is."""
+    found = re.fullmatch(rf"{group_evidence.CAUSE}(\d+)", cause) if isinstance(cause, str) else None
+    return found[1] if found else None
+
+
+def with_subject(message: str, data: Row) -> str:
+    """Return a message about an alarm, and if that is a group's its subject, which tells it from the other groups'."""
+    if not group_number(data.get("cause")):
+        return message
+    return f"{message} [{events.subject('shift', None, data['cause'])}]"
+
+
 def span(window: Row) -> Span:
     if window["start"] is None:
         return Span(window["first"], window["last"] + 1)
@@ -124,12 +143,13 @@ def gather(alerts: Iterable[Row], firing: list[Firing], windows: np.ndarray) -> 
     for kind, segment, at in firing:  # An alarm that an earlier run started has no alert, and shows only in the state.
         start = at["time"] and _seconds(at["time"])
         alarm = Alarm(kind, segment, start, severity=events.severity(at), message=at.get("message", ""))
+        alarm.cause = at.get("cause")
         alarms[at.get("firing_id", at["id"])] = alarm
     distinct = {alert["id"]: alert for alert in alerts}.values()
     for alert in sorted(distinct, key=lambda alert: (alert["type"] != events.FIRING, alert.get("time", ""))):
         data = alert["data"]
         start = _seconds(data["since"]) if data.get("since") else None
-        known = Alarm(data["kind"], data["segment"], start, severity=events.severity(data))
+        known = Alarm(data["kind"], data["segment"], start, severity=events.severity(data), cause=data.get("cause"))
         alarm = alarms.setdefault(first_id(alert), known)
         if alert["type"] == events.FIRING:
             alarm.facts = data

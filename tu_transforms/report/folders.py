@@ -62,6 +62,15 @@ def open_outputs(paths: Sequence[PathLike]) -> list[Output]:
     return sorted(outputs, key=_reached) if len(outputs) > 1 else outputs
 
 
+def with_numbering(outputs: Sequence[Output]) -> Iterator[tuple[Output, bool]]:
+    """Yield runs, each with whether it numbers its groups anew, since it does not go on from the one before it."""
+    follows_backfill = False
+    for output in outputs:
+        is_backfill = bool(output.state.monitor and output.state.monitor.totals["backfill"])
+        yield output, is_backfill or follows_backfill or not output.state.run.state_in
+        follows_backfill = is_backfill
+
+
 def distinct_scores(outputs: Sequence[Output], columns: list[str]) -> Iterator[tuple[Output, pa.Table, pa.Table]]:
     """Yield the scores of runs, each table in two: the records that are new, and the late ones that repeat others."""
     read = list(dict.fromkeys([*columns, *repeats.COLUMNS, "late"]))

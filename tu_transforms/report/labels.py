@@ -21,6 +21,7 @@ from tu_transforms.records.parts import plan
 from tu_transforms.report.alarms import Span, span
 from tu_transforms.report.folders import Output, distinct_scores
 from tu_transforms.report.settings import LabelFileSettings
+from tu_transforms.report.spreadsheet import unguarded
 from tu_transforms.settings import CLASSIFICATION, EMBEDDING
 from tu_transforms.timestamps import SECOND
 
@@ -50,6 +51,8 @@ def accuracies(outputs: Sequence[Output], settings: LabelFileSettings) -> list[R
         raise InputError(f"Accuracy is for a classifier, and this model's task is {task}. {advice}")
     classes = model.get("classes", _ANY_CLASSES)
     ids, labels = _labels(settings, classes, model.get("class_names") or ())
+    if not (plain := unguarded(ids)).equals(ids):  # `tu groups` puts an apostrophe before an id like a formula.
+        ids, labels = pa.concat_arrays([ids, plain]), np.tile(labels, 2)
     found: list[Row] = []
     outside = 0
     for stream in _streams(outputs):

@@ -3,18 +3,20 @@
 import base64
 import collections
 import contextlib
+import dataclasses
 import io
 import logging
 import math
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
 from tu_transforms.alarms.rows import Row
 from tu_transforms.errors import TuDriftError
+from tu_transforms.output.state import Run
 from tu_transforms.records import images
 from tu_transforms.records.batch import decode
 from tu_transforms.records.cell_text import is_gap, numbers
@@ -27,7 +29,7 @@ from tu_transforms.records.spec import InputSpec
 from tu_transforms.report.alarms import Alarm
 from tu_transforms.report.reading import Scores
 from tu_transforms.report.settings import ReportSettings
-from tu_transforms.settings import Stated
+from tu_transforms.settings import EMBEDDING, FileSettings, Stated
 
 _LOG = logging.getLogger(__name__)
 _SIDE = 96
@@ -37,35 +39,76 @@ _CHANNELS = (1, 3, 4)
 _IMAGE_NAME = re.compile("image|img|pixel", re.IGNORECASE)
 
 
-def add_contents(alarms: Sequence[Alarm], scores: Scores, reading: Row, given: ReportSettings) -> None:
+class Reader:
+    """Reads single records as a run read them or, if they are `of_training`, as its reference did."""
+
+    def __init__(self, run: Run, given: FileSettings, *, of_training: bool = False) -> None:
+        reading = run.reading
+        own = Stated(reading.get("format") or given.format, given.encoding or reading.get("encoding"))
+        self.stated = given.stated if of_training else own
+        layout = Layout(
+            id_column=reading["id_column"],
+            features=tuple(reading["features"]),
+            aliases=reading["aliases"],
+            remembered={name: tuple(bound) for name, bound in reading["columns"].items()},
+        )
+        # Training files may have the monitored ones' layout, or lack the columns that the run was pointed to.
+        self._layouts = [layout, dataclasses.replace(layout, aliases={})] if of_training else [layout]
+        self._specs = [InputSpec(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in reading["inputs"]]
+        self.has_vectors = run.model is None and reading.get("task") == EMBEDDING
+        takes_text = [spec.dtype for spec in self._specs] in (["string"], ["string", "string"])
+        self._texts = [name for spec in self._specs for name in reading["columns"].get(spec.name, [])[:2] if takes_text]
+        self._keys = {reading["id_column"], *reading.get("times", ())[:1], run.segment_by}
+
+    def find(self, records: Iterable[Row], patterns: Sequence[str]) -> Iterator[tuple[Row, Chunk]]:
+        """Yield rows of scores, each with a chunk of its one record, unless its file is lacking or has changed."""
+        layout = self._layouts[0]
+        for record, chunk in _find(records, patterns, self.stated):
+            if chunk.at(layout.id_column) is None or decode(chunk, [], layout).ids[0].as_py() == record["id"]:
+                yield record, chunk
+
+    def content(self, chunk: Chunk, columns: Iterable[str] = ()) -> Row:
+        """Return the `picture` of a chunk's one record, or else its `texts` and its `cells` in some columns."""
+        for layout in self._layouts:
+            with contextlib.suppress(TuDriftError, ValueError):
+                if (pixels := _pixels(chunk, [] if self.has_vectors else self._specs, layout)) is not None:
+                    return {"picture": _thumbnail(pixels)}
+        found: Row = {}
+        for layout in self._layouts:
+            with contextlib.suppress(TuDriftError):
+                found["cells"] = dict(_cells(chunk, layout, columns))
+                found["texts"] = found.get("texts") or dict(_cells(chunk, layout, self._texts))
+        return found
+
+    def likeness(self, chunk: Chunk) -> Row:
+        """Return a record's `content`. If the model takes no text, as with vectors, the longest text stands in."""
+        found = self.content(chunk)
+        if "picture" in found or found.get("texts"):
+            return found
+        cells = {name: cell(column, 0) for name, column in chunk.columns.items() if name not in self._keys}
+        texts = {name: value for name, value in cells.items() if isinstance(value, str) and numbers(value) is None}
+        return {"texts": dict(sorted(texts.items(), key=lambda item: -len(item[1]))[:1])}
+
+
+def add_contents(alarms: Sequence[Alarm], scores: Scores, run: Run, given: ReportSettings) -> None:
     """Give the alarms' strangest records in `scores` a `picture`, or `cells` and a text model's `texts`."""
     keys = [(row["id"], row["score"]) for alarm in alarms for row in alarm.facts.get("strangest", ())]
     records = [scores.records[key] for key in keys if key in scores.records]
     columns = {column["name"] for alarm in alarms for column in alarm.facts.get("columns", ())[:2]}
-    stated = Stated(reading.get("format") or given.format, given.encoding or reading.get("encoding"))
-    layout = Layout(
-        id_column=reading["id_column"],
-        features=tuple(reading["features"]),
-        aliases=reading["aliases"],
-        remembered={name: tuple(bound) for name, bound in reading["columns"].items()},
-    )
-    specs = [InputSpec(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in reading["inputs"]]
-    takes_text = [spec.dtype for spec in specs] == ["string"]
-    texts = reading["columns"].get(specs[0].name, [])[:1] if takes_text else []
+    reader = Reader(run, given)
     found = 0
-    for record, chunk in _find(records, given.inputs, stated):
-        if chunk.at(layout.id_column) is not None and decode(chunk, [], layout).ids[0].as_py() != record["id"]:
-            continue  # The file has changed.
+    for record, chunk in reader.find(records, given.inputs):
         found += 1
-        with contextlib.suppress(TuDriftError, ValueError):
-            if (pixels := _pixels(chunk, specs, layout)) is not None:
-                record["picture"] = _thumbnail(pixels)
-                continue
-        with contextlib.suppress(TuDriftError):
-            record["cells"] = dict(_cells(chunk, layout, columns))
-            record["texts"] = dict(_cells(chunk, layout, texts))
+        record |= reader.likeness(chunk) if reader.has_vectors else reader.content(chunk, columns)
     if records and not found:
         _LOG.warning("The strangest records are not in that `inputs`. Give the files that were monitored.")
+
+
+def rows_at(path: str, positions: Collection[int], stated: Stated) -> Iterator[tuple[int, Chunk]]:
+    """Yield those of some positions that a table's file has, each with a chunk of its one row."""
+    for chunk in chunks_at(path, positions, stated):
+        for row in np.flatnonzero(np.isin(chunk.positions, list(positions))).tolist():
+            yield int(chunk.positions[row]), chunk.between(row, row + 1)
 
 
 def _find(records: Iterable[Row], patterns: Sequence[str], stated: Stated) -> Iterator[tuple[Row, Chunk]]:
@@ -73,7 +116,7 @@ def _find(records: Iterable[Row], patterns: Sequence[str], stated: Stated) -> It
     by_name = collections.defaultdict(list)
     for file in find_files(patterns, stated.format)[0]:
         by_name[posixpath.basename(file)].append(file)
-    wanted = collections.defaultdict(list)
+    wanted: dict[str, dict[int, list[Row]]] = collections.defaultdict(dict)
     for record in records:
         if is_image(record["id"], stated.format):  # An image file's id is its path below the folder.
             named = [path for path in by_name[posixpath.basename(record["id"])] if path.endswith(f"/{record['id']}")]
@@ -84,13 +127,11 @@ def _find(records: Iterable[Row], patterns: Sequence[str], stated: Stated) -> It
         if record["source"] in named:
             named = [record["source"]]
         if len(named) == 1 and record["position"] is not None:
-            wanted[named[0]].append(record)
+            wanted[named[0]].setdefault(record["position"], []).append(record)
     for path, rows in wanted.items():
-        for chunk in chunks_at(path, [row["position"] for row in rows], stated):
-            for record in rows:
-                row = record["position"] - chunk.positions[0]
-                if 0 <= row < len(chunk):
-                    yield record, chunk.between(row, row + 1)
+        for position, chunk in rows_at(path, rows, stated):
+            for record in rows[position]:
+                yield record, chunk
 
 
 def _cells(chunk: Chunk, layout: Layout, names: Iterable[str]) -> Iterator[tuple[str, str]]:

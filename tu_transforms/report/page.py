@@ -9,12 +9,11 @@ from typing import Any, Self
 
 import jinja2
 
-from tu_transforms.alarms.rows import Row
 from tu_transforms.drift.explanation import quantity
 from tu_transforms.errors import StorageError
 from tu_transforms.output.state import RunState
-from tu_transforms.report import alarms, charts, labels, lookup
-from tu_transforms.report.folders import distinct_rejected, distinct_scores, open_outputs
+from tu_transforms.report import alarms, charts, exhibits, labels, lookup
+from tu_transforms.report.folders import Output, distinct_rejected, distinct_scores, open_outputs, with_numbering
 from tu_transforms.report.reading import SCORE_COLUMNS, Digest, Recent
 from tu_transforms.report.settings import ReportSettings
 from tu_transforms.report.text import printable
@@ -22,7 +21,8 @@ from tu_transforms.report.timeline import Timeline
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import files
 
-_LIMITS = {"listed": 1000, "detailed": 150, "pictured": 40, "reasons": 20}  # These keep the page under 10 MB.
+# These keep the page under 10 MB.
+_LIMITS = {"listed": 1000, "detailed": 150, "pictured": 40, "groups": 20, "reasons": 20}
 _LONGEST_TEXT = 600
 
 
@@ -40,16 +40,17 @@ class Report:
         given = ReportSettings(**settings)
         outputs = open_outputs([paths] if isinstance(paths, str | os.PathLike) else paths)
         digest = Digest()
-        for stream in ("alerts", "windows"):  # Alerts come before scores, since they say which to keep.
-            for output in outputs:
+        for output, is_anew in with_numbering(outputs):
+            if is_anew:
+                digest.groups.start_anew()
+            for stream in ("alerts", "windows"):  # Alerts come before scores, since they say which to keep.
                 digest.add(stream, output.rows(stream))
         digest.add("rejected", distinct_rejected(outputs))
         for _, table, repeated in distinct_scores(outputs, SCORE_COLUMNS):
             digest.add("scores", table)
             digest.add_repeated(repeated)
-        measured = labels.accuracies(outputs, given) if given.labels else []
         folder, state = outputs[-1]
-        return cls(_render(digest, state, given, measured, finished=folder.is_finished()), folder.report)
+        return cls(_render(digest, state, given, outputs, finished=folder.is_finished()), folder.report)
 
     @classmethod
     def of_memory(cls, recent: Recent, state: RunState, *, finished: bool = False) -> Self:
@@ -74,19 +75,29 @@ class Report:
         return f"<Report of {len(self.html):,} characters; write(path) saves it>"
 
 
-def _render(digest: Digest, state: RunState, given: ReportSettings, measured: list[Row], *, finished: bool) -> str:
+def _render(digest: Digest, state: RunState, given: ReportSettings, outputs: list[Output], *, finished: bool) -> str:
     run = state.run
+    measured = labels.accuracies(outputs, given) if given.labels else []
     windows = digest.windows()
     scores = digest.scores()
     rejections = digest.rejections()
     firing = state.monitor.firing() if state.monitor else []
     found = alarms.gather(digest.alerts, firing, windows)
     if given.inputs and run.reading:
-        lookup.add_contents(found[: _LIMITS["pictured"]], scores, run.reading, given)
+        pictured = [alarm for alarm in found[: _LIMITS["pictured"]] if not alarm.group_number]
+        lookup.add_contents(pictured, scores, run, given)
+    shown = exhibits.of(found, digest.groups)
+    if run.reading:
+        exhibits.add_contents(list(shown.values())[: _LIMITS["groups"]], outputs, run, given)
+    alarmed = {exhibit.group for exhibit in shown.values()}
+    quiet = [group for group in digest.groups.all() if group not in alarmed]
     return _template().render(
         run={name: value for name, value in vars(run).items() if value not in (None, "")},
         expected=run.quantile and 1 - run.quantile,
         has_input=bool(given.inputs),
+        has_training=bool(given.training),
+        exhibits=shown,
+        quiet_groups=sorted(quiet, key=lambda group: -group.total),
         finished=finished,
         dropped=digest.dropped,
         now=datetime.datetime.now(datetime.UTC),
@@ -111,7 +122,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "advice": alarms.ADVICE, "limits": _LIMITS}
+    environment.globals |= {"charts": charts, "advice": alarms.ADVICE, "limits": _LIMITS, "span": alarms.span}
     environment.filters |= {"text": _text, "whole": "{:,.0f}".format, "short": "{:.3g}".format, "percent": _percent}
     environment.filters["quantity"] = quantity
     return environment.get_template("page.html")

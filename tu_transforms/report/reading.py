@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift import reasons
 from tu_transforms.report.alarms import span
+from tu_transforms.report.groups import Groups
 from tu_transforms.scoring.repeats import Latest
 from tu_transforms.settings import as_flags
 
@@ -60,10 +61,12 @@ class Digest:
 
     most_windows: int | None = None
     most_alerts: int | None = None
+    most_group_windows: int | None = None
 
     def __init__(self) -> None:
         self.alerts: collections.deque[Row] = collections.deque(maxlen=self.most_alerts)
         self.dropped: collections.Counter[str] = collections.Counter()
+        self.groups = Groups(self.most_alerts, self.most_group_windows)
         self._windows: collections.deque[bytes] = collections.deque(maxlen=self.most_windows)
         self._rejections: dict[tuple[str, str], Row] = {}
         # An alert names its strangest records after they were scored, so scores wait before only their sums remain.
@@ -86,6 +89,7 @@ class Digest:
             elif row["segment"] is None:
                 self.dropped[stream] += len(self._windows) == self.most_windows
                 self._windows.append(_packed(row))
+                self.groups.add(row)
 
     def add_repeated(self, table: pa.Table) -> None:
         """Add the scores of records that have come before. They are listed as late, and count in no total."""
@@ -160,6 +164,7 @@ class Recent(Digest):
 
     most_windows = 50_000
     most_alerts = 500
+    most_group_windows = 2000
 
     def __init__(self) -> None:
         super().__init__()

@@ -12,7 +12,15 @@ class LabelFileSettings(LabelSettings, FileSettings):
     id_column: str = setting("id", "COLUMN", "The column with a record's id.")
 
 
-class ReportSettings(LabelFileSettings):
-    """The arguments of `Report.of_folders`."""
+class InputFileSettings(FileSettings):
+    """Where the scored records are."""
 
     inputs: Sequence[str] = path((), "PATH", "The monitored files, to show what is in them.")
+
+
+class ReportSettings(InputFileSettings, LabelFileSettings):
+    """The arguments of `Report.of_folders`."""
+
+    training: Sequence[str] = path(
+        (), "PATH", "The reference's training files, to show the records most like a group's."
+    )

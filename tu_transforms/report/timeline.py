@@ -10,6 +10,7 @@ from tu_transforms.alarms.rows import Row
 from tu_transforms.drift.explanation import quantity
 from tu_transforms.report.alarms import Alarm, span
 from tu_transforms.report.charts import Axis, Chart, axis, stairs, tu_axis
+from tu_transforms.report.groups import Group
 from tu_transforms.report.reading import LEVELS
 from tu_transforms.timestamps import EPOCH
 
@@ -109,6 +110,23 @@ class Timeline:
             chart.line("line", x, y)
         if expected:
             chart.line("usual-line", [self._x.low, self._x.high], [expected] * 2)
+        return chart
+
+    def sizes(self, group: Group) -> Chart:
+        """Return a group's members in each window. Of the windows that share a column, that with the most shows."""
+        windows = np.array(sorted((*window, *size) for window, size in group.sizes.items()))
+        parts = self._by_column(windows, windows[:, 0])
+        y = axis(0, max(windows[:, 2].max(), 3), "{:,.0f}".format, 3)
+        chart = Chart("The size of the group over time", self._x, y)
+        narrow = (self._x.high - self._x.low) / _COLUMNS
+        corners = []
+        for part in parts:
+            start, end = part[0, 0], max(part[-1, 1], part[0, 0] + narrow)
+            since, _, members, records = part[part[:, 2].argmax()]
+            corners += [(start, 0), (start, members), (end, members), (end, 0)]
+            chart.mark(start, end, f"From {self.place(since)}: about {members:,.0f} of {records:,.0f} records")
+        x, heights = np.array(corners).T
+        chart.area("inner", x, 0, heights)
         return chart
 
     def _chart(self, description: str, y: Axis) -> Chart:

@@ -101,6 +101,7 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
     estimates: _Samples = {(at, name): value for at, row in rows for name, value in (row["estimate"] or {}).items()}
     columns = {(at, column["name"], column["finding"]): column for at, row in rows for column in row["columns"]}
     effects, influences = ({key: found[name] for key, found in columns.items()} for name in ("effect", "influence"))
+    groups: _Samples = {(at, group["cause"]): group["count"] for at, row in rows for group in row.get("groups", ())}
     tu_quantiles = status.windows.get(None, {}).get("tu_quantiles", {})
     of_column = ["segment", "column", "finding"]
     return [
@@ -123,6 +124,7 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
         ),
         ("column_effect", "How far a column has moved in the last window.", of_column, dict(effects.items())),
         ("column_influence", "The share of predictions that its move changes.", of_column, dict(influences.items())),
+        ("group_records", "The estimated size of a group in the last window.", ["segment", "cause"], groups),
         ("sink_up", "Whether a sink took the last events that it was sent.", ["sink"], _by(status.sinks_up)),
     ]
 

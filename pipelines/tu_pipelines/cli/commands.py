@@ -13,7 +13,7 @@ from tu_pipelines import settings as declared
 from tu_pipelines.cli import options
 from tu_pipelines.process import import_runtime, prepare_process
 from tu_transforms.errors import ModelError, SettingsError, TuDriftError
-from tu_transforms.report.settings import ReportSettings
+from tu_transforms.report.settings import InputFileSettings, ReportSettings
 from tu_transforms.settings import KafkaSettings, as_flags
 
 ALARM_STATUS = 3
@@ -148,6 +148,17 @@ def report(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
     target = files.absolute(output or str(page.default_path))
     page.write(target)
     click.echo(f"Wrote the report to {target}")
+
+
+@options.of(InputFileSettings)
+@tu.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@click.option("--output", metavar="FILE", help="A new .csv or .parquet file for the members, with an empty label.")
+def groups(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
+    """List the groups of new records, and export them for labelling."""
+    from tu_pipelines.commands import groups
+
+    groups.run(folders, output, InputFileSettings(**flags))
 
 
 @options.of(declared.AccuracySettings)

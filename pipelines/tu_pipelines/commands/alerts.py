@@ -5,6 +5,7 @@ import os
 import sys
 
 from tu_transforms.connectors.alerts import Alert, read_alerts
+from tu_transforms.report.alarms import with_subject
 from tu_transforms.report.text import printable
 
 
@@ -23,6 +24,7 @@ def run(*, source: str, follow: bool, kafka_config: str | None, text: bool) -> N
 
 
 def _readable(alert: Alert) -> str:
-    line = f"{alert.event.get('time') or '-'}  {'FIRING' if alert.firing else 'resolved':8}  {alert.message}"
+    message = with_subject(alert.message, alert.data)
+    line = f"{alert.event.get('time') or '-'}  {'FIRING' if alert.firing else 'resolved':8}  {message}"
     encoding = sys.stdout.encoding or "utf-8"
     return printable(line).encode(encoding, errors="backslashreplace").decode(encoding)

@@ -8,6 +8,7 @@ import click
 from tu_transforms.alarms.events import severity, subject
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.report.alarms import with_subject
 from tu_transforms.report.text import printable
 from tu_transforms.settings import CRITICAL
 
@@ -33,9 +34,12 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
     if total["alerts"] > _SHOWN_ALERTS:
         lines.append(f"  and {total['alerts'] - _SHOWN_ALERTS:,} more alerts")
     ids = {alert["id"] for alert in shown}
-    if others := [kept.get("message") or subject(kind, where) for kind, where, kept in firing if kept["id"] not in ids]:
+    unlisted = [(kind, where, kept) for kind, where, kept in firing if kept["id"] not in ids]
+    if others := [with_subject(kept.get("message") or subject(kind, where), kept) for kind, where, kept in unlisted]:
         lines += ["Still firing, beside those:" if shown else "Still firing:"]
         lines += [f"  {printable(message)}" for message in others[:_SHOWN_ALERTS]]
+    if monitor.groups.firing:
+        lines.append("`tu groups` lists the groups of new records, and exports their members for labelling.")
     if total["misdated"]:
         lines.append(f"{total['misdated']:,} records seem wrongly dated, so their windows have no verdict.")
     if monitor.open and state and not state.run.follow:
@@ -51,4 +55,5 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
 
 
 def alert_line(alert: dict[str, Any]) -> str:
-    return printable(f"{alert['type'].rpartition('.')[2]:<8} {alert['data']['message']}")
+    message = with_subject(alert["data"]["message"], alert["data"])
+    return printable(f"{alert['type'].rpartition('.')[2]:<8} {message}")
