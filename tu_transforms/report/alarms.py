@@ -55,7 +55,8 @@ class Alarm:
 
     @property
     def group_number(self) -> str | None:
-        return group_number(self.cause)
+        is_of_column = self.facts and not self.facts.get("groups")  # A column may have any name.
+        return None if is_of_column else _group_number(self.cause)
 
     @property
     def harm(self) -> float:
@@ -79,7 +80,11 @@ class Alarm:
 
     @property
     def title(self) -> str:
-        return f"new group {self.group_number}" if self.group_number else self.kind.replace("_", " ")
+        if not self.group_number:
+            return self.kind.replace("_", " ")
+        if self.facts and self.facts["groups"][0]["copies"]:
+            return f"copies of one record (group {self.group_number})"
+        return f"new group {self.group_number}"
 
     @property
     def finding(self) -> str:
@@ -115,7 +120,7 @@ class Alarm:
         return windows[(windows["start"] >= self.start) & (windows["end"] <= (self.end or np.inf))]
 
 
-def group_number(cause: str | None) -> str | None:
+def _group_number(cause: str | None) -> str | None:
     """Return the number of the group that is an alarm's cause, if one is."""
     found = re.fullmatch(rf"{group_evidence.CAUSE}(\d+)", cause) if isinstance(cause, str) else None
     return found[1] if found else None
@@ -123,7 +128,7 @@ def group_number(cause: str | None) -> str | None:
 
 def with_subject(message: str, data: Row) -> str:
     """Return a message about an alarm, and if that is a group's its subject, which tells it from the other groups'."""
-    if not group_number(data.get("cause")):
+    if not _group_number(data.get("cause")):
         return message
     return f"{message} [{events.subject('shift', None, data['cause'])}]"
 
