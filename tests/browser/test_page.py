@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.pipelines.report import grouped
 from tests.pipelines.report.runs import MARKUP_ID, MARKUP_REASON, MARKUP_SEGMENT, hostile, stretched
 from tests.support import tu
 from tu_transforms.report.page import Report
@@ -27,9 +28,9 @@ def output(world, tmp_path_factory):
     return hostile(world, tmp_path_factory.mktemp("hostile"))
 
 
-def opened(browser, folder, width):
+def opened(browser, folder, width, *flags):
     """Return the page, once it has been seen to load with no message and no request but for itself."""
-    tu("report", folder)
+    tu("report", folder, *flags)
     page, heard = browser.new_page(viewport={"width": width, "height": 900}), []
     for event in ("console", "pageerror", "dialog", "request"):
         page.on(event, lambda happening: heard.append(getattr(happening, "url", happening)))
@@ -77,3 +78,10 @@ def test_a_long_run_opens(browser, output, tmp_path):
     page = opened(browser, stretched(output, tmp_path / "long"), 1280)
     assert page.inner_text("h1").startswith("2,000 alarms are firing")
     assert page.locator(".chart").first.locator(".alarm-mark").count() == 1  # Stacked, they would hide the chart.
+
+
+def test_a_groups_members_stay_text_and_fit(browser, tmp_path):
+    run = grouped.watched(grouped.vector_records(), tmp_path, "--reference", grouped.vector_reference(tmp_path))
+    page = opened(browser, run.out, 360, "--input", run.source, "--training", tmp_path / "fit")
+    assert page.locator(".members li").first.inner_text().count(grouped.MARKUP) == 3
+    assert page.locator("script, img").count() == 0
