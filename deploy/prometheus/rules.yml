@@ -3,7 +3,7 @@ groups:
   - name: tu-drift
     rules:
       - alert: TuDriftAlarmFiring
-        expr: tu_alarm_info == 1  # It brings the labels severity and column.
+        expr: tu_alarm_info == 1  # It brings the labels severity, column and cause.
         annotations:
           summary: "{{ $labels.monitor }}: the {{ $labels.kind }} alarm is firing{{ with $labels.segment }} in segment {{ . }}{{ end }}{{ with $labels.column }}, for the column {{ . }}{{ end }}."
 

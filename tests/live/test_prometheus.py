@@ -33,7 +33,11 @@ STATUS = Status(
     verdict_age=3.0,
     verdict_period=60.0,
     reference_tu_quantiles={"0.5": 0.1},
-    firing=(("shift", ODD, "critical", ODD), ("shift", "", "warning", None), ("silence", None, "critical", None)),
+    firing=(
+        ("shift", ODD, "critical", ODD, f"column={ODD}"),
+        ("shift", "", "warning", None, "group=1"),
+        ("silence", None, "critical", None, None),
+    ),
     windows={None: {"estimate": {"accuracy": 0.9, "recall": None}, "columns": [COLUMN], "tu_quantiles": {"0.5": 0.2}}},
     sinks_up={"alerts": False},
 )

@@ -20,9 +20,13 @@ from tu_transforms.records.spec import InputSpec
 
 def places(batch: Batch, rows: np.ndarray, keys: np.ndarray) -> Sample:
     """Return where some training records lie. Their keys choose the same ones for this sample as for the sketches."""
-    file = "/".join(batch.chunk.source.split("/")[-2:])
-    found = np.array([f"{file}#{position}" for position in batch.chunk.positions[rows].tolist()], object)
-    return Sample(sketches.RECORDS).add({"key": keys, "place": found})
+    chunk = batch.chunk
+    source = "/".join(chunk.source.split("/")[-2:])
+    if chunk.default_ids is None:
+        found = [f"{source}#{position}" for position in chunk.positions[rows].tolist()]
+    else:  # An image's position in its folder changes when another is added.
+        found = [f"{source}/{path}" for path in chunk.default_ids.take(rows).to_pylist()]
+    return Sample(sketches.RECORDS).add({"key": keys, "place": np.array(found, object)})
 
 
 def completed(fit: Fit, columns: Sequence[Column], sampled: Arrays) -> Fit:

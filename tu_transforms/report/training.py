@@ -1,4 +1,7 @@
-"""Finding training records again by their places, which a reference keeps as FOLDER/FILE#POSITION."""
+"""Finding training records again by their places, which a reference keeps as FOLDER/FILE#POSITION.
+
+An image file has the folder that it was found from, and then its path below that.
+"""
 
 import collections
 from collections.abc import Collection, Iterator, Sequence
@@ -13,32 +16,26 @@ from tu_transforms.storage import files
 
 
 def find(places: Collection[str], patterns: Sequence[str], stated: Stated) -> Iterator[tuple[str, Chunk]]:
-    """Yield places, each with a chunk of its one row. One that fits several sources, or none, is left out."""
-    tables = []
-    folders = collections.defaultdict(list)
+    """Yield places, each with a chunk of its one row. One that fits several files, or none, is left out."""
+    named = collections.defaultdict(list)
     for path in find_files(patterns, stated.format)[0]:
-        if is_image(path, stated.format):  # The source of an image is the folder that it was found from.
-            folders[path.root].append(path)
+        name = files.as_unicode(path)
+        if is_image(path, stated.format):
+            root = files.as_unicode(path.root)
+            named[f"{_ending(root)}/{name.removeprefix(files.join(root, ''))}"].append(path)
         else:
-            tables.append(path)
-    sources = collections.defaultdict(list)
-    for source in [*tables, *folders]:
-        sources["/".join(files.as_unicode(source).split("/")[-2:])].append(source)
+            named[_ending(name)].append(path)
     wanted = collections.defaultdict(set)
     for place in places:
         name, _, position = place.rpartition("#")
-        if len(sources[name]) == 1 and position.isdecimal():
+        if len(named[place]) == 1:
+            yield place, next(Part(named[place][0], stated=stated).chunks())
+        elif len(named[name]) == 1 and position.isdecimal():
             wanted[name].add(int(position))
     for name, positions in wanted.items():
-        (source,) = sources[name]
-        rows = (
-            _images_at(folders[source], positions, stated) if source in folders else rows_at(source, positions, stated)
-        )
-        for row, chunk in rows:
+        for row, chunk in rows_at(named[name][0], positions, stated):
             yield f"{name}#{row}", chunk
 
 
-def _images_at(paths: Sequence[str], positions: Collection[int], stated: Stated) -> Iterator[tuple[int, Chunk]]:
-    if max(positions) < len(paths):  # Else images are missing, and the others have moved up.
-        for position in positions:
-            yield position, next(Part(paths[position], stated=stated).chunks())
+def _ending(path: str) -> str:
+    return "/".join(path.split("/")[-2:])

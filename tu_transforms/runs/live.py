@@ -153,7 +153,7 @@ class LiveStream:
             verdict_age=time.time() - self.judged_at,
             verdict_period=period,
             reference_tu_quantiles=usual_tu_quantiles,
-            firing=tuple((kind, segment, kept["severity"], kept["column"]) for kind, segment, kept in firing),
+            firing=tuple((kind, at, kept["severity"], kept["column"], kept.get("cause")) for kind, at, kept in firing),
             windows=self._last_rows,
         )
 

@@ -45,8 +45,8 @@ class Status:
     verdict_age: float | None = None
     verdict_period: float | None = None
     reference_tu_quantiles: Mapping[str, float] = field(default_factory=dict)
-    firing: tuple[tuple[str, str | None, str, str | None], ...] = ()
-    """The kind, segment, severity and column of each alarm that is firing."""
+    firing: tuple[tuple[str, str | None, str, str | None, str | None], ...] = ()
+    """The kind, segment, severity, column and cause of each alarm that is firing."""
     windows: Mapping[str | None, Mapping[str, Any]] = field(default_factory=dict)
     """The rows of the last window, by segment."""
     sinks_up: Mapping[str, bool] = field(default_factory=dict)
@@ -96,7 +96,10 @@ class _StatusCollector(Collector):
 def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
     alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in ALARM_KINDS}
     alarms |= {(kind, _segment(segment)): 1 for kind, segment, *_ in status.firing}
-    causes: _Samples = {(kind, _segment(at), level, column or ""): 1 for kind, at, level, column in status.firing}
+    causes: _Samples = {
+        (kind, _segment(segment), severity, column or "", cause or ""): 1
+        for kind, segment, severity, column, cause in status.firing
+    }
     rows = [(_segment(segment), row) for segment, row in status.windows.items()]
     estimates: _Samples = {(at, name): value for at, row in rows for name, value in (row["estimate"] or {}).items()}
     columns = {(at, column["name"], column["finding"]): column for at, row in rows for column in row["columns"]}
@@ -115,7 +118,7 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
         ("window_tu", "Quantiles of TU in the last window.", ["level"], _by(tu_quantiles)),
         ("reference_tu", "Quantiles of TU in the reference.", ["level"], _by(status.reference_tu_quantiles)),
         ("alarm_firing", "Whether an alarm is firing.", ["kind", "segment"], alarms),
-        ("alarm_info", "The cause of a firing alarm.", ["kind", "segment", "severity", "column"], causes),
+        ("alarm_info", "The cause of a firing alarm.", ["kind", "segment", "severity", "column", "cause"], causes),
         (
             "estimate",
             "The last window's estimated accuracy or error, and related figures.",

@@ -21,6 +21,11 @@ from tests.pipelines.report import grouped
 from tests.pipelines.report.grouped import MARKUP, NEW, WINDOW, watched
 from tests.support import Output, save, tu
 from tu_transforms import Monitor, Reference
+from tu_transforms.fitting import grouping
+from tu_transforms.records.batch import decode
+from tu_transforms.records.finding import find_files
+from tu_transforms.records.layout import Layout
+from tu_transforms.records.parts import plan
 from tu_transforms.report import spreadsheet, training
 from tu_transforms.report.page import Report
 from tu_transforms.runs import metrics
@@ -78,14 +83,16 @@ def test_no_training_record_is_shown_from_a_file_that_may_be_another(run, refere
     assert "fit/train.parquet#" in caplog.text
 
 
-def test_a_training_image_is_found_by_its_place_in_its_folder(tmp_path):
+def test_a_training_image_is_found_by_its_path_although_the_folder_has_changed(tmp_path):
     for shade, name in enumerate(["cats/a.png", "cats/b.png", "dogs/a.png"]):
         (path := tmp_path / "data" / "train" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (8, 8), shade).save(path)
     patterns = [str(tmp_path / "data" / "train")]
-    ((_, chunk),) = training.find(["data/train#2"], patterns, UNSTATED)
+    (read,) = plan(find_files(patterns, None)[0])[0].chunks()
+    sample = grouping.places(decode(read, [], Layout()), np.array([2]), np.zeros(1, np.uint64))
+    Image.new("L", (8, 8), 9).save(tmp_path / "data/train/cats/added.png")
+    ((_, chunk),) = training.find([*sample.rows()["place"], "data/train/dogs/gone.png"], patterns, UNSTATED)
     assert chunk.columns["image"][0].as_py() == path.read_bytes()
-    assert not list(training.find(["data/train#2", "data/train#3"], patterns, UNSTATED))
 
 
 def test_a_monitor_in_memory_shows_the_size_and_the_ids(reference):
