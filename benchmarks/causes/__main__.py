@@ -14,7 +14,7 @@ from tu_transforms.alarms.events import FIRING
 from tu_transforms.model.model import Model
 
 MODELS = ("distilbert", "resnet18")
-_WINDOW, _CAMERAS_WINDOW = 200, 300
+_CAMERAS_WINDOW = 300
 _FAULTY_WINDOWS, _CLEAN_WINDOWS = 3, 25
 _CLEAN_FIRST = (0, 1, 3, 6)
 
@@ -26,22 +26,25 @@ def main():
     parser.add_argument("--cache", required=True, type=Path, help="a folder for the model's passes")
     parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--window", type=int, default=200, help="records in a window, up to 300")
     parser.add_argument("--tuning", action="store_true", help="use only the faults and records of development")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     for name in options.only:
         model = Model.load(options.converted / name)
         with remembered_passes(options.cache / f"{name}.pickle"):
-            found = list(_results(model, trial(options.data, name, is_tuning=options.tuning), options.seeds))
+            found = list(
+                _results(model, trial(options.data, name, is_tuning=options.tuning), options.seeds, options.window)
+            )
         _print(name, pd.DataFrame(found))
 
 
-def _results(model, records, seeds):
+def _results(model, records, seeds, size):
     changed = {fault: records.live.changed(fault) for fault in records.faults}
     for seed, labels, times in itertools.product(range(seeds), (True, False), (True, False)):
         random = np.random.default_rng([seed, labels, times])
         setup = Setup(labels, times, segments=records.known.x.dtype != object)
-        rows = _clean(model, records, setup, random)
+        rows = _clean(model, records, setup, random, size)
         fit, calibration = map(records.known.at, np.split(random.permutation(len(records.known.x)), [records.fitted]))
         bench = Bench(model, fit, calibration, setup, random)
         clean = bench.measures(records.live)
@@ -49,7 +52,7 @@ def _results(model, records, seeds):
         for fault, faulty in measures.items():
             right = [np.mean(one["predicted_class"] == records.live.labels) for one in (clean, faulty)]
             facts = {"tuned": fault.tuned, "cost": right[0] - right[1]}
-            rows += [row | facts for row in _faulty(bench, fault, clean, faulty)]
+            rows += [row | facts for row in _faulty(bench, fault, clean, faulty, size)]
         first, second, *_ = measures
         if setup.segments:
             rows += _one_camera(bench, first, clean, measures[first])
@@ -59,18 +62,18 @@ def _results(model, records, seeds):
                 row | {"case": f"{row['case']}, not in the reference"} for row in _one_camera(plain, first, *again)
             ]
         else:
-            rows += _in_turn(bench, second, clean, measures[first], measures[second])
+            rows += _in_turn(bench, second, clean, measures[first], measures[second], size)
         yield from (row | {"labels": labels, "times": times} for row in rows)
 
 
-def _clean(model, records, setup, random):
+def _clean(model, records, setup, random, size):
     """Deal all clean records anew, so that no one chance gap between live and known records is in every run."""
     everything = Records(*map(np.concatenate, zip(records.known, records.live, strict=True)))
     parts = np.split(random.permutation(len(everything.x)), [records.fitted, len(records.known.x)])
     fit, calibration, live = map(everything.at, parts)
     bench = Bench(model, fit, calibration, setup, random)
     clean = bench.measures(live)
-    streams = {"clean": [bench.window(clean, _WINDOW) for _ in range(_CLEAN_WINDOWS)]}
+    streams = {"clean": [bench.window(clean, size) for _ in range(_CLEAN_WINDOWS)]}
     if setup.segments:
         streams["clean, four cameras"] = [
             bench.of_cameras(clean, clean, _CAMERAS_WINDOW) for _ in range(_CLEAN_WINDOWS)
@@ -82,15 +85,15 @@ def _clean(model, records, setup, random):
     ]
 
 
-def _faulty(bench, fault, clean, faulty):
+def _faulty(bench, fault, clean, faulty, size):
     for count in _CLEAN_FIRST:
-        windows = [bench.window(one, _WINDOW) for one in [clean] * count + [faulty] * _FAULTY_WINDOWS]
+        windows = [bench.window(one, size) for one in [clean] * count + [faulty] * _FAULTY_WINDOWS]
         yield {"case": fault.name} | _of_windows(bench.judged(windows)[count:], fault.column, None)
 
 
-def _in_turn(bench, fault, clean, earlier, faulty):
+def _in_turn(bench, fault, clean, earlier, faulty, size):
     for count in _CLEAN_FIRST:
-        windows = [bench.window(one, _WINDOW) for one in [clean] * count + [earlier] * 3 + [faulty] * _FAULTY_WINDOWS]
+        windows = [bench.window(one, size) for one in [clean] * count + [earlier] * 3 + [faulty] * _FAULTY_WINDOWS]
         judged = bench.judged(windows)[-_FAULTY_WINDOWS:]
         yield {"case": f"{fault.name}, after the cut texts"} | _of_windows(judged, fault.column, None)
 

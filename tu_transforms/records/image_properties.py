@@ -60,7 +60,7 @@ def _measure(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, points: 
             for i in range(len(rows)):
                 for j in range(len(columns)):
                     points[channel, i, j] = image[rows[i], columns[j], channel]
-        spread = np.float32(0)
+        spread = 0.0
         for channel in range(len(points)):
             spread += _moments(points[channel], points[channel], 0)[1] / len(points)
         if spread > 0:
