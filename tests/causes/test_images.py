@@ -84,3 +84,14 @@ def test_changing_light_that_the_reference_has_seen_does_not_page_but_blur_does(
     live["x"][-2 * WINDOW :] = ndimage.gaussian_filter(live["x"][-2 * WINDOW :], 1.5, axes=(2, 3))
     alerts = alerts_of(model, reference, [live], window="1h", time_column="time")
     assert [alert["column"] for alert in alerts if alert["severity"] == "critical"] == ["sharpness"]
+
+
+def test_blur_on_a_plain_background_is_not_called_noise(model):
+    def drawings(count, seed):
+        return np.where(images(count, seed)[:, 1:2] > 0.6, images(count, seed), 0).astype(np.float32)
+
+    reference = Reference.fit(model, drawings(400, 1), calibration=drawings(400, 2), task="regression")
+    blurred = ndimage.gaussian_filter(drawings(WINDOW, 3), 1, axes=(2, 3))
+    (alert,) = alerts_of(model, reference, [blurred])
+    assert [column["name"] for column in alert["columns"]].index("noise") > 0
+    assert "images are blurred" in alert["message"]

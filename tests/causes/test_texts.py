@@ -118,3 +118,23 @@ def test_behind_preprocess_a_change_that_the_model_does_not_see_is_a_warning(tmp
 
     table = {"body": texts(700, 1), "price": random.integers(2, size=700)}
     assert Reference.fit(model, table, preprocess=counted).manifest["watched"] == ["body length", "price"]
+
+
+def test_a_lasting_fault_does_not_hide_a_smaller_one(model, reference):
+    stream = windows(str, *[cut] * 4)
+    for window in stream[3:]:
+        window["text"][:20] = [cut(html(text)) for text in window["text"][:20]]
+    assert [alert["column"] for alert in alerts_of(model, reference, stream)] == ["text cut-off", "text markup"]
+
+
+def test_a_cap_is_critical_in_a_quiet_hour_of_a_stream_whose_classes_wander(model):
+    def hour(index, count, label):
+        pool = np.array(texts(1000, index), object)
+        chosen = pool[np.argsort(model.forward(pool).predicted_class[: 3 * count // 2] != label, kind="stable")[:count]]
+        return [{"text": text, "time": 3600 * (486_000 + index) + place} for place, text in enumerate(chosen)]
+
+    past = [record for index in range(10) for record in hour(index, 300, index % 2)]
+    reference = Reference.fit(model, past[::2], calibration=past[1::2], time_column="time")
+    quiet = [record | {"text": cut(record["text"])} for index in (10, 11) for record in hour(index, 50, 0)]
+    alerts = alerts_of(model, reference, [quiet], window="1h", time_column="time")
+    assert [alert["severity"] for alert in alerts if alert["column"] == "text cut-off"] == ["critical"]

@@ -137,7 +137,7 @@ def _reaction(kind: str, verdict: Verdict, impact: Impact, severity: str) -> lis
     if reaction.reacts(verdict):
         return ["the model reacts to it"]
     if severity != CRITICAL:
-        return ["the model shows little or no reaction"]
+        return ["the model shows no clear reaction"]
     return [] if impact.estimate and impact.estimate.has_fallen() else ["nothing shows that it is harmless"]
 
 

@@ -15,10 +15,11 @@ _LEAST_REACH = 0.1
 _GROSS = 1.0
 
 
-def reacts(verdict: Verdict) -> bool:
+def reacts(verdict: Verdict, *, grossly: bool = False) -> bool:
     """Say whether the model's own measures have surely moved by much."""
+    least = _GROSS if grossly else _REACTION
     outcomes = (verdict.outcomes.get(name) for name in ("mean_diagram", "tu", "flagged"))
-    return any(one.p_value <= _SURE and one.effect >= _REACTION for one in outcomes if one)
+    return any(one.p_value <= _SURE and one.effect >= least for one in outcomes if one)
 
 
 def is_deep(verdict: Verdict) -> bool:

@@ -22,7 +22,6 @@ from tu_transforms.drift.impact import CRITICAL_INFLUENCE, Impact
 from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.shapes import CLASSES, FLAGS, TU
 from tu_transforms.drift.summary import MIN_RECORDS
-from tu_transforms.drift.traits import SIDE_EFFECT
 from tu_transforms.settings import CRITICAL, WARNING
 
 GENERAL = ""
@@ -231,28 +230,33 @@ class _Window:
         alarm = holders.get(leader["name"])
         if alarm is None or not alarm.firing or leader["name"] in new:
             return None
-        least = SIDE_EFFECT * leader["move"].strength
-        are_slight = all(move.is_vague or move.strength < least for move in self.impact(new).moves)
-        return str(leader["name"]) if are_slight else None
+        rows = self.impact(new).columns
+        follow = all(row["move"].may_follow(leader["move"], is_sudden=row["name"] in self.new) for row in rows)
+        return str(leader["name"]) if follow else None
 
     def severity(self, names: Collection[str], *, is_broad: bool = False) -> str:
         """Return the severity of some columns. A broad cause also answers for what the model's measures show."""
         if names and self.impact(names).moves:
             return self._severity_of_traits(set(names))
         is_steady = not (self.verdict.has_weather or self.is_excused)
-        if is_broad and is_steady and reaction.is_deep(self.verdict) and reaction.reacts(self.verdict):
+        if is_broad and is_steady and reaction.is_deep(self.verdict) and reaction.reacts(self.verdict, grossly=True):
             return CRITICAL
         return self._severity_of_columns(names, is_broad)
 
     def _severity_of_traits(self, names: set[str]) -> str:
-        if self.verdict.has_weather:
-            # The model reacts to that too, so only a break counts. An unknown camera may always have been like this.
-            is_known = self.changes.has_earlier | self.verdict.tester.norm(self.verdict.segment).is_own
-            names &= self._named(self.changes.is_broken & is_known)
-        is_leading = self.verdict.impact.columns[0]["name"] in names
-        if not (is_leading or names & self.new):  # The reaction is another cause's to answer for.
-            return WARNING
-        return CRITICAL if reaction.is_harmful(self.verdict, self.impact(names).moves) else WARNING
+        if self.verdict.impact.columns[0]["name"] not in names and not names & self.new:
+            return WARNING  # The reaction is another cause's to answer for.
+        if self.verdict.has_weather:  # The model reacts to that too.
+            names &= self._beyond_weather()
+        return CRITICAL if names and reaction.is_harmful(self.verdict, self.impact(names).moves) else WARNING
+
+    def _beyond_weather(self) -> set[str]:
+        """Return the columns that have broken, and those that have moved though they never did in the history."""
+        norm = self.verdict.tester.norm(self.verdict.segment)
+        # A segment that the reference does not know may always have been as its first window is.
+        broken = self._named(self.changes.is_broken & (self.changes.has_earlier | norm.is_own))
+        has_history = not norm.memory.variation.is_learning
+        return broken | (self.bad & self._named(self._is_steady & has_history))
 
     def _severity_of_columns(self, names: Collection[str], is_broad: bool) -> str:
         changes = self.changes

@@ -14,6 +14,7 @@ SIDE_EFFECT = 0.5
 """A move under this part of the strongest is no cause."""
 
 _LUMP_TIMES = 2  # The share of the third commonest remainder. A space at the cut can make the second common too.
+_OWN_FAULTS = ("markup", "encoding", "script", "cut-off")  # No other fault brings these about.
 _OUT_OF_BALANCE = "have red and blue swapped (BGR) or out of balance"
 
 _CAUSES = {
@@ -98,15 +99,22 @@ class Move(NamedTuple):
     @property
     def is_vague(self) -> bool:
         """Whether it says only that the records differ, and points to no fault."""
-        return self._key not in _CAUSES
+        return self.key not in _CAUSES
+
+    def may_follow(self, cause: "Move", *, is_sudden: bool) -> bool:
+        """Say whether it may be a side effect of a cause that has been there for a while."""
+        if self.is_vague or self.trait in _OWN_FAULTS:
+            return self.is_vague
+        return not is_sudden or self.strength < SIDE_EFFECT * cause.strength
 
     @property
     def words(self) -> str:
         """What the records do, as in "are blurred"."""
-        return (_CAUSES | _VAGUE).get(self._key, "differ from the usual ones").format(self.way)
+        return (_CAUSES | _VAGUE).get(self.key, "differ from the usual ones").format(self.way)
 
     @property
-    def _key(self) -> tuple[str, str]:
+    def key(self) -> tuple[str, str]:
+        """Its entry among the wordings."""
         broader = {FAR_ABOVE: HIGH, ABSENT: ABSENT}.get(self.way, ANY)
         own = self.trait, self.way
         return own if own in _CAUSES or own in _VAGUE else (self.trait, broader)
@@ -117,11 +125,14 @@ def by_cause(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     own = [row for row in rows if "move" in row]
     strongest = max((row["move"].strength for row in own if not row["move"].is_vague), default=0)
 
+    # Noise makes no image less sharp, but blur fills a plain background.
+    is_blurred = any(row["move"].key == ("sharpness", LOW) for row in own)
+
     def rank(row: dict[str, Any]) -> tuple[int, float]:
         move = row["move"]
-        if move.is_vague or move.strength < SIDE_EFFECT * strongest:
-            return len(_CAUSES) + move.is_vague + (move._key not in _CAUSES | _VAGUE), -move.strength
-        return list(_CAUSES).index(move._key), -move.strength
+        if move.is_vague or move.strength < SIDE_EFFECT * strongest or (is_blurred and move.key == ("noise", HIGH)):
+            return len(_CAUSES) + move.is_vague + (move.key not in _CAUSES | _VAGUE), -move.strength
+        return list(_CAUSES).index(move.key), -move.strength
 
     ranked = iter(sorted(own, key=rank))
     return [next(ranked) if "move" in row else row for row in rows]
