@@ -138,3 +138,9 @@ def test_a_cap_is_critical_in_a_quiet_hour_of_a_stream_whose_classes_wander(mode
     quiet = [record | {"text": cut(record["text"])} for index in (10, 11) for record in hour(index, 50, 0)]
     alerts = alerts_of(model, reference, [quiet], window="1h", time_column="time")
     assert [alert["severity"] for alert in alerts if alert["column"] == "text cut-off"] == ["critical"]
+
+
+def test_a_length_between_the_few_that_were_seen_is_not_unseen(model):
+    fixed = [text.replace(" ", "")[: 10 + 4 * (row % 2)].ljust(10, "a") for row, text in enumerate(texts(700, 1))]
+    length = Reference.fit(model, {"text": fixed}).columns[0]
+    assert length.cells(np.array([12.0]))[0] in cells.INSIDE

@@ -81,11 +81,13 @@ def learn(
     if of_texts and all(map(_is_length, columns)):  # The model takes nothing but free text.
         columns = {candidate.key: _of_text(candidate, distinct_rows) for candidate in of_texts}
     for key, column in columns.items():
-        column = dataclasses.replace(column, trait=inputs.trait(model.inputs, key))
+        if trait := inputs.trait(model.inputs, key):
+            column = _as_trait(column, trait)
         columns[key] = dataclasses.replace(column, is_ignored=not _names_of(column).isdisjoint(asked.ignore_column))
     found = list(columns.values())
     _require_known("ignore_column", asked.ignore_column, found)
-    _require_known("categorical", asked.categorical, [column for column in found if not _is_of_text(column.key)])
+    may_be_codes = [column for column in found if not (column.trait or _is_length(column.key))]
+    _require_known("categorical", asked.categorical, may_be_codes)
     rivals = {key: values for _, key, values in candidates if key in columns and not columns[key].is_ignored}
     left_out = set()
     if len(rivals) > MAX_COLUMNS:
@@ -127,6 +129,13 @@ def _of_text(candidate: _Candidate, distinct_rows: np.ndarray) -> Column:
     if _part(key) == CUT_OFF:
         return Column.of_remainders(name, key)
     return Column.of_numbers(name, key, values, distinct_rows)
+
+
+def _as_trait(column: Column, trait: str) -> Column:
+    """A property that is a number is a quantity, however few values it has had. None between those is unseen."""
+    if column.is_ordered and len(column.levels) > 1:
+        column = dataclasses.replace(column, is_closed=False, is_discrete=False)
+    return dataclasses.replace(column, trait=trait)
 
 
 def _part(key: str) -> str:
