@@ -97,7 +97,8 @@ def _noise(image: np.ndarray, rows: np.ndarray, columns: np.ndarray, channel: in
         for x in columns:
             upright = np.float32(image[y - 1, x, channel]) + np.float32(image[y + 1, x, channel])
             across = np.float32(image[y, x - 1, channel]) + np.float32(image[y, x + 1, channel])
-            total += 1 / (abs(4 * np.float32(image[y, x, channel]) - upright - across) + _NOISE_FLOOR * spread)
+            laplacian = 4 * np.float32(image[y, x, channel]) - upright - across
+            total += 1 / (abs(np.float64(laplacian)) + _NOISE_FLOOR * spread)
     return len(rows) * len(columns) / (total * spread) - _NOISE_FLOOR
 
 
