@@ -117,7 +117,7 @@ def test_a_bad_vector_costs_one_record(reference):
     result, *_ = watch(reference, rows)
     assert len(result.scores) == 1
     assert [row["reason"] for row in result.rejected] == [
-        "v: has shape (3,), but the reference's vectors have (24,)",
+        "v: has shape (3,), but must have (24,)",
         "v: NaN is not finite",
         "v: no value",
         "v: no value",

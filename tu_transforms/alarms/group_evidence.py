@@ -22,7 +22,7 @@ _MOST, _NEARLY_ALL = 2 / 3, 0.9
 _LEAST_MEMBERS = 3
 _UNCOUNTED = 1.5  # A group's edge lies outside its ball.
 _GREATEST_MOVE = 1.25  # Times the usual length of a record's vector.
-_CHANCES = 3
+_NOISE = 1.5  # Three standard deviations of a share of one half.
 
 
 def cause(followed: Followed) -> str:
@@ -44,19 +44,21 @@ def in_segment(sightings: Sequence[Sighting], verdict: Verdict) -> tuple[Sightin
 
 def explain(sightings: Sequence[Sighting], verdict: Verdict) -> bool:
     """Say whether so many new records could by themselves have moved all that has moved in a window."""
-    summary = verdict.summary
+    summary, baseline = verdict.summary, verdict.baseline
     count = sum(one.count for one in sightings if not _is_of_fault(one, verdict))
     if not count or "mean_diagram" not in verdict.outcomes:
         return False
+    copies = [one for one in sightings if one.followed.group.is_copies]
+    moves = [summary.flagged / summary.count - baseline.usual("ood")[0], np.abs(summary.shares - baseline.shares).max()]
+    for column in verdict.impact.columns:
+        move = column.get("move")
+        if not (move and (move.is_vague or any(_have(one, column) for one in copies))):
+            return False
+        moves.append(move.reach)
     share = count / summary.count
-    flags = summary.flagged / summary.count - verdict.baseline.usual("ood")[0]
-    moves = [row.get("move") for row in verdict.impact.columns]
-    if not all(move and move.is_vague for move in moves):
-        return False
-    noise = _CHANCES * 0.5 / math.sqrt(summary.count)
-    greatest = _GREATEST_MOVE * share * math.sqrt(len(summary.sums["vector"])) + 2 * noise
-    are_shares_explained = max([flags, *(move.reach for move in moves if move)]) <= _UNCOUNTED * share + noise
-    return bool(are_shares_explained and verdict.outcomes["mean_diagram"].effect <= greatest)
+    noise = _NOISE / math.sqrt(summary.count)
+    greatest = _GREATEST_MOVE * share * math.sqrt(len(summary.sums["vector"])) + noise
+    return bool(max(moves) <= _UNCOUNTED * share + noise and verdict.outcomes["mean_diagram"].effect <= greatest)
 
 
 def severity(sighting: Sighting, verdict: Verdict) -> str | None:
@@ -129,12 +131,11 @@ def _segment(sighting: Sighting, verdicts: Mapping[str | None, Verdict]) -> list
 
 def _is_of_fault(sighting: Sighting, verdict: Verdict) -> bool:
     """Say whether its members are just the records that have a fault with a name, such as markup or blur."""
-    if sighting.followed.group.is_copies:
-        return False
-    for column in verdict.impact.columns:
-        if "move" in column and not column["move"].is_vague:
-            cells = sighting.members.rows["cells"][:, column["index"]]
-            is_typical = np.isin(cells, column["move"].cells).mean() >= _MOST
-            if is_typical and column["move"].usual_share < 1 - _MOST:
-                return True
-    return False
+    faults = (column for column in verdict.impact.columns if "move" in column and not column["move"].is_vague)
+    is_marked = any(column["move"].usual_share < 1 - _MOST and _have(sighting, column) for column in faults)
+    return is_marked and not sighting.followed.group.is_copies
+
+
+def _have(sighting: Sighting, column: Mapping[str, Any]) -> bool:
+    """Say whether most members lie where a property has moved to."""
+    return bool(np.isin(sighting.members.rows["cells"][:, column["index"]], column["move"].cells).mean() >= _MOST)

@@ -65,6 +65,8 @@ class Shifts:
         """Return the severity of a window: that of its worst cause, apart from those that were accepted."""
         if not verdict.shifted:
             return None
+        if verdict.is_of_groups:
+            return WARNING
         window = _Window(verdict, self)
         if window.bad:
             return window.severity(window.bad, is_broad=not window.is_excused)
@@ -77,7 +79,7 @@ class Shifts:
         if verdict.changes is None:
             return []
         window = _Window(verdict, self)
-        alerts = self._start_columns(context, window)
+        alerts = [] if verdict.is_of_groups else self._start_columns(context, window)
         started = {alert["data"].get("cause", GENERAL) for alert in alerts}
         for cause in sorted((self.alarms.keys() | {GENERAL, GRADUAL}) - started):
             alarm = self.alarms.setdefault(cause, Alarm(cause=cause or None))
@@ -108,6 +110,8 @@ class Shifts:
         """Say whether a move of the class mix would be a cause by itself. A harmful shift moves the classes too."""
         if verdict.changes is None or self.severity(verdict) == CRITICAL:
             return False
+        if verdict.is_of_groups:
+            return not verdict.moved("class_mix")
         if any(_is_broad(alarm) and alarm.is_on for cause, alarm in self.alarms.items() if cause != GRADUAL):
             return False
         if any(alarm.firing and alarm.firing["severity"] == CRITICAL for alarm in self.alarms.values()):
@@ -158,6 +162,8 @@ class Shifts:
         return [alarm.fire("shift", context, window.verdict, impact, severity)]
 
     def _signs(self, cause: str, window: "_Window") -> Signs:
+        if window.verdict.is_of_groups:  # Those have their own alarms.
+            return Signs(overwhelming=False, bad=False, calm=True)
         alarm = self.alarms[cause]
         others = [other for name, other in self.alarms.items() if other.is_on and name not in (cause, GRADUAL)]
         if cause == GRADUAL:

@@ -105,11 +105,4 @@ def reworded(faults: Faults, model: Model) -> Faults:
     if not model.is_stand_in:
         return faults
     too_large = Fault("value", f"{model.inputs[0].name}: a number is too large")
-    return {
-        row: too_large if fault.cause == "model" else Fault(fault.cause, _without_model(fault.reason))
-        for row, fault in faults.items()
-    }
-
-
-def _without_model(reason: str) -> str:
-    return reason.replace("the model takes", "the reference's vectors have").replace("the model's float", "a float")
+    return {row: too_large if fault.cause == "model" else fault for row, fault in faults.items()}

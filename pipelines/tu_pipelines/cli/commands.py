@@ -45,7 +45,7 @@ def demo(output: str) -> None:
     help="How many texts a record has. Default: 2 if the model's files show that it takes pairs.",
 )
 def convert(source: str, output: str, texts: int | None) -> None:
-    """Turn a Transformers or timm classifier into a folder for --model. A name on the hub may end in @REVISION."""
+    """Turn a classifier or an embedding model of the hub into a folder for --model. Its name may end in @REVISION."""
     for module in ("torch", "transformers", "timm", "onnxscript", "onnxruntime"):
         if not importlib.util.find_spec(module):
             raise SettingsError(

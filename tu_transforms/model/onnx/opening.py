@@ -51,6 +51,7 @@ class TextSession(Session):
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         text = InputSpec("", "string", (), work=_WORK, possible_pair=pair, tokenizing=tokenizing_of(self._tokenizer))
         self.inputs = tuple(dataclasses.replace(text, name=name) for name in names)
+        self._prompt = package.prompt
         most = _CHARACTERS_A_TOKEN * (package.max_tokens or 0)
         keeps_end = (self._tokenizer.truncation or {}).get("direction") == "left"
         self._read = slice(-most, None) if keeps_end else slice(most)
@@ -78,7 +79,7 @@ class TextSession(Session):
     def _encoded(self, columns: Sequence[Any]) -> list:
         """To Transformers, an empty second text is none."""
         records = zip(*(map(self._cut, texts) for texts in columns), strict=True)
-        return [self._tokenizer.encode(text, *filter(None, pair)) for text, *pair in records]
+        return [self._tokenizer.encode(self._prompt + text, *filter(None, pair)) for text, *pair in records]
 
     def _cut(self, text: str | bytes) -> str:
         return as_text(text[self._read]).encode(errors="replace").decode()
