@@ -124,9 +124,10 @@ def test_an_accepted_group_stays_quiet_and_another_is_still_found(reference):
     monitor = Monitor(None, reference, window=str(WINDOW))
     fired = [alert for seed in range(2) for alert in monitor.observe(records(seed, a=80)).alerts]
     assert story(fired) == [(0, "shift/group=1", "critical")]
-    assert [alert["data"]["reason"] for alert in monitor.accept("shift/group=1").alerts] == ["accepted"]
+    monitor.accept("shift/group=1")
     later = [monitor.observe(records(seed, a=80, b=12 * (seed > 4))) for seed in range(2, 7)]
-    assert story(alert for result in later for alert in result.alerts) == [(5, "shift/group=2", "warning")]
+    accepted, other = story(alert for result in later for alert in result.alerts)
+    assert (accepted[1:], other) == (("shift/group=1", "accepted"), (5, "shift/group=2", "warning"))
 
 
 def test_a_segment_that_has_the_group_is_named_and_has_no_alarm_of_its_own(reference):
@@ -137,7 +138,7 @@ def test_a_segment_that_has_the_group_is_named_and_has_no_alarm_of_its_own(refer
     assert {row["segment"] for row in rows if row["groups"]} == {None, "north"}
 
 
-def test_the_command_finds_the_same_groups_and_its_state_carries_them(reference, tmp_path):
+def test_the_command_finds_the_same_groups(reference, tmp_path):
     stream = [records(seed, a=12) for seed in range(3)]
     table = pa.concat_tables(pa.table(window | {"v": list(window["v"])}) for window in stream)
     pq.write_table(table, tmp_path / "live.parquet", row_group_size=150)
@@ -151,3 +152,18 @@ def test_the_command_finds_the_same_groups_and_its_state_carries_them(reference,
             (one["ids"], one["count"]) for one in other["groups"]
         ]
     assert written[-1]["groups"]
+
+
+def test_nights_go_on_with_a_group_until_another_reference_ends_its_alarm(reference, tmp_path):
+    reference.write(tmp_path / "old")
+    Reference.fit(None, records(1002, 2000, a=200), vector_column="v", output=tmp_path / "new")
+    found = []
+    for night, name in enumerate(["old", "old", "new"]):
+        window = records(night, a=12)
+        pq.write_table(pa.table(window | {"v": list(window["v"])}), tmp_path / f"{night}.parquet")
+        flags = ["--reference", tmp_path / name, "--input", tmp_path / f"{night}.parquet", "--window", WINDOW]
+        state = ["--state-in", tmp_path / f"out{night - 1}"] if night else []
+        tu("monitor", *flags, *state, "--output", tmp_path / f"out{night}")
+        alerts = [json.loads(line) for path in tmp_path.glob(f"out{night}/alerts/*") for line in path.open()]
+        found.append([entry[1:] for entry in story(alerts)])
+    assert found == [[("shift/group=1", "warning")], [], [("shift/group=1", "superseded")]]
