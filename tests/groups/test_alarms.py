@@ -109,6 +109,13 @@ def test_copies_are_called_copies_and_do_not_page(reference):
     assert [(row["severity"], row["groups"][0]["copies"]) for row in rows] == [("warning", True)] * 3
 
 
+@pytest.mark.parametrize(("vector", "copies"), [(records(99)["v"][0], 380), (np.ones(48) / 48**0.5, 60)])
+def test_a_frozen_input_and_many_copies_of_a_strange_record_page(reference, vector, copies):
+    window = records(0)
+    window["v"][:copies] = vector
+    assert story(run(reference, [window])[1]) == [(0, "shift/group=1", "critical")]
+
+
 def test_topics_that_come_for_one_window_each_soon_stop_being_news(reference):
     stream = [records(seed) for seed in range(16)]
     for seed, window in enumerate(stream):

@@ -39,7 +39,7 @@ def test_a_topic_is_told_by_its_words_and_not_by_its_length(model, reference):
 
 
 def test_copies_of_a_text_are_neither_quoted_nor_called_cut_off(model, reference):
-    (alert,) = alerts_of(model, reference, windows(lambda _: "swordfish is my secret", 50))
+    (alert,) = alerts_of(model, reference, windows(lambda _: " ".join([*WORDS[:9], "swordfish"]), 50))
     assert (alert["severity"], alert["groups"][0]["copies"]) == ("warning", True)
     assert "swordfish" not in json.dumps(alert)
 

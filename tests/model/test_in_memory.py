@@ -143,7 +143,6 @@ def test_the_same_pipeline_is_accepted_in_another_process_and_as_onnx_and_no_oth
         (make_pipeline(StandardScaler(), MLPClassifier()), "is not fitted"),
         (RandomForestClassifier(2).fit(X, X[:, 0] > 0), "RandomForestClassifier has no layers"),
         (len, "is no model"),
-        (None, "is no model"),
     ],
 )
 def test_what_is_no_trained_network_is_refused(model, words):

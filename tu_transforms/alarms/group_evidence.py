@@ -18,7 +18,10 @@ CAUSE = "group="
 _MOST_IDS = 16
 _CRITICAL_SHARE = 0.1
 """The model was never shown such records, so a tenth of the stream may cost ten points."""
+_STUCK_SHARE = 0.5
+"""With so many copies of a usual record, the input has frozen."""
 _MOST, _NEARLY_ALL = 2 / 3, 0.9
+_RARE = 0.01
 _LEAST_MEMBERS = 3
 _UNCOUNTED = 1.5  # A group's edge lies outside its ball.
 _GREATEST_MOVE = 1.25  # Times the usual length of a record's vector.
@@ -65,8 +68,9 @@ def severity(sighting: Sighting, verdict: Verdict) -> str | None:
     """Return None for a group that raises no alarm of its own."""
     if sighting.followed.is_accepted or _is_of_fault(sighting, verdict):
         return None
-    is_large = sighting.count >= max(_CRITICAL_SHARE * verdict.summary.count, 2 * _LEAST_MEMBERS)
-    return CRITICAL if is_large and not sighting.followed.group.is_copies else WARNING
+    is_harmless = sighting.followed.group.is_copies and sighting.members.rows["p_value"].min() > _RARE
+    least = _STUCK_SHARE if is_harmless else _CRITICAL_SHARE
+    return CRITICAL if sighting.count >= max(least * verdict.summary.count, 2 * _LEAST_MEMBERS) else WARNING
 
 
 def row(verdict: Verdict, found: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,9 +135,10 @@ def _segment(sighting: Sighting, verdicts: Mapping[str | None, Verdict]) -> list
 
 def _is_of_fault(sighting: Sighting, verdict: Verdict) -> bool:
     """Say whether its members are just the records that have a fault with a name, such as markup or blur."""
-    faults = (column for column in verdict.impact.columns if "move" in column and not column["move"].is_vague)
-    is_marked = any(column["move"].usual_share < 1 - _MOST and _have(sighting, column) for column in faults)
-    return is_marked and not sighting.followed.group.is_copies
+    faults = [column for column in verdict.impact.columns if "move" in column and not column["move"].is_vague]
+    # Copies of any record are alike in every property, so theirs has to be one that good records hardly ever have.
+    usual = _RARE if sighting.followed.group.is_copies else 1 - _MOST
+    return any(column["move"].usual_share < usual and _have(sighting, column) for column in faults)
 
 
 def _have(sighting: Sighting, column: Mapping[str, Any]) -> bool:
