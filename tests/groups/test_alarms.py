@@ -119,7 +119,7 @@ def test_a_frozen_input_and_many_copies_of_a_strange_record_page(reference, vect
 def test_topics_that_come_for_one_window_each_soon_stop_being_news(reference):
     stream = [records(seed) for seed in range(16)]
     for seed, window in enumerate(stream):
-        random = np.random.default_rng(seed)
+        random = np.random.default_rng([seed, 8])
         burst = random.normal(size=48) + 0.3 * random.normal(size=(12, 48))
         window["v"][:12] = burst / np.linalg.norm(burst, axis=1, keepdims=True)
     rows, alerts = run(reference, stream)

@@ -89,6 +89,8 @@ class Following:
     followed: list[Followed] = field(default_factory=list)
     pool: Candidates = field(default_factory=Candidates)
     numbers: int = 0
+    unsearched: int = 0
+    """How many windows the pool has taken since it was last searched. One more changes little."""
 
     def take(self, sample: Candidates, search: Search, levels: Levels) -> list[Sighting]:
         """Take in a window, and return its groups, the clearest first."""
@@ -116,12 +118,12 @@ class Following:
 
     def to_json(self) -> dict[str, Any]:
         followed = [one.to_json() for one in self.followed]
-        return {"followed": followed, "pool": self.pool.to_json(), "numbers": self.numbers}
+        return vars(self) | {"followed": followed, "pool": self.pool.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Following":
         followed = [Followed.from_json(one) for one in stored["followed"]]
-        return cls(followed, Candidates.from_json(stored["pool"]), stored["numbers"])
+        return cls(followed, Candidates.from_json(stored["pool"]), stored["numbers"], stored["unsearched"])
 
     def _kin(self, group: Group, search: Search) -> Followed | None:
         return next((one for one in self.followed if search.are_related(one.group, group)), None)
@@ -161,7 +163,10 @@ class Following:
         self, sample: Candidates, taken: np.ndarray, search: Search, levels: Levels
     ) -> list[Sighting | None]:
         pool = (self.pool + sample.only(~taken & (sample.rows["p_value"] <= _STRANGE))).latest(POOLED_WINDOWS)
-        pool = pool.only(pool.is_first)
+        self.pool = pool = pool.only(pool.is_first)
+        self.unsearched = (self.unsearched + 1) % _LEAST_WINDOWS
+        if self.unsearched:
+            return []
         sightings = []
         is_spent = np.zeros(len(pool), bool)
         for group in search.find(pool, levels.pooled, is_spent):
@@ -172,6 +177,8 @@ class Following:
             elif is_spread and windows & sample.windows.keys():
                 is_spent[group.rows] = True
                 sightings.append(self._start(group, pool, sample))
+            elif is_spread:  # It is told with the next window that has a member.
+                self.unsearched = _LEAST_WINDOWS - 1
         self.pool = pool.only(~is_spent)
         return sightings
 

@@ -19,6 +19,8 @@ MOST_GROUPS = 5
 _NEIGHBOURS = np.arange(1, 25)
 _CENTRES = 32
 _ROUGH_POINTS = 1024
+"""So many points choose the centres, which are then compared with all."""
+_MOST_KNOWN = 64
 _SAME = 0.999
 _LEAST_GAP = 0.02
 _DENSER = 10
@@ -137,13 +139,14 @@ class Search:
         rough = (x @ self._points[:_ROUGH_POINTS].T).max(axis=1)
         centres = np.argsort(rough - reaches[:, LEAST_RECORDS - 2 : 8].mean(axis=1), kind="stable")[:_CENTRES]
         reaches = reaches[centres]
-        others = np.sort(x[centres] @ self._points.T, axis=1)
-        known = len(self._points) - np.array([np.searchsorted(*pair) for pair in zip(others, reaches, strict=True)])
+        most = min(_MOST_KNOWN, len(self._points))
+        others = np.partition((self._points @ x[centres].T).T.copy(), -most, axis=1)[:, -most:]
+        known = (others[:, None, :] >= reaches[:, :, None]).sum(axis=2)
         # A ball that is far smaller than the gap to the reference is less likely still. This takes it to have 4 axes.
-        gaps = np.maximum((1 + _LEAST_GAP - others[:, -1:]) / (1 + _LEAST_GAP - reaches), 1) ** 2
+        gaps = np.maximum((1 + _LEAST_GAP - others.max(axis=1, keepdims=True)) / (1 + _LEAST_GAP - reaches), 1) ** 2
         exposures = np.cumsum(sample.exposures[rows][nearest[centres]], axis=1) / sizes
         p_values = _tail(sizes, known, exposures, len(self._points) * gaps) / parts[centres, None]
-        p_values[:, : LEAST_RECORDS - 2] = np.inf
+        p_values[(known == most) | (sizes < LEAST_RECORDS - 1)] = np.inf
         best, last = np.unravel_index(p_values.argmin(), p_values.shape)
         return rows[[centres[best], *nearest[centres[best], : last + 1]]], float(p_values[best, last])
 
