@@ -19,6 +19,8 @@ _MOST_FOLLOWED = 20
 _SEEN_PART = 0.25
 _MISSED_RECORDS, _MISSED_WINDOWS = 5, 2
 _NEW_WEIGHT = 0.3
+_KIN = 0.45
+"""A group that joins an earlier one gets no alert, so it has to be more like it than those that start together."""
 
 
 @dataclass(eq=False)
@@ -126,7 +128,7 @@ class Following:
         return cls(followed, Candidates.from_json(stored["pool"]), stored["numbers"], stored["unsearched"])
 
     def _kin(self, group: Group, search: Search) -> Followed | None:
-        return next((one for one in self.followed if search.are_related(one.group, group)), None)
+        return next((one for one in self.followed if search.are_related(one.group, group, _KIN)), None)
 
     def _again(self, one: Followed, group: Group, sample: Candidates, levels: Levels) -> Sighting | None:
         expected = one.share * sample.records

@@ -100,12 +100,12 @@ class Search:
             p_value = float(_tail(len(counted), known, sample.exposures[counted].mean(), len(self._points)))
         return dataclasses.replace(group, rows=rows, p_value=p_value)
 
-    def are_related(self, one: Group, other: Group) -> bool:
+    def are_related(self, one: Group, other: Group, least: float = _RELATED) -> bool:
         """Say whether two groups are one kind of record: nearly as like each other as like the reference."""
         likeness = float((one.centres @ other.centres.T).max())
         if one.is_copies or other.is_copies:
             return one.is_copies == other.is_copies and likeness >= _SAME
-        return likeness >= max(_RELATED, _RELATED_PART * float((self._points @ other.centres.T).max()))
+        return likeness >= max(least, _RELATED_PART * float((self._points @ other.centres.T).max()))
 
     def _copies(self, sample: Candidates, level: float, taken: np.ndarray) -> list[Group]:
         contents, sizes = np.unique(sample.rows["content"][~taken], return_counts=True)
