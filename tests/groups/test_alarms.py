@@ -174,3 +174,45 @@ def test_nights_go_on_with_a_group_until_another_reference_ends_its_alarm(refere
         alerts = [json.loads(line) for path in tmp_path.glob(f"out{night}/alerts/*") for line in path.open()]
         found.append([entry[1:] for entry in story(alerts)])
     assert found == [[("shift/group=1", "warning")], [], [("shift/group=1", "superseded")]]
+
+
+def test_an_accepted_group_pages_if_it_grows_far_past_its_size(reference):
+    monitor = Monitor(None, reference, window=str(WINDOW))
+    for seed in range(2):
+        monitor.observe(records(seed, a=12))
+    monitor.accept("shift/group=1")
+    alerts = [
+        alert
+        for seed, count in [(2, 12), (3, 30), (4, 130)]
+        for alert in monitor.observe(records(seed, a=count)).alerts
+    ]
+    assert story(alerts)[1:] == [(4, "shift/group=1", "critical")]
+
+
+def test_a_group_whose_members_come_by_chance_does_not_end_early(reference):
+    counts = [12, 6, *np.random.default_rng(0).poisson(2.5, 25)]
+    _, alerts = run(reference, [records(seed, a=count) for seed, count in enumerate(counts)])
+    assert story(alerts) == [(0, "shift/group=1", "warning")]
+
+
+def test_vectors_of_zeros_raise_one_alarm(reference):
+    stream = [records(seed) for seed in range(5)]
+    for window in stream[2:]:
+        window["v"][::10] = 0
+    assert story(run(reference, stream)[1]) == [(2, "shift/column=v length", "critical")]
+
+
+def test_the_rows_of_tiny_windows_have_the_groups_of_those_that_are_judged_together(reference):
+    monitor = Monitor(None, reference, window="5")
+    results = [monitor.observe(records(seed, 5, a=1)) for seed in range(24)]
+    assert "shift/group=1" in [alert["subject"] for result in results for alert in result.alerts]
+    assert any(row["groups"] for result in results for row in result.windows)
+
+
+def test_another_mix_of_known_topics_is_a_warning(reference):
+    many = records(50, 6000)["v"]
+    window = records(0)
+    window["v"][:150] = many[(many @ TOPICS[:10].T).argmax(axis=1) == 0][:150]
+    _, alerts = run(reference, [window])
+    assert story(alerts) == [(0, "shift", "warning")]
+    assert "another mix of known kinds" in alerts[0]["data"]["message"]

@@ -131,7 +131,9 @@ def _predictions(verdict: Verdict) -> list[str]:
 
 
 def _reaction(kind: str, verdict: Verdict, impact: Impact, severity: str) -> list[str]:
-    """Say what the severity of a change of texts or of images rests on."""
+    """Say what the severity of a change of texts, images or embeddings rests on."""
+    if kind == "shift" and reaction.is_another_mix(verdict):
+        return ["that looks like another mix of known kinds of record"]
     if kind != "shift" or not impact.moves:
         return []
     if reaction.reacts(verdict):

@@ -9,9 +9,9 @@ import numpy as np
 
 from tu_transforms.alarms.verdict import Verdict
 from tu_transforms.drift import explanation
+from tu_transforms.drift.cells import CELLS
 from tu_transforms.drift.explanation import percent
 from tu_transforms.drift.groups.following import Followed, Sighting
-from tu_transforms.drift.summary import OTHER_SEGMENTS
 from tu_transforms.settings import CRITICAL, WARNING
 
 CAUSE = "group="
@@ -22,6 +22,7 @@ _STUCK_SHARE = 0.5
 """With so many copies of a usual record, the input has frozen."""
 _MOST, _NEARLY_ALL = 2 / 3, 0.9
 _RARE = 0.01
+_GROWTH = 4
 _LEAST_MEMBERS = 3
 _UNCOUNTED = 1.5  # A group's edge lies outside its ball.
 _GREATEST_MOVE = 1.25  # Times the usual length of a record's vector.
@@ -32,45 +33,50 @@ def cause(followed: Followed) -> str:
     return f"{CAUSE}{followed.number}"
 
 
-def in_segment(sightings: Sequence[Sighting], verdict: Verdict) -> tuple[Sighting, ...]:
+def with_groups(verdict: Verdict, sightings: Sequence[Sighting]) -> Verdict:
+    """Return a verdict with its share of a window's groups, and with what they account for."""
+    own = tuple(sightings) if verdict.segment is None else _in_segment(sightings, verdict)
+    if not own or "mean_diagram" not in verdict.outcomes:
+        return dataclasses.replace(verdict, groups=own)
+    summary, baseline = verdict.summary, verdict.baseline
+    share = sum(one.count for one in own) / summary.count
+    noise = _NOISE / math.sqrt(summary.count)
+    most_share = _UNCOUNTED * share + noise
+    most_effect = _GREATEST_MOVE * share * math.sqrt(len(summary.sums["vector"])) + noise
+    moves = summary.flagged / summary.count - baseline.usual("ood")[0], np.abs(summary.shares - baseline.shares).max()
+    flags = bool(max(moves) <= most_share)
+    copies = [one for one in own if one.followed.group.is_copies and not _is_of_fault(one, verdict)]
+
+    def explains(column: Mapping[str, Any]) -> bool:
+        move = column.get("move")
+        return bool(move and move.reach <= most_share and (move.is_vague or any(_have(one, column) for one in copies)))
+
+    is_within_reach = flags and bool(verdict.outcomes["mean_diagram"].effect <= most_effect)
+    is_all = is_within_reach and all(map(explains, verdict.impact.columns))
+    return dataclasses.replace(verdict, groups=own, groups_explain_flags=flags, groups_explain_all=is_all)
+
+
+def _in_segment(sightings: Sequence[Sighting], verdict: Verdict) -> tuple[Sighting, ...]:
     """Return the groups of which a verdict's segment has more than a stray member, with its own members."""
-    if verdict.segment is None:
-        return tuple(sightings)
     found = []
     for one in sightings:
         is_own = one.members.rows["segment"] == verdict.segment
-        if verdict.segment != OTHER_SEGMENTS and is_own.sum() >= min(_LEAST_MEMBERS, _MOST * len(is_own)):
+        if is_own.sum() >= min(_LEAST_MEMBERS, _MOST * len(is_own)):
             members = one.members.only(is_own)
             found.append(dataclasses.replace(one, members=members, quoted=members))
-    return tuple(found) if verdict.summary.count else ()
-
-
-def explain(sightings: Sequence[Sighting], verdict: Verdict) -> bool:
-    """Say whether so many new records could by themselves have moved all that has moved in a window."""
-    summary, baseline = verdict.summary, verdict.baseline
-    count = sum(one.count for one in sightings if not _is_of_fault(one, verdict))
-    if not count or "mean_diagram" not in verdict.outcomes:
-        return False
-    copies = [one for one in sightings if one.followed.group.is_copies]
-    moves = [summary.flagged / summary.count - baseline.usual("ood")[0], np.abs(summary.shares - baseline.shares).max()]
-    for column in verdict.impact.columns:
-        move = column.get("move")
-        if not (move and (move.is_vague or any(_have(one, column) for one in copies))):
-            return False
-        moves.append(move.reach)
-    share = count / summary.count
-    noise = _NOISE / math.sqrt(summary.count)
-    greatest = _GREATEST_MOVE * share * math.sqrt(len(summary.sums["vector"])) + noise
-    return bool(max(moves) <= _UNCOUNTED * share + noise and verdict.outcomes["mean_diagram"].effect <= greatest)
+    return tuple(found)
 
 
 def severity(sighting: Sighting, verdict: Verdict) -> str | None:
     """Return None for a group that raises no alarm of its own."""
-    if sighting.followed.is_accepted or _is_of_fault(sighting, verdict):
+    followed = sighting.followed
+    if _is_of_fault(sighting, verdict):
         return None
-    is_harmless = sighting.followed.group.is_copies and sighting.members.rows["p_value"].min() > _RARE
-    least = _STUCK_SHARE if is_harmless else _CRITICAL_SHARE
-    return CRITICAL if sighting.count >= max(least * verdict.summary.count, 2 * _LEAST_MEMBERS) else WARNING
+    is_harmless = followed.group.is_copies and sighting.members.rows["p_value"].min() > _RARE
+    least = max(_STUCK_SHARE if is_harmless else _CRITICAL_SHARE, _GROWTH * followed.accepted_share)
+    if sighting.count >= max(least * verdict.summary.count, 2 * _LEAST_MEMBERS):
+        return CRITICAL
+    return None if followed.is_accepted else WARNING
 
 
 def row(verdict: Verdict, found: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,8 +120,7 @@ def _size(sighting: Sighting) -> str:
     if sighting.followed.group.is_copies:
         return f"{size} are copies of one record, as from retries or a health check"
     if (windows := len(sighting.quoted.windows)) > len(sighting.members.windows):
-        total, share = round(sighting.quoted.counts.sum()), percent(sighting.followed.share)
-        size = f"about {total:,} records of the last {windows} windows ({share})"
+        size = f"about {round(sighting.quoted.counts.sum()):,} records of the last {windows} windows"
     return f"{size} form a new group: they are like one another, and unlike those of the reference"
 
 
@@ -135,10 +140,17 @@ def _segment(sighting: Sighting, verdicts: Mapping[str | None, Verdict]) -> list
 
 def _is_of_fault(sighting: Sighting, verdict: Verdict) -> bool:
     """Say whether its members are just the records that have a fault with a name, such as markup or blur."""
-    faults = [column for column in verdict.impact.columns if "move" in column and not column["move"].is_vague]
     # Copies of any record are alike in every property, so theirs has to be one that good records hardly ever have.
-    usual = _RARE if sighting.followed.group.is_copies else 1 - _MOST
-    return any(column["move"].usual_share < usual and _have(sighting, column) for column in faults)
+    most = _RARE if sighting.followed.group.is_copies else 1 - _MOST
+    for column in verdict.impact.columns:
+        if move := column.get("move"):
+            if not move.is_vague and move.usual_share < most and _have(sighting, column):
+                return True
+        else:  # Such as the length of a vector.
+            usual = verdict.baseline.usual("cells").reshape(-1, CELLS)[column["index"]]
+            if np.mean(usual[sighting.members.rows["cells"][:, column["index"]]] < _RARE) >= _MOST:
+                return True
+    return False
 
 
 def _have(sighting: Sighting, column: Mapping[str, Any]) -> bool:

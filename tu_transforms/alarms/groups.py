@@ -1,6 +1,5 @@
 """The alarms of a stream's groups: one for each, from when it is sure until it is gone."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,11 +46,7 @@ class GroupAlarms:
         self.waiting = Candidates()
         ended = [one for one in self.following.followed if one.is_over and not one.is_lasting]
         self.passing = _MEMORY * self.passing + len(ended)
-        found = {}
-        for name, verdict in verdicts.items():
-            own = group_evidence.in_segment(sightings, verdict)
-            found[name] = dataclasses.replace(verdict, groups=own, is_of_groups=group_evidence.explain(own, verdict))
-        return found
+        return {name: group_evidence.with_groups(verdict, sightings) for name, verdict in verdicts.items()}
 
     def step(self, context: Context) -> list[Event]:
         """Return the alerts of the groups that start, have become critical or are gone."""
@@ -66,6 +61,7 @@ class GroupAlarms:
                 finding, facts = group_evidence.of(sighting, severity, context.verdicts)
                 alerts.append(context.writer.firing("shift", None, verdict.index, finding, facts, earlier))
                 self.firing[cause] = remembered(alerts[-1])
+                sighting.followed.accepted_share = 0
         followed = {group_evidence.cause(one): one for one in self.following.followed}
         for cause in list(self.firing):
             if cause not in followed or followed[cause].is_over:
@@ -77,7 +73,8 @@ class GroupAlarms:
         """Take a group for normal. It is still followed, so that it is not found again."""
         del self.firing[cause]
         for one in self.following.followed:
-            one.is_accepted |= group_evidence.cause(one) == cause
+            if group_evidence.cause(one) == cause:
+                one.accepted_share = one.share
 
     def forget(self) -> None:
         """Drop all directions, since another reference cannot read them. The next window ends the alarms."""

@@ -171,7 +171,7 @@ class Judge:
         for row in rows:
             verdict = described[row["segment"]]
             row |= verdict.row(state.segments[verdict.segment].shifts.severity(verdict))
-            row |= group_evidence.row(verdict, row)
+            row |= group_evidence.row(found[verdict.segment], row)
             if is_rest:
                 row["continued"] = True
 

@@ -22,6 +22,15 @@ def reacts(verdict: Verdict, *, grossly: bool = False) -> bool:
     return any(one.p_value <= _SURE and one.effect >= least for one in outcomes if one)
 
 
+def is_another_mix(verdict: Verdict) -> bool:
+    """Say whether embeddings have moved on average, and yet lie no further from the reference than usual."""
+    if "distance" not in verdict.outcomes or verdict.impact.columns or "flagged" in verdict.moved("shift"):
+        return False
+    baseline = verdict.baseline
+    gap = verdict.summary.sums["distance"][0] / verdict.summary.count - baseline.usual("distance")[0]
+    return bool(gap < _REACTION * baseline.values("distance").std())
+
+
 def is_deep(verdict: Verdict) -> bool:
     """Say whether it is a deep model of texts or images. Those stay sure of damaged records, and fool the estimate."""
     calibration = verdict.tester.calibration

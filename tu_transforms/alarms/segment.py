@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tu_transforms.alarms import reaction
 from tu_transforms.alarms.acceptance import Losses
 from tu_transforms.alarms.alarm import Alarm, Context
 from tu_transforms.alarms.alerts import remembered
@@ -13,7 +14,7 @@ from tu_transforms.alarms.silence import Absence
 from tu_transforms.alarms.verdict import KINDS, Signs, Verdict, verdicts
 from tu_transforms.drift.shapes import CLASSES
 from tu_transforms.drift.summary import MIN_RECORDS, Summary, WindowSummary
-from tu_transforms.settings import CRITICAL
+from tu_transforms.settings import CRITICAL, WARNING
 
 ALARM_KINDS = (*KINDS, "silence")
 _SINGLE = [kind for kind in ALARM_KINDS if kind != "shift"]
@@ -82,6 +83,8 @@ class SegmentAlarms:
             alarm.is_accepted = False
         is_weather = kind == "class_mix" and verdict.has_weather
         severity = verdict.impact.severity_of_drift() if is_weather else verdict.impact.severity(kind)
+        if kind == "slow_drift" and reaction.is_another_mix(verdict):
+            severity = WARNING
         return alarm.follow(kind, context, verdict, signs, verdict.impact, severity)
 
     def start_invalid(self, context: Context, verdict: Verdict, is_news: bool = False) -> list[Event]:
@@ -169,10 +172,10 @@ def step_segments(
         alerts += segments[name].step("invalid", context, invalid[name])
         if shifts.leaves_classes_alone(verdict):
             alerts += segments[name].step("class_mix", context, verdict)
-        # A shift would linger in the slow test's memory, and weather is a slow drift that never ends.
-        if shifts.alarms or verdict.has_weather:
+        # A shift or a group would linger in the slow test's memory, and weather is a slow drift that never ends.
+        if shifts.alarms or verdict.groups or verdict.has_weather:
             segments[name].recent = RecentWindows()
-        elif verdict.summary.records and not verdict.shifted and not verdict.groups:
+        elif verdict.summary.records and not verdict.shifted:
             calm[name] = segments[name].recent.add(verdict.summary)
     for name, slow in verdicts(tester, index, calm, "slow_drift", found).items():
         alerts += segments[name].step("slow_drift", context, slow)

@@ -65,7 +65,7 @@ class Shifts:
         """Return the severity of a window: that of its worst cause, apart from those that were accepted."""
         if not verdict.shifted:
             return None
-        if verdict.is_of_groups:
+        if verdict.groups_explain_all:
             return WARNING
         window = _Window(verdict, self)
         if window.bad:
@@ -79,7 +79,7 @@ class Shifts:
         if verdict.changes is None:
             return []
         window = _Window(verdict, self)
-        alerts = [] if verdict.is_of_groups else self._start_columns(context, window)
+        alerts = [] if verdict.groups_explain_all else self._start_columns(context, window)
         started = {alert["data"].get("cause", GENERAL) for alert in alerts}
         for cause in sorted((self.alarms.keys() | {GENERAL, GRADUAL}) - started):
             alarm = self.alarms.setdefault(cause, Alarm(cause=cause or None))
@@ -110,7 +110,7 @@ class Shifts:
         """Say whether a move of the class mix would be a cause by itself. A harmful shift moves the classes too."""
         if verdict.changes is None or self.severity(verdict) == CRITICAL:
             return False
-        if verdict.is_of_groups:
+        if verdict.groups_explain_all:
             return not verdict.moved("class_mix")
         if any(_is_broad(alarm) and alarm.is_on for cause, alarm in self.alarms.items() if cause != GRADUAL):
             return False
@@ -162,7 +162,7 @@ class Shifts:
         return [alarm.fire("shift", context, window.verdict, impact, severity)]
 
     def _signs(self, cause: str, window: "_Window") -> Signs:
-        if window.verdict.is_of_groups:  # Those have their own alarms.
+        if window.verdict.groups_explain_all:  # Those have their own alarms.
             return Signs(overwhelming=False, bad=False, calm=True)
         alarm = self.alarms[cause]
         others = [other for name, other in self.alarms.items() if other.is_on and name not in (cause, GRADUAL)]
@@ -219,7 +219,8 @@ class _Window:
 
     def general(self, *, is_explained: bool = False) -> Signs:
         """Say what the model's own measures show: against the reference, unless something else has moved them."""
-        is_broken = bool(self.changes.is_broken[[TU, FLAGS]].any())
+        is_of_groups = is_explained and self.verdict.groups_explain_flags
+        is_broken = bool(self.changes.is_broken[[TU, FLAGS]].any()) and not is_of_groups
         signs = self.verdict.signs("shift")
         if is_explained or self.verdict.has_weather or self.changes.has_ignored or signs is None:
             return Signs(is_broken, is_broken, not is_broken)
@@ -244,6 +245,8 @@ class _Window:
         """Return the severity of some columns. A broad cause also answers for what the model's measures show."""
         if names and self.impact(names).moves:
             return self._severity_of_traits(set(names))
+        if not names and reaction.is_another_mix(self.verdict):
+            return WARNING
         is_steady = not (self.verdict.has_weather or self.is_excused)
         if is_broad and is_steady and reaction.is_deep(self.verdict) and reaction.reacts(self.verdict, grossly=True):
             return CRITICAL

@@ -89,8 +89,10 @@ class Verdict:
     changes: Changes | None = None
     """How the window differs from the recent ones, once those have been asked."""
     groups: tuple[Sighting, ...] = ()
-    is_of_groups: bool = False
-    """Whether those account for all that the tests find."""
+    groups_explain_flags: bool = False
+    """Whether so many such records could by themselves have moved the flags and the classes so far."""
+    groups_explain_all: bool = False
+    """Whether they account for the mean diagram and the columns too."""
 
     def tests(self) -> dict[str, dict[str, float]]:
         """Return each test's outcome. That of `columns` is its surest finding's."""

@@ -17,7 +17,7 @@ _STRANGE, _UNUSUAL = 0.1, 0.2
 _LEAST_POOLED, _LEAST_WINDOWS = 10, 3
 _MOST_FOLLOWED = 20
 _SEEN_PART = 0.25
-_MISSED_RECORDS, _MISSED_WINDOWS = 5, 2
+_MISSED_RECORDS, _MISSED_WINDOWS = 8, 2
 _NEW_WEIGHT = 0.3
 _KIN = 0.45
 """A group that joins an earlier one gets no alert, so it has to be more like it than those that start together."""
@@ -34,10 +34,15 @@ class Followed:
     words: list[str] = field(default_factory=list)
     is_lasting: bool = False
     """Whether more than one window has surely had it."""
-    is_accepted: bool = False
+    accepted_share: float = 0
+    """Its share when it was accepted, if it was."""
     missed_records: float = 0
     """How many members would have come since it was last seen."""
     missed_windows: int = 0
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.accepted_share > 0
 
     @property
     def is_over(self) -> bool:
@@ -135,7 +140,9 @@ class Following:
         count = float(sample.counts[group.rows].sum())
         is_sure = group.p_value <= levels.again
         if not (is_sure or (one.is_lasting and count > _SEEN_PART * expected)):
-            one.missed_records += expected * (sample.exposures.max() / sample.records)
+            one.share += _NEW_WEIGHT * (count / sample.records - one.share) * bool(count)
+            missed = (expected - count / _SEEN_PART) * sample.exposures.max() / sample.records
+            one.missed_records += max(float(missed), 0)
             one.missed_windows += 1
             return None
         one.is_lasting = True
@@ -154,7 +161,8 @@ class Following:
             self.followed.remove(max(spare, key=lambda one: one.missed_windows))
         self.numbers += 1
         quoted = found_in.only(group.rows)
-        share = float(quoted.counts.sum()) / found_in.records
+        # A small group is found when chance has brought many members, so one standard error is taken off.
+        share = float(quoted.counts.sum()) / found_in.records * (1 - len(quoted) ** -0.5)
         followed = Followed(self.numbers, group, share, _words(group, found_in), is_lasting=found_in is not sample)
         self.followed.append(followed)
         is_recent = np.isin(quoted.rows["window"], list(sample.windows))

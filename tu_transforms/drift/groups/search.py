@@ -24,6 +24,7 @@ _MOST_KNOWN = 64
 _SAME = 0.999
 _LEAST_GAP = 0.02
 _DENSER = 10
+_FURTHER = 1.2
 _KNOWN_SHARE, _KNOWN_POINTS = 0.002, 2
 _LEAST_COPIES, _COPIES_SHARE = 10, 0.01
 _RELATED, _RELATED_PART = 0.3, 0.7
@@ -176,7 +177,15 @@ class Search:
         contents = sample.rows["content"]
         copies = np.flatnonzero(is_free & ~sample.is_first & np.isin(contents, contents[rows[members]]))
         group = Group.ball(centre, float(cosines[members[-1]]), np.concatenate([rows[members], copies]), p_value)
-        return group, bool(is_rare and is_dense)
+        return group, bool(not known[core] or (is_rare and is_dense and self._are_apart(x[members[:_CENTRES]])))
+
+    def _are_apart(self, x: np.ndarray) -> bool:
+        """Say whether records are further from their nearest points than those points are from their own."""
+        cosines = x @ self._points.T
+        theirs = self._points[cosines.argmax(axis=1)] @ self._points.T
+        gaps = 1 - np.sort(cosines, axis=1)[:, -3:].mean(axis=1)
+        usual = 1 - np.sort(theirs, axis=1)[:, -4:-1].mean(axis=1)
+        return bool(np.median(gaps - _FURTHER * usual) > 0)
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
