@@ -25,7 +25,7 @@ Column: TypeAlias = pa.Array | np.ndarray | list[Any]
 
 NO_POSITION = -1
 _MAX_CELLS = 1 << 24
-_BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines")
+_BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines", "served")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _MAX_NESTED_CELLS = 1 << 22
 _REPLACEMENT = "\ufffd"
@@ -69,6 +69,8 @@ class Chunk:
     """The line of its file on which each row begins, or 0 if it has none."""
     from_path: tuple[str, ...] = ()
     """The columns that come from the names of folders."""
+    served: Column | None = None
+    """The answer that a request log has beside each record: a value, a list, a dict by output, or None."""
 
     def __len__(self) -> int:
         return len(self.positions)

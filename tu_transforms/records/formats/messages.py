@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from tu_transforms.records.limits import KEPT_BYTES, check_values
 MAX_MESSAGE_BYTES = 16 << 20
 _FRAME = 5  # Confluent's Schema Registry puts a zero and a schema's number before a message.
 
+Decoder = Callable[[bytes], dict[str, Any]]
+"""Turns a message that a schema registry's client has framed into a record, or raises ValueError."""
+
 
 def messages_chunk(
     source: str,
@@ -23,11 +26,12 @@ def messages_chunk(
     message_times: Sequence[int] | np.ndarray | None,
     *,
     max_bytes: int = MAX_MESSAGE_BYTES,
+    decode: Decoder | None = None,
 ) -> Chunk:
     """Return one row per message, with a fault for each that holds no record. Times are microseconds, or NO_TIME."""
     bodies = [_unframed(value) for value in values]
     lines = [_as_line(body, max_bytes) for body in bodies]
-    columns, faults = mostly_json(lines, bodies, lambda body: _record(body, max_bytes))
+    columns, faults = mostly_json(lines, bodies, lambda body: _record(body, max_bytes, decode))
     raw = [value[:KEPT_BYTES] if value and len(value) > max_bytes else value or b"" for value in values]
     times = None if message_times is None else np.asarray(message_times, np.int64)
     return Chunk(source, columns, np.asarray(positions, np.int64), faults, raw, times)
@@ -47,7 +51,7 @@ def _as_line(body: bytes | None, max_bytes: int) -> bytes:
     return b""
 
 
-def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:
+def _record(value: bytes | None, max_bytes: int, decode: Decoder | None) -> dict[str, Any]:
     if value is None:
         raise ValueError("a tombstone: the message has no value")
     if len(value) > max_bytes:
@@ -55,7 +59,9 @@ def _record(value: bytes | None, max_bytes: int) -> dict[str, Any]:
     if not value.strip():
         raise ValueError("an empty message")
     if value[0] == 0 and len(value) > _FRAME:
-        raise ValueError("it seems to be Avro or Protobuf from a schema registry, which is not read; send it as JSON")
+        if decode is None:
+            raise ValueError("it seems to be Avro or Protobuf; name `schema.registry.url` in the `kafka_config`")
+        return decode(value)
     check_values(value)
     try:
         record = json.loads(value.removeprefix(codecs.BOM_UTF8).decode(errors="replace"))
