@@ -22,13 +22,16 @@ from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.rows import Judged, Row
 from tu_transforms.connectors.source import Poll
 from tu_transforms.errors import SettingsError, StorageError, TuDriftError
-from tu_transforms.output.folder import OutputFolder
+from tu_transforms.labels.join import Join
+from tu_transforms.labels.reading import LabelReader
+from tu_transforms.output.folder import LABELS, OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.reference import Reference
+from tu_transforms.report.folders import open_outputs
 from tu_transforms.report.page import Report
 from tu_transforms.report.reading import Recent
-from tu_transforms.runs import intake, metrics, resume
+from tu_transforms.runs import intake, labelling, metrics, resume
 from tu_transforms.runs.config import RunConfig
 from tu_transforms.runs.live import LiveStream
 from tu_transforms.runs.pairs import Pair, Swap
@@ -63,7 +66,7 @@ class Result:
 class Monitor:
     """Scores records, judges their windows and raises alarms. Threads may share one.
 
-    `observe`, `accept`, `close` and `report` are public.
+    `observe`, `label`, `accept`, `close` and `report` are public.
 
     Args:
         model: a path, or a Keras model, a scikit-learn pipeline or a PyTorch module. None for vectors alone.
@@ -75,6 +78,7 @@ class Monitor:
     """
 
     _recorder: Recorder | None = None
+    _label_reader: LabelReader | None = None
     _keeps_time = False
     _is_stopped = False
     _looked_at = 0.0
@@ -87,6 +91,8 @@ class Monitor:
         with contextlib.ExitStack() as held:
             check_lock = held.enter_context(resume.claim(config)) if config.output else lambda: None
             self._open(resume.start(pair), check_lock, held)
+        if self.stream.state.labels.segments:
+            self.expect_labels()
         if self._recorder:
             threading.Thread(target=_keep_time, args=[weakref.ref(self)], name="tu-monitor", daemon=True).start()
             self._keeps_time = True
@@ -120,6 +126,19 @@ class Monitor:
             self._advance_by_intake(now)
             return self._result(batches)
 
+    def label(self, records: Any) -> None:
+        """Take in late labels: records with an id, a label and, where ids come back, the time of their record.
+
+        Any alerts come with the next result. A label that is no class, or that reaches no record, is left out.
+        """
+        with self._lock:
+            self._require_open()
+        reader = self.expect_labels()
+        for chunk in reader.chunks_of(records):
+            self.take_labels(chunk)
+        with self._lock:
+            self._record(Judged([], []), at_once=True)
+
     def accept(self, subject: str | None = None) -> None:
         """End the alarm with that subject, or all alarms, and take the stream as it is now for normal.
 
@@ -136,7 +155,7 @@ class Monitor:
         """Judge the windows that are still open, save the output, and wait up to ten seconds for the sinks."""
         with self._lock:
             if not self._is_stopped:
-                self._record(self.stream.close())
+                self._record(self.stream.close(), at_once=True)
             result = self._result([])
         self.stop()
         return result
@@ -159,6 +178,8 @@ class Monitor:
             for task in self._replay.tasks(own, pair.scorer, reading, config.policy.windowing):
                 with self._lock:
                     batch = task.batch
+                    if task.to_write:
+                        self.labels.add_scores(batch)
                     if task.to_count:
                         batch = self.stream.add(partition, batch, pair.scorer.reference.summariser, now)
                     if task.to_write:
@@ -167,6 +188,30 @@ class Monitor:
                         self._keep("rejected", batch.rejected)
                 taken.append(batch)
         return taken
+
+    def expect_labels(self) -> LabelReader:
+        """Make ready to join labels, from what the output holds. Other threads may go on observing meanwhile."""
+        with self._stopping:
+            if self._label_reader is None:
+                config = self.pair.config
+                reader = LabelReader.of(self.pair.run, config.label_column, self.pair.scorer.model.output_width)
+                join = Join(reader.task)
+                if config.output:
+                    self.labels.is_holding = True
+                    self.save()
+                    labelling.refill(join, open_outputs([config.folder.path])[0], config.policy)
+                with self._lock:
+                    self.labels.start(join)
+                self._label_reader = reader
+            return self._label_reader
+
+    def take_labels(self, chunk: Chunk) -> None:
+        """Join some labels to their records. They are judged with the next windows, or a moment later."""
+        labels = (self._label_reader or self.expect_labels()).read(chunk)
+        with self._lock:
+            self.labels.add_labels(labels)
+            if self._recorder and self._recent is None:
+                self._recorder.add(LABELS, labels.table)
 
     def advance(self, polls: Mapping[str, Poll], now: float) -> list[Event]:
         """Judge the windows that close after a poll of each source. Return the alerts since the last call."""
@@ -233,6 +278,7 @@ class Monitor:
         self.pair = start.pair
         self.swap: Swap | None = None
         self.stream = LiveStream.of(start)
+        self.labels = labelling.LiveLabels(self.stream.state, config.policy, is_holding=not config.output)
         self._positions = dict(start.state.sources)
         self._intake = intake.Intake(**self._positions.pop(intake.SOURCE, {}))
         self._replay = Replay(**start.state.replay or {})
@@ -297,7 +343,8 @@ class Monitor:
         self.stream.judge.succeed(swap.pair.tester, swap.border)
         self._record(Judged([], []))
 
-    def _record(self, judged: Judged) -> None:
+    def _record(self, judged: Judged, *, at_once: bool = False) -> None:
+        self.labels.judge(judged, at_once=at_once)
         if self.swap and self.stream.judge.tester is self.swap.pair.tester:
             self.pair = self.swap.pair
             self.swap = None

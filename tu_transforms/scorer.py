@@ -4,26 +4,26 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tu_transforms.detectors.features import Arrays, concatenate, take
 from tu_transforms.drift import examples, probabilities
-from tu_transforms.errors import RecordError
+from tu_transforms.errors import RecordError, SettingsError
 from tu_transforms.fitting import grouping, identity, vectors
 from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.records.batch import Batch, decode, event_times
-from tu_transforms.records.chunk import Chunk, Fault, Faults
-from tu_transforms.records.layout import Layout
+from tu_transforms.records.chunk import Chunk, Column, Fault, Faults
+from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.slices import bundles, slices
 from tu_transforms.reference import Reference
-from tu_transforms.scoring import scores
+from tu_transforms.scoring import scores, served
 from tu_transforms.scoring.scored import ScoredBatch
-from tu_transforms.settings import DetectorSettings, PathLike
+from tu_transforms.settings import REGRESSION, DetectorSettings, PathLike, ScoreSettings
 from tu_transforms.threads import cores, in_parallel
 from tu_transforms.timestamps import NO_TIME
 
@@ -38,6 +38,13 @@ class Reading(NamedTuple):
     """Whether a time that is absent does."""
     keeps_outputs: bool = False
     """Whether the model's own outputs stay among the measures."""
+    prediction_column: str | None = None
+
+    @classmethod
+    def of(cls, settings: ScoreSettings, binding: Binding, **others: bool) -> Self:
+        served = settings.prediction_column
+        layout = Layout.of(settings, settings.segment_by, remembered=binding, ignored=(served,) if served else ())
+        return cls(layout, prediction_column=served, **others)
 
     def times(self, chunk: Chunk) -> np.ndarray:
         return event_times(self.layout.view(chunk), self.layout).times
@@ -73,6 +80,9 @@ class Scorer:
             self.model = identity.with_edges(self.model, self.reference)
         self.schema = scores.schema(self.reference)
         self._plain_layout = self.completed(Layout())
+        is_regression = self.reference.task == REGRESSION and "prediction" in self.reference.calibration
+        spread = self.reference.calibration["prediction"].std(axis=0) if is_regression else 0.0
+        self._compare = served.Comparison(self.model, spread)
 
     def __reduce__(self) -> Any:
         return functools.partial(Scorer, **self._settings), (
@@ -112,9 +122,11 @@ class Scorer:
             is_text=watching.texts_among(self.reference.columns),
         )
 
-    def check_columns(self, layout: Layout) -> None:
-        """Refuse a column's alias that the model has no use for."""
-        self.completed(layout).check_names(self.model.inputs, {})
+    def check_columns(self, reading: Reading) -> None:
+        """Refuse a column that the model has no use for."""
+        self.completed(reading.layout).check_names(self.model.inputs, {})
+        if reading.prediction_column and self.model.is_stand_in:
+            raise SettingsError("`prediction_column` needs a model to compare with, and vectors have none. Drop it.")
 
     def _slices(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         return (part for chunk in chunks if len(chunk) for part in slices(chunk, self.model.inputs, cores()))
@@ -142,17 +154,30 @@ class Scorer:
         """Measure batches of one form in one call of the model, and give each its own measures and faults."""
         borders = np.cumsum([0, *(len(batch.chunk) for batch in batches)]).tolist()
         valid = np.concatenate([batch.valid + start for batch, start in zip(batches, borders, strict=False)])
-        measures, faults = self._measure(concatenate([dict(batch.inputs) for batch in batches]), valid, reading)
+        answers = [served.column_of(reading.layout.view(batch.chunk), reading.prediction_column) for batch in batches]
+        compares = any(column is not None for column in answers) and not self.model.is_stand_in
+        inputs = concatenate([dict(batch.inputs) for batch in batches])
+        measures, faults = self._measure(inputs, valid, reading, compares=compares)
         parts = [slice(*ends) for ends in itertools.pairwise(np.searchsorted(measures["row"], borders))]
         rows = [measures["row"][part] - start for part, start in zip(parts, borders, strict=False)]
         scored = [(batch, own) for batch, own in zip(batches, rows, strict=True) if len(own)]
         if scored:
             measures = self._for_windows(measures, scored, reading.layout)
-        for batch, part, own, (start, stop) in zip(batches, parts, rows, itertools.pairwise(borders), strict=True):
+        for number, batch in enumerate(batches):
+            start, stop = borders[number : number + 2]
             failed = {row - start: fault for row, fault in faults.items() if start <= row < stop}
-            own_measures = take(measures, part) | {"row": own}
+            own_measures = take(measures, parts[number]) | {"row": rows[number]}
+            if "decision" in own_measures:
+                own_measures = self._with_skew(own_measures, answers[number], reading)
             table = scores.table(self.schema, self.reference.id, batch, own_measures)
             yield ScoredBatch.of(batch, table, own_measures, vectors.reworded(batch.faults | failed, self.model))
+
+    def _with_skew(self, measures: Arrays, answers: Column | None, reading: Reading) -> Arrays:
+        """Replace the measures that served answers are compared with by the outcome."""
+        if answers is not None and len(measures["row"]):
+            measures |= self._compare(answers, measures, is_named=bool(reading.prediction_column))
+        used_up = ["decision"] if reading.keeps_outputs else ["decision", "outputs"]
+        return {name: values for name, values in measures.items() if name not in used_up}
 
     def _for_windows(self, measures: Arrays, scored: list[tuple[Batch, np.ndarray]], layout: Layout) -> Arrays:
         """Add what the columns, the groups, the season and the estimate need to the measures of some batches' rows."""
@@ -170,7 +195,7 @@ class Scorer:
         return self.reference.for_windows(measures | watched | {"time": times})
 
     def _measure(
-        self, inputs: Mapping[str, np.ndarray], valid: np.ndarray, reading: Reading | None
+        self, inputs: Mapping[str, np.ndarray], valid: np.ndarray, reading: Reading | None, *, compares: bool = False
     ) -> tuple[Arrays, Faults]:
         """Return the measures of the valid records, each with its `row`, and the faults of those that fail.
 
@@ -188,8 +213,10 @@ class Scorer:
                 measures["confidence"] = features.confidence
             if features.prediction is not None:
                 measures["prediction"] = features.prediction
-            if reading and reading.keeps_outputs and features.outputs is not None:
+            if reading and (reading.keeps_outputs or compares) and features.outputs is not None:
                 measures["outputs"] = features.outputs
+            if compares:
+                measures["decision"] = features.logits
             runs.append(measures)
         if not runs:
             return {"row": np.empty(0, int)}, faults

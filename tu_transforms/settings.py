@@ -187,6 +187,8 @@ class DetectorSettings(PreprocessSettings, ReferencePath, ModelPath):
 class ScoreSettings(SegmentSettings, ColumnSettings, DetectorSettings):
     """The arguments of `Score`."""
 
+    prediction_column: str | None = setting(None, "NAME", "The served class, probability or value, to compare with.")
+
 
 class AlarmSettings(Settings):
     """What makes a window, and what makes an alarm."""
@@ -204,14 +206,19 @@ class KafkaSettings(Settings):
     kafka_config: str | None = path(None, "FILE", "Kafka client properties, for SASL and TLS.")
 
 
-class RunSettings(KafkaSettings, ScoreSettings, AlarmSettings):
+class SinkSettings(KafkaSettings):
+    """Where alerts go."""
+
+    alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, Kafka, Pub/Sub or a webhook.")
+    min_severity: str = setting(WARNING, "LEVEL", "What --alerts and --fail-on-alarm heed: warning, or only critical.")
+
+
+class RunSettings(LabelSettings, SinkSettings, ScoreSettings, AlarmSettings):
     """The arguments of `Monitor`."""
 
     output: PathLike | None = path(None, "DIR", "The folder for scores, windows, alerts and rejected records.")
     state_in: PathLike | None = path(None, "DIR", "Start from the state in an earlier run's output.")
     idle_timeout: str | None = setting(None, "DURATION", "Wait so long for a quiet partition, not by its rhythm.")
-    alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, Kafka, Pub/Sub or a webhook.")
-    min_severity: str = setting(WARNING, "LEVEL", "What --alerts and --fail-on-alarm heed: warning, or only critical.")
     flags: Sequence[str] = path((), "SINK", "Send flagged records to files, Kafka or Pub/Sub.")
     metrics_port: int | None = setting(None, "PORT", "Serve Prometheus metrics.")
     metrics_host: str = setting("127.0.0.1", "HOST", "The address to serve them on.")

@@ -39,6 +39,10 @@ def iso(micros: int) -> str:
     return (EPOCH + datetime.timedelta(microseconds=int(micros))).isoformat().replace("+00:00", "Z")
 
 
+def from_iso(text: str) -> int:
+    return (datetime.datetime.fromisoformat(text) - EPOCH) // datetime.timedelta(microseconds=1)
+
+
 def zone_named(name: str) -> datetime.tzinfo:
     """Return the zone of a name such as Europe/Paris, or of an offset such as +01:00."""
     try:

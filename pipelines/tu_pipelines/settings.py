@@ -14,6 +14,7 @@ from tu_transforms.settings import (
     RunSettings,
     SegmentSettings,
     Settings,
+    SinkSettings,
     path,
     setting,
 )
@@ -26,16 +27,22 @@ class ReferenceSettings(FileSettings, BuildSettings):
     calibration: Sequence[str] = path((), "PATH", "Clean records that the model never saw.")
 
 
-class MonitorSettings(FileSettings, RunSettings):
+class FailureSettings(Settings):
+    """What an alarm does to the exit status."""
+
+    fail_on_alarm: bool = setting(False, "", "Exit with status 3 if an alarm fired or is still firing.")
+
+
+class MonitorSettings(FailureSettings, FileSettings, RunSettings):
     """The flags of `tu monitor`."""
 
     inputs: Sequence[str] = path(REQUIRED, "SOURCE", "Files, kafka://... or pubsub://...")
     output: str = path(REQUIRED, "DIR", "The folder for scores, windows, alerts and rejected records.")
+    late_labels: Sequence[str] = path((), "SOURCE", "Labels that come later: files, kafka://... or pubsub://...")
     follow: bool = setting(False, "", "Keep running as records arrive; resume after a stop or a crash.")
     start: str = setting("earliest", "WHEN", "Where a new monitor starts: earliest, latest or a time.")
     id_attribute: str | None = setting(None, "NAME", "On Dataflow: the Pub/Sub attribute to drop duplicates by.")
     time_attribute: str | None = setting(None, "NAME", "On Dataflow: the Pub/Sub attribute with the event time.")
-    fail_on_alarm: bool = setting(False, "", "Exit with status 3 if an alarm fired or is still firing.")
 
 
 class JsonSettings(Settings):
@@ -63,7 +70,7 @@ class SelectSettings(JsonSettings, FileSettings, SegmentSettings, ColumnSettings
     calibrated: bool = setting(True, "", "Rank by TU's place among each model's calibration records, or by mean TU.")
 
 
-class AccuracySettings(JsonSettings, LabelFileSettings):
+class AccuracySettings(FailureSettings, SinkSettings, JsonSettings, LabelFileSettings):
     """The flags of `tu accuracy`."""
 
     labels: Sequence[str] = path(REQUIRED, "PATH", "Records with an id and the true class.")

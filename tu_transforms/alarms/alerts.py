@@ -44,6 +44,10 @@ def _gist(data: dict[str, Any]) -> dict[str, Any]:
     return {name: data[name] for name in ("cause", "firing_id", "message", "window", *LABELS) if name in data}
 
 
+def _no_evidence() -> dict[str, Any]:
+    return {"columns": [], "estimate": None, "groups": [], "skew": None, "measured": None}
+
+
 def first_id(alert: events.Event) -> str:
     """Return the id of the alert that started the alarm which an alert is about."""
     return str(alert.get("data", {}).get("firing_id", alert["id"]))
@@ -70,6 +74,10 @@ class AlertWriter:
     reference_id: str
     mark: str = ""
 
+    def marked(self, mark: str) -> "AlertWriter":
+        """Return the writer of alerts that rest on something beside the window's records."""
+        return AlertWriter(self.policy, self.reference_id, mark)
+
     def firing(
         self,
         kind: str,
@@ -83,7 +91,7 @@ class AlertWriter:
 
         The window is None if no record has had a time.
         """
-        facts = {"severity": CRITICAL, "columns": [], "estimate": None, "groups": []} | facts
+        facts = {"severity": CRITICAL} | _no_evidence() | facts
         facts["column"] = next((column["name"] for column in facts["columns"]), None)
         if earlier:
             facts |= {"replaces": {"id": earlier["id"]} | labels(earlier), "since": earlier["time"]}
@@ -97,7 +105,7 @@ class AlertWriter:
         """Return the alert that ends the alarm whose latest alert is `firing`."""
         reason, words = _ENDINGS[cause]
         facts = {"reason": reason, "firing_id": firing.get("firing_id", firing["id"]), "since": firing["time"], **facts}
-        facts |= labels(firing) | {"columns": [], "estimate": None, "groups": []}
+        facts = labels(firing) | _no_evidence() | facts
         if "cause" in firing:
             facts["cause"] = firing["cause"]
         return self._alert(events.RESOLVED, kind, segment, index, f"alarm {words}", facts, [firing["id"]])

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 
-from tu_transforms.alarms import belief, group_evidence, strays
+from tu_transforms.alarms import belief, group_evidence, skew, strays
 from tu_transforms.alarms.alarm import Context
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
@@ -96,6 +96,10 @@ class Judge:
             judged.alerts.append(self._writer.resolved(kind, segment, index, firing, "accepted"))
             if (kind, segment) == ("silence", None):
                 state.silence.accept(state.closed)
+            elif kind == "skew":
+                state.skew.accept()
+            elif kind == "accuracy":
+                state.labels.accept(segment, firing.get("cause"))
             elif firing.get("cause") in state.groups.firing:
                 state.groups.accept(firing["cause"])
             else:
@@ -181,7 +185,11 @@ class Judge:
         alerts += state.silence.heard(window, self._writer, self._traffic, missed, lost)
         alerts += state.groups.step(Context(self._writer, found))
         alerts += step_segments(state.segments, Context(self._writer, found), missing)
-        return Judged(rows, alerts + silent + self._forget(window.index))
+        alerts += silent
+        for alert in alerts:
+            alert["data"]["skew"] = skew.share(own.get(alert["data"]["segment"], Summary()))
+        alerts += state.skew.step(self._writer, window.index, own)
+        return Judged(rows, alerts + self._forget(window.index))
 
     @property
     def _writer(self) -> AlertWriter:

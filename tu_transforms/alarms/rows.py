@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tu_transforms.alarms import events
+from tu_transforms.alarms import events, skew
 from tu_transforms.alarms.events import Event
 from tu_transforms.drift import quantile_sketch
 from tu_transforms.drift.summary import WindowSummary
@@ -54,6 +54,8 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "columns": [],
             "estimate": None,
             "groups": [],
+            "skew": skew.share(summary),
+            "measured": None,
             "reference_id": reference_id,
         }
         for segment, summary in window.parts().items()

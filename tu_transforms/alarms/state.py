@@ -9,10 +9,12 @@ from typing import Any, Self
 from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.belief import Reach
 from tu_transforms.alarms.groups import GroupAlarms
+from tu_transforms.alarms.labels import LabelAlarms
 from tu_transforms.alarms.past import Past, Stretch
 from tu_transforms.alarms.rows import Judged, window_rows
 from tu_transforms.alarms.segment import RecentWindows, SegmentAlarms
 from tu_transforms.alarms.silence import Silence
+from tu_transforms.alarms.skew import Skew
 from tu_transforms.drift.summary import UNPLACED, Summary, WindowSummary
 from tu_transforms.drift.tester import WindowTester
 from tu_transforms.drift.windowing import Windowing
@@ -39,6 +41,8 @@ class MonitorState:
     segments: dict[str | None, SegmentAlarms] = field(default_factory=dict)
     """None stands for the whole stream."""
     groups: GroupAlarms = field(default_factory=GroupAlarms)
+    skew: Skew = field(default_factory=Skew)
+    labels: LabelAlarms = field(default_factory=LabelAlarms)
     unplaced: WindowSummary = field(default_factory=lambda: WindowSummary(UNPLACED))
     """What has missed every window since the last one was judged."""
     mark: str = ""
@@ -67,7 +71,9 @@ class MonitorState:
         found: list[Firing] = [("silence", None, self.silence.firing)] if self.silence.firing else []
         for segment, alarms in self.segments.items():
             found += [(kind, segment, firing) for kind, firing in alarms.firing()]
-        return found + [("shift", None, firing) for firing in self.groups.firing.values()]
+        found += [("shift", None, firing) for firing in self.groups.firing.values()]
+        found += [("skew", None, self.skew.firing)] if self.skew.firing else []
+        return found + self.labels.firing()
 
     def reach(self, windowing: Windowing) -> Reach:
         return Reach(windowing, self.silence.last, self.silence.silent_windows)
@@ -130,6 +136,8 @@ class MonitorState:
             "silence": self.silence.to_json(),
             "segments": [[segment, alarms.to_json()] for segment, alarms in self.segments.items()],
             "groups": self.groups.to_json(),
+            "skew": dict(vars(self.skew)),
+            "labels": self.labels.to_json(),
             "unplaced": self.unplaced.to_json(),
             "mark": self.mark,
             "totals": dict(self.totals),
@@ -147,6 +155,8 @@ class MonitorState:
             silence=Silence.from_json(stored["silence"]),
             segments={segment: SegmentAlarms.from_json(found) for segment, found in stored["segments"]},
             groups=GroupAlarms.from_json(stored["groups"]),
+            skew=Skew(**stored["skew"]),
+            labels=LabelAlarms.from_json(stored["labels"]),
             unplaced=WindowSummary.from_json(stored["unplaced"]),
             mark=stored["mark"],
             totals=collections.Counter(stored["totals"]),

@@ -17,8 +17,9 @@ from tu_transforms.errors import StorageError
 from tu_transforms.fitting import identity
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.layout import Binding, Layout
+from tu_transforms.records.layout import Binding
 from tu_transforms.reference import Reference
+from tu_transforms.runs.labelling import NightLabels
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scorer import Reading, Scorer
 from tu_transforms.scoring.repeats import Seen
@@ -42,8 +43,7 @@ class ScoringJob(ScoreSettings):
         super().__post_init__()
         self.model = files.absolute(self.model) if self.model else None
         self.reference = files.absolute(self.reference)
-        layout = Layout.of(self, self.segment_by, remembered=self.binding)
-        self.reading = Reading(layout, self.reads_time, self.needs_time)
+        self.reading = Reading.of(self, self.binding, reads_time=self.reads_time, needs_time=self.needs_time)
 
     def checked(self) -> Self:
         """Refuse settings that do not suit the reference, without loading the model, and keep to that reference."""
@@ -110,6 +110,7 @@ class MonitorJob:
     """Whether another run will go on from this bounded one."""
     may_backfill: bool = False
     """Whether an input from before `start` may be meant, and is no sign of a stuck export."""
+    labels: NightLabels | None = None
 
     def summariser(self) -> Summariser:
         return self.scoring.loaded().reference.summariser

@@ -16,7 +16,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.beam import counting
 from tu_transforms.beam.detect_shift import Shifts
-from tu_transforms.beam.job import ScoringJob
+from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.score import Scored
 from tu_transforms.output.folder import STREAMS, OutputFolder
 from tu_transforms.output.state import RunState
@@ -24,7 +24,7 @@ from tu_transforms.output.writer import OutputFile, is_full
 from tu_transforms.scoring.scores import schema
 
 
-def write_outputs(scored: Scored, shifts: Shifts, folder: OutputFolder, job: ScoringJob, base: RunState) -> Any:
+def write_outputs(scored: Scored, shifts: Shifts, folder: OutputFolder, job: MonitorJob, base: RunState) -> Any:
     """Fill an output folder, and give its path once it is done. `base` is the state, without the monitor's."""
     streams = {"scores": shifts.scores, "windows": shifts.windows, "alerts": shifts.alerts, "rejected": scored.rejected}
     staged = {
@@ -35,13 +35,14 @@ def write_outputs(scored: Scored, shifts: Shifts, folder: OutputFolder, job: Sco
     return shifts.state | "Write/Commit" >> beam.Map(_commit, folder, job, base, totals, **staged)
 
 
-def _commit(final: Any, folder: OutputFolder, job: ScoringJob, base: RunState, totals: Any, **staged: list[str]) -> str:
+def _commit(final: Any, folder: OutputFolder, job: MonitorJob, base: RunState, totals: Any, **staged: list[str]) -> str:
     monitor, moves = MonitorState.from_json(final), []
     monitor.totals.update(totals)
     for stream, names in staged.items():  # Readers find a file in every stream, even if it is empty.
-        names = sorted(names) or [OutputFile(stream, schema(job.loaded().reference)).stage(folder)]
+        names = sorted(names) or [OutputFile(stream, schema(job.scoring.loaded().reference)).stage(folder)]
         moves += [[name, stream, number] for number, name in enumerate(names)]
-    folder.finish(dataclasses.replace(base, monitor=monitor, moves=moves))
+    state = dataclasses.replace(base, monitor=monitor, moves=moves)
+    folder.finish(job.labels.applied(folder, state) if job.labels else state)
     return folder.path
 
 

@@ -18,7 +18,7 @@ _DAMAGING_EFFECTS = 0.25, 0.6
 _BASE_ERROR, _DAMAGE_ERROR, _MIX_ERROR, _FALL_ERROR, _BLEND_ERROR = 0.005, 0.07, 0.2, 0.1, 0.3
 # A fall in accuracy matters from 5 points on, or from 2 if it doubles the errors.
 _LARGE_FALL, _LEAST_FALL = 0.05, 0.02
-_LARGE_PART = 0.25  # Of the usual recall or precision.
+LARGE_PART = 0.25  # Of the usual recall or precision.
 _SURE, _SURER = 2.5, 4
 _SPARE_RECORDS = 2
 _UNALIGNED_ERROR = 0.3
@@ -50,7 +50,7 @@ class Estimate:
         """Say whether the accuracy, or of two classes the recall or precision, is worse by much and beyond chance."""
         count, fall = self.counts.sum(), self.usual - self.accuracy
         noise = _SURE * math.sqrt(max(self.usual_squares.sum() - self.usual**2, 0) / count) + _SPARE_RECORDS / count
-        if fall >= min(max(1 - self.usual, _LEAST_FALL), _LARGE_FALL) + noise:
+        if fall >= fall_that_matters(self.usual) + noise:
             return True
         if len(self.counts) != 2:
             return False
@@ -62,7 +62,7 @@ class Estimate:
             "precision": self.counts[1] * (hits / max(self.usual_counts[1], _TINY) - precision**2),
         }
         return any(
-            (now[name] or 0) <= (1 - _LARGE_PART) * (usual[name] or 0)
+            (now[name] or 0) <= (1 - LARGE_PART) * (usual[name] or 0)
             and (usual[name] or 0) * whole - self.right[1]
             > _SURER * math.sqrt(max(variances[name], 0)) + _SPARE_RECORDS
             for name, whole in _wholes(self.counts, self.right).items()
@@ -79,6 +79,10 @@ class Estimate:
             return figures
         usual = {f"usual_{name}": value for name, value in _of_positives(self.usual_counts, self.usual_right).items()}
         return figures | _of_positives(self.counts, self.right) | usual
+
+
+def fall_that_matters(usual: float) -> float:
+    return min(max(1 - usual, _LEAST_FALL), _LARGE_FALL)
 
 
 def estimate(

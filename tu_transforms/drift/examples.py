@@ -10,6 +10,7 @@ from tu_transforms.drift.reasons import Reasons
 from tu_transforms.storage import arrays
 
 STRANGEST = 10
+SKEWED = 5
 _LOGIT_RECORDS = 1000
 _LOGITS_OF_ONE_CLASS = 250
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -26,6 +27,8 @@ class Examples:
     """By the key of a column: the first of its unseen values in alphabetical order."""
     logits: np.ndarray | None = None
     """A `logit_sample`, if the reference has labels."""
+    skewed: list[tuple[str, str]] = field(default_factory=list)
+    """The first ids whose served answers are not the model's, each with both answers in words."""
 
     def __add__(self, other: "Examples") -> "Examples":
         samples = [one.logits for one in (self, other) if one.logits is not None]
@@ -34,6 +37,7 @@ class Examples:
             reasons=reasons.merged(self.reasons, other.reasons),
             unseen=dict(sorted([*self.unseen.items(), *other.unseen.items()], reverse=True)),
             logits=logit_sample(np.concatenate(samples)) if samples else None,
+            skewed=sorted(self.skewed + other.skewed)[:SKEWED],
         )
 
     def quoted(self) -> "Examples":
@@ -50,6 +54,7 @@ class Examples:
             reasons={key: tuple(found) for key, found in stored["reasons"].items()},
             unseen=stored["unseen"],
             logits=arrays.unpacked(stored["logits"]),
+            skewed=[(name, quote) for name, quote in stored["skewed"]],
         )
 
 

@@ -1,5 +1,6 @@
 """From the measures of records to the summaries of their windows."""
 
+import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
 from tu_transforms.drift import quantile_sketch, reasons
 from tu_transforms.drift.cells import CELLS, Column
-from tu_transforms.drift.examples import STRANGEST, Examples, logit_sample
+from tu_transforms.drift.examples import SKEWED, STRANGEST, Examples, logit_sample
 from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summary import Summary, WindowSummary, pooled
@@ -25,10 +26,8 @@ _SUMS = {
     "slots": "slot",
     "cell_levels": "levels",
     "cell_squares": "levels",
-    **{
-        name: name
-        for name in ("vector", "profile", "tu_layers", "cells", "familiar", "error", "distance", "log_length")
-    },
+    **{name: name for name in ("vector", "profile", "tu_layers", "cells", "familiar", "error")},
+    **{name: name for name in ("distance", "log_length", "served")},
 }
 """The sums of a summary beside `tu_bins`, each with the measure that it needs."""
 
@@ -145,4 +144,8 @@ def _examples(measures: Arrays, rejected: Sequence[Mapping[str, Any]], part: np.
     if "logits" in measures:
         columns = [measures[name][rows] for name in ("draw", "predicted_class", "logits")]
         logits = logit_sample(np.column_stack(columns).astype(np.float32))
-    return Examples(strangest[:STRANGEST], why, unseen, logits)
+    skewed = []
+    if "served" in measures:
+        differing = rows[measures["served"][rows, 1]]
+        skewed = heapq.nsmallest(SKEWED, zip(measures["id"][differing], measures["quote"][differing], strict=True))
+    return Examples(strangest[:STRANGEST], why, unseen, logits, skewed)

@@ -25,6 +25,9 @@ from tu_transforms.storage import files, versions
 from tu_transforms.storage.lock import CLAIMS, LOCK
 
 STREAMS = {"scores": ".parquet", "windows": ".jsonl", "alerts": ".jsonl", "rejected": ".jsonl"}
+LABELS = "_labels"
+"""The further stream of a live monitor that is given late labels. It is there only then."""
+SUFFIXES = STREAMS | {LABELS: ".parquet"}
 STATE_VERSION = 3
 _DELIVERED_VERSION = 3
 
@@ -36,6 +39,7 @@ _STAGING = "_staging"
 _PLANS = "_plans"
 _OWED = "_owed"
 _ACCEPTED = "_accepted"
+_ACCURACY = "_accuracy"
 _REPORT = "report.html"
 _REFERENCE = "_reference.parquet"
 _NUMBERED = re.compile(r"(part-)?\d[-.\dTZa-f]*\.(jsonl|parquet)")
@@ -64,6 +68,11 @@ class OutputFolder:
         """Where a streaming job keeps its copy of the reference."""
         return files.join(self.path, _REFERENCE)
 
+    @property
+    def accuracy(self) -> "OutputFolder":
+        """Where `tu accuracy` keeps the alarms that it has sent."""
+        return OutputFolder(files.join(self.path, _ACCURACY))
+
     def stream(self, stream: str) -> str:
         """Return the folder of a stream's files, of which some may have been deleted."""
         return files.join(self.path, stream)
@@ -73,7 +82,7 @@ class OutputFolder:
 
     def named(self, stream: str, name: str) -> str:
         """Return the path of a stream's file, where files are written side by side and so cannot be counted."""
-        return files.join(self.path, stream, f"part-{name}{STREAMS[stream]}")
+        return files.join(self.path, stream, f"part-{name}{SUFFIXES[stream]}")
 
     def last_plan(self) -> int | None:
         names = [posixpath.basename(entry.path) for entry in files.match(files.join(self.path, _PLANS))]
@@ -259,7 +268,7 @@ class OutputFolder:
     def paths(self) -> list[str]:
         """Return the files and folders that a monitor writes."""
         of_jobs = (_PLANS, _REFERENCE, _JUDGED, _OWED)
-        names = (_SUCCESS, _REPORT, *STREAMS, _DELIVERED, _STAGING, _ACCEPTED, *of_jobs, _STATE)
+        names = (_SUCCESS, _REPORT, *SUFFIXES, _ACCURACY, _DELIVERED, _STAGING, _ACCEPTED, *of_jobs, _STATE)
         return [files.join(self.path, name) for name in names]
 
 

@@ -43,6 +43,8 @@ class Run:
     min_effect: float | None = None
     segment_by: str | None = None
     usual_tu_quantiles: dict[str, float] = field(default_factory=dict)
+    labelled: int | None = field(default=None, compare=False)
+    """How many calibration records have labels."""
     reading: dict[str, Any] = field(default_factory=dict)
     """How records were read. With this and the quantiles, a report needs no reference."""
 

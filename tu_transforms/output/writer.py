@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tu_transforms.alarms.rows import Row
-from tu_transforms.output.folder import STREAMS, OutputFolder
+from tu_transforms.output.folder import LABELS, STREAMS, SUFFIXES, OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.scoring import scores
 from tu_transforms.settings import as_flags
@@ -54,7 +54,7 @@ class OutputFile:
         self.size += len(piece) if isinstance(piece, bytes) else piece.nbytes
 
     def content(self) -> bytes:
-        if self.stream != "scores":
+        if self.stream not in ("scores", LABELS):
             return b"".join(self._pieces)
         # Around a change of model, the pieces have different layers.
         self._pieces = [pa.concat_tables(self._pieces or [self._empty], promote_options="permissive").combine_chunks()]
@@ -72,8 +72,8 @@ class Journal:
     def __init__(self, folder: OutputFolder, state: RunState, schema: pa.Schema) -> None:
         folder.recover(state)
         self._folder = folder
-        self._files = {stream: OutputFile(stream, schema) for stream in STREAMS}
-        self._numbers = dict.fromkeys(STREAMS, 0) | state.next_files
+        self._files = {stream: OutputFile(stream, schema) for stream in SUFFIXES}
+        self._numbers = dict.fromkeys(SUFFIXES, 0) | state.next_files
         self._opened_at: dict[str, float] = {}
         # Readers find every stream at once.
         self._changed = {stream for stream in STREAMS if not self._numbers[stream]}

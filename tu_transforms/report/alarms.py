@@ -24,6 +24,10 @@ ADVICE = {
     "class_mix": "The model may be fine. Ask whether the traffic should have changed.",
     "invalid": "Read the reasons under Rejected records, fix the producer, and replay them. If records are late, "
     "check their clocks, and whether the export repeats old records.",
+    "skew": "Compare the server with the monitor: the model's version, the preprocessing, the order of the columns and "
+    "the decision threshold. Until they agree, the monitor's other verdicts are not about what is served.",
+    "accuracy": "Check that the labels still mean what they did. If so, and no other alarm names a cause, the right "
+    "answers have changed, so retrain.",
     "silence": "Check the producer, the export and the source. If a nightly run was missed, run it with its date.",
 }
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from tu_transforms.alarms.rows import Row
 from tu_transforms.errors import SettingsError, StorageError
+from tu_transforms.labels.spreadsheet import guarded
 from tu_transforms.output.state import Run
 from tu_transforms.records.chunk import Chunk, cell, distinct, loose
 from tu_transforms.report.folders import Output, with_numbering
@@ -21,7 +22,6 @@ from tu_transforms.report.groups import Group, Groups
 from tu_transforms.report.lookup import Reader
 from tu_transforms.report.members import Mention, scores_of
 from tu_transforms.report.settings import InputFileSettings
-from tu_transforms.report.spreadsheet import guarded
 from tu_transforms.storage import files
 
 _LOG = logging.getLogger(__name__)

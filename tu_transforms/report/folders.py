@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import StorageError
-from tu_transforms.output.folder import OutputFolder
+from tu_transforms.output.folder import LABELS, OutputFolder
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.report.alarms import span
 from tu_transforms.scoring import repeats
@@ -30,12 +30,12 @@ class Output(NamedTuple):
 
     folder: OutputFolder
     state: RunState
+    is_staged: bool = False
+    """Whether its files are those that the state is about to commit."""
 
     def scores(self, columns: list[str]) -> Iterator[pa.Table]:
-        for entry in files.match(files.join(self.folder.path, "scores")):
-            with _reading(entry.path), files.open_file(entry.path) as file:
-                parquet = pq.ParquetFile(file)
-                require_known(entry.path, int(parquet.schema_arrow.metadata[b"tu.format_version"]), OUTPUT_VERSION)
+        for path in self._paths("scores"):
+            with _parquet(path) as parquet:
                 for batch in parquet.iter_batches(columns=columns):
                     table = pa.table(batch)
                     if "reference_id" in columns and "reference_id" not in table.column_names:  # So 0.1.0 wrote it.
@@ -43,19 +43,38 @@ class Output(NamedTuple):
                     yield table.select(columns)
 
     def rows(self, stream: str) -> Iterator[Row]:
-        for entry in files.match(files.join(self.folder.path, stream)):
-            with _reading(entry.path), files.open_file(entry.path) as file:
-                lines = filter(bytes.strip, iter(file.readline, b""))
-                for row in map(json.loads, lines):
-                    require_known(entry.path, row.get("data", row)["format_version"], OUTPUT_VERSION)
-                    yield row
+        return (row for path in self._paths(stream) for row in self.rows_in(path))
+
+    def rows_in(self, path: str) -> Iterator[Row]:
+        with _reading(path), files.open_file(path) as file:
+            lines = filter(bytes.strip, iter(file.readline, b""))
+            for row in map(json.loads, lines):
+                require_known(path, row.get("data", row)["format_version"], OUTPUT_VERSION)
+                yield row
+
+    def labels(self, most: int) -> Iterator[pa.Table]:
+        """Yield about so many of the last labels that a live monitor was given, in order."""
+        paths = []
+        for path in reversed(self._paths(LABELS)):
+            if most > 0:
+                paths.append(path)
+                with _parquet(path) as parquet:
+                    most -= parquet.metadata.num_rows
+        for path in reversed(paths):
+            with _parquet(path) as parquet:
+                yield from map(pa.table, parquet.iter_batches())
+
+    def _paths(self, stream: str) -> list[str]:
+        if self.is_staged:
+            return [self.folder.staged(name) for name, own, _ in self.state.moves if own == stream]
+        return [entry.path for entry in files.match(self.folder.stream(stream))]
 
 
 def open_outputs(paths: Sequence[PathLike]) -> list[Output]:
     """Open folders, and return them in the order of their last windows. Count windows keep the order given."""
     nights = dict.fromkeys(night for path in paths for night in _nights(files.absolute(os.fspath(path))))
     outputs = [_open(path) for path in nights]
-    streams = sorted({(state.run.name, state.run.window) for _, state in outputs if state.run.window})
+    streams = sorted({(state.run.name, state.run.window) for _, state, _ in outputs if state.run.window})
     if len(streams) > 1 and not _take_turns(outputs):
         listed = " and ".join(f"{name!r} with `window={window}`" for name, window in streams[:2])
         raise StorageError(f"These folders are of different streams: {listed}. Give those of one at a time.")
@@ -146,6 +165,14 @@ def _reached(output: Output) -> float:
     if monitor and monitor.closed is not None:  # A run without a window still has its place.
         return Windowing.parse(window).end(monitor.closed) / SECOND - monitor.totals["backfill"] * 1e12
     return max((span(row).end for row in output.rows("windows") if row["start"]), default=0)
+
+
+@contextlib.contextmanager
+def _parquet(path: str) -> Iterator[pq.ParquetFile]:
+    with _reading(path), files.open_file(path) as file:
+        parquet = pq.ParquetFile(file)
+        require_known(path, int(parquet.schema_arrow.metadata[b"tu.format_version"]), OUTPUT_VERSION)
+        yield parquet
 
 
 @contextlib.contextmanager

@@ -1,194 +1,169 @@
-"""Joining labels that came late to the scores, by id."""
+"""Joining late labels to the scores in output folders."""
 
 import collections
+import itertools
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tu_transforms.alarms.rows import Row
-from tu_transforms.drift.summary import OTHER_SEGMENTS
+from tu_transforms.drift.labelled import Pool
+from tu_transforms.drift.summary import UNPLACED
+from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
-from tu_transforms.records.batch import decode
-from tu_transforms.records.chunk import cell
-from tu_transforms.records.finding import find_files
-from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels
-from tu_transforms.records.layout import Layout, listing
-from tu_transforms.records.parts import plan
-from tu_transforms.report.alarms import Span, span
+from tu_transforms.labels import watch, windows
+from tu_transforms.labels.join import COLUMNS, Arrival, Join
+from tu_transforms.labels.reading import LabelReader, file_chunks
+from tu_transforms.report.alarms import span
 from tu_transforms.report.folders import Output, distinct_scores
 from tu_transforms.report.settings import LabelFileSettings
-from tu_transforms.report.spreadsheet import unguarded
-from tu_transforms.settings import CLASSIFICATION, EMBEDDING
+from tu_transforms.scoring.repeats import times_of
+from tu_transforms.settings import REGRESSION
 from tu_transforms.timestamps import SECOND
 
 _LOG = logging.getLogger(__name__)
-_ANY_CLASSES = 2**31 - 1
-_SCORES = ["id", "timestamp", "segment", "predicted_class", "source", "position"]
-_SUMS = ("labelled", "right", "predicted", "positive", "hit")
+_BATCH = 20_000
+_ORDER = [("source", "ascending"), ("position", "ascending")]
 
 
-@dataclass
-class _Stream:
-    """The rows of windows, and the scores, of runs that continue each other."""
+class Joined(NamedTuple):
+    """The records and labels of runs that continue each other."""
 
-    windows: dict[Span, list[Row]] = field(default_factory=dict)
-    scores: list[pa.Table] = field(default_factory=list)
+    join: Join
+    windowing: Windowing
 
 
-def accuracies(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Row]:
+def joined(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Joined]:
+    """Join files of labels to the scores of outputs. Say which labels are left out, and raise if all are."""
+    run = outputs[-1].state.run
+    reader = LabelReader.of(run, settings.label_column, _width(outputs[-1]), settings.id_column)
+    found = [Joined(Join(reader.task), _windowing(stream)) for stream in _streams(outputs)]
+    for one, stream in zip(found, _streams(outputs), strict=True):
+        fill(one.join, stream, one.windowing)
+    unread = ambiguous = 0
+    example = some = None
+    for labels in map(reader.read, file_chunks(settings.labels, settings.stated)):
+        if labels.unfit:
+            raise InputError(f"{labels.reason}.")
+        unread += labels.unread
+        some = labels.table if some is None and len(labels.table) else some
+        for arrival in (one.join.add_labels(labels.table) for one in found):
+            ambiguous += arrival.ambiguous
+            example = example or arrival.example
+    if unread:
+        _LOG.warning(f"Some lines of the labels cannot be read, and are left out: {unread:,}.")
+    if some is None:
+        raise InputError(
+            f"No record has a label in the column {settings.label_column!r}. Check `labels` and `label_column`."
+        )
+    reason = watch.ambiguity(Arrival(0, ambiguous, example)) if ambiguous else ""
+    if found and not any(one.join.labelled() for one in found):
+        reason = reason or f"{watch.strangeness(found[-1].join, some)}, here and for the monitor"
+        raise InputError(f"{reason[0].upper()}{reason[1:]}.")
+    if reason:
+        _LOG.warning(f"Some labels are left out, since {reason}.")
+    return found
+
+
+def accuracies(streams: Sequence[Joined]) -> list[Row]:
     """Return the real and the estimated figures of each window and segment.
 
     A late record counts in the window of its time. Those whose time no window has are counted in a warning.
     """
-    model = outputs[-1].state.run.reading
-    task = model.get("task") or CLASSIFICATION
-    if task != CLASSIFICATION:
-        advice = "Leave out the labels." if task == EMBEDDING else "Its scores have its predictions."
-        raise InputError(f"Accuracy is for a classifier, and this model's task is {task}. {advice}")
-    classes = model.get("classes", _ANY_CLASSES)
-    ids, labels = _labels(settings, classes, model.get("class_names") or ())
-    if not (plain := unguarded(ids)).equals(ids):  # `tu groups` puts an apostrophe before an id like a formula.
-        ids, labels = pa.concat_arrays([ids, plain]), np.tile(labels, 2)
-    found: list[Row] = []
-    outside = 0
-    for stream in _streams(outputs):
-        scores = pa.concat_tables(stream.scores)
-        rows = [stream.windows[key] for key in sorted(stream.windows)]
-        windows = _window_by_count(scores, rows) if _is_counted(stream) else _window_by_time(scores, stream.windows)
-        places = pc.index_in(scores["id"], ids).fill_null(-1).to_numpy()
-        used = (places >= 0) & (windows >= 0)
-        outside += int(((places >= 0) & (windows < 0)).sum())
-        label = labels[places[used]]
-        predicted = scores["predicted_class"].to_numpy()[used]
-        counts = [label >= 0, label == predicted, predicted == 1, label == 1, (label == 1) & (predicted == 1)]
-        table = pa.table([windows[used], scores["segment"].filter(used), *counts], ["window", "segment", *_SUMS])
-        found += _figures(rows, table, classes == 2)
-    if outside:
+    found = []
+    for join, _ in streams:
+        for window, parts in windows.labelled(join):
+            for row, sums in parts:
+                pool = Pool(join.task, window, window, sums)
+                figures = {name: row[name] for name in ("start", "end", "first", "last", "segment", "count")}
+                figures |= {"labelled": int(pool["labelled"]), **pool.measured(), "estimate": row["estimate"]}
+                found.append(figures)
+    placed = sum(row["labelled"] for row in found if row["segment"] is None)
+    if outside := sum(join.labelled() for join, _ in streams) - placed:
         _LOG.warning(f"{outside:,} labelled records are left out, since no window of their time has been judged.")
-    elif found and not any(row["labelled"] for row in found):
-        raise InputError(
-            f"No id of the labels, such as {listing(ids[:3].to_pylist())}, is that of a scored record, such as "
-            f"{listing(scores['id'][:3].to_pylist())}. Check `id_column`, here and for the monitor."
-        )
     return found
 
 
-def _labels(settings: LabelFileSettings, classes: int, names: Sequence[str]) -> tuple[pa.Array, np.ndarray]:
-    """Return ids and their classes, the last line first, since a later label corrects an earlier one."""
-    name = settings.label_column
-    ids = []
-    labels = []
-    unread = 0
-    parts = plan(find_files(settings.labels, settings.format)[0], stated=settings.stated)
-    for chunk in (chunk for part in parts for chunk in part.chunks()):
-        unread += len(chunk.faults)
-        if len(chunk.faults) == len(chunk):
-            continue
-        column = chunk.find(name)
-        if column is None:
-            raise InputError(
-                f"{chunk.source} has no column {name!r}, but {listing(chunk.columns)}. Give `label_column`."
-            )
-        found = to_labels(column, classes, names)
-        found[list(chunk.faults)] = NO_LABEL
-        if NOT_A_CLASS in found:
-            unknown = cell(column, int(np.argmax(found == NOT_A_CLASS)))
-            raise InputError(
-                f"{chunk.source} has the label {str(unknown)[:80]!r}, which is no class. "
-                "Number the classes from 0, as the model's outputs are, and leave unknown ones empty."
-            )
-        ids.append(decode(chunk, [], Layout(id_column=settings.id_column), reads_time=False).ids.filter(found >= 0))
-        labels.append(found[found >= 0])
-    if unread:
-        _LOG.warning(f"Some lines of the labels cannot be read, and are left out: {unread:,}.")
-    if not any(map(len, labels)):
-        raise InputError(f"No record has a label in the column {name!r}. Check `labels` and `label_column`.")
-    return pa.concat_arrays(ids)[::-1], np.concatenate(labels)[::-1]
+def fill(join: Join, outputs: Sequence[Output], windowing: Windowing, skipped: int = 0) -> None:
+    """Add the windows and the scores of runs that continue each other, but for so many of the first scores.
 
-
-def _streams(outputs: Sequence[Output]) -> list[_Stream]:
-    """Take runs together, since a window that was open when one ended has its row in the next one's folder.
-
-    A window that two runs judged counts as the later one saw it. Counted windows start anew where positions do.
+    A window that was open when one run ended has its row in the next one's folder. One that two runs judged counts
+    as the later one saw it.
     """
-    streams = [_Stream()]
-    scores = collections.defaultdict(list)
-    for output, table, _ in distinct_scores(outputs, _SCORES):
-        scores[output.folder].append(table)
-    previous = ""
+    superseded = collections.defaultdict[str, list[int]](list)
+    counts: dict[int, int] = collections.Counter()
+    for number, output in enumerate(outputs):
+        rows = _counted(output.rows("windows"), windowing, counts)
+        repeated = windows.add_rows(join, rows, windowing)
+        # A run that goes on from another has other records.
+        if number and output.state.run.state_in != outputs[number - 1].folder.path:
+            for earlier in outputs[:number]:
+                superseded[earlier.folder.path] += repeated
+    ends = np.cumsum(list(counts.values()))
+    indices = np.array([*counts, max(counts, default=-1) + 1])
+    seen = 0
+    for output, table in _scores(outputs, join, windowing):
+        if windowing.by_count:
+            places = indices[np.searchsorted(ends, seen + np.arange(len(table)), side="right")]
+        else:
+            places = np.where(table["timestamp"].is_valid(), times_of(table) // windowing.size, UNPLACED)
+        seen += len(table)
+        if seen > skipped:
+            kept = ~np.isin(places, superseded[output.folder.path])
+            join.add_scores(table.filter(kept), places[kept])
+
+
+def _counted(rows: Iterator[Row], windowing: Windowing, counts: dict[int, int]) -> Iterator[Row]:
+    """Yield rows. Of count windows, note how many scores each holds."""
+    for row in rows:
+        if windowing.by_count and row["segment"] is None:
+            counts[windows.index_of(row, windowing)] += row["count"]
+        yield row
+
+
+def _scores(outputs: Sequence[Output], join: Join, windowing: Windowing) -> Iterator[tuple[Output, pa.Table]]:
+    """Yield the scores in batches. Count windows need them in the order in which they were read."""
+    columns = [*COLUMNS, "source", "position", *["prediction"] * join.task.is_regression]
+    for folder, found in itertools.groupby(distinct_scores(outputs, columns), lambda scored: scored[0].folder):
+        output = next(output for output in outputs if output.folder == folder)
+        tables: Iterable[pa.Table] = (table for _, table, _ in found)
+        if windowing.by_count and not output.state.run.follow:
+            tables = [pa.concat_tables(tables).sort_by(_ORDER)]
+        for table in tables:
+            for start in range(0, len(table), _BATCH):
+                yield output, table.slice(start, _BATCH)
+
+
+def _streams(outputs: Sequence[Output]) -> Iterator[list[Output]]:
+    """Yield the runs that continue each other. Count windows start anew where positions do."""
+    stream: list[Output] = []
+    reached = -1
     for output in outputs:
-        own = _Stream()
-        rests = []
-        for row in output.rows("windows"):
-            if row.get("continued"):
-                rests.append(row)
-            else:
-                own.windows.setdefault(span(row), []).append(row)
-        repeated = own.windows.keys() & streams[-1].windows.keys()
-        if repeated and _is_counted(own):
-            streams.append(_Stream())
-        stream = streams[-1]
-        if repeated and output.state.run.state_in != previous:  # A run that goes on from another has other records.
-            stream.scores = [table.filter(_window_by_time(table, repeated) < 0) for table in stream.scores]
-        previous = output.folder.path
-        stream.windows |= own.windows
-        for rest in rests:
-            _continue(stream.windows.setdefault(span(rest), []), rest)
-        if tables := scores[output.folder]:
-            table = pa.concat_tables(tables)
-            if not output.state.run.follow:
-                table = table.sort_by([("source", "ascending"), ("position", "ascending")])
-            stream.scores.append(table.select(_SCORES[:4]))
-    return [stream for stream in streams if stream.scores]
+        first = next(output.rows("windows"), None)
+        if first and first["start"] is None:
+            if stream and first["first"] <= reached:
+                yield stream
+                stream = []
+            reached = max(row["first"] for row in output.rows("windows"))
+        stream.append(output)
+    yield stream
 
 
-def _continue(rows: list[Row], rest: Row) -> None:
-    """Add the rest of a window to its rows. The larger part gives the estimate."""
-    for place, row in enumerate(rows):
-        if row["segment"] == rest["segment"]:
-            larger = max(row, rest, key=lambda part: part["count"])
-            rows[place] = larger | {"count": row["count"] + rest["count"]}
-            return
-    rows.append(rest)
+def _windowing(outputs: Sequence[Output]) -> Windowing:
+    """An output that has lost its state still has the length of its windows in their rows."""
+    if window := outputs[-1].state.run.window:
+        return Windowing.parse(window)
+    for row in outputs[-1].rows("windows"):
+        start, end = span(row)
+        return Windowing(round(end - start), True) if row["start"] is None else Windowing(round((end - start) * SECOND))
+    return Windowing(1)
 
 
-def _is_counted(stream: _Stream) -> bool:
-    return any(rows[0]["start"] is None for rows in stream.windows.values())
-
-
-def _window_by_count(scores: pa.Table, rows: list[list[Row]]) -> np.ndarray:
-    """Return the place of each score's window, or -1."""
-    ends = np.cumsum([row["count"] for found in rows for row in found if row["segment"] is None])
-    places = np.searchsorted(ends, np.arange(len(scores)), side="right")
-    return np.where(places < len(rows), places, -1)
-
-
-def _window_by_time(scores: pa.Table, spans: Collection[Span]) -> np.ndarray:
-    times = scores["timestamp"].cast(pa.int64()).to_numpy() / SECOND
-    starts, ends = np.array([*sorted(spans), (np.inf, -np.inf)]).T
-    places = np.searchsorted(starts, times, side="right") - 1
-    return np.where(times < ends[np.minimum(places, len(spans))], places, -1)
-
-
-def _figures(rows: list[list[Row]], table: pa.Table, is_binary: bool) -> Iterator[Row]:
-    sums = [{row["segment"]: np.zeros(len(_SUMS), int) for row in found} for found in rows]
-    for group in table.group_by(["window", "segment"]).aggregate([(name, "sum") for name in _SUMS]).to_pylist():
-        own = sums[group["window"]]
-        for segment in {None, group["segment"] if group["segment"] in own else OTHER_SEGMENTS} & own.keys():
-            own[segment] += [group[f"{name}_sum"] for name in _SUMS]
-    for found, own in zip(rows, sums, strict=True):
-        for row in found:
-            labelled, right, predicted, positive, hit = own[row["segment"]].tolist()
-            figures = {name: row[name] for name in ("start", "end", "first", "last", "segment", "count")}
-            figures |= {"labelled": labelled, "accuracy": _share(right, labelled)}
-            if is_binary:
-                figures |= {"precision": _share(hit, predicted), "recall": _share(hit, positive)}
-            yield figures | {"estimate": row.get("estimate")}
-
-
-def _share(part: int, whole: int) -> float | None:
-    return part / whole if whole else None
+def _width(output: Output) -> int:
+    """Return how many values a label has."""
+    if output.state.run.reading.get("task") != REGRESSION:
+        return 1
+    return next((len(table["prediction"][0]) for table in output.scores(["prediction"]) if len(table)), 1)

@@ -49,7 +49,7 @@ class Report:
         for _, table, repeated in distinct_scores(outputs, SCORE_COLUMNS):
             digest.add("scores", table)
             digest.add_repeated(repeated)
-        folder, state = outputs[-1]
+        folder, state, _ = outputs[-1]
         return cls(_render(digest, state, given, outputs, finished=folder.is_finished()), folder.report)
 
     @classmethod
@@ -77,7 +77,7 @@ class Report:
 
 def _render(digest: Digest, state: RunState, given: ReportSettings, outputs: list[Output], *, finished: bool) -> str:
     run = state.run
-    measured = labels.accuracies(outputs, given) if given.labels else []
+    measured = labels.accuracies(labels.joined(outputs, given)) if given.labels else []
     windows = digest.windows()
     scores = digest.scores()
     rejections = digest.rejections()

@@ -78,7 +78,8 @@ class Timeline:
                 chart.line("usual-line", x[kept], usual)
                 chart.line("line", x[kept], middle)
         if len(known):  # Of the windows that share a column, the worst shows.
-            worst = np.array([part[part[:, 2].argmin()] for part in self._by_column(known, known[:, 0])])
+            choose = np.argmax if figure == "mae" else np.argmin
+            worst = np.array([part[choose(part[:, 2])] for part in self._by_column(known, known[:, 0])])
             chart.dots("real", worst[:, :2].mean(axis=1), worst[:, 2])
         return chart
 

@@ -16,7 +16,6 @@ from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.errors import SettingsError, StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import Run
-from tu_transforms.records.layout import Layout
 from tu_transforms.reference import Reference
 from tu_transforms.runs import names
 from tu_transforms.scorer import Reading
@@ -59,7 +58,7 @@ class RunConfig(RunSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.policy = AlarmPolicy.of(self, name=PRODUCT if self.name is None else self.name)
-        self.reading = Reading(Layout.of(self, self.segment_by), needs_time=not self.policy.windowing.by_count)
+        self.reading = Reading.of(self, {}, needs_time=not self.policy.windowing.by_count)
         self.idle_seconds = None if self.idle_timeout is None else duration(self.idle_timeout, "idle_timeout") / SECOND
         if self.min_severity not in (WARNING, CRITICAL):
             raise SettingsError(f"`min_severity` is {self.min_severity!r}. Choose {WARNING} or {CRITICAL}.")
@@ -124,6 +123,7 @@ class RunConfig(RunSettings):
             window=str(self.policy.windowing),
             allowed_lateness=self.policy.lateness / SECOND,
             usual_tu_quantiles=reference.tu_quantiles,
+            labelled=int((reference.calibration["label"] >= 0).sum()) if "label" in reference.calibration else 0,
             reading=reading,
             **{name: getattr(self, name) for name in as_given} | others,
         )

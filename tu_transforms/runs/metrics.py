@@ -94,7 +94,7 @@ class _StatusCollector(Collector):
 
 
 def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
-    alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in ALARM_KINDS}
+    alarms: dict[tuple[str, ...], float] = {(kind, ""): 0 for kind in (*ALARM_KINDS, "skew", "accuracy")}
     alarms |= {(kind, _segment(segment)): 1 for kind, segment, *_ in status.firing}
     causes: _Samples = {
         (kind, _segment(segment), severity, column or "", cause or ""): 1
@@ -105,6 +105,9 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
     columns = {(at, column["name"], column["finding"]): column for at, row in rows for column in row["columns"]}
     effects, influences = ({key: found[name] for key, found in columns.items()} for name in ("effect", "influence"))
     groups: _Samples = {(at, group["cause"]): group["count"] for at, row in rows for group in row.get("groups", ())}
+    skews: _Samples = {(at,): row.get("skew") for at, row in rows}
+    figures = ("accuracy", "mae", "labelled")
+    measured: _Samples = {(at, name): (row.get("measured") or {}).get(name) for at, row in rows for name in figures}
     tu_quantiles = status.windows.get(None, {}).get("tu_quantiles", {})
     of_column = ["segment", "column", "finding"]
     return [
@@ -125,6 +128,8 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
             ["segment", "figure"],
             estimates,
         ),
+        ("skew", "The share of served answers that are not the model's, in the last window.", ["segment"], skews),
+        ("measured", "The accuracy or error that the latest labels show.", ["segment", "figure"], measured),
         ("column_effect", "How far a column has moved in the last window.", of_column, dict(effects.items())),
         ("column_influence", "The share of predictions that its move changes.", of_column, dict(influences.items())),
         ("group_records", "The estimated size of a group in the last window.", ["segment", "cause"], groups),

@@ -36,7 +36,7 @@ class Pair:
         scorer = Scorer(
             config.model, reference, detector=config.detector, quantile=config.quantile, preprocess=config.preprocess
         )
-        scorer.check_columns(config.reading.layout)
+        scorer.check_columns(config.reading)
         return cls(config, config.run(reference), scorer, tester)
 
     @classmethod

@@ -165,10 +165,11 @@ def groups(folders: tuple[str, ...], output: str | None, **flags: Any) -> None:
 @tu.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 def accuracy(folders: tuple[str, ...], **flags: Any) -> None:
-    """Set the accuracy on late labels beside the estimate."""
+    """Set the accuracy on late labels beside the estimate, and raise an alarm if it has fallen."""
     from tu_pipelines.commands import accuracy
 
-    accuracy.run(folders, declared.AccuracySettings(**flags))
+    if accuracy.run(folders, declared.AccuracySettings(**flags)) and flags["fail_on_alarm"]:
+        sys.exit(ALARM_STATUS)
 
 
 @options.of(declared.EvaluateSettings)

@@ -9,6 +9,7 @@ from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.report.text import printable
+from tu_transforms.runs import accuracy
 from tu_transforms.storage import files
 
 
@@ -20,13 +21,18 @@ def run(path: str, subjects: Collection[str]) -> None:
         raise StorageError(f"{path} holds no monitor's output. Give the `output` folder of `tu monitor`.")
     if state.monitor is None:
         raise StorageError(f"The run in {folder.path} has not finished. Wait for it or run it again, and then accept.")
-    alerts = acceptance.chosen(state.reminders(), subjects)
+    sent = accuracy.last_sent(files.folders_with(files.absolute(path), OutputFolder.STATE) or [folder.path])
+    of_labels = (sent and sent.firing()) or []
+    alerts = acceptance.chosen(state.reminders() + of_labels, subjects)
     if not alerts:
         click.echo(f"No alarm is firing in {folder.path}, so there is nothing to accept.")
         return
     for alert in alerts:
         folder.request_acceptance(alert)
-    click.echo(f"These alarms will resolve as accepted {_when(folder, state)}:")
+    when = _when(folder, state)
+    if all(alert in of_labels for alert in alerts):
+        when = "in the next run of `tu accuracy --alerts`"
+    click.echo(f"These alarms will resolve as accepted {when}:")
     for alert in alerts:
         click.echo(f"  {printable(alert['subject'])}")
 

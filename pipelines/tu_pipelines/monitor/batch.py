@@ -16,11 +16,13 @@ from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.write import write_outputs
 from tu_transforms.connectors.outbox import deliver
 from tu_transforms.errors import SettingsError
+from tu_transforms.labels.reading import LabelReader
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.records import settling
 from tu_transforms.records.parts import Part
 from tu_transforms.runs import resume
 from tu_transforms.runs.config import Night
+from tu_transforms.runs.labelling import NightLabels
 from tu_transforms.storage import files
 
 
@@ -29,7 +31,7 @@ def _flow(config: MonitorConfig, launcher: Launcher, job: MonitorJob, parts: lis
         job = dataclasses.replace(job, scratch=scratch if launcher.in_process else None)
         scored = pipeline | "Files" >> launcher.create(parts) | Score.for_job(job.scoring)
         shifts = scored | DetectShift.for_job(job)
-        done = write_outputs(scored, shifts, config.folder, job.scoring, state)
+        done = write_outputs(scored, shifts, config.folder, job, state)
         if launcher.is_dataflow:  # Nobody waits for the job, so it delivers its own events.
             _ = done | "Deliver" >> beam.Map(deliver, config.policy.name, config.routes, config.night.earlier)
 
@@ -93,10 +95,22 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
     layout = settling.settle_layout(parts, scorer.model.inputs, layout, needs_time=config.reading.needs_time)
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, binding=layout.remembered))
     run = config.run(scorer.reference, files=preflight.fingerprint(parts))
+    if config.label_sources:
+        job = dataclasses.replace(job, labels=_labels(config, run, job))
     if windowing.by_count and parts and _is_repeated(run, night):
         click.echo("The input is the same as that of the run before, so this run counts as an empty one.", err=True)
         parts = []
     return job, parts, dataclasses.replace(state, run=run, monitor=None)
+
+
+def _labels(config: MonitorConfig, run: Run, job: MonitorJob) -> NightLabels:
+    patterns = [source for source in config.label_sources if isinstance(source, str)]
+    if len(patterns) < len(config.label_sources):
+        raise SettingsError("--late-labels from Kafka or Pub/Sub need --follow. Give this run files.")
+    if not any(map(files.match, patterns)):
+        click.echo(f"No file matches {', '.join(patterns)}, so there are no labels yet.", err=True)
+    reader = LabelReader.of(run, config.label_column, config.loaded.scorer().model.output_width)
+    return NightLabels(patterns, config.label_stated, reader, config.policy, job.start.closed)
 
 
 def _is_repeated(run: Run, night: Night) -> bool:

@@ -52,6 +52,8 @@ def _source(config: MonitorConfig, launcher: Launcher) -> KafkaAddress | PubSubA
         raise SettingsError("--id-attribute and --time-attribute are for Pub/Sub. Drop them here.")
     if config.policy.windowing.by_count:
         raise SettingsError("A stream on a cluster has no order to count records in. Give --window a duration.")
+    if config.late_labels:
+        raise SettingsError("A job on a cluster takes no --late-labels. Schedule `tu accuracy --alerts` on its output.")
     if config.metrics_port:
         raise SettingsError("On a cluster the counts are Beam metrics, which the runner serves. Drop --metrics-port.")
     require_extra(source)

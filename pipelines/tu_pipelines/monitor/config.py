@@ -15,6 +15,7 @@ from tu_transforms.records.finding import is_readable
 from tu_transforms.reference import Reference
 from tu_transforms.runs.config import Night, RunConfig
 from tu_transforms.runs.takeover import Replay
+from tu_transforms.settings import Stated
 from tu_transforms.storage import files
 
 
@@ -24,11 +25,17 @@ class MonitorConfig(MonitorSettings, RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.sources = [addresses.parse(text, self.kafka_config) for text in dict.fromkeys(self.inputs)]
+        self.label_sources = [addresses.parse(text, self.kafka_config) for text in dict.fromkeys(self.late_labels)]
         topics = [source for source in self.sources if isinstance(source, addresses.KafkaAddress)]
         if both := [str(topic) for topic in topics for route in self.routes if topic.is_same(route.address)]:
             raise SettingsError(f"The monitor would read its own events from {min(both)}. Send them to another topic.")
         self._real_folders: dict[str, str] = {}
         parse_start(self.start)
+
+    @property
+    def label_stated(self) -> Stated:
+        """`format` is that of the records. Labels mostly come from another system."""
+        return Stated(encoding=self.encoding)
 
     def is_own(self, path: str) -> bool:
         """Say whether a path is among this run's outputs and file sinks, or the outputs of the run before it."""
@@ -54,7 +61,7 @@ class MonitorConfig(MonitorSettings, RunConfig):
         job = self.job()
         self.loaded = job.scoring.checked().loaded()  # Held, so that the pipeline does not load the model again.
         job.tester()
-        self.loaded.scorer().check_columns(self.reading.layout)
+        self.loaded.scorer().check_columns(self.reading)
         return job
 
     def run(self, reference: Reference, **others: Any) -> Run:

@@ -26,6 +26,8 @@ from tu_transforms.storage import files
 from tu_transforms.timestamps import NO_TIME
 
 _POLL_SECONDS = 0.2
+_LABEL_POLL_SECONDS = 0.02
+_LABELS = "labels:"  # One topic or folder may hold both the records and their labels.
 
 
 def run(config: MonitorConfig, reread: Callable[[], dict[str, Any]] | None = None) -> bool:
@@ -39,11 +41,14 @@ def run(config: MonitorConfig, reread: Callable[[], dict[str, Any]] | None = Non
     with _stop_signal() as stop, resume.claim(config) as check_lock, contextlib.ExitStack() as opened:
         start = redeploy.start(config)
         sources = _open(config, start.state.sources, opened)
+        labels = _open_labels(config, start.state.sources, opened)
         monitor = Monitor.started(start, check_lock)
+        if labels:
+            monitor.expect_labels()
         del start  # A model that has been replaced is then freed.
         inputs = ", ".join(map(str, config.sources))
         click.echo(f"{monitor.pair.tester.promise()}\nFollowing {inputs}. Stop with Ctrl-C or SIGTERM.")
-        Follower(monitor, sources, redeploy.Watcher(config, reread) if reread else None).run(stop)
+        Follower(monitor, sources, redeploy.Watcher(config, reread) if reread else None, labels).run(stop)
         monitor.stop()
     return summary.show(config.folder, config.min_severity)
 
@@ -52,10 +57,15 @@ class Follower:
     """Feeds a monitor from sources, and saves their positions with its state."""
 
     def __init__(
-        self, monitor: Monitor, sources: Mapping[str, Source], watcher: redeploy.Watcher | None = None
+        self,
+        monitor: Monitor,
+        sources: Mapping[str, Source],
+        watcher: redeploy.Watcher | None = None,
+        labels: Mapping[str, Source] = {},
     ) -> None:
         self.monitor = monitor
         self._sources = sources
+        self._labels = labels
         self._watcher = watcher
         self._latest: Chunk | None = None
         self.save()
@@ -79,17 +89,28 @@ class Follower:
             chunks = [chunk for _, chunk in named]
             monitor.take(partition, chunks, now)
             self._latest = chunks[-1]
+        has_labels = self._poll_labels()
         monitor.take_requests(now)
         alerts = monitor.advance(polls, now)
-        if monitor.is_save_due(is_busy=bool(arrived)):
+        if monitor.is_save_due(is_busy=bool(arrived) or has_labels):
             self.save()
         for alert in alerts:
             click.echo(summary.alert_line(alert))
 
     def save(self) -> None:
-        self.monitor.save({name: source.positions() for name, source in self._sources.items()})
-        for source in self._sources.values():
+        sources = {**self._sources, **self._labels}
+        self.monitor.save({name: source.positions() for name, source in sources.items()})
+        for source in sources.values():
             source.committed()
+
+    def _poll_labels(self) -> bool:
+        """Hand on the labels that have come, and say whether there were any."""
+        polls = {name: source.poll(_LABEL_POLL_SECONDS) for name, source in self._labels.items()}
+        for name, poll in polls.items():
+            for _, chunk in poll.chunks:
+                self.monitor.take_labels(chunk)
+            self.monitor.labels.note(name.removeprefix(_LABELS), poll)
+        return any(poll.chunks for poll in polls.values())
 
 
 def _open(config: MonitorConfig, positions: dict[str, Any], opened: contextlib.ExitStack) -> dict[str, Source]:
@@ -119,6 +140,17 @@ def _open(config: MonitorConfig, positions: dict[str, Any], opened: contextlib.E
         twins = [key for key, source in sources.items() if source.identity == sources[name].identity]
         if sources[name].identity and len(twins) > 1:
             raise SettingsError(f"{address} is another --input's topic, by other brokers of its cluster. Give it once.")
+    return sources
+
+
+def _open_labels(config: MonitorConfig, positions: dict[str, Any], opened: contextlib.ExitStack) -> dict[str, Source]:
+    own = {name.removeprefix(_LABELS): found for name, found in positions.items() if name.startswith(_LABELS)}
+    reading: dict[str, Any] = {"start": config.start, "stated": config.label_stated, "is_own": config.is_own}
+    sources = {}
+    for name, address in keys.keyed(config.label_sources, own).items():
+        source = open_source(address, positions=own.get(name), group=f"{config.policy.name}-labels", **reading)
+        opened.callback(source.close)
+        sources[_LABELS + name] = source
     return sources
 
 

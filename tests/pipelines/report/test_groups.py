@@ -22,11 +22,12 @@ from tests.pipelines.report.grouped import MARKUP, NEW, WINDOW, watched
 from tests.support import Output, save, tu
 from tu_transforms import Monitor, Reference
 from tu_transforms.fitting import grouping
+from tu_transforms.labels import spreadsheet
 from tu_transforms.records.batch import decode
 from tu_transforms.records.finding import find_files
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.parts import plan
-from tu_transforms.report import spreadsheet, training
+from tu_transforms.report import training
 from tu_transforms.report.page import Report
 from tu_transforms.runs import metrics
 from tu_transforms.settings import UNSTATED

@@ -1,0 +1,216 @@
+"""The alarm for a fall that labels show, in the whole stream or in one segment."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tu_transforms.alarms.alerts import AlertWriter, remembered
+from tu_transforms.alarms.events import Event
+from tu_transforms.drift.explanation import quantity
+from tu_transforms.drift.labelled import Figure, History, Pool, watched
+from tu_transforms.drift.summary import MIN_RECORDS, UNPLACED
+from tu_transforms.settings import CRITICAL, WARNING
+
+KIND = "accuracy"
+POOLS = (30, 200, 1000, 5000)
+"""The last windows are judged together with so many labels. A large fall shows in few, and a small one needs many."""
+_LOOKS, _LOOKS_AT_SEGMENTS = 10, 300  # A window is looked at in several pools, and again as its labels come.
+_LEAST_LEARNT, _MOST_LEARNT = 50, 2000
+_OVERCONFIDENCE = 0.25
+_WEATHER = 2.5  # A fall of so many times the estimate's doubt is more than weather.
+_GRAVE = 3  # Times the least fall that matters.
+_LASTING = 6
+_CALM, _CALM_LEVEL = 0.8, 1e-3
+_REPORTED = 0.25  # An unfair sample shows a recovery only if it holds this part of the usual errors.
+
+
+class Question(NamedTuple):
+    """What an alarm is asked about, and where its alerts go."""
+
+    history: History
+    segment: str | None
+    writer: AlertWriter
+    present: int
+
+
+class _Fall(NamedTuple):
+    pool: Pool
+    now: Figure
+    usual: Figure
+
+    @property
+    def size(self) -> float:
+        return self.now.size(self.usual)
+
+    @property
+    def is_beyond_weather(self) -> bool:
+        weather = _WEATHER * (self.pool.expected("doubt") or 0)
+        if self.now.name in ("precision", "recall"):
+            return weather <= 0.05
+        return self.size >= _GRAVE or self.now.fall(self.usual) >= weather
+
+
+@dataclass
+class AccuracyAlarm:
+    """Labels come in any order, so a window may be judged again, but none before the last that was decisive."""
+
+    firing: dict[str, Any] | None = None
+    level: list[Any] | None = None
+    """The `Figure` of its latest alert."""
+    decided: int = UNPLACED
+    after: int = UNPLACED
+    """The windows up to this one belong to an incident that is over, or to another model."""
+    streak: int = 0
+    counted: int = UNPLACED
+    """The last window that counts in the `streak`, or in what was `learnt`."""
+    latest: list[float] | None = None
+    """The sums of the last pool that had fallen."""
+    learnt: list[float] | None = None
+    """The sums that stand for the usual, where the reference does not: those of the first labels, or accepted ones."""
+    is_accepted: bool = False
+
+    def step(self, question: Question, window: int) -> list[Event]:
+        """Judge the pools that end with a labelled window."""
+        if window < self.decided or window <= self.after:
+            return []
+        found = {pool.first: pool for pool in (question.history.pool(size, self.after) for size in POOLS)}
+        pools = [pool for pool in found.values() if pool["labelled"] >= MIN_RECORDS]
+        if not pools:
+            return []
+        falls = [fall for pool in pools for fall in self._falls(pool, question.segment)]
+        level = question.writer.policy.thresholds(KIND)[1] / (_LOOKS_AT_SEGMENTS if question.segment else _LOOKS)
+        newest = {fall.now.name: fall for fall in reversed(falls)}
+        # A large pool may owe its fall to windows that are past.
+        sure = [
+            fall
+            for fall in falls
+            if fall.size >= 1 and newest[fall.now.name].size >= 0.5 and fall.now.p_value(fall.usual) <= level
+        ]
+        if sure:
+            return self._worsen(question, pools[0], max(sure, key=lambda fall: fall.size), level)
+        if self.firing:
+            return self._recover(question, falls)
+        self._learn(pools, falls)
+        return []
+
+    def accept(self) -> None:
+        self.learnt = self.latest
+        self.is_accepted = True
+        self._end()
+
+    def forget(self, after: int) -> None:
+        """Start anew after a window, since another model follows. An alarm ends only when its labels show that."""
+        self.after = after
+        self.learnt = None
+        self.is_accepted = False
+
+    def _falls(self, pool: Pool, segment: str | None) -> list[_Fall]:
+        """A segment may always have been harder than the others, so it goes by its own first labels."""
+        usual = pool.usual() if segment is None else {}
+        if self.learnt:
+            usual = Pool(pool.task, 0, 0, np.array(self.learnt)).figures
+        elif not usual and segment is None and not pool.task.is_regression:  # The first labels may be bad already.
+            least = pool["level"] / pool["records"] - _OVERCONFIDENCE
+            usual = {"accuracy": Figure("accuracy", max(least, 0), math.inf)}
+        return [_Fall(pool, pool.figures[one.name], one) for one in watched(usual) if one.name in pool.figures]
+
+    def _worsen(self, question: Question, newest: Pool, fall: _Fall, level: float) -> list[Event]:
+        self.decided = newest.last
+        self.latest = fall.pool.sums.tolist()
+        if newest.first > self.counted:
+            self.streak += 1
+            self.counted = newest.last
+        severity = CRITICAL if fall.is_beyond_weather or self.streak >= _LASTING else WARNING
+        if self.firing and self.level:
+            before = Figure(*self.level)
+            is_alike = before.name == fall.now.name
+            is_worse = is_alike and fall.now.size(before) >= _GRAVE and fall.now.p_value(before) <= level
+            if not is_worse and not severity == CRITICAL != self.firing["severity"]:
+                return []
+        elif severity == WARNING and self.streak < 2:
+            return []
+        facts = {"severity": severity, "measured": measured(fall.pool, question.writer)}
+        writer = question.writer.marked(f"{newest.last} {fall.now}")
+        alert = writer.firing(KIND, question.segment, question.present, _finding(fall, writer), facts, self.firing)
+        self.firing = remembered(alert)
+        self.level = list(fall.now)
+        return [alert]
+
+    def _recover(self, question: Question, falls: list[_Fall]) -> list[Event]:
+        assert self.firing and self.level
+        before = Figure(*self.level)
+        own = [fall for fall in falls if fall.now.name == before.name]
+        if not own:  # Nothing is usual for another model yet, or for its figure.
+            own = falls[:1]
+            before = own[0].now._replace(value=0, records=math.inf) if own and own[0].now.name != "mae" else before
+        for fall in own:
+            if fall.size >= _CALM:
+                break
+            if _may_clear(fall) and before.p_value(fall.now) <= _CALM_LEVEL:
+                facts = {"measured": measured(fall.pool, question.writer)}
+                alert = question.writer.resolved(
+                    KIND, question.segment, question.present, self.firing, "recovered", **facts
+                )
+                self.decided = fall.pool.last
+                self._end()
+                return [alert]
+        return []
+
+    def _end(self) -> None:
+        self.firing = self.level = None
+        self.after = self.decided
+        self.streak = 0
+
+    def _learn(self, pools: list[Pool], falls: list[_Fall]) -> None:
+        """Take in pools that show no fall."""
+        pool = pools[0]
+        if not pool.is_fair:
+            return
+        self.decided = pool.last
+        if pool.first <= self.counted:
+            return
+        self.streak = 0
+        if self.is_accepted and any(fall.size <= -1 and fall.usual.p_value(fall.now) <= _CALM_LEVEL for fall in falls):
+            self.forget(pool.last)
+        elif self.learnt is None:
+            first = next((one for one in pools if one["labelled"] >= _LEAST_LEARNT and one.is_fair), None)
+            is_needed = not any(math.isfinite(fall.usual.records) for fall in falls)
+            if first and is_needed:
+                self.learnt = first.sums.tolist()
+                self.counted = pool.last
+        elif not self.is_accepted and Pool(pool.task, 0, 0, np.array(self.learnt))["labelled"] < _MOST_LEARNT:
+            self.learnt = (pool.sums + self.learnt).tolist()
+            self.counted = pool.last
+
+
+def measured(pool: Pool, writer: AlertWriter) -> dict[str, Any]:
+    """Return the field `measured`."""
+    first, last = map(writer.policy.windowing.borders, (pool.first, pool.last))
+    borders = {"start": first["start"], "end": last["end"], "first": first["first"], "last": last["last"]}
+    return borders | {"labelled": int(pool["labelled"]), **pool.measured(), "is_fair": pool.is_fair}
+
+
+def _may_clear(fall: _Fall) -> bool:
+    pool = fall.pool
+    return pool.is_fair or pool["loss"] >= _REPORTED * (pool.expected("usual") or 0) * pool["records"]
+
+
+def _finding(fall: _Fall, writer: AlertWriter) -> str:
+    pool, now, usual = fall
+    found = measured(pool, writer)
+    span = f"from {found['start']} to {found['end']}" if found["start"] else f"{found['first']:,} to {found['last']:,}"
+    figure = f"the {now.name} of class {(pool.task.names or range(2))[1]!r}" if pool.task.classes == 2 else ""
+    figure = {"mae": "the mean absolute error", "accuracy": "the accuracy"}.get(now.name, figure)
+    written = quantity if now.name == "mae" else "{:.2f}".format
+    bound = "" if pool.is_fair else "at least " if now.name == "mae" else "at most "
+    basis = "usually" if math.isfinite(usual.records) else "the model's confidence promises more than"
+    finding = f"{figure} is {bound}{written(now.value)} ({basis} {written(usual.value)})"
+    finding += f", by {found['labelled']:,} labels of the records {span}"
+    estimate, expected = pool.expected("estimate"), pool.expected("usual")
+    if pool.is_fair and estimate is not None and expected is not None:
+        explained = (estimate - expected) / max(pool["loss"] / pool["labelled"] - expected, 1e-12)
+        if explained < 1 / _GRAVE:
+            finding += ". The inputs do not explain that, so the right answers may have changed"
+    return finding
