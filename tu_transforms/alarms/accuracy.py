@@ -1,6 +1,5 @@
 """The alarm for a fall that labels show, in the whole stream or in one segment."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ POOLS = (30, 200, 1000, 5000)
 _LOOKS, _LOOKS_AT_SEGMENTS = 10, 300  # A window is looked at in several pools, and again as its labels come.
 _LEAST_LEARNT, _MOST_LEARNT = 50, 2000
 _OVERCONFIDENCE = 0.25
+_CERTAIN = 1e9  # The number of records behind a figure that is no measurement.
 _WEATHER = 2.5  # A fall of so many times the estimate's doubt is more than weather.
 _GRAVE = 3  # Times the least fall that matters.
 _LASTING = 6
@@ -63,6 +63,9 @@ class AccuracyAlarm:
     after: int = UNPLACED
     """The windows up to this one belong to an incident that is over, or to another model."""
     streak: int = 0
+    """How many pools running have fallen, of those that share no window."""
+    settles: int = 0
+    """The `streak` up to which the `level` follows the fall."""
     counted: int = UNPLACED
     """The last window that counts in the `streak`, or in what was `learnt`."""
     latest: list[float] | None = None
@@ -113,7 +116,7 @@ class AccuracyAlarm:
             usual = Pool(pool.task, 0, 0, np.array(self.learnt)).figures
         elif not usual and segment is None and not pool.task.is_regression:  # The first labels may be bad already.
             least = pool["level"] / pool["records"] - _OVERCONFIDENCE
-            usual = {"accuracy": Figure("accuracy", max(least, 0), math.inf)}
+            usual = {"accuracy": Figure("accuracy", max(least, 0), _CERTAIN)}
         return [_Fall(pool, pool.figures[one.name], one) for one in watched(usual) if one.name in pool.figures]
 
     def _worsen(self, question: Question, newest: Pool, fall: _Fall, level: float) -> list[Event]:
@@ -126,6 +129,9 @@ class AccuracyAlarm:
         if self.firing and self.level:
             before = Figure(*self.level)
             is_alike = before.name == fall.now.name
+            if is_alike and self.streak <= self.settles:  # The fall may have begun within the pool that showed it.
+                before = max(before, fall.now, key=lambda figure: figure.fall(fall.usual))
+                self.level = list(before)
             is_worse = is_alike and fall.now.size(before) >= _GRAVE and fall.now.p_value(before) <= level
             if not is_worse and not severity == CRITICAL != self.firing["severity"]:
                 return []
@@ -136,6 +142,7 @@ class AccuracyAlarm:
         alert = writer.firing(KIND, question.segment, question.present, _finding(fall, writer), facts, self.firing)
         self.firing = remembered(alert)
         self.level = list(fall.now)
+        self.settles = self.streak + 1
         return [alert]
 
     def _recover(self, question: Question, falls: list[_Fall]) -> list[Event]:
@@ -144,7 +151,7 @@ class AccuracyAlarm:
         own = [fall for fall in falls if fall.now.name == before.name]
         if not own:  # Nothing is usual for another model yet, or for its figure.
             own = falls[:1]
-            before = own[0].now._replace(value=0, records=math.inf) if own and own[0].now.name != "mae" else before
+            before = own[0].now._replace(value=0, records=_CERTAIN) if own and own[0].now.name != "mae" else before
         for fall in own:
             if fall.size >= _CALM:
                 break
@@ -176,7 +183,7 @@ class AccuracyAlarm:
             self.forget(pool.last)
         elif self.learnt is None:
             first = next((one for one in pools if one["labelled"] >= _LEAST_LEARNT and one.is_fair), None)
-            is_needed = not any(math.isfinite(fall.usual.records) for fall in falls)
+            is_needed = all(fall.usual.records == _CERTAIN for fall in falls)
             if first and is_needed:
                 self.learnt = first.sums.tolist()
                 self.counted = pool.last
@@ -205,7 +212,7 @@ def _finding(fall: _Fall, writer: AlertWriter) -> str:
     figure = {"mae": "the mean absolute error", "accuracy": "the accuracy"}.get(now.name, figure)
     written = quantity if now.name == "mae" else "{:.2f}".format
     bound = "" if pool.is_fair else "at least " if now.name == "mae" else "at most "
-    basis = "usually" if math.isfinite(usual.records) else "the model's confidence promises more than"
+    basis = "usually" if usual.records != _CERTAIN else "the model's confidence promises more than"
     finding = f"{figure} is {bound}{written(now.value)} ({basis} {written(usual.value)})"
     finding += f", by {found['labelled']:,} labels of the records {span}"
     estimate, expected = pool.expected("estimate"), pool.expected("usual")

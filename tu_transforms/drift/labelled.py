@@ -164,8 +164,7 @@ class Pool:
     def _is_chosen_by_outcome(self) -> bool:
         """Say whether the labels are of one true class alone, or of no more than the usual errors."""
         labelled = self["labelled"]
-        is_one_class = self["squared_label"] * labelled == self["label"] ** 2
-        if is_one_class and self["loss"] > (1 - _NEARLY_ALL) * labelled and labelled < _NEARLY_ALL * self["records"]:
+        if self["squared_label"] * labelled == self["label"] ** 2:
             return True
         usual = self.expected("usual") or 1 - self["level"] / self["records"]
         return self["loss"] > _NEARLY_ALL * labelled and labelled < 2 * usual * self["records"]

@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import operator
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,12 @@ _TABLES = f"""
     CREATE TABLE touched (id, time, PRIMARY KEY (id, time)) WITHOUT ROWID;
     CREATE TABLE changes ({_RECORD}, old, new);
 """
+_IS_KNOWN_RECORD = """EXISTS (
+    SELECT 1 FROM records WHERE id = new_records.id AND time = new_records.time AND score = new_records.score
+)"""
+_IS_KNOWN_LABEL = """EXISTS (
+    SELECT 1 FROM labels WHERE id = new_labels.id AND time = new_labels.time AND value = new_labels.value
+)"""
 _TOUCH = """
     INSERT OR IGNORE INTO touched
     SELECT id, time FROM {new} AS new WHERE EXISTS (SELECT 1 FROM labels WHERE id = new.id)
@@ -140,7 +146,7 @@ class Join:
         with self._changing() as database:
             database.execute("DELETE FROM new_records")
             database.executemany("INSERT OR IGNORE INTO new_records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            database.execute(_without_known("new_records", "records", ("id", "time", "score")))
+            database.execute(f"DELETE FROM new_records WHERE {_IS_KNOWN_RECORD}")
             database.execute(_added(_OF_RECORDS, "new_records"))
             if self._count:
                 database.execute(_TOUCH.format(new="new_records"))
@@ -160,8 +166,8 @@ class Join:
         with self._changing() as database:
             database.execute("DELETE FROM new_labels")
             database.executemany("INSERT OR REPLACE INTO new_labels VALUES (?, ?, ?, ?)", rows)
-            database.execute(_without_known("new_labels", "labels", ("id", "time", "value")))
-            new = database.execute("INSERT OR REPLACE INTO labels SELECT * FROM new_labels").rowcount
+            (new,) = database.execute(f"SELECT count(*) FROM new_labels WHERE NOT {_IS_KNOWN_LABEL}").fetchone()
+            database.execute("INSERT OR REPLACE INTO labels SELECT * FROM new_labels")
             database.execute(_TOUCH.format(new="new_labels"))
             self._resolve(database)
             return Arrival(new, *database.execute(_AMBIGUOUS).fetchone())
@@ -252,11 +258,6 @@ class Join:
             raise StorageError(
                 f"Cannot keep the records that wait for labels: {error}. Free some temporary space, or set TMPDIR."
             ) from None
-
-
-def _without_known(new: str, known: str, keys: Sequence[str]) -> str:
-    alike = " AND ".join(f"{key} = {new}.{key}" for key in keys)
-    return f"DELETE FROM {new} WHERE EXISTS (SELECT 1 FROM {known} WHERE {alike})"
 
 
 def _added(sums: dict[str, str], rows: str, sign: int = 1) -> str:

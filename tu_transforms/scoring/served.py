@@ -22,6 +22,7 @@ from tu_transforms.records.layout import View, listing
 from tu_transforms.settings import CLASSIFICATION, EMBEDDING, MULTILABEL
 
 _LOGIT_ERROR = 0.05  # Arithmetic in 16 bits moves a logit by up to about so much.
+_HALF_ERROR = 2**-8  # And it rounds a probability by so large a part.
 _LEAST_ERROR = 1e-4
 _VALUE_ERROR = 0.01  # Of the standard deviation of a regression's predictions.
 _FLOAT32_ERROR = 1e-5
@@ -184,7 +185,7 @@ def _stacked(found: list[Any], width: int) -> np.ndarray:
 
 def _near(values: np.ndarray, probabilities: np.ndarray, most: Any = 0.5) -> np.ndarray:
     """Say which rows are equal but for arithmetic, and for a rounding that may have moved them by up to `most`."""
-    arithmetic = _LOGIT_ERROR * probabilities * (1 - probabilities) + _LEAST_ERROR
+    arithmetic = _LOGIT_ERROR * probabilities * (1 - probabilities) + _HALF_ERROR * probabilities + _LEAST_ERROR
     return np.asarray((np.abs(values - probabilities) <= np.minimum(_rounding(values), most) + arithmetic).all(axis=1))
 
 
