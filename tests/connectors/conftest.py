@@ -1,5 +1,6 @@
 import pytest
 
+from tests.connectors.registry import FakeRegistry
 from tu_transforms.connectors.kafka.topic import Topic
 
 
@@ -7,3 +8,15 @@ from tu_transforms.connectors.kafka.topic import Topic
 def no_topic_ids(monkeypatch):
     """The mock broker has none, and takes seconds to say so."""
     monkeypatch.setattr(Topic, "identity", lambda topic: None)
+
+
+@pytest.fixture
+def registry(tmp_path):
+    with FakeRegistry(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def decode(registry):
+    with registry.opened() as opened:
+        yield opened.decode

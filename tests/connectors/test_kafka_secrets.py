@@ -1,7 +1,8 @@
 import pytest
 
 from tu_transforms.connectors.addresses import KafkaAddress
-from tu_transforms.connectors.kafka.client import KafkaClient, redacted
+from tu_transforms.connectors.kafka.client import KafkaClient
+from tu_transforms.connectors.kafka.properties import redacted
 from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.errors import SettingsError
 

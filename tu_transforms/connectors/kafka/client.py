@@ -1,21 +1,16 @@
 """The one client of Kafka. It logs sparingly, and its errors and logs show no secret."""
 
 import logging
-import os
-import posixpath
-import re
-from collections.abc import Mapping
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tu_transforms.connectors.addresses import KafkaAddress
+from tu_transforms.connectors.kafka.properties import read_properties, redacted
 from tu_transforms.errors import SettingsError
 from tu_transforms.retry import OutageLog
-from tu_transforms.storage import files
 
-_SECRET = re.compile(r"password|passphrase|secret|token|pem|jaas|oauthbearer\.config", re.IGNORECASE)
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL, KafkaError.TOPIC_AUTHORIZATION_FAILED)
 
 
@@ -26,7 +21,8 @@ class KafkaClient:
         self.address, self.outages = address, OutageLog()
         self.refusal: str | None = None
         """What a broker said when it last refused a login or a topic."""
-        self._given = (_properties(address.config) if address.config else {}) | {"bootstrap.servers": address.brokers}
+        self.properties = read_properties(address.config)
+        self._given = self.properties.brokers | {"bootstrap.servers": address.brokers}
 
     def consumer(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         """Return a consumer. The properties file overrules `defaults`, and `fixed` overrules the file."""
@@ -66,30 +62,3 @@ class KafkaClient:
                 f"Kafka's client refuses its settings: {self.explain(error)}. Check `kafka_config`, "
                 "which takes librdkafka's properties."
             ) from None
-
-
-def redacted(text: str, settings: Mapping[str, str]) -> str:
-    """Return a message of Kafka's client without the secrets among its settings, or a value that it refuses."""
-    secrets = [value for key, value in settings.items() if value and _SECRET.search(key)]
-    for secret in sorted(secrets, key=len, reverse=True):  # One may be a part of another.
-        text = text.replace(secret, "***")
-    return re.sub(r'value ".*" for', "value for", text)
-
-
-def _properties(path: str) -> dict[str, str]:
-    if not files.exists(path):
-        raise SettingsError(f"There is no file {path}. Check `kafka_config`.")
-    settings = {}
-    for number, line in enumerate(files.read(path).decode("utf-8-sig", errors="replace").splitlines(), 1):
-        if (line := line.strip()) and not line.startswith(("#", "!")):
-            key, equals, value = (part.strip() for part in line.partition("="))
-            if not equals:
-                raise SettingsError(f"Line {number} of {path} is not of the form key=value.")
-            settings[key] = value.replace("\\n", "\n") if key.endswith(".pem") else value
-    for kind in ("ca", "certificate", "key"):  # A file beside the properties reaches every worker that they reach.
-        name = settings.get(f"ssl.{kind}.location")
-        beside = name and files.located(name, posixpath.dirname(path))
-        if name and beside and not os.path.exists(name) and files.exists(beside):
-            del settings[f"ssl.{kind}.location"]
-            settings[f"ssl.{kind}.pem"] = files.read(beside).decode(errors="replace")
-    return settings

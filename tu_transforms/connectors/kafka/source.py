@@ -33,7 +33,13 @@ class KafkaSource(Source):
     """
 
     def __init__(
-        self, address: KafkaAddress, *, positions: dict[str, Any] | None, start: str = "earliest", group: str
+        self,
+        address: KafkaAddress,
+        *,
+        positions: dict[str, Any] | None,
+        start: str = "earliest",
+        group: str,
+        decodes: bool = True,
     ) -> None:
         self._name = address.key
         self._brokers = address.brokers
@@ -46,8 +52,10 @@ class KafkaSource(Source):
         """Since when the offsets are in doubt. Reading waits for a later answer from the brokers."""
         self._closing = threading.Event()
         with contextlib.ExitStack() as stack:
-            self._asker = stack.enter_context(contextlib.closing(Topic(address, group)))
-            self._reader = stack.enter_context(contextlib.closing(Topic(address, group)))
+            self._asker = stack.enter_context(contextlib.closing(Topic(address, group, decodes=False)))
+            self._reader = stack.enter_context(contextlib.closing(Topic(address, group, decodes=decodes)))
+            if self._reader.registry:
+                self._reader.registry.first_contact()
             if (extents := self._asker.first_contact()) is not None:
                 if start == "latest" and not stored:  # Without an answer, `latest` stands for the time of opening.
                     self._since = None
@@ -85,7 +93,7 @@ class KafkaSource(Source):
             [(chunk.source, chunk) for chunk in chunks],
             {self._partition(number): Backlog.NONE if number in drained else Backlog.ORDERED for number in numbers},
             {self._partition(number): count for number, count in lag.items()},
-            reachable,
+            reachable and not reader.held_by,
             lost=reader.take_gone(),
         )
 
@@ -123,11 +131,11 @@ class KafkaSource(Source):
 def messages(address: KafkaAddress, follow: bool) -> Generator[bytes, None, None]:
     """Yield a topic from its beginning. No offset is committed, so readers do not disturb each other."""
     if follow:
-        with contextlib.closing(KafkaSource(address, positions=None, group=_GROUP)) as source:
+        with contextlib.closing(KafkaSource(address, positions=None, group=_GROUP, decodes=False)) as source:
             while True:
                 yield from (raw for _, chunk in source.poll(0.2).chunks for raw in chunk.raw or ())
     try:
-        with contextlib.closing(Topic(address, _GROUP)) as topic:
+        with contextlib.closing(Topic(address, _GROUP, decodes=False)) as topic:
             if not (extents := topic.first_contact()):
                 raise ConnectionError("no broker answers" if extents is None else "there is no such topic")
             ranges = {number: range(*extent) for number, extent in extents.items()}

@@ -4,19 +4,23 @@ import contextlib
 import logging
 import time
 from collections.abc import Collection, Generator, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, TopicCollection, TopicPartition
 
 from tu_transforms import retry
 from tu_transforms.connectors.addresses import KafkaAddress
 from tu_transforms.connectors.kafka.client import KafkaClient
+from tu_transforms.connectors.kafka.properties import Properties
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.formats.messages import messages_chunk
+from tu_transforms.records.formats.messages import Decoder, messages_chunk
 from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS, POLL_CHUNKS
 from tu_transforms.threads import in_parallel
 from tu_transforms.timestamps import NO_TIME
+
+if TYPE_CHECKING:
+    from tu_transforms.connectors.kafka.schemas.registry import Registry
 
 _DEFAULTS = {
     "client.id": "tu-drift",
@@ -40,10 +44,14 @@ _LOG = logging.getLogger(__name__)
 
 
 class Topic:
-    """One connection, for one thread. It joins no group. While the brokers are away, requests raise ConnectionError."""
+    """One connection, for one thread. It joins no group. While the brokers are away, requests raise ConnectionError.
 
-    def __init__(self, address: KafkaAddress, group: str) -> None:
+    If it `decodes`, it uses the schema registry that the properties name. While that is away, reading stands still.
+    """
+
+    def __init__(self, address: KafkaAddress, group: str, *, decodes: bool = True) -> None:
         self.address, self._client = address, KafkaClient(address)
+        self.registry = _registry(self._client.properties) if decodes else None
         # A group in the properties may be that of another program, whose offsets must not move.
         self._consumer = self._client.consumer(_DEFAULTS, _FIXED | {"group.id": group, "on_commit": self._on_commit})
         self._published: dict[int, int] = {}
@@ -56,6 +64,11 @@ class Topic:
         self.at_end: set[int] = set()
         self.lost: dict[int, int] = {}
         """The partitions whose next offset is gone, with that offset. They are no longer assigned."""
+
+    @property
+    def held_by(self) -> str | None:
+        """The outage of the schema registry that reading waits for, if there is one."""
+        return self.registry.outage if self.registry else None
 
     def first_contact(self) -> dict[int, tuple[int, int]] | None:
         """Return the extents, or None if no broker answers. Raise SettingsError if one refuses us."""
@@ -148,7 +161,9 @@ class Topic:
 
     def gather(self, timeout: float, stops: Mapping[int, int] | None = None) -> dict[int, Chunk]:
         """Read until the timeout or until a chunk is full. With `stops`, end when a partition has reached its stop."""
-        return self._chunks(self._messages(timeout, stops))
+        with self._undone_without_schema():
+            return self._chunks(self._messages(timeout, stops))
+        return {}
 
     def gather_several(self, timeout: float) -> list[Chunk]:
         """Go on for as long as chunks fill up, but for a few at most. Other threads parse them meanwhile."""
@@ -160,13 +175,30 @@ class Topic:
                 if sum(map(len, run.values())) < CHUNK_ROWS:
                     return
 
-        chunks = [chunk for run in in_parallel(self._chunks, runs()) for chunk in run.values()]
+        chunks = []
+        with self._undone_without_schema():
+            chunks = [chunk for run in in_parallel(self._chunks, runs()) for chunk in run.values()]
         return sorted(chunks, key=lambda chunk: chunk.source)
 
+    @contextlib.contextmanager
+    def _undone_without_schema(self) -> Iterator[None]:
+        """Go back to the present offsets if the registry fails, so that the messages are read again later."""
+        offsets, lost = dict(self.next), dict(self.lost)
+        try:
+            yield
+        except ConnectionError:
+            self.assign({})
+            self.assign(offsets)
+            self.lost = lost
+
     def _chunks(self, gathered: Mapping[int, list[Any]]) -> dict[int, Chunk]:
-        return {number: _chunk(f"{self.address.key}/{number}", messages) for number, messages in gathered.items()}
+        decode = self.registry.decode if self.registry else None
+        return {number: _chunk(f"{self.address.key}/{number}", run, decode) for number, run in gathered.items()}
 
     def _messages(self, timeout: float, stops: Mapping[int, int] | None) -> dict[int, list[Any]]:
+        if self.held_by:
+            time.sleep(max(timeout, 0))
+            return {}
         gathered: dict[int, list[Any]] = {}
         deadline, count, size = time.monotonic() + timeout, 0, 0
         while count < CHUNK_ROWS and size < CHUNK_BYTES:
@@ -192,7 +224,7 @@ class Topic:
             self.assign({number: offsets.start for number, offsets in ranges.items() if offsets})
             while self.next:
                 if time.monotonic() > deadline:
-                    raise ConnectionError(f"{self.address} has not answered for {patience:.0f} s.")
+                    raise ConnectionError(self.held_by or f"{self.address} has not answered for {patience:.0f} s.")
                 for numbered in self.gather(0.5, stops).items():
                     yield numbered
                     deadline = time.monotonic() + patience
@@ -216,6 +248,8 @@ class Topic:
     def close(self) -> None:
         self._consumer.close()
         self._admin = None
+        if self.registry:
+            self.registry.close()
 
     def _after_lost(self, stops: Mapping[int, int]) -> dict[int, int]:
         """Go on with what retention has left of a range. One that lies past its partition's end is given up."""
@@ -258,9 +292,21 @@ class Topic:
             raise ConnectionError(f"{self.address} cannot be reached.") from None
 
 
-def _chunk(source: str, messages: list[Any]) -> Chunk:
+def _registry(properties: Properties) -> "Registry | None":
+    if not properties.registry.get("url"):
+        return None
+    try:
+        from tu_transforms.connectors.kafka.schemas.registry import Registry
+    except ImportError as error:
+        raise SettingsError(
+            f"A schema registry needs all of the `kafka` extra ({error}). Run: pip install 'tu-drift[kafka]'"
+        ) from None
+    return Registry(properties)
+
+
+def _chunk(source: str, messages: list[Any], decode: Decoder | None) -> Chunk:
     stamps = (message.timestamp()[1] for message in messages)
     # The upper limit keeps a stamp in the wrong unit from overflowing, or passing for a date.
     times = [stamp * 1000 if 0 <= stamp < 2e14 else NO_TIME for stamp in stamps]
     values, offsets = [message.value() for message in messages], [message.offset() for message in messages]
-    return messages_chunk(source, values, offsets, times)
+    return messages_chunk(source, values, offsets, times, decode=decode)

@@ -1,0 +1,1 @@
+"""Avro and Protobuf messages, read by the schemas in a registry."""
