@@ -1,4 +1,4 @@
-"""A real Kafka broker and Google's test server for Pub/Sub, on loopback, for the live tests."""
+"""A real Kafka broker, and test servers for a schema registry and Pub/Sub, on loopback, for the live tests."""
 
 import contextlib
 import os
@@ -156,6 +156,16 @@ class Kafka(Server):
             return False
         parts = [part for topic in found.topics.values() for part in topic.partitions.values()]
         return bool(found.brokers) and all(part.leader >= 0 for part in parts)
+
+
+class SchemaRegistry(Server):
+    """franz-go's `srfake`, which has the interface of Confluent's registry."""
+
+    login = "ann:hush"
+
+    def start(self):
+        self.url = f"http://127.0.0.1:{self.port}"
+        return self._launch([PROGRAMS / "emulators", "registry", str(self.port)], lambda: True)
 
 
 class PubSub(Server):

@@ -5,6 +5,7 @@ go 1.26.8
 require (
 	cloud.google.com/go/pubsub/v2 v2.10.0
 	github.com/fsouza/fake-gcs-server v1.56.1
+	github.com/twmb/franz-go/pkg/sr v1.9.0
 )
 
 require (
