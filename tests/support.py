@@ -98,6 +98,10 @@ class Output:
         return self.rows("alerts")
 
     @property
+    def state(self):
+        return json.loads((self.path / "_state.json").read_text())
+
+    @property
     def story(self):
         return story(self.alerts)
 

@@ -23,6 +23,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--streams", nargs="+", choices=STREAMS, default=list(STREAMS))
     parser.add_argument("--untimed", action="store_true", help="build the reference from records without times")
+    parser.add_argument("--labels-late", type=int, metavar="N", help="only the clean run, with labels N windows late")
     parser.add_argument("--cache", type=Path, help="for models, faults and NannyML's results; DATA/cache by default")
     parser.add_argument("--output", type=Path, help="a JSON file for the raw rows")
     return parser.parse_args()
@@ -45,7 +46,11 @@ def main() -> None:
             started = time.perf_counter()
             case = Case.of(STREAMS[name], options.data, seed, memory)
             key = {"stream": name, "seed": seed}
-            _add(rows, key | {"tool": "tu-drift"}, case, tools.ours(case, is_timed=not options.untimed))
+            if options.labels_late:
+                outcomes = tools.with_labels(case, options.labels_late)
+            else:
+                outcomes = tools.ours(case, is_timed=not options.untimed)
+            _add(rows, key | {"tool": "tu-drift"}, case, outcomes)
             if options.nannyml:
                 _add(rows, key | {"tool": "NannyML"}, case, tools.nannyml(case, options.nannyml, memory))
             print(f"{name}, seed {seed}: {time.perf_counter() - started:.0f} s", file=sys.stderr)

@@ -12,6 +12,7 @@ from joblib import Memory
 
 from benchmarks.streams.case import Case
 from tu_transforms import Monitor, Reference
+from tu_transforms.monitor import Result
 
 _PEER = Path(__file__).with_name("peer.py")
 
@@ -26,6 +27,7 @@ class Alert:
     is_firing: bool
     paged: str | None = None
     """The first column of a critical firing alert."""
+    is_critical: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,15 +58,32 @@ def ours(case: Case, *, is_timed: bool) -> dict[str, Outcome]:
     return {run: _monitored(case, reference, run) for run in case.incidents}
 
 
+def with_labels(case: Case, late: int) -> dict[str, Outcome]:
+    """Return the outcome of the clean run, if a window's labels come while the one so many later is open."""
+    known = [*case.stream.features, "label", "timestamp"]
+    reference = Reference.fit(case.model, case.train[known], calibration=case.calibration[known])
+    monitor = Monitor(case.model, reference, window=case.stream.window)
+    parts = [part for _, part in case.live.assign(id=range(len(case.live))).groupby("window")]
+    results = []
+    for number, part in enumerate(parts):
+        results.append(monitor.observe(part[["id", "timestamp", *case.stream.features]]))
+        if number >= late:
+            monitor.label(parts[number - late][["id", "label"]])
+    return {"clean": _outcome(case, [*results, monitor.close()], "clean")}
+
+
 def _monitored(case: Case, reference: Reference, run: str) -> Outcome:
     monitor = Monitor(case.model, reference, window=case.stream.window)
     observed = monitor.observe(case.records(run)[["timestamp", *case.stream.features]])
-    closed = monitor.close()
+    return _outcome(case, [observed, monitor.close()], run)
+
+
+def _outcome(case: Case, results: list[Result], run: str) -> Outcome:
     numbers = {start: number for number, start in enumerate(case.starts())}
-    rows = observed.windows + closed.windows
+    rows = [row for result in results for row in result.windows]
     if [pd.Timestamp(row["start"]) for row in rows] != list(numbers):
         raise RuntimeError(f"The monitor's windows in the run {run!r} of {case.stream.file} are not the benchmark's.")
-    alerts = [_alert(event, numbers) for event in observed.alerts + closed.alerts]
+    alerts = [_alert(event, numbers) for result in results for event in result.alerts]
     verdicts = []
     for number, row in enumerate(rows):
         blamed = [alert.paged for alert in alerts if alert.window == number and alert.paged]
@@ -76,9 +95,10 @@ def _alert(event: dict[str, Any], numbers: dict[pd.Timestamp, int]) -> Alert:
     data = event["data"]
     is_firing = event["type"] == "tu.alarm.firing"
     paged = None
-    if is_firing and data["severity"] == "critical" and data["columns"]:
+    is_critical = is_firing and data["severity"] == "critical"
+    if is_critical and data["columns"]:
         paged = data["columns"][0]["name"]
-    return Alert(numbers.get(pd.Timestamp(data["window"]["start"])), event["subject"], is_firing, paged)
+    return Alert(numbers.get(pd.Timestamp(data["window"]["start"])), event["subject"], is_firing, paged, is_critical)
 
 
 def nannyml(case: Case, python: str, memory: Memory) -> dict[str, Outcome]:

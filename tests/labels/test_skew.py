@@ -24,7 +24,7 @@ FORMS = {
     "probabilities": lambda model, x: model.predict_proba(x).tolist(),
     "probabilities as text": lambda model, x: [str(row) for row in model.predict_proba(x).round(4).tolist()],
     "logits": lambda model, x: (np.log(model.predict_proba(x) + 1e-30) + 3).tolist(),
-    "by class": lambda model, x: [dict(zip(map(str, model.classes_), row)) for row in model.predict_proba(x).tolist()],
+    "by class": lambda model, x: pd.DataFrame(model.predict_proba(x), columns=model.classes_).to_dict("records"),
     "by output": lambda model, x: [{"ms": 0.3, "label": 9, "probabilities": row} for row in model.predict_proba(x)],
     "label and score": lambda model, x: [[{"label": label, "score": 0.5}] for label in model.predict(x).tolist()],
 }
@@ -87,7 +87,12 @@ def test_the_decision_threshold_is_the_references():
     built = Reference.fit(shop.model(), shop.records(2000, 1), calibration=shop.records(500, 2), decision_threshold=0.2)
     live = minute(0)
     chances = shop.model().predict_proba(live[FEATURES].to_numpy())[:, 1]
-    for served, differs in ((chances, False), (chances >= 0.2, False), (chances >= 0.5, True), (special.logit(0.2), True)):
+    for served, differs in (
+        (chances, False),
+        (chances >= 0.2, False),
+        (chances >= 0.5, True),
+        (special.logit(0.2), True),
+    ):
         monitor = Monitor(shop.model(), built, prediction_column="served")
         monitor.observe(live.assign(served=served))
         assert (monitor.close().windows[0]["skew"] > 0) == differs

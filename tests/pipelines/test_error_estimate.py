@@ -152,9 +152,14 @@ def test_the_commands_with_decimal_commas_and_segments(tmp_path):
     assert f"error        {real.mean():.2f}, the mean absolute error on 2,000 labelled" in printed
     assert "Note" not in printed
     times = START + np.arange(2000) * 1000
-    live = save(columns(sample(2000, 6)[0], shop=shops, timestamp=times), tmp_path / "live.parquet")
+    x, y = sample(2000, 6)
+    live = save(columns(x, shop=shops, timestamp=times, label=y), tmp_path / "live.parquet")
     output = World(tmp_path / "model", tmp_path / "ref", None, None).run(live, tmp_path / "out", "--segment-by", "shop")
     found = {row["segment"]: row["estimate"]["mae"] for row in output.windows}
     assert found == pytest.approx({None: real.mean(), "north": real[::2].mean(), "south": real[1::2].mean()}, rel=0.1)
-    tu("report", output.path)
-    assert "Accuracy is for a classifier" in tu("accuracy", output.path, "--labels", live, status=2).err
+    tu("report", output.path, "--labels", live)
+    assert "real, from the labels" in (output.path / "report.html").read_text()
+    measured = json.loads(tu("accuracy", output.path, "--labels", live, "--json").out)
+    real = real_errors(x, y)
+    assert [row["mae"] for row in measured] == pytest.approx([real.mean(), real[::2].mean(), real[1::2].mean()], 1e-4)
+    assert "The real mean absolute error is" in tu("accuracy", output.path, "--labels", live).out

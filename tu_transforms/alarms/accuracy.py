@@ -22,6 +22,7 @@ _CERTAIN = 1e9  # The number of records behind a figure that is no measurement.
 _WEATHER = 2.5  # A fall of so many times the estimate's doubt is more than weather.
 _GRAVE = 3  # Times the least fall that matters.
 _LASTING = 6
+_ALIKE = 0.05
 _CALM, _CALM_LEVEL = 0.8, 1e-3
 _REPORTED = 0.25  # An unfair sample shows a recovery only if it holds this part of the usual errors.
 
@@ -43,6 +44,13 @@ class _Fall(NamedTuple):
     @property
     def size(self) -> float:
         return self.now.size(self.usual)
+
+    def is_sure(self, level: float) -> bool:
+        return self.size >= 1 and self.now.p_value(self.usual) <= level
+
+    def goes_on_in(self, newest: "_Fall") -> bool:
+        """A large pool may owe its fall to windows that are past."""
+        return newest.size >= 1 or (newest.size >= 0.5 and self.now.p_value(newest.now) > _ALIKE)
 
     @property
     def is_beyond_weather(self) -> bool:
@@ -85,12 +93,7 @@ class AccuracyAlarm:
         falls = [fall for pool in pools for fall in self._falls(pool, question.segment)]
         level = question.writer.policy.thresholds(KIND)[1] / (_LOOKS_AT_SEGMENTS if question.segment else _LOOKS)
         newest = {fall.now.name: fall for fall in reversed(falls)}
-        # A large pool may owe its fall to windows that are past.
-        sure = [
-            fall
-            for fall in falls
-            if fall.size >= 1 and newest[fall.now.name].size >= 0.5 and fall.now.p_value(fall.usual) <= level
-        ]
+        sure = [fall for fall in falls if fall.is_sure(level) and fall.goes_on_in(newest[fall.now.name])]
         if sure:
             return self._worsen(question, pools[0], max(sure, key=lambda fall: fall.size), level)
         if self.firing:

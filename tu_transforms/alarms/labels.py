@@ -58,7 +58,7 @@ class SegmentLabels:
             return
         estimate = pool.expected("estimate")
         if estimate is not None and pool["labelled"] >= MIN_RECORDS and pool.is_fair:
-            others.append(Miss(pool.last, pool["loss"] / pool["labelled"] - estimate, pool["labelled"]))
+            others.append(Miss(pool.last, pool["loss"] / pool["labelled"] - estimate))
         self.misses = sorted(others)[-correction.MOST_MISSES :]
 
 

@@ -86,6 +86,9 @@ class Shifts:
             signs = self._signs(cause, window)
             if not (alarm.is_on or alarm.streak or signs.bad):
                 continue
+            if cause == GENERAL and not alarm.is_on and self._has_paged_for_measures(window, started):
+                alarm.streak = 0
+                continue
             if cause == GRADUAL:
                 impact, severity = verdict.impact, window.gradual_severity()
                 alerts += alarm.follow("shift", context, verdict, signs, impact, severity, _GRADUAL_CALM_WINDOWS)
@@ -160,6 +163,15 @@ class Shifts:
         alarm.columns += [row["name"] for row in impact.columns]
         severity = window.severity(new, is_broad=_is_broad(alarm) or not (holders or window.is_excused))
         return [alarm.fire("shift", context, window.verdict, impact, severity)]
+
+    def _has_paged_for_measures(self, window: "_Window", started: Collection[str]) -> bool:
+        """A critical alarm of many columns stands for the model's measures too, until those break anew."""
+        is_new = window.changes.is_new[[TU, FLAGS]].any()
+        return any(
+            _is_broad(alarm) and alarm.firing and alarm.firing["severity"] == CRITICAL
+            for cause, alarm in self.alarms.items()
+            if cause != GRADUAL and (cause in started or not is_new)
+        )
 
     def _signs(self, cause: str, window: "_Window") -> Signs:
         if window.verdict.groups_explain_all:  # Those have their own alarms.
