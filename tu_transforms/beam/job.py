@@ -18,6 +18,7 @@ from tu_transforms.fitting import identity
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Binding, Layout
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.reference import Reference
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scorer import Reading, Scorer
@@ -61,7 +62,9 @@ class ScoringJob(ScoreSettings):
         return cast(Loaded, self.shared.acquire(lambda: Loaded(self), tag=self.reference_id))
 
     def score(self, chunks: Iterable[Chunk]) -> Iterator[ScoredBatch]:
-        return map(Neighbours().placed, self.loaded().scorer().batches(chunks, self.reading))
+        scorer = self.loaded().scorer()
+        records = Unpacker(scorer.model.inputs, scorer.completed(self.reading.layout)).all(chunks)
+        return map(Neighbours().placed, scorer.batches(records, self.reading))
 
 
 class Loaded:

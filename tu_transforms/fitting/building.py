@@ -35,6 +35,8 @@ from tu_transforms.records.conversion import Conversion
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.settling import Readable, settle_layout
 from tu_transforms.records.slices import slices
+from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.settings import EMBEDDING, BuildSettings, FileSettings
 from tu_transforms.storage import files
 from tu_transforms.threads import cores, in_parallel
@@ -142,8 +144,10 @@ class Build(FileSettings, BuildSettings):
     def clues_in(self, chunks: Iterable[Chunk]) -> Clues:
         """Return what the task or the vectors' width depends on. If both are known, read nothing."""
         if self.vector_column and not self.width:
-            return Clues(widths=vectors.widths_in(chunks, self.vector_column, self.stated_layout))
-        return Clues(task.labels_in(chunks, self.stated_layout)) if task.is_open(self.loaded_model()) else Clues()
+            records = Unpacker([InputSpec(self.vector_column, "float32", (None,))], self.stated_layout).all(chunks)
+            return Clues(widths=vectors.widths_in(records, self.vector_column, self.stated_layout))
+        records = Unpacker(self.loaded_model().inputs, self.stated_layout).all(chunks)
+        return Clues(task.labels_in(records, self.stated_layout)) if task.is_open(self.loaded_model()) else Clues()
 
     def knowing(self, clues: Clues) -> "Build":
         """Return the build for the task and the width that those clues show."""
@@ -217,7 +221,8 @@ class Build(FileSettings, BuildSettings):
 
     def _parts(self, chunks: Iterable[Chunk], work: Callable[[Model, Chunk], PassPart]) -> Iterator[PassPart]:
         model = self.loaded_model()
-        pieces = (piece for chunk in chunks for piece in slices(chunk, model.inputs, cores()))
+        records = Unpacker(model.inputs, self.layout).all(chunks)
+        pieces = (piece for chunk in records for piece in slices(chunk, model.inputs, cores()))
         return in_parallel(functools.partial(work, model), pieces)
 
     def _fit_part(self, layout: Layout, model: Model, chunk: Chunk) -> PassPart:

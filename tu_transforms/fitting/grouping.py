@@ -23,7 +23,8 @@ def places(batch: Batch, rows: np.ndarray, keys: np.ndarray) -> Sample:
     chunk = batch.chunk
     source = "/".join(chunk.source.split("/")[-2:])
     if chunk.default_ids is None:
-        found = [f"{source}#{position}" for position in chunk.positions[rows].tolist()]
+        suffixes = chunk.suffixes()
+        found = [f"{source}#{chunk.positions[row]}{suffixes[row]}" for row in rows.tolist()]
     else:  # An image's position in its folder changes when another is added.
         found = [f"{source}/{path}" for path in chunk.default_ids.take(rows).to_pylist()]
     return Sample(sketches.RECORDS).add({"key": keys, "place": np.array(found, object)})

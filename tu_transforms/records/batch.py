@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 from tu_transforms.errors import InputError
 from tu_transforms.records import examples, images, preprocess
 from tu_transforms.records.cell_text import LETTERS
-from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell
+from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Faults, cell, loose
 from tu_transforms.records.layout import Binding, Layout, View
+from tu_transforms.records.logs import forms, lines, spreading
+from tu_transforms.records.logs.wanted import Wanted
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import to_matrix, to_tensor, with_text_lists
 from tu_transforms.records.times import to_times
@@ -51,16 +53,16 @@ class Batch:
     def rejection(self, row: int, fault: Fault) -> dict[str, Any]:
         """Return a row of the `rejected` output."""
         position = int(self.chunk.positions[row])
+        known = {"id": self.ids[row].as_py(), "timestamp": None if self.times[row] == NO_TIME else iso(self.times[row])}
         return {
             "format_version": OUTPUT_VERSION,
             "source": self.chunk.source,
             "position": None if position == NO_POSITION else position,
-            "id": self.ids[row].as_py(),
-            "timestamp": None if self.times[row] == NO_TIME else iso(self.times[row]),
+            **known,
             "segment": self.segments[row].as_py(),
             "cause": fault.cause,
             "reason": fault.reason,
-            **self.chunk.replay(row),
+            **self.chunk.replay(row, known),
         }
 
 
@@ -80,7 +82,7 @@ def decode(
     """
     view = layout.view(chunk)
     binding, inputs, faults = model_inputs(view, specs, layout)
-    times, has_own_time, bad_times = event_times(view, layout, required=needs_time)
+    times, has_own_time, bad_times = _times(view, layout, required=needs_time)
     for name in filter(None, (layout.id_column, layout.segment_column)):
         faults |= chunk.undecoded(view.path(name))
     faults = (bad_times if reads_time else {}) | faults | chunk.faults
@@ -113,8 +115,18 @@ class EventTimes(NamedTuple):
     faults: Faults
 
 
-def event_times(view: View, layout: Layout, *, required: bool = False) -> EventTimes:
-    """Return each row's time: that in its time column, or else its message's."""
+def event_times(view: View, layout: Layout) -> EventTimes:
+    """Return the times of the records in a chunk. They are its rows if it has been unpacked, and may else be more."""
+    chunk = view.chunk
+    if not chunk.is_unpacked and lines.may_be_log(chunk):
+        wanted = Wanted(others=frozenset([loose(layout.time_column)]))
+        requests = spreading.spread(chunk, lambda row: forms.request_in(lines.line_at(chunk, row), wanted), wanted)
+        view = layout.view(requests)
+    return _times(view, layout)
+
+
+def _times(view: View, layout: Layout, *, required: bool = False) -> EventTimes:
+    """Return each row's time: that in its time column, or else its request's, or else its message's."""
     chunk = view.chunk
     name = layout.time_column
     # A message has a time of its own, which only a time column that the user chose, or one at the top, overrules.
@@ -127,6 +139,8 @@ def event_times(view: View, layout: Layout, *, required: bool = False) -> EventT
         )
     faults: Faults
     times, faults = (np.full(len(chunk), NO_TIME), {}) if column is None else to_times(column, name, layout.clock)
+    if chunk.around is not None and chunk.around.message_times is not None:
+        times = np.where(times == NO_TIME, chunk.around.message_times, times)
     are_own = times != NO_TIME
     if chunk.message_times is not None:
         times = np.where(are_own, times, chunk.message_times)
@@ -167,6 +181,8 @@ def _meaning(text: str) -> str:
 def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
     is_chosen = name != ColumnSettings.id_column  # A nested `id` may well be a customer's, and not the record's.
     chunk = view.chunk
+    if chunk.around is not None:
+        return _ids_in_log(chunk, view.path(name), is_chosen, _places(chunk, inputs, times))
     column = view.find(name, nested=is_chosen)
     if column is None and chunk.has_schema:
         chunk.require_single(name)
@@ -179,12 +195,24 @@ def _ids(view: View, name: str, inputs: Mapping[str, np.ndarray], times: np.ndar
         ids = pc.replace_substring_regex(ids, _WHOLE, r"\1")
     if chunk.default_ids is not None:
         ids = pc.coalesce(ids, chunk.default_ids)
-    if not ids.null_count:
-        return ids
+    return pc.coalesce(ids, _places(chunk, inputs, times)) if ids.null_count else ids
+
+
+def _places(chunk: Chunk, inputs: Mapping[str, np.ndarray], times: np.ndarray) -> pa.Array:
+    """Return the names of records that have no id."""
     if chunk.positions[0] != NO_POSITION:
-        return pc.coalesce(ids, pc.binary_join_element_wise(chunk.source, texts(chunk.positions, len(chunk)), "#"))
+        return pc.binary_join_element_wise(chunk.source, texts(chunk.positions, len(chunk)), "#")
     hashes = content_hashes({**inputs, "": times}, np.arange(len(chunk)))
-    return pc.coalesce(ids, pa.array([f"{value:016x}" for value in hashes]))
+    return pa.array([f"{value:016x}" for value in hashes])
+
+
+def _ids_in_log(chunk: Chunk, path: str, is_chosen: bool, places: pa.Array) -> pa.Array:
+    """Return each record's own id, or else that of its line, its request or its position, with a suffix if shared."""
+    assert chunk.around is not None
+    find = Chunk.find if is_chosen else Chunk.at
+    own, of_line = (texts(find(part, path), len(chunk)) for part in (replace(chunk, around=None), chunk.around))
+    shared = pc.coalesce(of_line, texts(chunk.around.at(forms.REQUEST_ID), len(chunk)), places)
+    return pc.coalesce(own, pc.binary_join_element_wise(shared, pa.array(chunk.suffixes(), pa.string()), ""))
 
 
 def texts(column: Column | None, count: int) -> pa.Array:

@@ -5,6 +5,7 @@ import collections
 import datetime
 import functools
 import itertools
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,10 +25,13 @@ Column: TypeAlias = pa.Array | np.ndarray | list[Any]
 """Typed values in Arrow or NumPy, or a list when the rows do not agree on a type."""
 
 NO_POSITION = -1
+ALONE = -1
 _MAX_CELLS = 1 << 24
-_BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines", "served")
+_BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines", "served", "places", "ordinals")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _MAX_NESTED_CELLS = 1 << 22
+_SHORT = 200
+_SHORT_FIELDS = 32
 _REPLACEMENT = "\ufffd"
 
 _ABSENT = object()
@@ -71,6 +75,14 @@ class Chunk:
     """The columns that come from the names of folders."""
     served: Column | None = None
     """The answer that a request log has beside each record: a value, a list, a dict by output, or None."""
+    around: "Chunk | None" = None
+    """For records from a log, the other fields of each one's line, with its request's time as its message's."""
+    places: np.ndarray | None = None
+    """Each record's place among those that share its position, or ALONE."""
+    ordinals: np.ndarray | None = None
+    """Each record's number in its source, where that is not its position."""
+    is_unpacked: bool = False
+    """Whether its rows are known to be records, and not requests."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -86,18 +98,27 @@ class Chunk:
         if column is not None and not (isinstance(column, list) and any(value is None for value in column)):
             return column
         inner = _only_one(list(self.nested(name).values()))
+        if column is None and inner is None and self.around is not None:
+            return self.around.find(name)
         if column is None or not isinstance(inner, list):
             return inner if column is None else column
         return [found if value is None else value for value, found in zip(column, inner, strict=True)]
 
     def at(self, path: str) -> Column | None:
         """Return the column of that name, whatever its case and spacing, or the field at that dotted path."""
+        own = self._at(path)
+        shared = None if self.around is None else self.around.at(path)
+        if own is None or shared is None:
+            return shared if own is None else own
+        return [other if value is None else value for value, other in zip(own, shared, strict=True)]
+
+    def _at(self, path: str) -> Column | None:
         if path in self.columns:
             return self.columns[path]
         if len(matches := self._loose_names.get(loose(path), [])) == 1:
             return self.columns[matches[0]]
         parent, dot, child = path.rpartition(".")
-        return _field(self.at(parent), child) if dot else None
+        return _field(self._at(parent), child) if dot else None
 
     def is_typed(self, name: str) -> bool:
         """Say whether text in a column is known to be text, and not a number or a boolean that is written out."""
@@ -143,23 +164,42 @@ class Chunk:
             self,
             columns={name: column[start:stop] for name, column in self.columns.items()},
             faults={row - start: fault for row, fault in self.faults.items() if start <= row < stop},
+            around=None if self.around is None else self.around.between(start, stop),
             **{name: values[start:stop] for name in _BY_ROW if (values := getattr(self, name)) is not None},
         )
 
     def take(self, chosen: np.ndarray) -> "Chunk":
         """Return the rows that a mask chooses."""
         rows = np.flatnonzero(chosen)
-        if len(rows) == len(self):
-            return self
+        return self if len(rows) == len(self) else self.rows(rows)
+
+    def rows(self, rows: np.ndarray) -> "Chunk":
+        """Return the rows with those numbers."""
         return replace(
             self,
             columns={name: take(column, rows) for name, column in self.columns.items()},
             faults={place: self.faults[row] for place, row in enumerate(rows.tolist()) if row in self.faults},
+            around=None if self.around is None else self.around.rows(rows),
             **{name: take(values, rows) for name in _BY_ROW if (values := getattr(self, name)) is not None},
         )
 
-    def replay(self, row: int) -> dict[str, Any]:
-        """Return what it takes to send a row again, fit for JSON."""
+    def suffixes(self) -> list[str]:
+        """Return what tells each record from the others of its request, after their id or their position."""
+        return (
+            [""] * len(self) if self.places is None else ["" if n == ALONE else f"/{n}" for n in self.places.tolist()]
+        )
+
+    def replay(self, row: int, known: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """Return what it takes to send a row again, fit for JSON.
+
+        One of several records is written out by itself, with the short fields of its line and what is `known` of it.
+        """
+        if self.around is not None and self.places is not None and self.places[row] != ALONE:
+            shared = {name: value for name, value in self.around._cells(row).items() if _is_short(name, value)}
+            record = dict(itertools.islice(shared.items(), _SHORT_FIELDS)) | dict(known) | self._cells(row)
+            return {"raw": json.dumps(_plain(record))}
+        if self.raw is None and self.around is not None:
+            return {"record": _plain(self.around._cells(row) | self._cells(row))}
         if self.raw is None:
             return {"record": {name: _plain(cell(self.columns[name], row)) for name in self.replayed or self.columns}}
         try:
@@ -167,14 +207,19 @@ class Chunk:
         except UnicodeDecodeError:
             return {"raw_base64": base64.b64encode(self.raw[row]).decode()}
 
+    def _cells(self, row: int) -> dict[str, Any]:
+        return {name: value for name, column in self.columns.items() if (value := cell(column, row)) is not None}
+
     @cached_property
     def _replaced(self) -> list[int]:
         """The rows in which a U+FFFD can only stand for bytes that are not UTF-8."""
-        return [
-            row
-            for row, raw in enumerate(self.raw or ())
+        lines = self.raw or ()
+        damaged = {
+            raw
+            for raw in (lines if self.places is None else set(lines))  # The records of a request share their line.
             if not raw.isascii() and _REPLACEMENT.encode() not in raw and _REPLACEMENT in raw.decode(errors="replace")
-        ]
+        }
+        return [row for row, raw in enumerate(lines) if raw in damaged] if damaged else []
 
     @cached_property
     def _found(self) -> dict[str, Column | None]:
@@ -259,6 +304,12 @@ def _field(column: Column | None, name: str) -> Column | None:
     if isinstance(column, list) and any(isinstance(value, Mapping) and name in value for value in column):
         return [value.get(name) if isinstance(value, Mapping) else None for value in column]
     return None
+
+
+def _is_short(name: str, value: Any) -> bool:
+    return (
+        not isinstance(value, list | dict) and len(name) + len(value if isinstance(value, str | bytes) else "") < _SHORT
+    )
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

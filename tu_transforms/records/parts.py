@@ -8,7 +8,7 @@ import posixpath
 import re
 import urllib.parse
 import zlib
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -28,6 +28,7 @@ from tu_transforms.records.formats.readers import (
     unknown_format,
 )
 from tu_transforms.records.limits import CHUNK_BYTES
+from tu_transforms.records.logs import lines
 from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
 
@@ -53,6 +54,8 @@ class Part:
     stated: Stated = UNSTATED
     listed: tuple[files.Entry, ...] = ()
     """Its files as they were found. Of a file in several parts, only the first part has it."""
+    unpack: Callable[[Chunk], Chunk] | None = None
+    """Takes a log's requests apart as they are read, so that their records can be numbered."""
 
     def chunks(self, *, whole: bool = True) -> Iterator[Chunk]:
         """Read the part. A damaged file raises InputError, and one not yet `whole` may raise Unfinished."""
@@ -61,8 +64,12 @@ class Part:
             chunks = image_files.read(self.images or [self.path], root, self.first_position)
         else:
             chunks = self._table_chunks(whole)
+        before = self.records_before
         for chunk in chunks:
-            yield dataclasses.replace(chunk, records_before=self.records_before)
+            records = self.unpack(chunk) if self.unpack else chunk
+            if len(records):
+                yield dataclasses.replace(records, records_before=before)
+            before += len(records) - len(chunk)
 
     def _table_chunks(self, whole: bool) -> Iterator[Chunk]:
         source = files.as_unicode(self.path)
@@ -86,8 +93,18 @@ class Part:
                 yield dataclasses.replace(chunk, columns={**chunk.columns, **added}, from_path=tuple(added))
 
 
-def plan(paths: Sequence[Found], *, numbered: bool = False, before: int = 0, stated: Stated = UNSTATED) -> list[Part]:
-    """Split files into parts. `numbered` counts their records first, which count windows need, from `before`."""
+def plan(
+    paths: Sequence[Found],
+    *,
+    numbered: bool = False,
+    before: int = 0,
+    stated: Stated = UNSTATED,
+    unpack: Callable[[Chunk], Chunk] | None = None,
+) -> list[Part]:
+    """Split files into parts. `numbered` counts their records first, which count windows need, from `before`.
+
+    A log's records are counted as `unpack` gives them.
+    """
     parts: list[Part] = []
     images_seen = collections.Counter[str]()
     for root, group in itertools.groupby(paths, lambda path: path.root if is_image(path, stated.format) else None):
@@ -103,10 +120,10 @@ def plan(paths: Sequence[Found], *, numbered: bool = False, before: int = 0, sta
             before += len(entries) if numbered else 0
             continue
         for entry in entries:
-            whole = Part(entry.path, None, before, stated=stated, listed=(entry,))
+            whole = Part(entry.path, None, before, stated=stated, listed=(entry,), unpack=unpack if numbered else None)
             # A small file on a bucket is not worth a request before the job starts.
             is_worth_opening = numbered or files.is_local(entry.path) or entry.size > CHUNK_BYTES
-            if suffix_of(entry.path, stated.format) in PARQUET and is_worth_opening:
+            if suffix_of(entry.path, stated.format) in PARQUET and is_worth_opening and not _is_log(whole):
                 sizes = _group_sizes(entry.path)
                 parts += _pieces(whole, sizes)
                 before += sum(sizes) if numbered else 0
@@ -114,6 +131,16 @@ def plan(paths: Sequence[Found], *, numbered: bool = False, before: int = 0, sta
                 parts.append(whole)
                 before += sum(map(len, whole.chunks())) if numbered and entry.path != paths[-1] else 0
     return parts
+
+
+def _is_log(part: Part) -> bool:
+    """Say whether the rows of a Parquet file are not its records, so that its footer does not count those."""
+    if part.unpack is None:
+        return False
+    with opened(part.path) as file:
+        if lines.NAMES.isdisjoint(pq.read_schema(file).names):
+            return False
+    return any(chunk.around is not None for chunk in itertools.islice(part.chunks(), 1))
 
 
 def _group_sizes(path: str) -> list[int]:

@@ -137,7 +137,8 @@ def records(chunk: Chunk, id_column: str, is_text: Mapping[str, bool]) -> Callab
 
         return value
 
-    values = {name: value_of(name, column) for name, column in chunk.columns.items()}
+    names = [*chunk.columns, *(() if chunk.around is None else chunk.around.columns)]
+    values = {name: value_of(name, column) for name in names if (column := chunk.at(name)) is not None}
     undecoded = {name: chunk.undecoded(name) for name in values}  # Left out, they cost only a function that uses them.
     return lambda row: {name: value(row) for name, value in values.items() if row not in undecoded[name]}
 

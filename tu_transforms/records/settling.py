@@ -12,6 +12,7 @@ from tu_transforms.records.chunk import Chunk, Fault
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.slices import slices
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.unpacking import Unpacker
 
 _CHUNKS = 8
 
@@ -25,10 +26,10 @@ class Readable(Protocol):
     def chunks(self) -> Iterator[Chunk]: ...
 
 
-def chunks_of(parts: Sequence[Readable], specs: Sequence[InputSpec]) -> Iterator[Chunk]:
+def chunks_of(parts: Sequence[Readable], specs: Sequence[InputSpec], layout: Layout) -> Iterator[Chunk]:
     """Read parts in this process."""
     for part in parts:
-        for chunk in part.chunks():
+        for chunk in Unpacker(specs, layout).all(part.chunks()):
             yield from slices(chunk, specs)
 
 
@@ -41,7 +42,7 @@ def settle_layout(parts: Sequence[Readable], specs: Sequence[InputSpec], layout:
         layout.check_names(specs, {})
     faults: list[Fault] = []
     bad_values = 0
-    for chunk in _some_chunks(parts, specs):
+    for chunk in _some_chunks(parts, specs, layout):
         batch = decode(chunk, specs, layout, reads_time=needs_time, needs_time=needs_time)
         if len(batch.valid):
             if not layout.remembered:
@@ -57,8 +58,8 @@ def settle_layout(parts: Sequence[Readable], specs: Sequence[InputSpec], layout:
     return layout
 
 
-def _some_chunks(parts: Sequence[Readable], specs: Sequence[InputSpec]) -> Iterator[Chunk]:
-    yield from itertools.islice(chunks_of(parts, specs), _CHUNKS)
+def _some_chunks(parts: Sequence[Readable], specs: Sequence[InputSpec], layout: Layout) -> Iterator[Chunk]:
+    yield from itertools.islice(chunks_of(parts, specs, layout), _CHUNKS)
     step = len(parts) // _CHUNKS + 1
     for part in parts[:0:-step]:
-        yield from itertools.islice(chunks_of([part], specs), 1)
+        yield from itertools.islice(chunks_of([part], specs, layout), 1)

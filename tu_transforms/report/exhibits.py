@@ -90,7 +90,8 @@ def _add_own(shown: Sequence[Member], outputs: Sequence[Output], reader: Reader,
 
 def _add_nearest(shown: Sequence[Member], reader: Reader, patterns: Sequence[str]) -> None:
     places = {member.place for member in shown}
-    contents = {place: reader.likeness(chunk) for place, chunk in training.find(places, patterns, reader.stated)}
+    found = training.find(places, patterns, reader.stated, reader.unpack)
+    contents = {place: reader.likeness(chunk) for place, chunk in found}
     for member in shown:
         member.nearest = contents.get(member.place)
     if lacking := sorted(places - contents.keys()):

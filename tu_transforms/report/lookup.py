@@ -26,6 +26,7 @@ from tu_transforms.records.formats.readers import is_image
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.parts import Part, chunks_at
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.report.alarms import Alarm
 from tu_transforms.report.reading import Scores
 from tu_transforms.report.settings import ReportSettings
@@ -55,6 +56,7 @@ class Reader:
         # Training files may have the monitored ones' layout, or lack the columns that the run was pointed to.
         self._layouts = [layout, dataclasses.replace(layout, aliases={})] if of_training else [layout]
         self._specs = [InputSpec(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in reading["inputs"]]
+        self.unpack = Unpacker(self._specs, self._layouts[-1])
         self.has_vectors = run.model is None and reading.get("task") == EMBEDDING
         takes_text = [spec.dtype for spec in self._specs] in (["string"], ["string", "string"])
         self._texts = [name for spec in self._specs for name in reading["columns"].get(spec.name, [])[:2] if takes_text]
@@ -63,9 +65,12 @@ class Reader:
     def find(self, records: Iterable[Row], patterns: Sequence[str]) -> Iterator[tuple[Row, Chunk]]:
         """Yield rows of scores, each with a chunk of its one record, unless its file is lacking or has changed."""
         layout = self._layouts[0]
-        for record, chunk in _find(records, patterns, self.stated):
-            if chunk.at(layout.id_column) is None or decode(chunk, [], layout).ids[0].as_py() == record["id"]:
-                yield record, chunk
+        for record, line in _find(records, patterns, self.stated):
+            chunk = self.unpack(dataclasses.replace(line, source=record["source"]))  # An id may name the file.
+            if chunk.around is None and chunk.at(layout.id_column) is None:
+                yield record, line
+            elif len(chunk) and (row := decode(chunk, [], layout).ids.index(record["id"]).as_py()) >= 0:
+                yield record, chunk.between(row, row + 1)
 
     def content(self, chunk: Chunk, columns: Iterable[str] = ()) -> Row:
         """Return the `picture` of a chunk's one record, or else its `texts` and its `cells` in some columns."""

@@ -39,7 +39,7 @@ class Intake:
         chunk = dataclasses.replace(chunk, positions=chunk.positions + self.position)
         if not watermark.has_own_times:
             chunk = _stamped(chunk, pair, now)
-        self.position += len(chunk)
+        self.position = int(chunk.positions[-1]) + 1 if len(chunk) else self.position
         ticket = object()
         self._calls[ticket] = -math.inf if watermark.time is None else watermark.time
         return chunk, ticket
@@ -86,7 +86,7 @@ def in_order(batches: list[ScoredBatch], scorer: Scorer) -> tuple[pa.Table, list
 def chunk_of(records: Any, pair: Pair) -> Chunk:
     """Return records as a chunk. Those of a table that lacks a column are all invalid, with the table's fault."""
     specs = pair.scorer.model.inputs
-    chunk = as_chunk(records, specs[0].name)
+    chunk = pair.unpack(as_chunk(records, specs[0].name))
     if chunk.has_schema:
         try:
             decode(chunk.between(0, 1), specs, pair.scorer.completed(pair.config.reading.layout))

@@ -11,6 +11,7 @@ from tu_transforms.drift.tester import WindowTester
 from tu_transforms.errors import TuDriftError
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.reference import Reference
 from tu_transforms.runs.config import RunConfig
 from tu_transforms.scorer import Scorer
@@ -25,6 +26,10 @@ class Pair:
     run: Run
     scorer: Scorer
     tester: WindowTester
+
+    def unpack(self, chunk: Chunk) -> Chunk:
+        """Return the records in a chunk, whose rows may be requests."""
+        return Unpacker(self.scorer.model.inputs, self.scorer.completed(self.config.reading.layout))(chunk)
 
     @classmethod
     def load(cls, config: RunConfig) -> Self:
@@ -68,6 +73,7 @@ class Swap:
     def split(self, chunk: Chunk, old: Pair, first_ordinal: int) -> Iterator[tuple[Pair, Chunk]]:
         """Divide a chunk between the two pairs. Records without a time go with the new one."""
         windowing = old.config.policy.windowing
+        chunk = old.unpack(chunk)
         places = first_ordinal + np.arange(len(chunk)) if windowing.by_count else old.config.reading.times(chunk)
         is_old = (places != NO_TIME) & (places // windowing.size < self.border)
         for pair, chosen in ((old, is_old), (self.pair, ~is_old)):

@@ -27,6 +27,7 @@ from tu_transforms.output import migration
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.runs.plans import Plan
 from tu_transforms.scorer import Reading, Scorer
 from tu_transforms.scoring.scored import ScoredBatch
@@ -61,7 +62,8 @@ class Replay:
     def tasks(self, chunks: Iterable[Chunk], scorer: Scorer, reading: Reading, windowing: Windowing) -> Iterator[Task]:
         """Score what is left to do of some chunks, which is all of those that the job had not begun."""
         score = functools.partial(scorer.batches, reading=reading)
-        for is_begun, alike in itertools.groupby(chunks, self._is_begun):
+        records = Unpacker(scorer.model.inputs, scorer.completed(reading.layout)).all(chunks)
+        for is_begun, alike in itertools.groupby(records, self._is_begun):
             if not is_begun:
                 yield from map(Task, score(alike))
                 continue

@@ -59,7 +59,7 @@ class ScoredBatch:
             times=batch.times,
             has_own_time=batch.has_own_time,
             places=batch.times,
-            ordinals=chunk.records_before + chunk.positions,
+            ordinals=chunk.records_before + (chunk.positions if chunk.ordinals is None else chunk.ordinals),
             segments=batch.segments.to_numpy(zero_copy_only=False),
             late=np.zeros(len(chunk), bool),
         )

@@ -112,10 +112,14 @@ def read_flagged(content: bytes) -> pa.Table:
 
 def flag_events(scores: pa.Table, name: str) -> list[events.Event]:
     flagged = []
+    first_scores: dict[tuple[object, ...], float] = {}
     for row in scores.filter(scores["ood"]).to_pylist():
         time = row["timestamp"] and row["timestamp"].isoformat().replace("+00:00", "Z")
         # A record of a PCollection has no position, so its time stands in.
         place = [row["source"], time if row["position"] is None else row["position"]]
+        # Two records of a request share their position, and may have one customer's id.
+        if row["position"] is not None and first_scores.setdefault((row["id"], *place), row["score"]) != row["score"]:
+            place.append(row["score"])
         data = row | {"timestamp": time}
         flagged.append(
             events.event(source=name, subject=row["id"], type=events.FLAGGED, place=place, time=time, data=data)

@@ -82,7 +82,7 @@ def _score(
     """Read a set chunk by chunk, and keep only its scores."""
     model, pieces, read, example = scorer.model, [], 0, ""
     layout = settling.settle_layout(parts, model.inputs, layout, needs_time=False)
-    for chunk in settling.chunks_of(parts, model.inputs):
+    for chunk in settling.chunks_of(parts, model.inputs, layout):
         batch = decode(chunk, model.inputs, layout, reads_time=False)
         faults = dict(batch.faults)
         for _, observed in extract(model, batch.inputs, batch.valid, faults):

@@ -19,6 +19,7 @@ from tu_transforms.errors import SettingsError
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.records import settling
 from tu_transforms.records.parts import Part
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.runs import resume
 from tu_transforms.runs.config import Night
 from tu_transforms.storage import files
@@ -88,8 +89,9 @@ def _checked(config: MonitorConfig) -> tuple[MonitorJob, list[Part], RunState]:
         patterns = ()
     windowing = config.policy.windowing
     before = job.start.next_ordinal(windowing) if windowing.by_count else 0
-    parts = preflight.find_parts(patterns, config.stated, config.is_own, numbered=windowing.by_count, before=before)
     layout = scorer.completed(config.reading.layout)
+    counting = {"numbered": windowing.by_count, "before": before, "unpack": Unpacker(scorer.model.inputs, layout)}
+    parts = preflight.find_parts(patterns, config.stated, config.is_own, **counting)
     layout = settling.settle_layout(parts, scorer.model.inputs, layout, needs_time=config.reading.needs_time)
     job = dataclasses.replace(job, scoring=dataclasses.replace(job.scoring, binding=layout.remembered))
     run = config.run(scorer.reference, files=preflight.fingerprint(parts))

@@ -98,13 +98,18 @@ def _tried(config: MonitorConfig, old: Pair, latest: Chunk | None) -> Pair:
         sample = latest.between(0, _TRIED_RECORDS)
         reasons = _rejections(pair, sample)
         before = len(_rejections(old, sample))
-        if 2 * (len(reasons) - before) > len(sample) - before:
-            raise InputError(f"It rejects {len(reasons)} of the latest {len(sample)} records: {reasons[0]}")
+        count = len(old.unpack(sample))
+        if 2 * (len(reasons) - before) > count - before:
+            raise InputError(f"It rejects {len(reasons)} of the latest {count} records: {reasons[0]}")
     return pair
 
 
 def _rejections(pair: Pair, chunk: Chunk) -> list[str]:
-    return [row["reason"] for batch in pair.scorer.batches([chunk], pair.config.reading) for row in batch.rejected]
+    return [
+        row["reason"]
+        for batch in pair.scorer.batches([pair.unpack(chunk)], pair.config.reading)
+        for row in batch.rejected
+    ]
 
 
 def _announce(pair: Pair, border: int) -> None:

@@ -91,7 +91,9 @@ def test_a_training_image_is_found_by_its_path_although_the_folder_has_changed(t
     (read,) = plan(find_files(patterns, None)[0])[0].chunks()
     sample = grouping.places(decode(read, [], Layout()), np.array([2]), np.zeros(1, np.uint64))
     Image.new("L", (8, 8), 9).save(tmp_path / "data/train/cats/added.png")
-    ((_, chunk),) = training.find([*sample.rows()["place"], "data/train/dogs/gone.png"], patterns, UNSTATED)
+    ((_, chunk),) = training.find(
+        [*sample.rows()["place"], "data/train/dogs/gone.png"], patterns, UNSTATED, lambda chunk: chunk
+    )
     assert chunk.columns["image"][0].as_py() == path.read_bytes()
 
 

@@ -13,6 +13,7 @@ from tu_transforms.records.formats.json_text import check_limits, mostly_json
 from tu_transforms.records.limits import KEPT_BYTES, check_values
 
 MAX_MESSAGE_BYTES = 16 << 20
+TOMBSTONE = "a tombstone: the message has no value"
 _FRAME = 5  # Confluent's Schema Registry puts a zero and a schema's number before a message.
 
 Decoder = Callable[[bytes], dict[str, Any]]
@@ -53,7 +54,7 @@ def _as_line(body: bytes | None, max_bytes: int) -> bytes:
 
 def _record(value: bytes | None, max_bytes: int, decode: Decoder | None) -> dict[str, Any]:
     if value is None:
-        raise ValueError("a tombstone: the message has no value")
+        raise ValueError(TOMBSTONE)
     if len(value) > max_bytes:
         raise ValueError(f"an oversized message: {len(value):,} bytes, where the limit is {max_bytes:,}")
     if not value.strip():
