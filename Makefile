@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 # The tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-browser test-install test-live test-deploy test-buckets test-prism test-hub test-lowest lint
+.PHONY: install demo test test-slow test-browser test-install test-live test-deploy test-buckets test-serving test-prism test-hub test-lowest lint
 
 install: $(VENV)/.installed
 
@@ -55,6 +55,10 @@ test-deploy: install .cache/airflow
 test-buckets: install .cache/emulators .cache/seaweedfs
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/buckets'
 
+# Needs iproute2. MLflow comes with the clouds' clients, so the servers have a network of their own.
+test-serving: install .cache/servers
+	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/serving/test_servers.py'
+
 .cache/emulators: $(wildcard tests/live/emulators/*)
 	go build -C tests/live/emulators -o $(CURDIR)/$@ .
 
@@ -64,6 +68,10 @@ test-buckets: install .cache/emulators .cache/seaweedfs
 .cache/airflow: | install
 	$(BIN)/uv venv --quiet --python $(BIN)/python $@
 	$(BIN)/uv pip install --quiet --python $@/bin/python 'apache-airflow>=3,<4'
+
+.cache/servers: tests/serving/servers.txt constraints.txt | install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $@
+	$(BIN)/uv pip install --quiet --python $@/bin/python --requirement $< $$(grep '^scikit-learn==' constraints.txt)
 
 # Needs Go, Java 17, Maven and iproute2. Prism listens on every interface, so the test has a network of its own.
 test-prism: install

@@ -1,15 +1,18 @@
 import base64
+import io
 import json
 import random
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 from tests.serving.logs import FORMS, TIME, captured, change, matrix, objects, tensor
 from tu_transforms.records.batch import decode, event_times
 from tu_transforms.records.chunk import Chunk, arrow_columns
 from tu_transforms.records.conversion import Conversion
+from tu_transforms.records.examples import serialize
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.memory import as_chunk
@@ -113,6 +116,8 @@ def test_neither_an_answer_nor_a_list_of_ids_is_taken_for_features():
         ({"outputs": [tensor("p", [1], [10**12])]}, None),
         ({"response": {"error": "busy"}}, None),
         ({"response": 200}, None),
+        ({"outputs": [{"name": "label"}, {"name": "p"}]}, None),
+        ({"outputs": [{"name": "label"}], "response": {"outputs": [tensor("label", [1, 0], [2])]}}, [1, 0]),
     ],
 )
 def test_answers_are_divided_among_the_records(answer, served):
@@ -135,6 +140,23 @@ def test_texts_and_bytes():
         captured('"two, 007"', "1"),
     ]
     assert values(read(lines, TEXT)) == [b"one", b"two", b"one", b"two", b"one", b"two, 007"]
+
+
+def test_images():
+    file = io.BytesIO()
+    Image.new("L", (2, 2), 9).save(file, "png")
+    text = base64.b64encode(file.getvalue()).decode()
+    lines = [{"instances": [text]}, {"instances": [{"b64": text}, {"image_bytes": {"b64": text}}]}]
+    lines.append({"captureData": {"endpointInput": {"data": text, "encoding": "BASE64"}}})
+    assert values(read(lines, [InputSpec("pixels", "uint8", (2, 2, 1))])) == [[[[9], [9]], [[9], [9]]]] * 4
+
+
+def test_serialized_examples():
+    example = serialize({"a": np.array(1.5, np.float32)})
+    encoded = {"b64": base64.b64encode(example).decode()}
+    specs = [InputSpec("examples", "string", (), features=(InputSpec("a", "float32", ()),))]
+    batch = read([{"instances": [encoded, {"examples": encoded}]}], specs)
+    assert values(batch) == [example] * 2 and batch.chunk.find("a") == [1.5, 1.5]
 
 
 def test_several_inputs_keep_their_shapes_and_types():

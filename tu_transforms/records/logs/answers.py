@@ -14,12 +14,18 @@ _BODIES = (*RESPONSES, "body", "payload", "data")
 def answer_in(holder: dict[str, Any]) -> Any:
     """Return the answer that lies beside a request, or within a response there, or None."""
     for name in ANSWERS:
-        if name in holder:
+        if name in holder and not _are_asked_for(holder[name]):
             return holder[name]
     for name in RESPONSES:
         if (found := of_response(opened(holder.get(name)))) is not None:
             return found
     return None
+
+
+def _are_asked_for(outputs: Any) -> bool:
+    """A request of the Open Inference Protocol has `outputs` too, which only name those that it wants."""
+    first = outputs[0] if isinstance(outputs, list) and outputs else None
+    return isinstance(first, dict) and first.keys() - {"parameters"} == {"name"}
 
 
 def of_response(response: Any) -> Any:

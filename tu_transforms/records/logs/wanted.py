@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tu_transforms.records.chunk import loose
+from tu_transforms.records.examples import parse_example
+from tu_transforms.records.images import unwrapped
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.logs.values import is_object
 from tu_transforms.records.spec import InputSpec
@@ -30,12 +32,14 @@ class Wanted:
     """Whether a single value can be a record."""
     has_text: bool = False
     is_preprocessed: bool = False
+    takes_examples: bool = False
 
     @classmethod
     def of(cls, specs: Sequence[InputSpec], layout: Layout) -> Self:
         is_preprocessed = bool(layout.conversion.preprocess)
         names = [name for spec in specs for name in layout.remembered.get(spec.name) or (spec.name,)]
-        if is_preprocessed or any(spec.features for spec in specs):
+        takes_examples = any(spec.features for spec in specs)
+        if is_preprocessed or takes_examples:
             names = list(layout.is_text) or names
         names = [layout.aliases.get(name, name) for name in layout.features or names]
         if len(specs) == 1 and specs[0].name in layout.aliases:
@@ -48,18 +52,21 @@ class Wanted:
             is_one_value=len(names) == 1 and (takes(specs[0], 1) or has_text),
             has_text=has_text,
             is_preprocessed=is_preprocessed,
+            takes_examples=takes_examples,
         )
 
     def are_one_record(self, values: list[Any]) -> bool:
         """Say whether a flat list is the values of one record, sent without the axis of the batch."""
         if self.is_one_value or not values or any(isinstance(value, list | dict | Misfit) for value in values):
             return False
-        return len(values) == len(self.columns) or not all(isinstance(value, str | bytes) for value in values)
+        return 1 < len(values) == len(self.columns) or not all(isinstance(value, str | bytes) for value in values)
 
     def named(self, record: Any) -> dict[str, Any] | Misfit:
         """Return a record by its columns. Values without names are taken in the order of the model's."""
         if isinstance(record, Misfit):
             return record
+        if self.takes_examples and (example := _example_in(record)) is not None:
+            return example
         if is_object(record):
             if not self._is_unnamed(record):
                 return dict(record)
@@ -83,3 +90,12 @@ class Wanted:
             return False
         value = next(iter(record.values()))
         return isinstance(value, list) or (len(self.columns) == 1 and not is_object(value))
+
+
+def _example_in(record: Any) -> dict[str, Any] | None:
+    """Return the features of a record that is a serialized `tf.Example`, by itself or as its only field."""
+    content = unwrapped(next(iter(record.values())) if is_object(record) and len(record) == 1 else record)
+    try:
+        return parse_example(content) if isinstance(content, bytes) else None
+    except ValueError:
+        return None
