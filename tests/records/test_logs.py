@@ -95,9 +95,19 @@ def test_the_fields_of_a_line_hold_for_each_record_that_lacks_them():
     assert batch.chunk.find("label") == [1, 1]
 
 
-def test_neither_an_answer_nor_a_list_of_ids_is_taken_for_features():
-    for line in ({"instances": ROWS, "predictions": [1, 0, 1]}, {"instances": ROWS, "keys": [1, 2, 3]}):
-        assert values(read([line])) == ROWS
+@pytest.mark.parametrize("remembered", [{}, NAMED, {"x": ("x",)}])
+@pytest.mark.parametrize("others", [{"predictions": [1, 0, 1]}, {"keys": [1, 2, 3]}, {"ms": 1, "status": 200, "n": 3}])
+def test_the_other_numbers_of_a_line_are_not_taken_for_features(others, remembered):
+    assert values(read([{"instances": ROWS} | others], remembered=remembered)) == ROWS
+
+
+def test_a_log_that_another_program_has_written_again():
+    line = {"REQUEST": json.dumps({"inputs": [matrix(ROWS) | {"shape": ["3", 3.0]}]}), "RESPONSE": "[2, 0, 1]"}
+    batch = read([line], form=as_table)
+    assert (values(batch), batch.chunk.served) == (ROWS, [2, 0, 1])
+
+
+def test_an_answer_does_not_stand_in_for_a_feature():
     lacking = read([{"instance": {"x0": 1, "x1": 2}, "prediction": {"x2": 3, "class": 0}}])
     assert list(lacking.faults) == [0]
 

@@ -138,7 +138,7 @@ def _is_log(part: Part) -> bool:
     if part.unpack is None:
         return False
     with opened(part.path) as file:
-        if lines.NAMES.isdisjoint(pq.read_schema(file).names):
+        if not lines.has_log_column(pq.read_schema(file).names):
             return False
     return any(chunk.around is not None for chunk in itertools.islice(part.chunks(), 1))
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,10 @@ from tu_transforms.records.chunk import Chunk, Column
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.logs import answers, forms, lines, spreading
 from tu_transforms.records.logs.wanted import Wanted
+from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.spec import InputSpec
+
+_TRIED = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +44,11 @@ class Unpacker:
         return filter(len, map(self, chunks))
 
 
+class _Reading(NamedTuple):
+    columns: list[str]
+    is_valid: np.ndarray
+
+
 class _Rows:
     """The rows of a chunk that has the columns of a log."""
 
@@ -58,7 +66,7 @@ class _Rows:
             return False
         if all(lines.is_tombstone(chunk, row) for row in range(len(chunk))):  # Nothing shows what they follow.
             return False
-        return not any(self._needs_unpacking(row) for row in rows[1:] if not self._is_valid[row])
+        return not any(self._needs_unpacking(row) for row in rows[1:] if not self._as_records.is_valid[row])
 
     def request_at(self, row: int) -> forms.Request | None:
         """Return the request in a row, or None if the row is a record."""
@@ -68,13 +76,13 @@ class _Rows:
         # Either reading of a request with one record gives that record, and only this one gives its answer.
         if request is None or request.is_certain or (len(request.records) == 1 and not self.wanted.is_preprocessed):
             return request
-        return None if self._is_valid[row] else request
+        return None if self._as_records.is_valid[row] else request
 
     def _needs_unpacking(self, row: int) -> bool:
         request = self.request_at(row)
         if request is None or request.is_certain or request.is_batch or request.answer is not None:
             return request is not None
-        return not self._is_valid[row] and not self._binding
+        return not self._as_records.is_valid[row] and not self._as_records.columns
 
     @cached_property
     def _has_own_columns(self) -> np.ndarray:
@@ -85,33 +93,33 @@ class _Rows:
         return 2 * sum(found, np.zeros(len(rest), int)) > len(self.wanted.columns)
 
     @cached_property
-    def _as_records(self) -> tuple[list[str], np.ndarray]:
-        """The columns that the model takes from the rows as they stand, and whether each row is then valid."""
-        chunk = self._without(())
+    def _as_records(self) -> _Reading:
+        """What the model makes of the rows as they stand."""
+        found = self._reading(self._without(()))
+        known = {*self.wanted.columns, *lines.NAMES, *(spec.name for spec in self._specs)}
+        if known.issuperset(found.columns) or not found.is_valid.any():
+            return found
+        # The columns are a guess, such as a latency and a status. The records of a request are a better one.
+        request = forms.request_in(lines.line_at(self._chunk, int(found.is_valid.argmax())), self.wanted)
+        records = [self.wanted.named(record) for record in (request.records[:_TRIED] if request else ())]
+        records = [record for record in records if isinstance(record, dict)]
+        if request and request.is_batch and records and self._reading(as_chunk(records, "")).is_valid.any():
+            return _Reading([], np.zeros(len(self._chunk), bool))
+        return found
+
+    def _reading(self, chunk: Chunk) -> _Reading:
         is_valid = np.zeros(len(chunk), bool)
         try:
             binding, _, faults = model_inputs(self._layout.view(chunk), self._specs, self._layout)
         except InputError:
-            return [], is_valid
-        names = [name for bound in binding.values() for name in bound]
-        known = {*self.wanted.columns, *lines.NAMES, *(spec.name for spec in self._specs)}
-        if self._layout.remembered and len(names) == 1 and names[0] not in known:  # Such as a list of their ids.
-            return [], is_valid
+            return _Reading([], is_valid)
         is_valid[np.delete(np.arange(len(chunk)), list(faults))] = True
-        return names, is_valid
-
-    @property
-    def _binding(self) -> list[str]:
-        return self._as_records[0]
-
-    @property
-    def _is_valid(self) -> np.ndarray:
-        return self._as_records[1]
+        return _Reading([name for names in binding.values() for name in names], is_valid)
 
     def _without(self, names: Iterable[str]) -> Chunk:
         """Return the chunk without some columns, and without the answers."""
         left_out = {*names, *answers.ANSWERS, *answers.RESPONSES}
-        kept = {name: column for name, column in self._chunk.columns.items() if name not in left_out}
+        kept = {name: column for name, column in self._chunk.columns.items() if lines.spelt(name) not in left_out}
         return dataclasses.replace(self._chunk, columns=kept)
 
 

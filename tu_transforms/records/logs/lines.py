@@ -2,18 +2,30 @@
 
 import contextlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tu_transforms.records.chunk import Chunk, Column, cell
+from tu_transforms.records.chunk import Chunk, Column, cell, loose
 from tu_transforms.records.formats.messages import TOMBSTONE
+from tu_transforms.records.logs.answers import RESPONSES
 from tu_transforms.records.logs.forms import KEYS, MENTION, MOST_WRAPPERS, WRAPPERS
 
 NAMES = frozenset((*KEYS, *WRAPPERS))
-"""A log has a column of one of these names."""
+_SPELLINGS = {loose(name): name for name in (*NAMES, *RESPONSES, "logging_time")}
 _TEXTS = (pa.StringArray, pa.LargeStringArray, pa.BinaryArray, pa.LargeBinaryArray)
+
+
+def has_log_column(names: Iterable[str]) -> bool:
+    """Say whether a table has a column of a name that a log may have."""
+    return not NAMES.isdisjoint(map(spelt, names))
+
+
+def spelt(name: str) -> str:
+    """Return the name of a log's column as its form has it. A warehouse may export it in capitals."""
+    return _SPELLINGS.get(loose(name), name)
 
 
 def may_be_log(chunk: Chunk) -> bool:
@@ -24,7 +36,7 @@ def may_be_log(chunk: Chunk) -> bool:
 
 
 def _may_hold(chunk: Chunk, prefix: str, depth: int) -> bool:
-    if not prefix and NAMES.isdisjoint(chunk.columns):
+    if not prefix and not has_log_column(chunk.columns):
         return False
     if chunk.at(f"{prefix}op") is not None and any(
         chunk.at(prefix + name) is not None for name in ("before", "after", "source", "ts_ms")
@@ -71,4 +83,4 @@ def line_at(chunk: Chunk, row: int) -> dict[str, Any]:
         with contextlib.suppress(ValueError, RecursionError):
             line = json.loads(chunk.raw[row].decode(errors="replace"))
             return dict(line, **{name: cell(chunk.columns[name], row) for name in chunk.from_path})
-    return {name: cell(column, row) for name, column in chunk.columns.items()}
+    return {spelt(name): cell(column, row) for name, column in chunk.columns.items()}

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from tu_transforms.records.formats.json_text import check_limits
 from tu_transforms.records.limits import MAX_DEPTH, check_values
+
+_LENGTH = re.compile(r"(-1|\d{1,18})(\.0)?")  # Protobuf's JSON writes a whole number as text, or as a float.
 
 
 def from_json(text: str | bytes) -> Any:
@@ -83,8 +86,9 @@ def _rows_of(tensor: dict[str, Any]) -> list[Any]:
         raise ValueError(f"{name} has no `data`; tensors that were sent in binary are not read")
     data = data if isinstance(data, list) else [data]
     shape = tensor.get("shape") or [len(data)]
-    if not isinstance(shape, list) or len(shape) > MAX_DEPTH or not all(type(length) is int for length in shape):
+    if not isinstance(shape, list) or len(shape) > MAX_DEPTH or not all(_LENGTH.fullmatch(str(n)) for n in shape):
         raise ValueError(f"the shape of {name} is not a list of up to {MAX_DEPTH} whole numbers")
+    shape = [int(float(length)) for length in shape]
     if shape[0] in (-1, len(data)) and any(isinstance(item, list) for item in data):
         return data
     flat = _flattened(data)
