@@ -20,6 +20,7 @@ from tu_transforms.records.chunk import Chunk, Column, Fault, Faults
 from tu_transforms.records.layout import Binding, Layout
 from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.slices import bundles, slices
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.reference import Reference
 from tu_transforms.scoring import scores, served
 from tu_transforms.scoring.scored import ScoredBatch
@@ -80,6 +81,7 @@ class Scorer:
             self.model = identity.with_edges(self.model, self.reference)
         self.schema = scores.schema(self.reference)
         self._plain_layout = self.completed(Layout())
+        self._unpack = Unpacker(self.model.inputs, self._plain_layout)
         is_regression = self.reference.task == REGRESSION and "prediction" in self.reference.calibration
         spread = self.reference.calibration["prediction"].std(axis=0) if is_regression else 0.0
         self._compare = served.Comparison(self.model, spread)
@@ -98,7 +100,8 @@ class Scorer:
         """
         tables = []
         faults: list[tuple[int, Fault]] = []
-        for table, found in in_parallel(self._table, self._slices([as_chunk(x, self.model.inputs[0].name)])):
+        chunk = self._unpack(as_chunk(x, self.model.inputs[0].name))
+        for table, found in in_parallel(self._table, self._slices([chunk])):
             tables.append(table)
             faults += found
         if faults:

@@ -203,7 +203,7 @@ class AlarmSettings(Settings):
 class KafkaSettings(Settings):
     """How to reach Kafka."""
 
-    kafka_config: str | None = path(None, "FILE", "Kafka client properties, for SASL and TLS.")
+    kafka_config: str | None = path(None, "FILE", "Kafka client properties, for SASL, TLS and a schema registry.")
 
 
 class SinkSettings(KafkaSettings):

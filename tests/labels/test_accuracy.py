@@ -150,6 +150,19 @@ def test_a_bad_label_is_left_out_and_a_missing_column_is_an_error():
     assert monitor.close().windows[0]["measured"]["labelled"] == 1
 
 
+def test_labels_may_be_change_events():
+    monitor = shop.monitor()
+    monitor.observe(minute(0))
+    rows = minute(0)[["id", "label"]].to_dict("records")
+    events = [{"before": row | {"label": None}, "after": row, "op": "u", "ts_ms": 1, "source": {}} for row in rows]
+    monitor.label([*events, {"before": rows[0], "after": None, "op": "d", "ts_ms": 2, "source": {}}])
+    measured = monitor.close().windows[0]["measured"]
+    assert (measured["labelled"], measured["accuracy"]) == (
+        300,
+        np.mean(shop.predicted(minute(0)) == minute(0)["label"]),
+    )
+
+
 def test_an_accepted_fall_is_the_usual_until_the_stream_is_better():
     monitor = shop.monitor()
     alerts = []

@@ -131,6 +131,16 @@ def test_skew_names_its_segment_outlasts_a_restart_and_can_be_accepted(tmp_path)
     assert told(alerts + monitor.close().alerts, "skew") == [("skew", "accepted", 1), ("skew", "critical", 2)]
 
 
+@pytest.mark.parametrize(("answer", "share"), [(int, 0), (lambda label: 1 - label, 1), ("class {}".format, None)])
+def test_the_answers_in_a_request_log_are_compared_without_the_flag_if_they_can_be_read(answer, share):
+    live = minute(0)
+    rows = zip(live[FEATURES].to_numpy().tolist(), shop.predicted(live).tolist(), strict=True)
+    log = [{"request": {"instances": [row]}, "response": {"predictions": [answer(label)]}} for row, label in rows]
+    result = shop.monitor(window=300).observe(log)
+    assert result.windows[0]["skew"] == pytest.approx(share, abs=0.02)
+    assert told(result.alerts, "skew") == [("skew", "critical", 0)] * bool(share)
+
+
 def test_without_answers_the_field_is_null():
     monitor = shop.monitor()
     monitor.observe(minute(0))

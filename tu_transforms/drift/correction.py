@@ -8,10 +8,10 @@ import numpy as np
 MOST_MISSES = 40
 # These were chosen on half of the streams in benchmarks/streams.
 _MEMORIES = (0.01, 0.5, 0.8, 0.95)
-_PRIOR_WEIGHT = 0.2
+_PRIOR_WEIGHT = 0.05
 _FADING = 0.95
 _LEAST_ERROR = 0.25
-_SHARPNESS = 4
+_SHARPNESS = 3
 
 
 class Miss(NamedTuple):
@@ -34,7 +34,8 @@ def offset(misses: Sequence[Miss], window: int) -> float:
     means = np.vstack([weights @ excess / (weights.sum(axis=2) + _PRIOR_WEIGHT), np.zeros(count)])
     step = max((misses[-1].window - misses[0].window) / max(count - 1, 1), 1)
     lag = int(np.clip((window - misses[-1].window) / step, 1, max(count // 4, 1)))
-    errors = np.abs(means[:, : count - lag] - excess[lag:]) @ _FADING ** np.arange(count - lag)[::-1]
+    errors = np.abs(means[:, : count - lag] - excess[lag:])
+    errors = (errors - errors.min(axis=0)) @ _FADING ** np.arange(count - lag)[::-1]  # A jump surprises them all.
     errors += _LEAST_ERROR * np.abs(excess).mean() + 1e-12
     skill = (errors.min() / errors) ** _SHARPNESS
     return float(skill @ means[:, -1] / skill.sum())

@@ -20,7 +20,9 @@ from tu_transforms.records.layout import Layout, listing
 from tu_transforms.records.limits import CHUNK_ROWS
 from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.parts import plan
+from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.times import TimeFormat
+from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.settings import CLASSIFICATION, EMBEDDING, REGRESSION, ColumnSettings, Stated
 from tu_transforms.storage.versions import OUTPUT_VERSION
 from tu_transforms.timestamps import NO_TIME
@@ -67,13 +69,14 @@ class LabelReader:
 
     def read(self, chunk: Chunk) -> Labels:
         """Return a chunk's labels. A row that has none yet is passed over. Nothing is raised."""
+        chunk = self._unpacked(chunk)
         unread = len(chunk.faults)
         chunk = dataclasses.replace(chunk, has_schema=False)
         name = self.label_column
         column = chunk.numbers(name) if self.task.is_regression else chunk.find(name)
-        if column is None:
+        if column is None or not len(chunk):
             reason = f"{chunk.source} has no column {name!r}, but {listing(chunk.columns)}. Give `label_column`"
-            return Labels(SCHEMA.empty_table(), unread, len(chunk) - unread, reason)
+            return Labels(SCHEMA.empty_table(), unread, len(chunk) - unread, reason * (len(chunk) > unread))
         if self.task.is_regression:
             found, values = to_quantities(column, self.task.outputs)
         else:
@@ -92,7 +95,7 @@ class LabelReader:
 
     def chunks_of(self, records: Any) -> Iterator[Chunk]:
         """Yield a program's labels, or raise InputError if they lack a column."""
-        whole = as_chunk(records, "")
+        whole = self._unpacked(as_chunk(records, ""))
         for name in (_first_found(whole, self.id_columns), self.label_column):
             if len(whole) and whole.find(name) is None:
                 raise InputError(
@@ -100,6 +103,11 @@ class LabelReader:
                     "its label, under the names in `id_column` and `label_column`."
                 )
         return (whole.between(start, start + CHUNK_ROWS) for start in range(0, len(whole), CHUNK_ROWS))
+
+    def _unpacked(self, chunk: Chunk) -> Chunk:
+        """Labels may come as the change events of a database."""
+        layout = Layout(id_column=self.id_columns[0], time_column=self.time_columns[0])
+        return Unpacker([InputSpec(self.label_column, "string", ())], layout)(chunk)
 
     def _reason(self, source: str, label: object) -> str:
         start = f"{source} has the label {str(label)[:80]!r}"

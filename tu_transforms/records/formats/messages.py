@@ -13,6 +13,7 @@ from tu_transforms.records.formats.json_text import check_limits, mostly_json
 from tu_transforms.records.limits import KEPT_BYTES, check_values
 
 MAX_MESSAGE_BYTES = 16 << 20
+TOMBSTONE = "a tombstone: the message has no value"
 _FRAME = 5  # Confluent's Schema Registry puts a zero and a schema's number before a message.
 
 Decoder = Callable[[bytes], dict[str, Any]]
@@ -29,8 +30,9 @@ def messages_chunk(
     decode: Decoder | None = None,
 ) -> Chunk:
     """Return one row per message, with a fault for each that holds no record. Times are microseconds, or NO_TIME."""
-    bodies = [_unframed(value) for value in values]
-    lines = [_as_line(body, max_bytes) for body in bodies]
+    lines = [_as_line(_unframed(value), max_bytes) for value in values]
+    # An Avro body may start with a brace too, so what Arrow does not take for JSON goes to the decoder in its frame.
+    bodies = values if decode else [_unframed(value) for value in values]
     columns, faults = mostly_json(lines, bodies, lambda body: _record(body, max_bytes, decode))
     raw = [value[:KEPT_BYTES] if value and len(value) > max_bytes else value or b"" for value in values]
     times = None if message_times is None else np.asarray(message_times, np.int64)
@@ -53,7 +55,7 @@ def _as_line(body: bytes | None, max_bytes: int) -> bytes:
 
 def _record(value: bytes | None, max_bytes: int, decode: Decoder | None) -> dict[str, Any]:
     if value is None:
-        raise ValueError("a tombstone: the message has no value")
+        raise ValueError(TOMBSTONE)
     if len(value) > max_bytes:
         raise ValueError(f"an oversized message: {len(value):,} bytes, where the limit is {max_bytes:,}")
     if not value.strip():
