@@ -154,8 +154,8 @@ def test_labels_may_be_change_events():
     monitor = shop.monitor()
     monitor.observe(minute(0))
     rows = minute(0)[["id", "label"]].to_dict("records")
-    events = [{"before": row | {"label": None}, "after": row, "op": "u", "ts_ms": 1, "source": {}} for row in rows]
-    monitor.label([*events, {"before": rows[0], "after": None, "op": "d", "ts_ms": 2, "source": {}}])
+    events = [{"before": row | {"label": None}, "after": row, "op": "u", "ts_ms": 2e12, "source": {}} for row in rows]
+    monitor.label([*events, {"before": rows[0], "after": None, "op": "d", "ts_ms": 2e12, "source": {}}])
     measured = monitor.close().windows[0]["measured"]
     assert (measured["labelled"], measured["accuracy"]) == (
         300,

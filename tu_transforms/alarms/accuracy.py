@@ -67,6 +67,8 @@ class AccuracyAlarm:
     firing: dict[str, Any] | None = None
     level: list[Any] | None = None
     """The `Figure` of its latest alert."""
+    is_bound: bool = False
+    """Whether that came from an unfair sample. Only then can such a sample end the alarm."""
     decided: int = UNPLACED
     after: int = UNPLACED
     """The windows up to this one belong to an incident that is over, or to another model."""
@@ -92,8 +94,10 @@ class AccuracyAlarm:
             return []
         falls = [fall for pool in pools for fall in self._falls(pool, question.segment)]
         level = question.writer.policy.thresholds(KIND)[1] / (_LOOKS_AT_SEGMENTS if question.segment else _LOOKS)
-        newest = {fall.now.name: fall for fall in reversed(falls)}
-        sure = [fall for fall in falls if fall.is_sure(level) and fall.goes_on_in(newest[fall.now.name])]
+        newest = {(fall.now.name, fall.pool.is_fair): fall for fall in reversed(falls)}
+        sure = [
+            fall for fall in falls if fall.is_sure(level) and fall.goes_on_in(newest[fall.now.name, fall.pool.is_fair])
+        ]
         if sure:
             return self._worsen(question, pools[0], max(sure, key=lambda fall: fall.size), level)
         if self.firing:
@@ -145,6 +149,7 @@ class AccuracyAlarm:
         alert = writer.firing(KIND, question.segment, question.present, _finding(fall, writer), facts, self.firing)
         self.firing = remembered(alert)
         self.level = list(fall.now)
+        self.is_bound = not fall.pool.is_fair
         self.settles = self.streak + 1
         return [alert]
 
@@ -158,7 +163,9 @@ class AccuracyAlarm:
         for fall in own:
             if fall.size >= _CALM:
                 break
-            if _may_clear(fall) and before.p_value(fall.now) <= _CALM_LEVEL:
+            if (fall.pool.is_fair or (self.is_bound and _is_complete(fall.pool))) and before.p_value(
+                fall.now
+            ) <= _CALM_LEVEL:
                 facts = {"measured": measured(fall.pool, question.writer)}
                 alert = question.writer.resolved(
                     KIND, question.segment, question.present, self.firing, "recovered", **facts
@@ -202,9 +209,8 @@ def measured(pool: Pool, writer: AlertWriter) -> dict[str, Any]:
     return borders | {"labelled": int(pool["labelled"]), **pool.measured(), "is_fair": pool.is_fair}
 
 
-def _may_clear(fall: _Fall) -> bool:
-    pool = fall.pool
-    return pool.is_fair or pool["loss"] >= _REPORTED * (pool.expected("usual") or 0) * pool["records"]
+def _is_complete(pool: Pool) -> bool:
+    return pool["loss"] >= _REPORTED * (pool.expected("usual") or 0) * pool["records"]
 
 
 def _finding(fall: _Fall, writer: AlertWriter) -> str:

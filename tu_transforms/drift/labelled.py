@@ -25,7 +25,7 @@ _OF_ESTIMATES = ("estimated", "estimate", "usual", "doubt", "usual_precision", "
 _PLACES = {name: place for place, name in enumerate((*OF_RECORDS, *OF_LABELS, *_OF_ESTIMATES))}
 
 MOST_WINDOWS = 1500
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.98
 _SURE, _LEAST_BIAS = 3, 0.2  # In standard errors, and in standard deviations of one record.
 _RARE = 0.15  # Accuracy hides what happens to a class with a smaller share.
 
