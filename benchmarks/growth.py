@@ -11,7 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tests.support import World, network, records, save, stream, table, tu
 from tu_transforms.model.tensorflow.export import export_mlp
@@ -96,6 +98,36 @@ def report(world, folder):
     compare("Windows in a report", "MB", (20_000, 200_000), run)
 
 
+def late_labels(world, folder):
+    for count in (200, 2000):
+        data = stream([0] * count, 1000)
+        labels = data.select(["id"]).append_column("label", pa.array(np.arange(len(data)) % 3))
+        for start in range(0, len(data), 30_000):
+            save(data[start : start + 30_000], folder / f"scored{count}" / f"{start:08}.parquet")
+            save(labels[start : start + 30_000], folder / f"labels{count}" / f"{start:08}.parquet")
+
+    def run(count, *flags):
+        output = folder / f"labelled{count}{len(flags)}"
+        paths = ["--input", folder / f"scored{count}", "--output", output, "--late-labels", folder / f"labels{count}"]
+
+        def has_all():
+            stored = sum(pq.read_metadata(path).num_rows for path in output.glob("_labels/*.parquet"))
+            return has_read(output, 1000 * count)() and stored == 1000 * count
+
+        memory, seconds = peak("monitor", *world.flags, *paths, *flags, until=has_all if flags else None)
+        print(f"  {count:,} windows took {seconds:.0f} s")
+        return memory
+
+    def accuracy(count):
+        memory, seconds = peak("accuracy", folder / f"labelled{count}0", "--labels", folder / f"labels{count}")
+        print(f"  {count:,} windows took {seconds:.0f} s")
+        return memory
+
+    compare("Labelled windows, bounded", "MB", (200, 2000), run)
+    compare("Labelled windows, followed", "MB", (200, 2000), lambda count: run(count, "--follow"))
+    compare("Labelled windows in tu accuracy", "MB", (200, 2000), accuracy)
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -104,7 +136,7 @@ def main():
         inputs = ["--input", save(table(records(3000, 1)), world.train)]
         inputs += ["--calibration", save(table(records(2000, 2)), world.calibration)]
         tu("reference", "--model", world.model, *inputs, "--output", world.reference)
-        for measure in (windows, waiting_files, report):
+        for measure in (windows, waiting_files, report, late_labels):
             if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 measure(world, folder)
 

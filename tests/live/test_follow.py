@@ -8,6 +8,7 @@ import time
 import numpy as np
 import requests
 
+from tests.labels import shop
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka, free_port
 from tests.support import as_json, assert_close, save, stream, tu
@@ -49,6 +50,23 @@ def test_kafka_to_kafka_equals_the_replay_and_alerts_while_it_runs(world, kafka,
     assert printed == live.alerts
     flagged = {json.loads(value)["subject"] for value in kafka.consume(flags, sum(live.scores["ood"]))}
     assert flagged == set(np.array(live.scores["id"])[live.scores["ood"]])
+
+
+def test_one_topic_may_hold_the_records_and_their_labels_and_a_kill_loses_none(kafka, tmp_path):
+    files, topic = shop.saved(tmp_path), kafka.topic()
+    parts = [shop.minute(number) for number in range(4)]
+    parts[1]["label"] ^= 1
+    lines = [part.to_json(orient="records", lines=True, date_format="iso").splitlines() for part in parts]
+    kafka.produce(topic, lines[0] + lines[1][:150])
+    options = ["--late-labels", kafka.address(topic), "--idle-timeout", "1h"]
+    with Monitor(files.flags, kafka.address(topic), tmp_path / "live", *options) as monitor:
+        monitor.until(lambda: monitor.read() == 450)
+        monitor.kill()
+        kafka.produce(topic, lines[1][150:] + lines[2] + lines[3])
+        monitor.start().until(lambda: len(monitor.output.alerts) == 2)
+        alerts = monitor.stop().alerts
+    assert [story[1] for story in shop.told(alerts, "accuracy")] == ["critical", "recovered"]
+    assert [alert["data"]["measured"]["labelled"] for alert in alerts] == [300, 300]
 
 
 def test_pubsub_survives_a_kill(world, pubsub, tmp_path):
