@@ -133,8 +133,7 @@ class Monitor:
         """
         with self._lock:
             self._require_open()
-        reader = self.expect_labels()
-        for chunk in reader.chunks_of(records):
+        for chunk in (self._label_reader or self.expect_labels()).chunks_of(records):
             self.take_labels(chunk)
         with self._lock:
             self._record(Judged([], []), at_once=True)

@@ -6,7 +6,9 @@ import pytest
 
 from tests.labels import shop
 from tests.labels.shop import minute, told
+from tu_transforms.connectors.source import Poll
 from tu_transforms.errors import InputError
+from tu_transforms.runs import labelling
 
 
 def flipped(part, share=1.0):
@@ -139,6 +141,16 @@ def test_labels_that_reach_no_record_are_an_alarm_until_one_does():
         ("accuracy/labels", "recovered"),
     ]
     assert "'order-r" in alerts[0]["data"]["message"]
+
+
+def test_a_source_of_labels_that_stays_away_is_an_alarm(monkeypatch):
+    monitor = shop.monitor()
+    monitor.label([])
+    monitor.observe(pd.concat([minute(0), minute(1)]))
+    monkeypatch.setattr(labelling, "_OUTAGE_SECONDS", -1)
+    monitor.labels.note("kafka://labels", Poll([], {}, reachable=False))
+    (alert,) = monitor.close().alerts
+    assert alert["subject"] == "accuracy/labels" and "kafka://labels cannot be reached" in alert["data"]["message"]
 
 
 def test_a_bad_label_is_left_out_and_a_missing_column_is_an_error():

@@ -113,6 +113,16 @@ def test_a_bounded_run_whose_labels_reach_no_record_says_so(files, tmp_path):
     assert "need --follow" in said.err
 
 
+def test_a_damaged_file_of_labels_costs_neither_the_run_nor_the_other_labels(files, tmp_path):
+    live = parts(2, {1})
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels" / "0.parquet").write_bytes(b"PAR1 and nothing more")
+    live[1][["id", "label"]].to_parquet(tmp_path / "labels" / "1.parquet")
+    output = files.run(write(live, tmp_path / "live.csv"), tmp_path / "out", "--late-labels", tmp_path / "labels")
+    assert told(output.alerts, "accuracy") == [("accuracy", "critical", 1), ("accuracy/labels", "warning", 1)]
+    assert "0.parquet" in output.alerts[1]["data"]["message"]
+
+
 class Killed(BaseException):
     pass
 

@@ -10,6 +10,11 @@ from scipy import special
 from tests.labels import shop
 from tests.labels.shop import FEATURES, minute, told
 from tu_transforms import Monitor, Reference
+from tu_transforms.alarms import skew
+from tu_transforms.beam.elements import ElementCoder
+from tu_transforms.beam.job import ScoringJob
+from tu_transforms.drift.windowing import Windowing
+from tu_transforms.records.memory import as_chunk
 
 FORMS = {
     "class": lambda model, x: model.predict(x),
@@ -139,6 +144,17 @@ def test_the_answers_in_a_request_log_are_compared_without_the_flag_if_they_can_
     result = shop.monitor(window=300).observe(log)
     assert result.windows[0]["skew"] == pytest.approx(share, abs=0.02)
     assert told(result.alerts, "skew") == [("skew", "critical", 0)] * bool(share)
+
+
+def test_a_cluster_can_send_compared_answers_between_its_steps(files):
+    live = minute(0).assign(served=1)
+    job = ScoringJob(**files.paths, prediction_column="served")
+    (batch,) = job.score([as_chunk(live, "")])
+    coder, summariser = ElementCoder(), job.loaded().reference.summariser
+    (window,) = coder.decode(coder.encode(batch)).windows(summariser, Windowing.parse("1m"))
+    whole = coder.decode(coder.encode(window)).overall
+    assert skew.share(whole) == pytest.approx(np.mean(shop.predicted(live) == 0), abs=0.02)
+    assert len(whole.examples.skewed) == 5
 
 
 def test_without_answers_the_field_is_null():

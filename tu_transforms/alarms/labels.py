@@ -70,6 +70,7 @@ class Unused:
     count: int = 0
     """How many have come since one last reached its record."""
     reason: str = ""
+    lost: str = ""
     windows: int = 0
     is_accepted: bool = False
 
@@ -78,21 +79,22 @@ class Unused:
         self.reason = reason
 
     def give_up(self, reason: str) -> None:
-        """Take note that any number of labels may have been missed."""
-        self.add(_LEAST_UNUSED, reason)
+        """Take note that any number of labels may have been missed, whether or not others come."""
+        self.lost = reason
 
     def step(self, writer: AlertWriter, present: int, windows: float, *, has_joined: bool) -> list[Event]:
         """Take note that so many windows have closed."""
-        if has_joined:
+        lost = self.lost
+        self.lost = ""
+        if has_joined and not lost:
             alerts = [writer.resolved(KIND, None, present, self.firing, "recovered")] if self.firing else []
             vars(self).update(vars(Unused()))
             return alerts
-        if self.count < _LEAST_UNUSED or self.firing or self.is_accepted:
+        if self.count >= _LEAST_UNUSED:
+            self.windows = int(min(self.windows + windows, _PATIENCE))
+        if self.firing or self.is_accepted or not (lost or self.windows == _PATIENCE):
             return []
-        self.windows = int(min(self.windows + windows, _PATIENCE))
-        if self.windows < _PATIENCE:
-            return []
-        finding = f"the accuracy is not measured, since {self.reason}"
+        finding = f"labels are left out, since {(lost or self.reason).rstrip('.')}"
         alert = writer.firing(KIND, None, present, finding, {"severity": WARNING, "cause": UNUSED})
         self.firing = remembered(alert)
         return [alert]

@@ -3,7 +3,7 @@
 Which label a record has depends on which records and labels there are, and not on their order or their batches:
 
 - A label with a time belongs to the one record that has its id and that time.
-- If only one record has its id, any label that is not dated before that record's day belongs to it. The last counts.
+- If only one record has its id, a label belongs to it unless it is dated a day or more before. The last counts.
 """
 
 import array
@@ -77,7 +77,7 @@ _RESOLVE = f"""
             ELSE coalesce(
                 (SELECT value FROM labels WHERE id = own.id AND time IN (own.time, {_NO_TIME}) ORDER BY number DESC),
                 (
-                    SELECT value FROM labels WHERE id = own.id AND time >= own.time - abs(own.time % {DAY // _UNIT})
+                    SELECT value FROM labels WHERE id = own.id AND time > own.time - {DAY // _UNIT}
                     ORDER BY number DESC
                 )
             )

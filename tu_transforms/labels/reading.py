@@ -14,7 +14,7 @@ from tu_transforms.labels.spreadsheet import unguarded
 from tu_transforms.output.state import Run
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk, cell
-from tu_transforms.records.finding import find_files
+from tu_transforms.records.finding import Found
 from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels, to_quantities
 from tu_transforms.records.layout import Layout, listing
 from tu_transforms.records.limits import CHUNK_ROWS
@@ -117,8 +117,8 @@ class LabelReader:
         return f"{start}, which is no class. {advice}"
 
 
-def file_chunks(patterns: Sequence[str], stated: Stated) -> Iterator[Chunk]:
-    return (chunk for part in plan(find_files(patterns, stated.format)[0], stated=stated) for chunk in part.chunks())
+def file_chunks(found: Sequence[Found], stated: Stated) -> Iterator[Chunk]:
+    return (chunk for part in plan(found, stated=stated) for chunk in part.chunks())
 
 
 def _task(run: Run, outputs: int) -> Task:

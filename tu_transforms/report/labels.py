@@ -17,6 +17,7 @@ from tu_transforms.errors import InputError
 from tu_transforms.labels import watch, windows
 from tu_transforms.labels.join import COLUMNS, Arrival, Join
 from tu_transforms.labels.reading import LabelReader, file_chunks
+from tu_transforms.records.finding import find_files
 from tu_transforms.report.alarms import span
 from tu_transforms.report.folders import Output, distinct_scores
 from tu_transforms.report.settings import LabelFileSettings
@@ -45,7 +46,7 @@ def joined(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Joine
         fill(one.join, stream, one.windowing)
     unread = ambiguous = 0
     example = some = None
-    for labels in map(reader.read, file_chunks(settings.labels, settings.stated)):
+    for labels in map(reader.read, file_chunks(find_files(settings.labels, settings.format)[0], settings.stated)):
         if labels.unfit:
             raise InputError(f"{labels.reason}.")
         unread += labels.unread

@@ -6,7 +6,7 @@ import dataclasses
 import heapq
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from tu_transforms.alarms.state import MonitorState
 from tu_transforms.connectors.source import Poll
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import UNPLACED
-from tu_transforms.errors import StorageError
+from tu_transforms.errors import InputError, StorageError
 from tu_transforms.labels import windows
 from tu_transforms.labels.join import COLUMNS, Join
 from tu_transforms.labels.reading import LabelReader, Labels, file_chunks
@@ -26,6 +26,7 @@ from tu_transforms.labels.watch import LabelWatch
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import OutputFile
+from tu_transforms.records.finding import Found, find_files
 from tu_transforms.report.folders import Output
 from tu_transforms.report.labels import fill
 from tu_transforms.scoring.scored import ScoredBatch
@@ -58,8 +59,9 @@ class LiveLabels:
         self._held: collections.deque[pa.Table] = collections.deque()
         self._rows: collections.deque[Row] = collections.deque(maxlen=_ROWS_IN_MEMORY)
         self._unpruned = 0
-        self._down: set[str] = set()
-        self._up_at = time.monotonic()
+        self._reached_at: dict[str, float] = {}
+        self._trouble = ""
+        self._trouble_ends = -math.inf
         self._has_news = True
         self._rests_until = 0.0
         self._judged = UNPLACED if state.closed is None else state.closed
@@ -92,14 +94,15 @@ class LiveLabels:
 
     def note(self, source: str, poll: Poll) -> None:
         """Take note of the labels that a source cannot give."""
-        if poll.reachable:
-            self._down.discard(source)
-        else:
-            self._down.add(source)
-        if not self._down:
-            self._up_at = time.monotonic()
-        for reason in poll.unread:
-            self._state.labels.unused.give_up(reason)
+        now = time.monotonic()
+        if poll.reachable or source not in self._reached_at:
+            self._reached_at[source] = now
+        reasons = [*poll.unread, *[f"{source} cannot be reached"] * (now - self._reached_at[source] > _OUTAGE_SECONDS)]
+        if reasons:
+            self._trouble = reasons[0]
+            self._trouble_ends = now + 2 * _OUTAGE_SECONDS  # A file that stays unreadable is reported each minute.
+            self._state.labels.unused.give_up(self._trouble)
+            self._has_news = True
 
     def judge(self, judged: Judged, *, at_once: bool = False) -> None:
         """Add to rows and alerts what the labels show, and add the alerts that they raise.
@@ -117,8 +120,8 @@ class LiveLabels:
             writer = AlertWriter(self._policy, self._state.reference_id, self._state.mark)
             alerts = self.watch.review(writer, closed, judged.rows, judged=self._judged)
             count = sum(row["segment"] is None for row in judged.rows)
-            if count and self._down and time.monotonic() - self._up_at > _OUTAGE_SECONDS:
-                self._state.labels.unused.give_up(f"{min(self._down)} cannot be reached")
+            if started < self._trouble_ends:
+                self._state.labels.unused.give_up(self._trouble)
             alerts += self.watch.check(writer, closed, count)
             for alert in judged.alerts:
                 alert["data"]["measured"] = self._state.labels.measured(alert["data"]["segment"])
@@ -198,8 +201,7 @@ class NightLabels:
         output = Output(folder, state, is_staged=True)
         watch = LabelWatch(Join(self.reader.task), monitor.labels)
         refill(watch.join, output, self.policy)
-        for chunk in file_chunks([pattern for pattern in self.patterns if files.match(pattern)], self.stated):
-            watch.add(self.reader.read(chunk))
+        self._add_files(watch)
 
         writer = AlertWriter(self.policy, monitor.reference_id, monitor.mark)
         judged = UNPLACED if self.judged is None else self.judged
@@ -222,10 +224,28 @@ class NightLabels:
         _stage(folder, first, "alerts", list(heapq.merge(alerts, raised, key=self._place)))
         return dataclasses.replace(state, moves=moves)
 
+    def _add_files(self, watch: LabelWatch) -> None:
+        """A file that cannot be read costs neither the other labels nor the run."""
+        found: list[Found] = []
+        with _given_up(watch):
+            found += find_files([pattern for pattern in self.patterns if files.match(pattern)])[0]
+        for file in found:
+            with _given_up(watch):
+                for chunk in file_chunks([file], self.stated):
+                    watch.add(self.reader.read(chunk))
+
     def _place(self, alert: Event) -> int:
         window = alert["data"]["window"]
         has_place = window["start"] or window["first"] is not None
         return windows.index_of(window, self.policy.windowing) if has_place else UNPLACED
+
+
+@contextlib.contextmanager
+def _given_up(watch: LabelWatch) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        watch.alarms.unused.give_up(str(error))
 
 
 def _stage(folder: OutputFolder, name: str, stream: str, rows: list[Row]) -> None:
