@@ -155,6 +155,7 @@ class Monitor:
         with self._lock:
             if not self._is_stopped:
                 self._record(self.stream.close(), at_once=True)
+                self._record(self.labels.finish())
             result = self._result([])
         self.stop()
         return result

@@ -43,7 +43,7 @@ def write_alert(folder, window, event):
 
 
 def write_flag(folder, name):
-    row = {"id": name, "timestamp": None, "source": name, "position": 0, "ood": True}
+    row = {"id": name, "timestamp": None, "source": name, "position": 0, "score": 1.0, "ood": True}
     files.write(folder.named("scores", name), to_parquet(pa.Table.from_pylist([row])))
 
 

@@ -29,6 +29,7 @@ def records(count, seed, kind="even"):
     labels = {
         "even": (value > 0).astype(int),
         "rare": (value > 4.2).astype(int),
+        "fraud": np.where(value > 4.2, "fraud", "ok"),
         "named": np.array(["low", "middle", "high"])[np.digitize(value, [-1, 1])],
         "amount": value,
     }

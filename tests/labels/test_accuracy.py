@@ -77,6 +77,9 @@ CHOICES = {
     "either positive": lambda part, scores: part[(part["label"] == 1) | (scores["predicted_class"] == 1)],
     "missed": lambda part, scores: part[part["label"] > scores["predicted_class"]],
     "wrong": lambda part, scores: part[part["label"] != scores["predicted_class"]],
+    "wrong and a fifth": lambda part, scores: part[
+        (part["label"] != scores["predicted_class"]) | (part.index % 5 == 0)
+    ],
     "unsure": lambda part, scores: part[scores["confidence"] < 0.8],
     "positive and some others": lambda part, scores: part[(part["label"] == 1) | (part.index % 20 == 0)],
 }
@@ -98,6 +101,33 @@ def test_labels_of_the_positive_records_alone_still_show_that_many_more_are_miss
     _, alerts = run(shop.monitor("rare"), parts, CHOICES["positive"])
     assert told(alerts, "accuracy") == [("accuracy", "critical", 3)]
     assert "is at most" in alerts[0]["data"]["message"] and not alerts[0]["data"]["measured"]["is_fair"]
+
+
+def test_a_rare_class_is_watched_though_it_comes_first_and_is_spelt_otherwise():
+    parts = [minute(number, 2000, "fraud") for number in range(10)]
+    for part in parts[1:]:
+        part.loc[::60, "label"] = " Fraud"
+    _, (alert,) = run(shop.monitor("fraud"), parts)
+    assert "the recall of class 'fraud' is 0." in alert["data"]["message"]
+
+
+@pytest.mark.parametrize("spelt", [{"fraud": "chargeback", "ok": "ok"}, {"fraud": True, "ok": False}])
+def test_labels_that_are_no_class_are_an_alarm_even_if_others_are_one(spelt):
+    parts = [minute(number, 1000, "fraud") for number in range(6)]
+    parts[:3] = [part.assign(label=part["label"].map(spelt)) for part in parts[:3]]
+    _, alerts = run(shop.monitor("fraud"), parts)
+    assert [story[:2] for story in told(alerts, "accuracy")] == [
+        ("accuracy/labels", "warning"),
+        ("accuracy/labels", "recovered"),
+    ]
+    assert "one of 'fraud', 'ok'" in alerts[0]["data"]["message"]
+
+
+def test_labels_that_still_wait_for_their_records_at_the_end_are_an_alarm():
+    monitor = shop.monitor()
+    monitor.observe(minute(0))
+    monitor.label(minute(1)[["id", "label"]])
+    assert told(monitor.close().alerts, "accuracy") == [("accuracy/labels", "warning", 0)]
 
 
 def test_a_regression_has_its_mean_absolute_error():

@@ -82,6 +82,8 @@ def test_a_scheduled_tu_accuracy_sends_each_alert_once_and_heeds_tu_accept(files
         flags = "--labels", labels(live[:known], tmp_path / "labels.csv"), "--alerts", tmp_path / "sent.jsonl"
         return tu("accuracy", output.path, *flags, "--fail-on-alarm", "--json", status=status)
 
+    tu("report", output.path, "--labels", labels(live, tmp_path / "labels.csv"))
+    assert "with 1 still firing" in (output.path / "report.html").read_text()
     scheduled(1, 0)
     result = scheduled(2, 3)
     assert "accuracy alarm" in result.err and len(json.loads(result.out)) == 8

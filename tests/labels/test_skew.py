@@ -35,7 +35,14 @@ FORMS = {
 }
 CASES = [("even", form) for form in FORMS]
 CASES += [("named", form) for form in ("class", "confidence", "probabilities", "by class", "label and score")]
-CASES += [("rare", "probability"), ("amount", "class"), ("amount", "class in a list"), ("amount", "class as text")]
+FORMS["first probability"] = lambda model, x: model.predict_proba(x)[:, 0]
+CASES += [
+    ("fraud", "first probability"),
+    ("rare", "probability"),
+    ("amount", "class"),
+    ("amount", "class in a list"),
+    ("amount", "class as text"),
+]
 
 
 def in_float64(model):
@@ -78,6 +85,14 @@ def test_a_server_that_always_says_one_is_not_taken_for_a_sure_one():
     for value in (1, 1.0):
         (window,), _ = run("even", [None], lambda _, x, value=value: np.full(len(x), value))
         assert window["skew"] > 0.2
+
+
+def test_a_wrong_label_beside_the_right_probabilities_is_skew():
+    def always_zero(model, x):
+        return [{"label": 0, "probabilities": row} for row in model.predict_proba(x).tolist()]
+
+    (window,), _ = run("even", [shop.model()], always_zero)
+    assert window["skew"] == pytest.approx(shop.predicted(minute(0)).mean(), abs=0.02)
 
 
 def test_one_odd_answer_is_no_incident_but_small_windows_add_up():

@@ -1,5 +1,6 @@
 """The alarm for a fall that labels show, in the whole stream or in one segment."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,12 +9,12 @@ import numpy as np
 from tu_transforms.alarms.alerts import AlertWriter, remembered
 from tu_transforms.alarms.events import Event
 from tu_transforms.drift.explanation import quantity
-from tu_transforms.drift.labelled import Figure, History, Pool, watched
+from tu_transforms.drift.labelled import OF_FIRST, Figure, History, Pool, watched
 from tu_transforms.drift.summary import MIN_RECORDS, UNPLACED
 from tu_transforms.settings import CRITICAL, WARNING
 
 KIND = "accuracy"
-POOLS = (30, 200, 1000, 5000)
+POOLS = (30, 200, 1000, 5000, 25_000)
 """The last windows are judged together with so many labels. A large fall shows in few, and a small one needs many."""
 _LOOKS, _LOOKS_AT_SEGMENTS = 10, 300  # A window is looked at in several pools, and again as its labels come.
 _LEAST_LEARNT, _MOST_LEARNT = 50, 2000
@@ -22,6 +23,7 @@ _CERTAIN = 1e9  # The number of records behind a figure that is no measurement.
 _WEATHER = 2.5  # A fall of so many times the estimate's doubt is more than weather.
 _GRAVE = 3  # Times the least fall that matters.
 _LASTING = 6
+_USUAL_ERRORS = 3
 _ALIKE = 0.05
 _CALM, _CALM_LEVEL = 0.8, 1e-3
 _REPORTED = 0.25  # An unfair sample shows a recovery only if it holds this part of the usual errors.
@@ -46,7 +48,13 @@ class _Fall(NamedTuple):
         return self.now.size(self.usual)
 
     def is_sure(self, level: float) -> bool:
-        return self.size >= 1 and self.now.p_value(self.usual) <= level
+        """The usual figure errs once and for all, so it need not meet a level that allows for many windows."""
+        if self.size < 1:
+            return False
+        usual = self.usual
+        error = -usual.value if usual.name == "mae" else math.sqrt(max(usual.value * (1 - usual.value), 0.01))
+        worst = Figure(usual.name, usual.value - _USUAL_ERRORS * error / math.sqrt(usual.records), _CERTAIN)
+        return min(self.now.p_value(usual), self.now.p_value(worst) if worst.value > 0 else 1) <= level
 
     def goes_on_in(self, newest: "_Fall") -> bool:
         """A large pool may owe its fall to windows that are past."""
@@ -55,7 +63,7 @@ class _Fall(NamedTuple):
     @property
     def is_beyond_weather(self) -> bool:
         weather = _WEATHER * (self.pool.expected("doubt") or 0)
-        if self.now.name in ("precision", "recall"):
+        if self.now.name not in ("accuracy", "mae"):
             return weather <= 0.05
         return self.size >= _GRAVE or self.now.fall(self.usual) >= weather
 
@@ -217,7 +225,8 @@ def _finding(fall: _Fall, writer: AlertWriter) -> str:
     pool, now, usual = fall
     found = measured(pool, writer)
     span = f"from {found['start']} to {found['end']}" if found["start"] else f"{found['first']:,} to {found['last']:,}"
-    figure = f"the {now.name} of class {(pool.task.names or range(2))[1]!r}" if pool.task.classes == 2 else ""
+    name, is_first, _ = now.name.partition(OF_FIRST)
+    figure = f"the {name} of class {(pool.task.names or range(2))[not is_first]!r}" if pool.task.classes == 2 else ""
     figure = {"mae": "the mean absolute error", "accuracy": "the accuracy"}.get(now.name, figure)
     written = quantity if now.name == "mae" else "{:.2f}".format
     bound = "" if pool.is_fair else "at least " if now.name == "mae" else "at most "
@@ -225,7 +234,7 @@ def _finding(fall: _Fall, writer: AlertWriter) -> str:
     finding = f"{figure} is {bound}{written(now.value)} ({basis} {written(usual.value)})"
     finding += f", by {found['labelled']:,} labels of the records {span}"
     estimate, expected = pool.expected("estimate"), pool.expected("usual")
-    if pool.is_fair and estimate is not None and expected is not None:
+    if pool.is_fair and now.name in ("accuracy", "mae") and estimate is not None and expected is not None:
         explained = (estimate - expected) / max(pool["loss"] / pool["labelled"] - expected, 1e-12)
         if explained < 1 / _GRAVE:
             finding += ". The inputs do not explain that, so the right answers may have changed"

@@ -17,6 +17,8 @@ from tu_transforms.settings import WARNING
 UNUSED = "labels"
 """The cause of the alarm for labels that reach no record."""
 _LEAST_UNUSED = 20
+_UNFIT_SHARE = 0.002
+_SURELY_SEEN = 7  # Unfit labels are over once so many would have come, had they gone on.
 _PATIENCE = 2  # Windows. Labels may come before their records.
 
 
@@ -71,6 +73,11 @@ class Unused:
     """How many have come since one last reached its record."""
     reason: str = ""
     lost: str = ""
+    fit: int = 0
+    unfit: int = 0
+    """How many labels were no class, among the `fit` ones since the first of those."""
+    fit_since: int = 0
+    unfit_reason: str = ""
     windows: int = 0
     is_accepted: bool = False
 
@@ -78,17 +85,29 @@ class Unused:
         self.count += count
         self.reason = reason
 
+    def note_unfit(self, fit: int, unfit: int, reason: str) -> None:
+        """Labels that are no class may be all those of one class, while the others reach their records."""
+        self.fit += fit
+        self.unfit += unfit
+        self.fit_since = 0 if unfit else self.fit_since + fit
+        self.unfit_reason = reason if unfit else self.unfit_reason
+        if not self.unfit or self.fit_since * self.unfit > _SURELY_SEEN * (self.fit - self.fit_since + self.unfit):
+            self.fit = self.unfit = 0
+
     def give_up(self, reason: str) -> None:
         """Take note that any number of labels may have been missed, whether or not others come."""
         self.lost = reason
 
     def step(self, writer: AlertWriter, present: int, windows: float, *, has_joined: bool) -> list[Event]:
         """Take note that so many windows have closed."""
-        lost = self.lost
+        is_unfit = self.unfit >= max(_LEAST_UNUSED, _UNFIT_SHARE * self.fit)
+        lost = self.lost or self.unfit_reason * is_unfit
         self.lost = ""
         if has_joined and not lost:
             alerts = [writer.resolved(KIND, None, present, self.firing, "recovered")] if self.firing else []
-            vars(self).update(vars(Unused()))
+            self.firing = None
+            self.count = self.windows = 0
+            self.is_accepted = False
             return alerts
         if self.count >= _LEAST_UNUSED:
             self.windows = int(min(self.windows + windows, _PATIENCE))

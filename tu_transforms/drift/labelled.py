@@ -24,9 +24,14 @@ OF_LABELS = (
 _OF_ESTIMATES = ("estimated", "estimate", "usual", "doubt", "usual_precision", "usual_recall")
 _PLACES = {name: place for place, name in enumerate((*OF_RECORDS, *OF_LABELS, *_OF_ESTIMATES))}
 
+OF_FIRST = " of class 0"
+"""This ends the name of a precision or a recall that is not of class 1."""
+
 MOST_WINDOWS = 1500
+_WIDER = 5000
 _NEARLY_ALL = 0.98
-_SURE, _LEAST_BIAS = 3, 0.2  # In standard errors, and in standard deviations of one record.
+_SURE, _LEAST_BIAS = 3, 0.1  # In standard errors, and in standard deviations of one record.
+_UNSURE = 2  # Errors have a low confidence, so less is needed to suspect a sample of that.
 _RARE = 0.15  # Accuracy hides what happens to a class with a smaller share.
 
 
@@ -96,6 +101,8 @@ class Pool:
     first: int
     last: int
     sums: np.ndarray
+    wider: "Pool | None" = None
+    """One that reaches further back, and so shows better how labels are chosen."""
 
     def __getitem__(self, name: str) -> float:
         return float(self.sums[_PLACES[name]])
@@ -112,18 +119,24 @@ class Pool:
             return True
         if not self.task.is_regression and self._is_chosen_by_outcome():
             return False
+        if self.wider and labelled < _NEARLY_ALL * records and not self.wider.is_fair:
+            return False
+        is_suspect = self.wider is not None and not self.task.is_regression  # The widest pool speaks for long.
         for name in TRAITS:
             mean = self[name] / records
             deviation = math.sqrt(max(self[f"squared_{name}"] / records - mean**2, 0))
-            allowed = max(_SURE * math.sqrt(1 / labelled - 1 / records), _LEAST_BIAS) * deviation
-            if abs(self[f"labelled_{name}"] / labelled - mean) > allowed + 1e-6 * abs(mean):
+            bias = self[f"labelled_{name}"] / labelled - mean
+            errors = _UNSURE if is_suspect and name == "level" and bias < 0 else _SURE
+            allowed = max(errors * math.sqrt(1 / labelled - 1 / records), _LEAST_BIAS) * deviation
+            one_record = 0 if name == "level" else 1 / labelled  # A rare flag or class is far from normal.
+            if abs(bias) > allowed + one_record + 1e-6 * abs(mean):
                 return False
         return True
 
     def measured(self) -> dict[str, float | None]:
         """Return the figures of the labelled records themselves."""
         found = {self.task.figure: None} | dict.fromkeys(("precision", "recall") * (self.task.classes == 2))
-        return found | {name: figure.value for name, figure in self._figures(is_fair=True).items()}
+        return found | {name: figure.value for name, figure in self._figures(is_fair=True).items() if name in found}
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
@@ -142,8 +155,8 @@ class Pool:
         precision, recall = self.expected("usual_precision"), self.expected("usual_recall")
         if loss and precision and recall and (errors := 1 - recall + recall * (1 - precision) / precision):
             positives = size * loss / errors
-            found["precision"] = Figure("precision", precision, positives * recall / precision)
-            found["recall"] = Figure("recall", recall, positives)
+            called = positives * recall / precision
+            found |= _of_classes(size, called, called * (1 - precision), positives * (1 - recall))
         return found
 
     def _figures(self, *, is_fair: bool) -> dict[str, Figure]:
@@ -156,9 +169,7 @@ class Pool:
         found = {"accuracy": Figure("accuracy", (count - self["loss"]) / count, count)}
         if self.task.classes == 2:
             called = self["called" if is_fair else "predicted"]
-            hits = called - (self["called"] - self["hit"])
-            wholes = {"precision": called, "recall": hits + self["positive"] - self["hit"]}
-            found |= {name: Figure(name, hits / whole, whole) for name, whole in wholes.items() if whole}
+            found |= _of_classes(count, called, self["called"] - self["hit"], self["positive"] - self["hit"])
         return found
 
     def _is_chosen_by_outcome(self) -> bool:
@@ -170,10 +181,26 @@ class Pool:
         return self["loss"] > _NEARLY_ALL * labelled and labelled < 2 * usual * self["records"]
 
 
+def _of_classes(count: float, called: float, false_calls: float, misses: float) -> dict[str, Figure]:
+    """Return the precision and the recall of both classes, from the calls of class 1 and the two kinds of error."""
+    hits = {"": called - false_calls, OF_FIRST: count - called - misses}
+    errors = {"precision": (false_calls, misses), "recall": (misses, false_calls)}
+    found = {}
+    for name, wrong in errors.items():
+        for (suffix, right), others in zip(hits.items(), wrong, strict=True):
+            if right + others > 0:
+                found[name + suffix] = Figure(name + suffix, max(right, 0) / (right + others), right + others)
+    return found
+
+
 def watched(usual: Mapping[str, Figure]) -> list[Figure]:
     """Return the usual figures that raise an alarm. Precision and recall do so only for a rare class."""
-    is_rare = "recall" in usual and usual["recall"].records < _RARE * usual["accuracy"].records
-    return [figure for name, figure in usual.items() if is_rare or name in ("accuracy", "mae")]
+    names = ["accuracy", "mae"]
+    for suffix in ("", OF_FIRST):
+        recall = usual.get(f"recall{suffix}")
+        if recall and recall.records < _RARE * usual["accuracy"].records:
+            names += [f"precision{suffix}", recall.name]
+    return [usual[name] for name in names if name in usual]
 
 
 class History:
@@ -192,11 +219,14 @@ class History:
 
     def pool(self, labels: int, after: float = -math.inf) -> Pool:
         """Return the fewest last windows that have so many labels, or else all the labelled ones after a window."""
+        return self._pool(labels, after, self._pool(_WIDER, -math.inf, None))
+
+    def _pool(self, labels: int, after: float, wider: Pool | None) -> Pool:
         count = len(self._windows)
         earliest = min(max(count - MOST_WINDOWS, bisect.bisect_right(self._windows, after)), count - 1)
         before = max(_labelled(self._totals[-1]) - labels, _labelled(self._totals[earliest]))
         first = min(bisect.bisect_right(self._totals, before, key=_labelled), count) - 1
-        return Pool(self._task, self._windows[first], self._windows[-1], self._totals[-1] - self._totals[first])
+        return Pool(self._task, self._windows[first], self._windows[-1], self._totals[-1] - self._totals[first], wider)
 
 
 def _labelled(sums: np.ndarray) -> float:

@@ -12,10 +12,10 @@ from tu_transforms.drift.labelled import Task
 from tu_transforms.errors import InputError
 from tu_transforms.labels.spreadsheet import unguarded
 from tu_transforms.output.state import Run
-from tu_transforms.records.batch import decode
+from tu_transforms.records.batch import decode, texts
 from tu_transforms.records.chunk import Chunk, cell
 from tu_transforms.records.finding import Found
-from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, to_labels, to_quantities
+from tu_transforms.records.labels import NO_LABEL, NOT_A_CLASS, are_words, to_labels, to_quantities
 from tu_transforms.records.layout import Layout, listing
 from tu_transforms.records.limits import CHUNK_ROWS
 from tu_transforms.records.memory import as_chunk
@@ -81,6 +81,9 @@ class LabelReader:
             found, values = to_quantities(column, self.task.outputs)
         else:
             found = to_labels(column, self.task.classes, self.task.names)
+            if are_words(self.task.names):  # True does not say which of them it means.
+                words = pc.utf8_lower(texts(column, len(chunk)))
+                found[np.asarray(pc.is_in(words, pa.array(["true", "false"])))] = NOT_A_CLASS
             values = found[:, None].astype(np.float64)
         found[list(chunk.faults)] = NO_LABEL
         unfit = found == NOT_A_CLASS
@@ -114,6 +117,8 @@ class LabelReader:
         if self.task.is_regression:
             return f"{start}, which is not a number for each output of the model. Leave unknown ones empty"
         advice = "Number the classes from 0, as the model's outputs are, and leave unknown ones empty"
+        if self.task.names:
+            advice = f"Give one of {listing(self.task.names)}, and leave unknown ones empty"
         return f"{start}, which is no class. {advice}"
 
 

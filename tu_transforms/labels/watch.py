@@ -43,6 +43,7 @@ class LabelWatch:
         if reason and time.monotonic() - self._warned_at > _WARN_SECONDS:
             self._warned_at = time.monotonic()
             _LOG.warning("Some labels are left out, since %s.", reason)
+        self.alarms.unused.note_unfit(len(labels.table), labels.unfit, labels.reason)
         if count := arrival.new + labels.unfit + labels.unread:
             self.alarms.unused.add(count, reason or strangeness(self.join, labels.table))
 
@@ -103,7 +104,8 @@ def ambiguity(arrival: Arrival) -> str:
 
 
 def strangeness(join: Join, labels: pa.Table) -> str:
+    own = listing(labels["id"].unique()[:3].to_pylist())
     return (
-        f"no id of the labels, such as {listing(labels['id'][:3].to_pylist())}, is that of a scored record, such as "
-        f"{listing(join.some_ids())}. Check `id_column`"
+        f"no id of the labels, such as {own}, is that of a scored record, such as "
+        f"{listing(join.some_ids())}. Give each label the id that its record has in the scores"
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tu_transforms.records.cell_text import is_gap, numbers
-from tu_transforms.records.chunk import Column, cell
+from tu_transforms.records.chunk import Column, cell, loose
 
 NO_LABEL, NOT_A_CLASS = -1, -2
 _LARGEST = 1e30  # No prediction is larger.
@@ -17,13 +17,22 @@ def to_labels(column: Column, classes: int, names: Sequence[str] = ()) -> np.nda
     # Where the names are numbers, as scikit-learn's 1 to 7, a label is one of those and not a place among them.
     numbered = [float(found.item()) for name in names if (found := numbers(name)) is not None and found.size == 1]
     places = numbered if len(numbered) == classes else range(classes)
+    spelt = {loose(name): label for label, name in enumerate(names)}
+    if len(spelt) < len(names):  # Then only the exact name tells two classes apart.
+        spelt = {}
     labels = np.empty(len(column), np.int32)
     for row, value in enumerate(_cells(column)):
         key = value if isinstance(value, str | int | float | None) else repr(cell(column, row))
         if key not in known:
-            known[key] = _label(value, places)
+            is_name = isinstance(value, str) and loose(value) in spelt
+            known[key] = spelt[loose(str(value))] if is_name else _label(value, places)
         labels[row] = known[key]
     return labels
+
+
+def are_words(names: Sequence[str]) -> bool:
+    """Say whether classes have names that do not show which of two is the positive one."""
+    return any(numbers(name) is None for name in names)
 
 
 def to_quantities(column: Column, outputs: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,14 +3,19 @@
 import collections
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tu_transforms.alarms.alerts import AlertWriter
+from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.rows import Row
+from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift.labelled import Pool
+from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import UNPLACED
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import InputError
@@ -62,7 +67,7 @@ def joined(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Joine
         )
     reason = watch.ambiguity(Arrival(0, ambiguous, example)) if ambiguous else ""
     if found and not any(one.join.labelled() for one in found):
-        reason = reason or f"{watch.strangeness(found[-1].join, some)}, here and for the monitor"
+        reason = reason or f"{watch.strangeness(found[-1].join, some)}, or check `id_column`"
         raise InputError(f"{reason[0].upper()}{reason[1:]}.")
     if reason:
         _LOG.warning(f"Some labels are left out, since {reason}.")
@@ -86,6 +91,24 @@ def accuracies(streams: Sequence[Joined]) -> list[Row]:
     if outside := sum(join.labelled() for join, _ in streams) - placed:
         _LOG.warning(f"{outside:,} labelled records are left out, since no window of their time has been judged.")
     return found
+
+
+def alerts(output: Output, joined: Joined, monitor: MonitorState, accepted: Collection[str] = ()) -> list[Event]:
+    """Return the alerts that joined labels raise in the last output of a stream, going on from a state."""
+    run = output.state.run
+    rate = run.false_alarm_rate or AlarmPolicy.false_alarm_rate
+    policy = AlarmPolicy(name=run.name, window=str(joined.windowing), false_alarm_rate=rate)
+    writer = AlertWriter(policy, run.reference_id)
+    own = output.folder.read_alarms()
+    closed = own.monitor.closed if own and own.monitor else None
+    if closed is None:
+        closed = max((window for window, _ in joined.join.windows(-math.inf, math.inf)), default=0)
+    found = []
+    for kind, segment, firing in monitor.labels.firing():
+        if firing.get("firing_id", firing["id"]) in accepted:
+            found.append(writer.resolved(kind, segment, closed, firing, "accepted"))
+            monitor.labels.accept(segment, firing.get("cause"))
+    return found + watch.LabelWatch(joined.join, monitor.labels).review(writer, closed)
 
 
 def fill(join: Join, outputs: Sequence[Output], windowing: Windowing, skipped: int = 0) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import jinja2
 
+from tu_transforms.alarms.state import MonitorState
 from tu_transforms.drift.explanation import quantity
 from tu_transforms.errors import StorageError
 from tu_transforms.output.state import RunState
@@ -77,7 +78,10 @@ class Report:
 
 def _render(digest: Digest, state: RunState, given: ReportSettings, outputs: list[Output], *, finished: bool) -> str:
     run = state.run
-    measured = labels.accuracies(labels.joined(outputs, given)) if given.labels else []
+    streams = labels.joined(outputs, given) if given.labels else []
+    measured = labels.accuracies(streams)
+    if streams and not (state.monitor and state.monitor.labels.segments):  # Else the monitor has judged labels itself.
+        digest.add("alerts", labels.alerts(outputs[-1], streams[-1], MonitorState()))
     windows = digest.windows()
     scores = digest.scores()
     rejections = digest.rejections()

@@ -1,21 +1,19 @@
 """The alarms of `tu accuracy`, which judges labels after the monitor has written its output."""
 
 import dataclasses
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from tu_transforms.alarms.alerts import AlertWriter
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.connectors.outbox import deliver
-from tu_transforms.labels.watch import LabelWatch
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import OutputFile
+from tu_transforms.report import labels
 from tu_transforms.report.folders import Output
 from tu_transforms.report.labels import Joined
 from tu_transforms.runs.config import RunConfig
-from tu_transforms.settings import AlarmSettings, SinkSettings
+from tu_transforms.settings import SinkSettings
 from tu_transforms.storage.lock import locked
 
 
@@ -26,13 +24,10 @@ def judge(outputs: Sequence[Output], joined: Joined, sinks: SinkSettings) -> tup
     """
     last = outputs[-1]
     run = last.state.run
-    rate = run.false_alarm_rate or AlarmSettings.false_alarm_rate
-    policy = {"name": run.name, "window": str(joined.windowing), "false_alarm_rate": rate}
-    config = RunConfig.of(sinks, reference="", follow=False, **policy)
-    writer = AlertWriter(config.policy, run.reference_id)
-    if not config.routes:
+    config = RunConfig.of(sinks, reference="", follow=False, name=run.name, window=str(joined.windowing))
+    if not sinks.alerts:
         monitor = MonitorState()
-        return _alerts(last, joined, monitor, writer, ()), RunState(run=run, monitor=monitor).reminders()
+        return labels.alerts(last, joined, monitor), RunState(run=run, monitor=monitor).reminders()
 
     config.prepare()
     folder = last.folder.accuracy
@@ -46,7 +41,7 @@ def judge(outputs: Sequence[Output], joined: Joined, sinks: SinkSettings) -> tup
             state = RunState(run=run, monitor=before.monitor if before else MonitorState())
         assert state.monitor
         accepted = [name for output in outputs for name in output.folder.accepted()]
-        alerts = _alerts(last, joined, state.monitor, writer, accepted)
+        alerts = labels.alerts(last, joined, state.monitor, accepted)
         number = state.next_files.get("alerts", 0)
         moves = []
         if alerts:
@@ -61,18 +56,3 @@ def judge(outputs: Sequence[Output], joined: Joined, sinks: SinkSettings) -> tup
 def last_sent(paths: Sequence[str]) -> OutputFolder | None:
     """Return the record of sent alarms in the last of some outputs that has one."""
     return next((found for path in reversed(paths) if (found := OutputFolder(path).accuracy).has_state()), None)
-
-
-def _alerts(
-    output: Output, joined: Joined, monitor: MonitorState, writer: AlertWriter, accepted: Collection[str]
-) -> list[Event]:
-    own = output.folder.read_alarms()
-    closed = own.monitor.closed if own and own.monitor else None
-    if closed is None:
-        closed = max((window for window, _ in joined.join.windows(-math.inf, math.inf)), default=0)
-    alerts = []
-    for kind, segment, firing in monitor.labels.firing():
-        if firing.get("firing_id", firing["id"]) in accepted:
-            alerts.append(writer.resolved(kind, segment, closed, firing, "accepted"))
-            monitor.labels.accept(segment, firing.get("cause"))
-    return alerts + LabelWatch(joined.join, monitor.labels).review(writer, closed)

@@ -131,6 +131,15 @@ class LiveLabels:
             self._rests_until = started + 10 * (time.monotonic() - started)
         self._judged = UNPLACED if closed is None else closed
 
+    def finish(self) -> Judged:
+        """Return the alert for labels that wait for their records, since no more will come."""
+        judged = Judged([], [])
+        if self.watch and self._state.closed is not None:
+            writer = AlertWriter(self._policy, self._state.reference_id, self._state.mark)
+            judged.alerts.extend(self.watch.check(writer, self._state.closed, math.inf))
+            self._state.totals.update(judged.totals())
+        return judged
+
     def _join_new(self) -> None:
         """Join small tables, each of which takes kilobytes, and hand them on."""
         if self._new:

@@ -4,7 +4,7 @@ An answer may be a class, a probability, or the model's whole output. It agrees 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from tu_transforms.errors import InputError
 from tu_transforms.model.model import Model
 from tu_transforms.records.cell_text import is_gap, numbers
 from tu_transforms.records.chunk import Column, take
-from tu_transforms.records.labels import NO_LABEL, to_labels
+from tu_transforms.records.labels import NO_LABEL, are_words, to_labels
 from tu_transforms.records.layout import View, listing
 from tu_transforms.settings import CLASSIFICATION, EMBEDDING, MULTILABEL
 
@@ -28,7 +28,8 @@ _VALUE_ERROR = 0.01  # Of the standard deviation of a regression's predictions.
 _FLOAT32_ERROR = 1e-5
 _PLACES = range(6, -1, -1)
 _QUOTED = 60
-_OUTPUT_NAMES = [re.compile(words, re.IGNORECASE) for words in ("prob|logit", "class|label|predict", "score|output")]
+_LABEL_NAME = re.compile("class|label|predict", re.IGNORECASE)
+_OUTPUT_NAMES = [re.compile("prob|logit", re.IGNORECASE), _LABEL_NAME, re.compile("score|output", re.IGNORECASE)]
 
 
 def column_of(view: View, name: str | None) -> Column | None:
@@ -58,7 +59,9 @@ class Comparison:
         A request log may hold answers in a form that says nothing about the model. In a column that `is_named`, such
         answers differ.
         """
-        cells = self._cells(take(column, measures["row"]))
+        answers = take(column, measures["row"])
+        answers = answers if isinstance(answers, list) else answers.tolist()
+        cells = self._cells(answers, _OUTPUT_NAMES)
         found = [None if is_gap(cell) else cell if isinstance(cell, float | int) else numbers(cell) for cell in cells]
         scalars = _stacked(found, 1)
         vectors = _stacked(found, self.model.classes if self._has_classes else self.model.output_width)
@@ -67,12 +70,13 @@ class Comparison:
             classes = to_labels(cells, self.model.classes, self.model.class_names)
             is_read |= (classes >= 0) | ((scalars[:, 0] >= 0) & (scalars[:, 0] <= 1))
             is_read |= ~np.isnan(scalars[:, 0]) & self._gives_one_logit
-            if self.model.class_names:
-                is_read |= np.fromiter((isinstance(cell, str) for cell in cells), bool)
             are_floats = np.fromiter(map(_is_float, cells, found), bool)
             agrees = self._as_class(classes, measures) | self._as_probability(scalars, are_floats, measures)
             agrees |= self._as_probabilities(vectors, measures)
             has_answer = classes != NO_LABEL
+            for row, label in self._wrong_labels(answers, measures):
+                agrees[row] = False
+                cells[row] = label
         else:
             agrees = (self._as_probabilities if self._has_classes else self._as_values)(vectors, measures)
             has_answer = np.array([not is_gap(cell) and cell == cell for cell in cells], bool)
@@ -93,14 +97,21 @@ class Comparison:
     def _gives_one_logit(self) -> bool:
         return self.model.head.kind == "logits" and self.model.output_width == 1
 
-    def _cells(self, column: Column) -> list[Any]:
-        cells = column if isinstance(column, list) else column.tolist()
-        return [
-            self._unwrapped(cell) if isinstance(cell, Mapping | list | tuple | np.ndarray) else cell for cell in cells
-        ]
+    def _cells(self, answers: list[Any], patterns: Sequence[re.Pattern[str]]) -> list[Any]:
+        return [one if isinstance(one, float | int | str) else self._unwrapped(one, patterns) for one in answers]
 
-    def _unwrapped(self, answer: Any) -> Any:
-        """Return the one value or list in an answer that says most about the prediction."""
+    def _wrong_labels(self, answers: list[Any], measures: Arrays) -> list[tuple[int, Any]]:
+        """Return the answers whose label is wrong, whatever their probabilities. It may be the likeliest class."""
+        if not any(isinstance(answer, Mapping) for answer in answers):
+            return []
+        cells = self._cells(answers, [_LABEL_NAME])
+        classes = to_labels(cells, self.model.classes, self.model.class_names)
+        is_right = self._as_class(classes, measures) | (classes == self._probabilities(measures).argmax(axis=1))
+        rows = np.flatnonzero((classes >= 0) & ~is_right).tolist()
+        return [(row, cells[row]) for row in rows if isinstance(cells[row], int | str)]
+
+    def _unwrapped(self, answer: Any, patterns: Sequence[re.Pattern[str]] = ()) -> Any:
+        """Return the one value or list in an answer: that of the first output whose name fits the patterns."""
         if isinstance(answer, np.ndarray):
             answer = answer.tolist()
         while isinstance(answer, list | tuple) and len(answer) == 1:
@@ -111,10 +122,10 @@ class Comparison:
         names = self.model.class_names or list(map(str, range(self.model.classes)))
         if outputs.keys() == set(names):
             return [outputs[name] for name in names]
-        chosen = [name for pattern in _OUTPUT_NAMES for name in outputs if pattern.search(name)]
-        if len(outputs) == 1 or self.model.head.name in outputs:
+        chosen = [name for pattern in patterns for name in outputs if pattern.search(name)]
+        if not chosen and (len(outputs) == 1 or self.model.head.name in outputs):
             chosen = [self.model.head.name] if self.model.head.name in outputs else list(outputs)
-        return self._unwrapped(outputs[chosen[0]]) if chosen else list(outputs)
+        return self._unwrapped(outputs[chosen[0]], patterns) if chosen else list(outputs)
 
     def _probabilities(self, measures: Arrays) -> np.ndarray:
         logits = measures["decision"].astype(np.float64)
@@ -139,6 +150,8 @@ class Comparison:
         agrees = _near(values, confidence, most=np.where(is_whole[:, None], 0.005, 0.05))
         if self.model.classes == 2:
             agrees |= _near(values, probabilities[:, 1:], most=0.05)
+        if self.model.classes == 2 and are_words(self.model.class_names):  # Such as `fraud`, which sorts before `ok`.
+            agrees |= _near(values, probabilities[:, :1], most=0.05)
         if self._gives_one_logit:
             agrees |= np.abs(values - measures["outputs"])[:, 0] <= 2 * _LOGIT_ERROR
         return np.asarray(agrees & (~is_whole | may_be_rounded))

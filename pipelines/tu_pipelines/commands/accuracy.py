@@ -10,6 +10,7 @@ from tu_pipelines.settings import AccuracySettings
 from tu_transforms.alarms.events import FIRING, severity
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift.explanation import quantity
+from tu_transforms.records.labels import are_words
 from tu_transforms.report import labels
 from tu_transforms.report.folders import open_outputs
 from tu_transforms.runs import accuracy
@@ -20,7 +21,8 @@ def run(folders: Sequence[str], settings: AccuracySettings) -> bool:
     """Print the figures and the alerts, and say whether an alarm fired or is still firing."""
     outputs = open_outputs(folders)
     streams = labels.joined(outputs, settings)
-    terminal.show(labels.accuracies(streams), _render, settings.as_json)
+    names = streams[-1].join.task.names
+    terminal.show(labels.accuracies(streams), lambda rows: _render(rows, names), settings.as_json)
     alerts, firing = accuracy.judge(outputs, streams[-1], settings)
     sent = {alert["id"] for alert in alerts}
     alerts = [alert for alert in firing if alert["id"] not in sent] + alerts
@@ -30,7 +32,7 @@ def run(folders: Sequence[str], settings: AccuracySettings) -> bool:
     return CRITICAL in severities if settings.min_severity == CRITICAL else bool(severities)
 
 
-def _render(rows: list[Row]) -> str:
+def _render(rows: list[Row], classes: Sequence[str]) -> str:
     names = [name for name in ("accuracy", "mae", "precision", "recall") if rows and name in rows[0]] or ["accuracy"]
     written = quantity if "mae" in names else "{:.3f}".format
     lines = [["window", "segment", "labelled", *(title for name in names for title in (name, "estimate")), "interval"]]
@@ -41,7 +43,10 @@ def _render(rows: list[Row]) -> str:
         cells = ["-" if figure is None else written(figure) for figure in figures]
         interval = f"{written(estimate['low'])} to {written(estimate['high'])}" if estimate else "-"
         lines.append([window, row["segment"] or "(all)", f"{row['labelled']:,}", *cells, interval])
-    return "\n".join([terminal.table(lines), *_in_all(rows, names[0])])
+    text = [terminal.table(lines), *_in_all(rows, names[0])]
+    if "recall" in names and are_words(classes):
+        text.append(f"Precision and recall are those of class {classes[1]!r}.")
+    return "\n".join(text)
 
 
 def _in_all(rows: list[Row], name: str) -> list[str]:
