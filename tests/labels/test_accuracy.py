@@ -104,11 +104,11 @@ def test_labels_of_the_positive_records_alone_still_show_that_many_more_are_miss
 
 
 def test_a_rare_class_is_watched_though_it_comes_first_and_is_spelt_otherwise():
-    parts = [minute(number, 2000, "fraud") for number in range(10)]
+    parts = [minute(number, 2000, "fraud") for number in range(6)]
     for part in parts[1:]:
-        part.loc[::60, "label"] = " Fraud"
+        part["label"] = np.where((part["label"] == "fraud") & (part.index % 5 < 2), " Fraud", "ok")
     _, (alert,) = run(shop.monitor("fraud"), parts)
-    assert "the recall of class 'fraud' is 0." in alert["data"]["message"]
+    assert "the precision of class 'fraud' is 0." in alert["data"]["message"]
 
 
 @pytest.mark.parametrize("spelt", [{"fraud": "chargeback", "ok": "ok"}, {"fraud": True, "ok": False}])
