@@ -241,6 +241,11 @@ class Monitor:
             self._begin_swap(swap)
         return swap.border
 
+    def keep_saving_until(self, stop: threading.Event) -> None:
+        """Wait for an output that cannot be written for as long as the monitor is to run, and no longer."""
+        if self._recorder:
+            self._recorder.until = stop
+
     def is_save_due(self, *, is_busy: bool) -> bool:
         return bool(self._recorder and self._recorder.is_due(is_busy=is_busy))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tu_transforms.report.text import printable
+from tu_transforms.text import printable
 
 
 def show(result: Any, render: Callable[[Any], str], as_json: bool) -> None:

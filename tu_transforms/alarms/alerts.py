@@ -6,6 +6,7 @@ from typing import Any
 from tu_transforms.alarms import events
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.settings import CRITICAL
+from tu_transforms.text import printable
 
 _ENDINGS = {
     "recovered": ("recovered", "is over"),
@@ -117,7 +118,7 @@ class AlertWriter:
         if index is not None:
             when = f"window from {window['start']}" if window["start"] else f"records from {window['first']:,}"
         where = "" if segment is None else f"segment {segment!r}, "
-        message = f"{self.policy.name} ({where}{when}): {kind.replace('_', ' ')} {text}."
+        message = printable(f"{self.policy.name} ({where}{when}): {kind.replace('_', ' ')} {text}.")
         data = {"kind": kind, "segment": segment, "message": message, "window": window}
         return events.event(
             source=self.policy.name,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tu_transforms.alarms import events, skew
 from tu_transforms.alarms.events import Event
 from tu_transforms.drift import quantile_sketch
-from tu_transforms.drift.summary import WindowSummary
+from tu_transforms.drift.summary import OTHER_SEGMENTS, WindowSummary
 from tu_transforms.drift.windowing import Windowing
 from tu_transforms.settings import CRITICAL
 from tu_transforms.storage.versions import OUTPUT_VERSION
@@ -30,6 +30,7 @@ class Judged(NamedTuple):
             "windows": len(overall),
             "shifted": sum(row["shifted"] is True for row in overall),
             "too_small": sum(row["shifted"] is None for row in overall),
+            "pooled": sum(bool(row.get("left_out")) for row in self.rows),
             "alerts": len(self.alerts),
             "alarms": sum("replaces" not in data for data in firing),
             "critical": sum(data["severity"] == CRITICAL for data in firing),
@@ -57,6 +58,7 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "skew": skew.share(summary),
             "measured": None,
             "reference_id": reference_id,
+            **({"left_out": list(window.left_out)} if segment == OTHER_SEGMENTS else {}),
         }
         for segment, summary in window.parts().items()
     ]

@@ -13,7 +13,7 @@ from tu_transforms.drift.cells import CELLS, Column
 from tu_transforms.drift.examples import SKEWED, STRANGEST, Examples, logit_sample
 from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.drift.seasons import NO_SLOT
-from tu_transforms.drift.summary import Summary, WindowSummary, pooled
+from tu_transforms.drift.summary import Summary, WindowSummary, left_out, pooled
 
 TU_BINS = 32
 UNSEEN = "unseen/"
@@ -125,7 +125,8 @@ class Summariser:
             )
             summary = Summary(valid.tallies + others.tallies, valid.sums, others.examples)
             sample = Candidates.of(int(index), measures, rows[rows >= 0], placed.segments[members][rows >= 0])
-            yield WindowSummary(int(index), self.reference_id, segments, summary, sample)
+            pool = left_out(placed.segments[members], segments)
+            yield WindowSummary(int(index), self.reference_id, segments, summary, sample, pool)
 
 
 def _examples(measures: Arrays, rejected: Sequence[Mapping[str, Any]], part: np.ndarray) -> Examples:

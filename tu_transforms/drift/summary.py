@@ -18,6 +18,7 @@ from tu_transforms.storage import arrays
 MIN_RECORDS = 10
 MAX_SEGMENTS = 100
 OTHER_SEGMENTS = "(other)"
+_MOST_NAMED = 1000
 UNPLACED = -(1 << 62)
 """The index that stands for no window: that of records which are late, have no time, or are in an unread file."""
 
@@ -137,6 +138,8 @@ class WindowSummary:
     segments: tuple[str | None, ...] = ()
     rows: Summary = field(default_factory=lambda: Summary.stack([]))
     candidates: Candidates = field(default_factory=Candidates)
+    left_out: tuple[str, ...] = ()
+    """The first names of the segments that are pooled."""
 
     @classmethod
     def of(cls, index: int, reference_id: str, parts: dict[str | None, Summary]) -> "WindowSummary":
@@ -168,11 +171,13 @@ class WindowSummary:
         if not other.segments:
             return self
         own = self.for_reference(other.reference_id)
-        segments, targets = pooled([*own.segments, *other.segments], known)
+        names = [*own.segments, *other.segments]
+        segments, targets = pooled(names, known)
         first = own.rows.regrouped(targets[: len(own.segments)], len(segments))
         second = other.rows.regrouped(targets[len(own.segments) :], len(segments))
         candidates = own.candidates + other.candidates
-        return WindowSummary(other.index, other.reference_id, segments, first + second, candidates)
+        pool = left_out([*names, *own.left_out, *other.left_out], segments)
+        return WindowSummary(other.index, other.reference_id, segments, first + second, candidates, pool)
 
     def for_reference(self, reference_id: str) -> "WindowSummary":
         """Return what a reference can read of the window: all if it made the sums, and else the tallies."""
@@ -184,7 +189,7 @@ class WindowSummary:
             name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "lost", "elapsed", "astray")
         }
         counted = Summary.of({}, examples, earlier=rows.count + rows.earlier, **kept)
-        return WindowSummary(self.index, reference_id, self.segments, counted)
+        return WindowSummary(self.index, reference_id, self.segments, counted, left_out=self.left_out)
 
     def as_late(self) -> "WindowSummary":
         late = self.rows.records
@@ -200,13 +205,18 @@ class WindowSummary:
 
     def to_json(self) -> dict[str, Any]:
         named = {"index": self.index, "reference_id": self.reference_id, "segments": list(self.segments)}
-        return named | {"rows": self.rows.to_json(), "candidates": self.candidates.to_json()}
+        return named | {
+            "rows": self.rows.to_json(),
+            "candidates": self.candidates.to_json(),
+            "left_out": list(self.left_out),
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "WindowSummary":
         rows = Summary.from_json(stored["rows"])
+        segments = tuple(stored["segments"])
         candidates = Candidates.from_json(stored["candidates"])
-        return cls(stored["index"], stored["reference_id"], tuple(stored["segments"]), rows, candidates)
+        return cls(stored["index"], stored["reference_id"], segments, rows, candidates, tuple(stored["left_out"]))
 
 
 def pooled(names: Iterable[str | None], known: Collection[str]) -> tuple[tuple[str | None, ...], list[int]]:
@@ -225,6 +235,13 @@ def pooled(names: Iterable[str | None], known: Collection[str]) -> tuple[tuple[s
             kept[OTHER_SEGMENTS] = None
     places = {name: place for place, name in enumerate(kept)}
     return tuple(kept), [places[name if name in places else OTHER_SEGMENTS] for name in names]
+
+
+def left_out(names: Iterable[str | None], kept: Collection[str | None]) -> tuple[str, ...]:
+    """Return the first of the names that have no row of their own."""
+    if OTHER_SEGMENTS not in kept:
+        return ()
+    return tuple(sorted(name for name in set(names).difference(kept) if name is not None)[:_MOST_NAMED])
 
 
 def _hash(text: str) -> bytes:

@@ -43,6 +43,8 @@ class Run:
     min_effect: float | None = None
     segment_by: str | None = None
     usual_tu_quantiles: dict[str, float] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list, compare=False)
+    """The columns that are not watched, since there are too many."""
     labelled: int | None = field(default=None, compare=False)
     """How many calibration records have labels."""
     reading: dict[str, Any] = field(default_factory=dict)

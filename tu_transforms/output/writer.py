@@ -72,6 +72,7 @@ class Journal:
     def __init__(self, folder: OutputFolder, state: RunState, schema: pa.Schema) -> None:
         folder.recover(state)
         self._folder = folder
+        self._schema = schema
         self._files = {stream: OutputFile(stream, schema) for stream in SUFFIXES}
         self._numbers = dict.fromkeys(SUFFIXES, 0) | state.next_files
         self._opened_at: dict[str, float] = {}
@@ -83,6 +84,14 @@ class Journal:
             self._files[stream].add(piece)
             self._opened_at.setdefault(stream, time.monotonic())
             self._changed.add(stream)
+
+    def begin_anew(self) -> None:
+        """Give each stream a new file, since the earlier ones are gone."""
+        for stream in self._opened_at:
+            self._numbers[stream] += 1
+        self._files = {stream: OutputFile(stream, self._schema) for stream in SUFFIXES}
+        self._opened_at = {}
+        self._changed = set(STREAMS)
 
     def commit(self, state: RunState) -> None:
         """Make the outputs so far, and the state that accounts for them, durable as one."""

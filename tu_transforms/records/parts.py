@@ -1,4 +1,4 @@
-"""Splitting input files into parts, and reading a part or what is new in a growing file."""
+"""Splitting input files into parts, and reading a part."""
 
 import bisect
 import collections
@@ -8,8 +8,9 @@ import posixpath
 import re
 import urllib.parse
 import zlib
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +18,6 @@ import pyarrow.parquet as pq
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.finding import Found
 from tu_transforms.records.formats import image_files, tables
-from tu_transforms.records.formats.lines import Unfinished
 from tu_transforms.records.formats.readers import (
     INDEXED,
     PARQUET,
@@ -56,6 +56,8 @@ class Part:
     """Its files as they were found. Of a file in several parts, only the first part has it."""
     unpack: Callable[[Chunk], Chunk] | None = None
     """Takes a log's requests apart as they are read, so that their records can be numbered."""
+    view: Callable[[IO[bytes]], IO[bytes]] | None = None
+    """Gives the bytes to read, if not all of the file are."""
 
     def chunks(self, *, whole: bool = True) -> Iterator[Chunk]:
         """Read the part. A damaged file raises InputError, and one not yet `whole` may raise Unfinished."""
@@ -77,7 +79,8 @@ class Part:
         partitions = _partitions(source)
         if not suffix:
             raise unknown_format([self.path])
-        with opened(self.path, suffix) as file:
+        with opened(self.path, suffix) as stored:
+            file = self.view(stored) if self.view else stored
             if self.row_groups is not None:
                 chunks = tables.read_parquet(file, source, self.row_groups)
             elif suffix in INDEXED:
@@ -188,22 +191,3 @@ def head_checksum(path: str, size: int) -> int:
     """Return a checksum of how a file began when it had `size` bytes, which appending does not change."""
     with files.open_file(path) as file:
         return zlib.crc32(file.read(min(size, _HEAD_BYTES)))
-
-
-def read_after(
-    entry: files.Entry, records: int, *, whole: bool, root: str, stated: Stated
-) -> Generator[Chunk, None, None]:
-    """Yield what follows a file's first `records`. An unfinished last record counts only if the file is `whole`.
-
-    Skipped chunks come out empty, so that the caller keeps control during a long skip. Images are named from `root`.
-    """
-    whole = whole and entry.size == sum(now.size for now in files.match(entry.path) if now.path == entry.path)
-    for chunk in Part(entry.path, root=root, stated=stated).chunks(whole=whole):
-        if is_image(entry.path, stated.format):
-            if not whole and (chunk.faults or not image_files.is_complete(chunk.columns["image"][0].as_py())):
-                raise Unfinished(f"{entry.path} is not a whole image")
-            # Arrivals have no stable place in their folder.
-            chunk = dataclasses.replace(chunk, source=files.as_unicode(entry.path))
-        skip = min(records, len(chunk))
-        records -= skip
-        yield dataclasses.replace(chunk.between(skip, len(chunk)), has_schema=False)

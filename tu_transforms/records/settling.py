@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from tu_transforms.errors import InputError
-from tu_transforms.records.batch import decode
+from tu_transforms.records.batch import decode, texts
 from tu_transforms.records.chunk import Chunk, Fault
 from tu_transforms.records.layout import Layout
+from tu_transforms.records.segment_check import SegmentCheck
 from tu_transforms.records.slices import slices
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.unpacking import Unpacker
 
 _CHUNKS = 8
+_SEGMENT_PARTS = 100
 
 
 class Readable(Protocol):
@@ -40,6 +42,7 @@ def settle_layout(parts: Sequence[Readable], specs: Sequence[InputSpec], layout:
     """
     if layout.remembered:
         layout.check_names(specs, {})
+    _check_segments(parts, specs, layout)
     faults: list[Fault] = []
     bad_values = 0
     for chunk in _some_chunks(parts, specs, layout):
@@ -56,6 +59,15 @@ def settle_layout(parts: Sequence[Readable], specs: Sequence[InputSpec], layout:
         usual = collections.Counter(faults).most_common(1)[0][0]
         raise InputError(f"None of the first {len(faults):,} records of {parts[0].path} is valid. {usual.reason}")
     return layout
+
+
+def _check_segments(parts: Sequence[Readable], specs: Sequence[InputSpec], layout: Layout) -> None:
+    check = SegmentCheck(layout.segment_column)
+    chunks = (chunk for part in parts[:_SEGMENT_PARTS] for chunk in Unpacker(specs, layout).all(part.chunks()))
+    while not check.is_done and (chunk := next(chunks, None)) is not None:
+        check.add(texts(layout.view(chunk).find(layout.segment_column or ""), len(chunk)).to_pylist())
+    if not check.is_done and len(parts) <= _SEGMENT_PARTS:
+        check.finish()
 
 
 def _some_chunks(parts: Sequence[Readable], specs: Sequence[InputSpec], layout: Layout) -> Iterator[Chunk]:

@@ -135,7 +135,7 @@ def parse_time(value: Any, clock: TimeFormat = UTC) -> int:
     else:
         micros = _from_number(Fraction(value), clock.format or _unit_of(float(value)), clock)
     if not _EARLIEST <= micros <= _LATEST:
-        raise ValueError(value)
+        raise Unclear("is before the year 1000 or after 9899, so it seems to stand for no time; give the real one")
     return micros
 
 

@@ -17,10 +17,10 @@ from tu_transforms.report import alarms, charts, exhibits, labels, lookup
 from tu_transforms.report.folders import Output, distinct_rejected, distinct_scores, open_outputs, with_numbering
 from tu_transforms.report.reading import SCORE_COLUMNS, Digest, Recent
 from tu_transforms.report.settings import ReportSettings
-from tu_transforms.report.text import printable
 from tu_transforms.report.timeline import Timeline
 from tu_transforms.settings import PathLike
 from tu_transforms.storage import files
+from tu_transforms.text import printable
 
 # These keep the page under 10 MB.
 _LIMITS = {"listed": 1000, "detailed": 150, "pictured": 40, "groups": 20, "reasons": 20}

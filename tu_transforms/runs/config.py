@@ -123,6 +123,7 @@ class RunConfig(RunSettings):
             window=str(self.policy.windowing),
             allowed_lateness=self.policy.lateness / SECOND,
             usual_tu_quantiles=reference.tu_quantiles,
+            left_out=reference.manifest.get("unwatched", []),
             labelled=int((reference.calibration["label"] >= 0).sum()) if "label" in reference.calibration else 0,
             reading=reading,
             **{name: getattr(self, name) for name in as_given} | others,

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -15,8 +16,10 @@ from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.output.writer import Journal, is_full
+from tu_transforms.runs.outage import OutputOutage
 from tu_transforms.runs.resume import Start
 from tu_transforms.storage import files
+from tu_transforms.storage.lock import FolderInUse
 
 _SAVE_SECONDS = 5.0
 _BUCKET_SAVE_SECONDS = 30.0
@@ -44,6 +47,11 @@ class Recorder:
         self._last_save = -math.inf
         self._save_cost = 0.0
         self._saving = threading.Lock()
+        self._outage = OutputOutage(config)
+        self._saved_records = 0
+        self._deleted = 0
+        self.until: threading.Event | None = None
+        """With this, an output that cannot be written is waited for until it is set, and else for a minute."""
 
     def add(self, stream: str, piece: pa.Table | list[dict[str, Any]]) -> None:
         if len(piece):
@@ -71,14 +79,49 @@ class Recorder:
                 self._unsaved = []
                 self._unsaved_bytes = 0
                 self.has_alerts = False
+            assert state.monitor
+            if self._was_deleted():
+                _LOG.error(
+                    "%s was deleted while the monitor ran. It is made again, for what follows.", self.folder.path
+                )
+                self._journal.begin_anew()
+                self._deleted = self._saved_records
+            if self._deleted:
+                state.monitor.totals["deleted"] = self._deleted
             for stream, piece in pieces:
                 self._journal.add(stream, piece)
-            self._check_lock()
-            retry.attempts((StorageError, OSError), on_failure=retry.OutageLog().failed)(self._journal.commit, state)
+            self._commit(state)
+            if resolution := self._outage.end():
+                self._journal.add("alerts", resolution)
+                self._commit(state)
+            self._saved_records = state.monitor.totals["read"]
             self.outbox.wake()
             self.saved_at = time.time()
             self._last_save = time.monotonic()
             self._save_cost = self._last_save - started
+
+    def _was_deleted(self) -> bool:
+        """A bucket's lease stops the monitor instead, since nothing shows that no other has taken it over."""
+        if self.saved_at is None or not files.is_local(self.folder.path):
+            return False
+        try:
+            os.stat(files.join(self.folder.path, OutputFolder.STATE))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
+    def _commit(self, state: RunState) -> None:
+        def attempt() -> None:
+            self._check_lock()
+            self._journal.commit(state)
+
+        def failed(error: BaseException | None) -> None:
+            if isinstance(error, FolderInUse):
+                raise error
+            self._outage.failed(error, state)
+
+        patience = retry.PATIENCE_SECONDS if self.until is None else math.inf
+        retry.attempts((StorageError, OSError), patience, cancel=self.until, on_failure=failed)(attempt)
 
     def close(self) -> None:
         """Give the sinks some seconds for what they are still owed."""

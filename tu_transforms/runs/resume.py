@@ -120,6 +120,11 @@ def own(config: RunConfig, run: Run, *, job_resumes: bool = False) -> RunState |
             f"{config.output} is not empty, and the input has changed since it was written. "
             "Choose another `output`, or judge the input again with `overwrite`."
         )
+    if not run.cluster and not state.run.follow and (changed := state.run.conflicts(run)):
+        raise StorageError(
+            f"{config.output} is not empty, and was written with another {' and '.join(changed).replace('_', ' ')}. "
+            "Choose another `output`, or judge the input again with `overwrite`."
+        )
     raise _not_empty(config, run.cluster)
 
 

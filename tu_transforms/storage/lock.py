@@ -36,15 +36,29 @@ def locked(folder: str) -> Iterator[Callable[[], None]]:
 
 @contextlib.contextmanager
 def _file_lock(path: str) -> Iterator[Callable[[], None]]:
-    """The system lets go of this lock however the process ends."""
-    try:
-        held = filelock.FileLock(path, blocking=False).acquire()
-    except filelock.Timeout:
-        raise _in_use(path) from None
-    except OSError as error:
-        raise StorageError(f"Cannot write to {os.path.dirname(path)}: {error.strerror}. Check `output`.") from None
-    with held:
-        yield lambda: None
+    """The system lets go of this lock however the process ends. If its file is deleted, the check takes a new one."""
+    inode = -1
+    with contextlib.ExitStack() as held:
+
+        def take() -> int:
+            held.close()
+            try:
+                held.enter_context(filelock.FileLock(path, blocking=False))
+                return os.stat(path).st_ino
+            except filelock.Timeout:
+                raise _in_use(path) from None
+            except OSError as error:
+                folder = os.path.dirname(path)
+                raise StorageError(f"Cannot write to {folder}: {error.strerror}. Check `output`.") from None
+
+        def check() -> None:
+            nonlocal inode
+            if not os.path.exists(path) or os.stat(path).st_ino != inode:
+                inode = -1
+                inode = take()
+
+        inode = take()
+        yield check
 
 
 @contextlib.contextmanager

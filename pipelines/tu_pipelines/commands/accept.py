@@ -8,9 +8,9 @@ from tu_transforms.alarms import acceptance
 from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
-from tu_transforms.report.text import printable
 from tu_transforms.runs import accuracy
 from tu_transforms.storage import files
+from tu_transforms.text import printable
 
 
 def run(path: str, subjects: Collection[str]) -> None:

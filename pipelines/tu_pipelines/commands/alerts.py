@@ -6,7 +6,7 @@ import sys
 
 from tu_transforms.connectors.alerts import Alert, read_alerts
 from tu_transforms.report.alarms import with_subject
-from tu_transforms.report.text import printable
+from tu_transforms.text import printable
 
 
 def run(*, source: str, follow: bool, kafka_config: str | None, text: bool) -> None:

@@ -12,8 +12,8 @@ from tu_transforms.drift.probabilities import MIN_LABELLED
 from tu_transforms.fitting.building import MAX_CALIBRATION
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.reference import Reference
-from tu_transforms.report.text import printable
 from tu_transforms.settings import CLASSIFICATION, EMBEDDING, REGRESSION, PathLike, as_flags
+from tu_transforms.text import printable
 
 _FEW = 20
 _LISTED = 20

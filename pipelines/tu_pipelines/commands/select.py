@@ -18,8 +18,8 @@ from tu_transforms.beam.compare import CompareModels
 from tu_transforms.beam.job import ScoringJob
 from tu_transforms.detectors.flagger import ANY_QUANTILE
 from tu_transforms.errors import InputError, SettingsError
-from tu_transforms.report.text import printable
 from tu_transforms.storage import files
+from tu_transforms.text import printable
 
 
 def run(settings: SelectSettings, launcher: Launcher) -> None:

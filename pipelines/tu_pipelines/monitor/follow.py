@@ -21,6 +21,7 @@ from tu_transforms.connectors.opening import open_source
 from tu_transforms.connectors.source import Source
 from tu_transforms.errors import SettingsError
 from tu_transforms.records.chunk import Chunk
+from tu_transforms.records.segment_check import SegmentCheck
 from tu_transforms.runs import resume
 from tu_transforms.storage import files
 from tu_transforms.timestamps import NO_TIME
@@ -68,9 +69,12 @@ class Follower:
         self._labels = labels
         self._watcher = watcher
         self._latest: Chunk | None = None
+        self._segments = SegmentCheck(monitor.pair.config.segment_by)
+        self._segments.is_done |= monitor.stream.state.totals["windows"] > 0  # No record stops a stream that works.
         self.save()
 
     def run(self, stop: threading.Event) -> None:
+        self.monitor.keep_saving_until(stop)
         while not stop.is_set():
             self.step()
         self.save()
@@ -87,7 +91,8 @@ class Follower:
         arrived = [named for poll in polls.values() for named in poll.chunks]
         for partition, named in itertools.groupby(arrived, operator.itemgetter(0)):
             chunks = [chunk for _, chunk in named]
-            monitor.take(partition, chunks, now)
+            for batch in monitor.take(partition, chunks, now):
+                self._segments.add(batch.segments)
             self._latest = chunks[-1]
         has_labels = self._poll_labels()
         monitor.take_requests(now)

@@ -7,10 +7,12 @@ import click
 
 from tu_transforms.alarms.events import severity, subject
 from tu_transforms.alarms.state import MonitorState
+from tu_transforms.drift.summary import MAX_SEGMENTS, OTHER_SEGMENTS
 from tu_transforms.output.folder import OutputFolder
+from tu_transforms.records.layout import listing
 from tu_transforms.report.alarms import with_subject
-from tu_transforms.report.text import printable
 from tu_transforms.settings import CRITICAL
+from tu_transforms.text import printable
 
 _SHOWN_ALERTS = 8
 
@@ -46,7 +48,19 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
         lines.append("The input ends within a window, which the next run will finish and judge.")
     if total["backfill"]:
         lines.append("These records are older than --state-in, so they were judged by themselves. Its alarms stand.")
-    if 2 * too_small > total["windows"] - total["misdated_windows"]:
+    if total["pooled"]:
+        lines.append(
+            f"{total['pooled']:,} windows have over {MAX_SEGMENTS} segments. "
+            f"Their row {OTHER_SEGMENTS!r} stands for the rest, and names them in `left_out`."
+        )
+    if state and state.run.left_out:
+        lines.append(f"There are too many columns to watch, so these are left out: {listing(state.run.left_out)}.")
+    if total["deleted"]:
+        lines.append(f"The output was deleted meanwhile, so it lacks the first {total['deleted']:,} of the records.")
+    if total["rejected"] > total["scored"]:
+        reason = next((row["reason"] for row in folder.rows("rejected")), "its row has been deleted")
+        lines.append(f"Most records are rejected. The first: {printable(reason)}")
+    elif 2 * too_small > total["windows"] - total["misdated_windows"]:
         lines.append("Most windows have too few records to judge alone. Choose a longer --window.")
     click.echo("\n".join([*lines, f"Output:  {folder.path}, which `tu report` turns into a web page"]))
     if min_severity == CRITICAL:

@@ -14,8 +14,8 @@ from tu_transforms.connectors.source import Poll, Source, own_positions, parse_s
 from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault
 from tu_transforms.records.finding import fixed_part
 from tu_transforms.records.formats.lines import Unfinished
+from tu_transforms.records.growing import Logs
 from tu_transforms.records.limits import CHUNK_ROWS, POLL_CHUNKS
-from tu_transforms.records.parts import read_after
 from tu_transforms.settings import UNSTATED, Stated
 from tu_transforms.storage import files
 from tu_transforms.threads import in_parallel
@@ -53,8 +53,8 @@ class FolderSource(Source):
         settle: float = SETTLE_SECONDS,
         patience: float = PATIENCE_SECONDS,
     ) -> None:
-        self._pattern, self._stated, self._earliest, self._patience = pattern, stated, earliest, patience
-        self._root = fixed_part(pattern)
+        self._pattern, self._earliest, self._patience = pattern, earliest, patience
+        self._logs = Logs(fixed_part(pattern), stated)
         stored = own_positions(positions, pattern)
         self._since: int | None = stored["since"] if stored else parse_start(start)
         self._bookmarks = Bookmarks(files.join(pattern, ""), stored.get("files", {}))
@@ -158,7 +158,7 @@ class FolderSource(Source):
 
     def _chunks(self, file: Waiting, records: int) -> Iterable[Chunk]:
         whole, kept = file.trouble == "unfinished", self._kept.pop((file.entry.path, records), None)
-        return kept or read_after(file.entry, records, whole=whole, root=self._root, stated=self._stated)
+        return kept or self._logs.read_after(file.entry, records, whole=whole)
 
     def _read(self, file: Waiting) -> _Work:
         """Yield a file's new records, counting them first so that the positions are right at every yield."""
