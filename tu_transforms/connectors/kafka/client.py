@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tu_transforms.connectors.addresses import KafkaAddress
-from tu_transforms.connectors.kafka.properties import read_properties, redacted
+from tu_transforms.connectors.kafka.properties import needs_msk_iam, read_properties, redacted
 from tu_transforms.errors import SettingsError
 from tu_transforms.retry import OutageLog
 
@@ -23,6 +23,11 @@ class KafkaClient:
         """What a broker said when it last refused a login or a topic."""
         self.properties = read_properties(address.config)
         self._given = self.properties.brokers | {"bootstrap.servers": address.brokers}
+        if needs_msk_iam(self._given):
+            raise SettingsError(
+                "`kafka_config` asks for Amazon MSK's IAM sign-in, which is not supported. Turn on SASL/SCRAM for the "
+                "cluster and set sasl.mechanism=SCRAM-SHA-512, or use a client certificate."
+            )
 
     def consumer(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         """Return a consumer. The properties file overrules `defaults`, and `fixed` overrules the file."""

@@ -10,6 +10,7 @@ from tu_transforms.errors import SettingsError
 from tu_transforms.storage import files
 
 _SECRET = re.compile(r"password|passphrase|secret|token|pem|jaas|oauthbearer\.config|user\.info|proxy", re.IGNORECASE)
+_MSK_HOST = re.compile(r"\.kafka(-serverless)?\.[\w-]+\.amazonaws\.com")
 _REGISTRY = "schema.registry."
 _OF_REGISTRY = (_REGISTRY, "basic.auth.", "bearer.auth.")
 _FROM_JAVA = {"ssl.truststore.location": "ssl.ca.location", "ssl.keystore.location": "ssl.certificate.location"}
@@ -36,6 +37,15 @@ def read_properties(path: str | None) -> Properties:
     for settings in found:
         _take_in_files(settings, posixpath.dirname(path))
     return found
+
+
+def needs_msk_iam(settings: Mapping[str, str]) -> bool:
+    """Say whether settings ask for Amazon MSK's IAM sign-in, as Java's clients write it or as librdkafka's do."""
+    mechanism = settings.get("sasl.mechanism", settings.get("sasl.mechanisms", "")).upper()
+    if mechanism == "AWS_MSK_IAM" or any("software.amazon.msk" in value for value in settings.values()):
+        return True
+    has_tokens = any(key.startswith("sasl.oauthbearer.") for key in settings)
+    return mechanism == "OAUTHBEARER" and not has_tokens and bool(_MSK_HOST.search(settings["bootstrap.servers"]))
 
 
 def redacted(text: str, settings: Mapping[str, str]) -> str:
