@@ -1,6 +1,7 @@
 import pytest
 
 from tests.connectors.registry import FakeRegistry
+from tests.connectors.services import running
 from tu_transforms.connectors.kafka.topic import Topic
 
 
@@ -20,3 +21,9 @@ def registry(tmp_path):
 def decode(registry):
     with registry.opened() as opened:
         yield opened.decode
+
+
+@pytest.fixture
+def services():
+    with running() as server:
+        yield server

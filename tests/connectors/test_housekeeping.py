@@ -99,19 +99,19 @@ def test_a_new_sink_gets_what_fires_and_a_rotated_one_what_was_owed(folder, hook
     assert (hook.taken("/rotated"), hook.taken("/added")) == (ids[1:], ids[2:])
 
 
-def test_an_alert_that_is_refused_for_good_holds_up_no_later_one(folder, hook, ids, monkeypatch, caplog):
+def test_an_alert_that_is_refused_for_good_holds_up_no_later_alarm(folder, hook, ids, monkeypatch, caplog):
     monkeypatch.setattr(delivery, "_REFUSED_SECONDS", 0.3)
     hook.answer = lambda body: (400 if body["id"] == ids[0] else 200, {})
     deliver(folder, hook.url)
-    assert hook.taken("/") == ids[1:] and f"refuses the alert {ids[0]}" in caplog.text
+    assert hook.taken("/") == ids[2:] and f"refuses the alert {ids[0]}" in caplog.text
 
 
-def test_a_sink_that_refuses_everything_is_down_and_later_gets_what_fires(folder, hook, ids, monkeypatch):
+def test_a_sink_that_refuses_everything_is_down_and_later_gets_it_all(folder, hook, ids, monkeypatch):
     monkeypatch.setattr(delivery, "_REFUSED_SECONDS", 0)
     hook.answer = lambda body: (400, {})
     assert deliver(folder, hook.url)
     hook.answer = lambda body: (200, {})
-    assert not deliver(folder, hook.url) and hook.taken("/") == ids[2:]
+    assert not deliver(folder, hook.url) and hook.taken("/") == ids
 
 
 def test_retry_after_is_kept_and_a_gone_address_is_left_alone(folder, hook, ids):

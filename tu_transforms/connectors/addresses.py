@@ -1,5 +1,6 @@
 """Addresses of sources and sinks."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass, field
@@ -11,6 +12,14 @@ from tu_transforms.storage import files
 
 _NO_PATH = re.compile(r"(?!(s3|gs)://)([a-zA-Z][\w+.-]+:/|([a-zA-Z][\w.-]+|\d+(\.\d+){3})(?<!T\d\d):\d{2,5}(/|$))")
 """A scheme that is unknown or mistyped, or a host and a port without one."""
+
+_WEBHOOK = re.compile(r"(?:(alertmanager|slack|teams|pagerduty|cloudevents)\+)?(https?://.+)")
+_HOSTS = {
+    "slack": r"hooks\.slack(-gov)?\.com",
+    "teams": r".+\.(logic\.azure\.(com|us)|api\.powerplatform\.com|webhook\.office\.com)",
+    "pagerduty": r"events(\.eu)?\.pagerduty\.com",
+}
+ALERTMANAGER_PATH = "/api/v2/alerts"
 
 
 @dataclass(frozen=True)
@@ -56,10 +65,11 @@ class PubSubAddress:
 
 @dataclass(frozen=True)
 class WebhookAddress:
-    """`http(s)://...`, or `alertmanager+http(s)://...`. Its text leaves out all that could be a secret."""
+    """`http(s)://...`, or `SERVICE+http(s)://...`. Its text leaves out all that could be a secret."""
 
     url: str = field(repr=False)
-    alertmanager: bool = False
+    service: str = "cloudevents"
+    """Whose format the receiver takes."""
     lifetime: float = 600
     """The seconds for which Alertmanager keeps an alarm that is not repeated."""
 
@@ -83,11 +93,24 @@ def parse(text: str | os.PathLike[str], kafka_config: PathLike | None = None) ->
         if not (found := re.fullmatch(r"pubsub://([^/\s]+)/(topics|subscriptions)/([^/\s]+)", text)):
             raise SettingsError("Write pubsub://PROJECT/topics/NAME or pubsub://PROJECT/subscriptions/NAME.")
         return PubSubAddress(*found.groups())
-    if found := re.fullmatch(r"(alertmanager\+)?(https?://.+)", text):
-        return WebhookAddress(found[2], bool(found[1]))
+    if found := _WEBHOOK.fullmatch(text):
+        return WebhookAddress(found[2], found[1] or _service_at(found[2]))
     if _NO_PATH.match(text):  # It is not quoted, as it may hold a secret.
         raise SettingsError(
-            "An address begins with kafka://, pubsub://, http(s)://, alertmanager+http(s)://, s3:// or gs://, in "
-            "lower case. Before a path that only looks like one, write ./"
+            "An address begins with kafka://, pubsub://, s3://, gs:// or http(s)://, in lower case. Before http(s):// "
+            "may stand slack+, teams+, pagerduty+, alertmanager+ or cloudevents+. Before a path that only looks like "
+            "an address, write ./"
         )
     return files.absolute(text)
+
+
+def _service_at(url: str) -> str:
+    """Recognise a service by its own host or path."""
+    with contextlib.suppress(ValueError):  # Opening the sink says what is wrong with the URL.
+        parts = urlsplit(url)
+        for service, hosts in _HOSTS.items():
+            if re.fullmatch(hosts, (parts.hostname or "").rstrip(".")):
+                return service
+        if parts.path.rstrip("/").endswith(ALERTMANAGER_PATH):
+            return "alertmanager"
+    return "cloudevents"

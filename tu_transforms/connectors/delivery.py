@@ -10,12 +10,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tu_transforms import retry
-from tu_transforms.alarms.alerts import first_id, withdrawal, without_evidence
+from tu_transforms.alarms.alerts import first_id, withdrawal
 from tu_transforms.alarms.events import FIRING, RESOLVED, Event, severity
+from tu_transforms.connectors import incidents
 from tu_transforms.connectors.addresses import Address, WebhookAddress
 from tu_transforms.connectors.opening import open_sink
+from tu_transforms.connectors.pagerduty import PagerDutySink
+from tu_transforms.connectors.refusals import Refusals
 from tu_transforms.connectors.sink import Refused, SinkError
 from tu_transforms.errors import SettingsError
 from tu_transforms.output.deliveries import OWN, Cursor, Deliveries
@@ -26,9 +30,11 @@ from tu_transforms.storage import files
 
 POLL_SECONDS = 5
 _REMIND_SECONDS = 60
-_REFUSED_SECONDS = 5  # An event that is refused for this long is given up, so that it holds up no later one.
+_REFUSED_SECONDS = 5  # An alert that is refused for this long is set aside, so that it holds up no other alarm.
+_RETRY_SECONDS = 15
 _FLAGS_PER_SEND = 1000
 _LOG = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,8 @@ class Delivery(threading.Thread):
         self._ledger = ledger
         self._cursors = ledger.sent.cursors[route.key]
         self._told = ledger.sent.firing[route.key]
+        self._kept = ledger.sent.refused[route.key]
+        self._alerts = Refusals(str(route.address), self._kept, self._offer_alert, ledger.changing)
         self._sink = open_sink(route.address)
         # Reading the events may fail too, in any way that a file system can. Only a stop ends the attempts.
         self._attempts = retry.attempts(Exception, math.inf, cancel=ledger.stop, on_failure=self._failed)
@@ -99,12 +107,14 @@ class Delivery(threading.Thread):
         self._waking = threading.Lock()
         self._finished: dict[str, files.Entry] = {}
         self._reminded_at = -math.inf
+        self._retried_at = -math.inf
+        self._outages = retry.OutageLog()
         self._is_failing = False
-        self._is_refusing = False
+        self._refuses_reminders = False
 
     @property
     def is_up(self) -> bool:
-        return not (self._is_failing or self._is_refusing)
+        return not (self._is_failing or self._kept or self._refuses_reminders)
 
     def wake(self) -> None:
         with self._waking:
@@ -121,10 +131,11 @@ class Delivery(threading.Thread):
                         self.idle.set()
                 self._news.wait(POLL_SECONDS)
 
-    def _patiently(self, work: Callable[..., None], *arguments: object) -> None:
+    def _patiently(self, work: Callable[..., _Result], *arguments: object) -> _Result:
         """Repeat some work until it succeeds. Meanwhile the sink counts as down."""
-        self._attempts.copy()(work, *arguments)
+        result = self._attempts.copy()(work, *arguments)
         self._is_failing = False
+        return result
 
     def _failed(self, error: BaseException | None) -> None:
         if not self._is_failing and not self._ledger.stop.is_set():
@@ -135,6 +146,9 @@ class Delivery(threading.Thread):
         folder = self._ledger.folder
         is_reminder_due = self.route.stream == "alerts" and time.monotonic() - self._reminded_at >= _REMIND_SECONDS
         firing = folder.firing() if is_reminder_due else None
+        if time.monotonic() - self._retried_at >= _RETRY_SECONDS:
+            self._alerts.retry()
+            self._retried_at = time.monotonic()
         for path in [path for path in self._cursors if path != OWN]:
             self._send_queue(path, self._cursors[path])
             with self._ledger.changing():
@@ -163,7 +177,7 @@ class Delivery(threading.Thread):
                     cursor[name] += 1
         else:
             for start in range(0, len(events), _FLAGS_PER_SEND):
-                self._patiently(self._offer, self._sink.send, events[start : start + _FLAGS_PER_SEND])
+                self._patiently(self._unless_stopped, self._sink.send, events[start : start + _FLAGS_PER_SEND])
             # Flags count only once all have gone, since a cluster may write their file again in another order.
             with self._ledger.changing():
                 cursor[name] += len(events)
@@ -171,44 +185,51 @@ class Delivery(threading.Thread):
             cursor.finish(name)
 
     def _send_alert(self, alert: Event) -> None:
-        subject = alert["subject"]
-        known = self._told.get(subject)
-        ends_known = known is not None and alert["type"] == RESOLVED
-        if not (ends_known or self.route.takes(alert)):
-            return
+        ends_known = alert["type"] == RESOLVED and alert["subject"] in self._told
+        if ends_known or self.route.takes(alert):
+            self._alerts.send(alert)
+
+    def _offer_alert(self, alert: Event) -> bool:
+        """Say whether the sink takes an alert."""
+        known = self._told.get(alert["subject"])
         if known and alert["type"] == FIRING and first_id(known) != first_id(alert):
-            self._send_alert(withdrawal(known))
-        self._patiently(self._offer, self._sink.send, [alert])
-        if self._is_refusing:
-            return
+            self._offer_alert(withdrawal(known))
+        if not self._patiently(self._is_taken, self._tell, [alert]):
+            return False
         with self._ledger.changing():
-            if alert["type"] == FIRING:
-                self._told[subject] = without_evidence(alert)
-            elif known and first_id(known) == first_id(alert):
-                del self._told[subject]
+            incidents.note(self._told, alert)
+        return True
+
+    def _tell(self, alerts: list[Event]) -> None:
+        if isinstance(self._sink, PagerDutySink):  # Only the stored record knows the alarms of earlier runs.
+            self._sink.page(alerts[0], self._told)
+        else:
+            self._sink.send(alerts)
 
     def _reconcile(self, firing: list[Event]) -> None:
-        """Make up for alerts that the sink never got: they were deleted, refused, replaced, or before its time."""
+        """Make up for alerts that the sink never got: they were deleted, given up, replaced, or before its time."""
         ids = {alert["id"] for alert in firing}
         for alert in list(self._told.values()):
-            if alert["id"] not in ids:
+            if alert["id"] not in ids and alert["subject"] not in self._kept:
                 self._send_alert(withdrawal(alert))
         for alert in firing:
-            if alert["subject"] not in self._told:
+            if alert["subject"] not in self._told and alert["subject"] not in self._kept:
                 self._send_alert(alert)
-        if firing and self._sink.forgets:
-            self._patiently(self._offer, self._sink.remind, firing)
+        is_needed = bool(firing) and self._sink.forgets
+        self._refuses_reminders = is_needed and not self._patiently(self._is_taken, self._sink.remind, firing)
 
-    def _offer(self, send: Callable[[list[Event]], None], events: list[Event]) -> None:
-        """Send some events. If the sink keeps refusing them, they are logged and left out."""
+    def _is_taken(self, send: Callable[[list[Event]], None], alerts: list[Event]) -> bool:
+        """Send some alerts, and return False if the sink keeps refusing them. Any other failure is raised."""
+        patience = 0 if self._kept or self._refuses_reminders else _REFUSED_SECONDS
+        try:
+            retry.attempts(Refused, patience)(self._unless_stopped, send, alerts)
+        except Refused as error:
+            text = f"{self.route.address} refuses the alert {alerts[0]['id']} ({error}). It will be tried again."
+            self._outages.warn("refused", text)
+            return False
+        return True
+
+    def _unless_stopped(self, send: Callable[[list[Event]], None], events: list[Event]) -> None:
         if self._ledger.stop.is_set():
             raise SinkError("the monitor is stopping")
-        patience = 0 if self._is_refusing else _REFUSED_SECONDS
-        try:
-            retry.attempts(Refused, patience)(send, events)
-        except Refused as error:
-            text = "%s refuses the alert %s (%s). It stays in the output."
-            _LOG.error(text, self.route.address, events[0]["id"], error)
-            self._is_refusing = True
-        else:
-            self._is_refusing = False
+        send(events)

@@ -5,9 +5,11 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from tu_transforms.connectors.addresses import Address, KafkaAddress, PubSubAddress, WebhookAddress
+from tu_transforms.connectors.chat import ChatSink, slack_message, teams_message
 from tu_transforms.connectors.files.sink import FileSink, FolderSink
+from tu_transforms.connectors.pagerduty import PagerDutySink
 from tu_transforms.connectors.sink import Sink
-from tu_transforms.connectors.webhook import AlertmanagerSink, WebhookSink, is_alertmanager
+from tu_transforms.connectors.webhook import AlertmanagerSink, WebhookSink
 from tu_transforms.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -62,8 +64,21 @@ def open_sink(address: Address) -> Sink:
 
         return PubSubSink(address)
     if isinstance(address, WebhookAddress):
-        return AlertmanagerSink(address) if is_alertmanager(address) else WebhookSink(address.url)
+        return _open_webhook(address)
     return FileSink(address) if address.endswith(".jsonl") else FolderSink(address)
+
+
+def _open_webhook(address: WebhookAddress) -> Sink:
+    match address.service:
+        case "alertmanager":
+            return AlertmanagerSink(address)
+        case "slack":
+            return ChatSink(address.url, slack_message)
+        case "teams":
+            return ChatSink(address.url, teams_message)
+        case "pagerduty":
+            return PagerDutySink(address.url)
+    return WebhookSink(address.url)
 
 
 def open_messages(address: Address, follow: bool) -> Generator[bytes, None, None]:

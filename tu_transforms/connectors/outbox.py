@@ -54,7 +54,7 @@ class Outbox:
             delivery.wake()
 
     def sinks_up(self) -> dict[str, bool]:
-        """Say whether each sink took the last events that it was sent. Sinks of one name are up if all of them are."""
+        """Say whether each sink has taken the events that it was sent. Sinks of one name are up if all of them are."""
         up: dict[str, bool] = {}
         for delivery in self._deliveries:
             name = str(delivery.route.address)

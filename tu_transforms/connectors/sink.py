@@ -47,3 +47,9 @@ def body(event: Event) -> bytes:
 def clipped(text: str, size: int = 1024) -> str:
     """Return valid Unicode of at most `size` bytes, for a key or an attribute. The body keeps the whole text."""
     return text.encode(errors="replace")[:size].decode(errors="ignore")
+
+
+def shortened(text: str, size: int) -> str:
+    """Return valid Unicode of at most `size` bytes for people to read, with an ellipsis if it was cut."""
+    whole = text.encode(errors="replace")
+    return whole.decode() if len(whole) <= size else f"{clipped(text, size - len('…'.encode()))}…"

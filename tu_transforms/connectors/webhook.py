@@ -18,7 +18,7 @@ from urllib3.exceptions import InvalidHeader
 
 from tu_transforms.alarms.alerts import labels
 from tu_transforms.alarms.events import FIRING, RESOLVED, Event
-from tu_transforms.connectors.addresses import WebhookAddress
+from tu_transforms.connectors.addresses import ALERTMANAGER_PATH, WebhookAddress
 from tu_transforms.connectors.sink import CONTENT_TYPE, Refused, Sink, SinkError, body
 from tu_transforms.errors import SettingsError
 
@@ -36,7 +36,6 @@ _FAILURES = {
 
 _posting = ContextVar("posting", default=False)
 
-_PATH = "/api/v2/alerts"
 # Alertmanager ignores an end that its own clock has not reached, when it holds a later one.
 _CLOCK_SKEW = timedelta(minutes=5)
 
@@ -45,11 +44,17 @@ def _is_not_ours(_: logging.LogRecord) -> bool:
     return not _posting.get()
 
 
-def _bearer(variable: str) -> Callable[[Any], Any]:
-    token = os.environ.get(variable, "").strip()
+def bearer_token(fragment: str) -> str | None:
+    """Return the secret in the environment variable that a URL names after #bearer=, if it names one."""
+    if not fragment.startswith("bearer="):
+        return None
+    token = os.environ.get(fragment.removeprefix("bearer="), "").strip()
     if not re.fullmatch(r"[!-~]+", token):  # What follows the equals sign may be the token, so it is not shown.
         raise SettingsError("After #bearer=, name an environment variable that holds the token, without spaces.")
+    return token
 
+
+def _bearer(token: str) -> Callable[[Any], Any]:
     def authorise(request: Any) -> Any:
         request.headers["Authorization"] = f"Bearer {token}"
         return request
@@ -84,14 +89,17 @@ class WebhookSink(Sink):
             user = unquote_to_bytes(parts.username or "")
             password = unquote_to_bytes(parts.password or "")
             self._session.auth = HTTPBasicAuth(user, password)
-        if parts.fragment.startswith("bearer="):
-            self._session.auth = _bearer(parts.fragment.removeprefix("bearer="))
+        if token := bearer_token(parts.fragment):
+            self._session.auth = _bearer(token)
         for name in ("urllib3.connectionpool", "urllib3.connection"):  # They log URLs.
             logging.getLogger(name).addFilter(_is_not_ours)
 
     def send(self, events: Sequence[Event]) -> None:
         for event in events:
             self._post(body(event), CONTENT_TYPE)
+
+    def _post_json(self, content: object) -> None:
+        self._post(json.dumps(content).encode(), "application/json")
 
     def _post(self, content: bytes, content_type: str) -> None:
         """Return once the receiver has answered with a 2xx status, or raise SinkError."""
@@ -119,10 +127,6 @@ class WebhookSink(Sink):
         self._session.close()
 
 
-def is_alertmanager(address: WebhookAddress) -> bool:
-    return address.alertmanager or re.split("[?#]", address.url)[0].rstrip("/").endswith(_PATH)
-
-
 class AlertmanagerSink(WebhookSink):
     """Holds an alert active from its firing to its resolution, whatever their event times are.
 
@@ -134,7 +138,7 @@ class AlertmanagerSink(WebhookSink):
     def __init__(self, address: WebhookAddress) -> None:
         super().__init__(address.url)
         parts = urlsplit(self._url)
-        self._url = parts._replace(path=parts.path.rstrip("/") or _PATH).geturl()
+        self._url = parts._replace(path=parts.path.rstrip("/") or ALERTMANAGER_PATH).geturl()
         self._lifetime = timedelta(seconds=address.lifetime)
 
     def send(self, events: Sequence[Event]) -> None:
@@ -151,7 +155,7 @@ class AlertmanagerSink(WebhookSink):
 
     def _post_alerts(self, events: Sequence[Event]) -> None:
         now = datetime.now(UTC)
-        self._post(json.dumps([_alert(event, now, self._lifetime) for event in events]).encode(), "application/json")
+        self._post_json([_alert(event, now, self._lifetime) for event in events])
 
 
 def _alert(event: Event, now: datetime, lifetime: timedelta) -> dict[str, Any]:

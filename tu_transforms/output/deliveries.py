@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from tu_transforms.alarms.events import Event
 from tu_transforms.storage import files
@@ -71,6 +72,14 @@ def stream_of(route: str) -> str:
     return route.partition("-")[0]
 
 
+class Kept(TypedDict):
+    """An alert that a sink has refused, or that waits behind one."""
+
+    alert: Event
+    since: float
+    """In seconds since 1970."""
+
+
 @dataclass
 class Deliveries:
     """Everything is by the key of a route."""
@@ -81,10 +90,12 @@ class Deliveries:
     """By subject: the alerts that the sink has had no resolution of."""
     in_use: list[str] | None = None
     """The routes of the last run. None stands for all."""
+    refused: dict[str, dict[str, list[Kept]]] = field(default_factory=dict)
+    """By subject, the oldest first: the alerts that the cursor has passed and the sink has yet to take."""
 
     def inherited(self, earlier: str, heir: str) -> "Deliveries":
         """Return the record of the output `earlier` for the run that continues it, whose own output is written anew."""
-        heirs = Deliveries(firing=self.firing, in_use=self.in_use)
+        heirs = Deliveries(firing=self.firing, in_use=self.in_use, refused=self.refused)
         for route, queues in self.cursors.items():
             kept = {path: cursor for path, cursor in queues.items() if posixpath.dirname(path) != heir}
             if OWN in kept:
@@ -98,9 +109,13 @@ class Deliveries:
         A new route that takes the place of another, as when a token is rotated, goes on where that one stopped.
         """
         used_last = [route for route in self.cursors if self.in_use is None or route in self.in_use]
-        dropped = {stream_of(route): self.cursors[route] for route in reversed(used_last) if route not in starts}
+        dropped = {stream_of(route): route for route in reversed(used_last) if route not in starts}
         for route, start in starts.items():
+            if route not in self.cursors:
+                replaced = dropped.get(stream_of(route), "")
+                self.cursors[route] = copy.deepcopy(self.cursors.get(replaced, {}))
+                self.refused[route] = copy.deepcopy(self.refused.get(replaced, {}))
             self.firing.setdefault(route, {})
-            self.cursors.setdefault(route, copy.deepcopy(dropped.get(stream_of(route), {})))
+            self.refused.setdefault(route, {})
             self.cursors[route].setdefault(OWN, start)
         self.in_use = list(starts)

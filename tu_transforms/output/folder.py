@@ -208,7 +208,7 @@ class OutputFolder:
         stored = self._read(_DELIVERED, _DELIVERED_VERSION) or {"format_version": 2, "cursors": {}, "firing": {}}
         if stored["format_version"] < _DELIVERED_VERSION:
             return self._migrated_deliveries(stored)
-        sent = Deliveries(firing=stored["firing"], in_use=stored["in_use"])
+        sent = Deliveries(firing=stored["firing"], in_use=stored["in_use"], refused=stored.get("refused", {}))
         for route, queues in stored["cursors"].items():
             sent.cursors[route] = {path: Cursor(cursor) for path, cursor in queues.items()}
         return sent
