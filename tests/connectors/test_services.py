@@ -144,14 +144,14 @@ def test_throttling_and_refusal_lose_nothing_and_show_no_secret(services, servic
     assert "hush" not in caplog.text + "".join(path.read_text() for path in tmp_path.rglob("*.json"))
 
 
-def test_a_real_incident_in_two_segments_reaches_all_three(world, services, tmp_path):
-    x = records(1200, 100)
-    x[:300, 0] += 25
-    times = np.repeat(np.asarray(stream([0] * 4)["timestamp"]), 3)
-    source = save(table(x, timestamp=times, site=["north", "south"] * 600), tmp_path / "in.parquet")
+def test_a_real_incident_whose_segments_blame_other_columns_is_one_page(world, services, tmp_path):
+    x = records(4800, 100)
+    x[:1200] *= 4
+    times = np.repeat(np.asarray(stream([0] * 4)["timestamp"]), 12)
+    source = save(table(x, timestamp=times, site=list("nsew") * 1200), tmp_path / "in.parquet")
     sinks = [flag for service in SERVICES for flag in ("--alerts", getattr(services, service))]
     output = world.run(source, tmp_path / "out", "--segment-by", "site", *sinks)
-    assert {alert["data"]["segment"] for alert in output.alerts} == {None, "north", "south"}
+    assert len({alert["data"]["column"] for alert in output.alerts}) > 1
     assert len(services.pages) == 1 and not services.open
     assert [sum(name in body for body in services.taken) for name in ("blocks", "attachments")] == [
         len(output.alerts)

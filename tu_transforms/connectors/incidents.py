@@ -22,19 +22,31 @@ def note(told: Told, alert: Event) -> None:
 
 def incident(alert: Event, told: Told) -> str:
     """Name an alert's incident. An alarm stays in the one that it began in, even if it later blames another column."""
-    first = _earlier(alert, told) or alert
-    return first.get("incident") or hashlib.sha256(json.dumps([first["source"], *_cause(first)]).encode()).hexdigest()
+    related = (known for known in told.values() if _is_related(alert, known))
+    return _name(_earlier(alert, told) or next(related, alert))
 
 
 def others_firing(alert: Event, told: Told) -> list[Event]:
     """Return the alerts of the other alarms in an alert's incident."""
     own, name = _earlier(alert, told), incident(alert, told)
-    return [other for other in told.values() if other is not own and incident(other, told) == name]
+    return [other for other in told.values() if other is not own and _name(other) == name]
 
 
 def _earlier(alert: Event, told: Told) -> Event | None:
     known = told.get(alert["subject"])
     return known if known and first_id(known) == first_id(alert) else None
+
+
+def _name(alert: Event) -> str:
+    return alert.get("incident") or hashlib.sha256(json.dumps([alert["source"], *_cause(alert)]).encode()).hexdigest()
+
+
+def _is_related(alert: Event, known: Event) -> bool:
+    """Where many columns move at once, a segment shifts with the whole stream and yet may blame another column."""
+    new, old = alert["data"], known["data"]
+    is_part = new["segment"] is not None and old["segment"] is None
+    is_together = new["kind"] in _SHIFTS and old["kind"] in _SHIFTS and new.get("window", {}) == old.get("window")
+    return alert["source"] == known["source"] and (_cause(alert) == _cause(known) or (is_part and is_together))
 
 
 def _cause(alert: Event) -> list[str | None]:
