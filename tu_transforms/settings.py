@@ -209,7 +209,7 @@ class KafkaSettings(Settings):
 class SinkSettings(KafkaSettings):
     """Where alerts go."""
 
-    alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, Kafka, Pub/Sub or a webhook.")
+    alerts: Sequence[str] = path((), "SINK", "Also send alerts to files, topics, webhooks, Slack, Teams or PagerDuty.")
     min_severity: str = setting(WARNING, "LEVEL", "What --alerts and --fail-on-alarm heed: warning, or only critical.")
 
 

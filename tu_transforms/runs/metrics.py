@@ -133,7 +133,7 @@ def _gauges(status: Status) -> list[tuple[str, str, list[str], _Samples]]:
         ("column_effect", "How far a column has moved in the last window.", of_column, dict(effects.items())),
         ("column_influence", "The share of predictions that its move changes.", of_column, dict(influences.items())),
         ("group_records", "The estimated size of a group in the last window.", ["segment", "cause"], groups),
-        ("sink_up", "Whether a sink took the last events that it was sent.", ["sink"], _by(status.sinks_up)),
+        ("sink_up", "Whether a sink has taken all that it was sent.", ["sink"], _by(status.sinks_up)),
     ]
 
 
