@@ -90,7 +90,8 @@ def check(name, monitor, replay, receiver):
     output, windows = monitor.output, replay.windows[:-1]
     monitor.until(lambda: time.sleep(2) or monitor.scored() >= len(replay.scores["id"]), 900)
     monitor.until(lambda: time.sleep(2) or len(output.windows) >= len(windows), 900)
-    assert output.scores["id"] == replay.scores["id"] and not any(output.scores["late"])
+    assert output.scores["id"] == replay.scores["id"], f"{name} has lost or doubled records"
+    assert not any(output.scores["late"]), f"{name} has {sum(output.scores['late']):,} late records"
     assert_close(output.windows, windows)
     alerts = [alert for alert in output.alerts if alert["data"]["kind"] != "silence"]
     assert_close(alerts, [alert for alert in replay.alerts if alert["time"] <= windows[-1]["end"]])

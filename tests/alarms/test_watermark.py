@@ -80,3 +80,16 @@ def test_the_times_of_messages_count_only_until_a_record_states_its_own():
     watermark.observe("a", np.full(20, (PAST + 1) * SECOND), NOW)
     watermark.observe("a", np.full(100, NOW * SECOND), NOW, are_own=False)
     assert watermark.advance(busy, NOW) == (PAST + 1) * SECOND
+
+
+def test_after_an_outage_the_first_partition_to_come_back_waits_a_moment_for_the_others():
+    watermark = Watermark(AlarmPolicy(), 5)
+    empty = dict.fromkeys("ab", Backlog.NONE)
+    for name in "ab":
+        watermark.observe(name, np.arange(100) * 10**6, 0)
+    watermark.advance(empty, 0)
+    watermark.observe("a", np.arange(100, 400) * 10**6, 60)
+    assert watermark.advance(empty, 60) < 100 * 10**6
+    watermark.observe("a", np.arange(400, 410) * 10**6, 64)
+    assert watermark.advance(empty, 64) < 100 * 10**6
+    assert watermark.advance(empty, 66) > 400 * 10**6

@@ -57,6 +57,8 @@ class Watermark:
         self._times: dict[str, int] = stored.get("times", {})
         self._recent: dict[str, list[int]] = stored.get("recent", {})
         self._heard: dict[str, float] = stored.get("heard", {})
+        self._awaited: dict[str, float] = stored.get("awaited", {})
+        """Until when a partition that fell quiet with all the others may yet come back with them."""
         self._all_idle_at: float | None = stored.get("all_idle_at")
         self._rhythms = {name: Rhythm(**found) for name, found in stored.get("rhythms", {}).items()}
         self._leaps = {name: belief.Leap(**found) for name, found in stored.get("leaps", {}).items()}
@@ -82,6 +84,8 @@ class Watermark:
         self.has_own_times = are_own
         times = times[~strays.astray(times, self._window)]
         quiet = now - self._heard.get(partition, now)
+        if quiet >= self.wait(partition):
+            self._await_others(partition, now)
         self._heard[partition] = now
         expected = None if known is None else known + int(quiet * SECOND)
         start = int(np.quantile(times, 0.5, method="lower")) if expected is None else expected
@@ -118,7 +122,7 @@ class Watermark:
         for partition, left in backlog.items():
             self._settle(partition, left, partition in unread, now)
             quiet = now - self._heard.setdefault(partition, now)
-            if quiet < self.wait(partition) or left is not Backlog.NONE:
+            if quiet < self.wait(partition) or left is not Backlog.NONE or now < self._awaited.get(partition, now):
                 waited_for.append(partition)
         idle_for = 0.0 if self._all_idle_at is None else now - self._all_idle_at
         self._all_idle_at = None
@@ -158,8 +162,15 @@ class Watermark:
             "leaps": {name: dataclasses.asdict(leap) for name, leap in self._leaps.items()},
         }
         if clocks:
-            state |= {"heard": dict(self._heard), "all_idle_at": self._all_idle_at}
+            state |= {"heard": dict(self._heard), "all_idle_at": self._all_idle_at, "awaited": dict(self._awaited)}
         return state
+
+    def _await_others(self, partition: str, now: float) -> None:
+        """After an outage, senders come back one by one. The first must not make the others' records late."""
+        last = max(self._heard.values(), default=now)
+        if now - last >= self.wait(partition):
+            together = (name for name, at in self._heard.items() if name in self._times and last - at < self.wait(name))
+            self._awaited = {name: now + self.wait(name) for name in together if name != partition}
 
     def _reach(self, partition: str, times: np.ndarray, expected: int | None, now: float) -> None:
         """Move a partition's time on by believed ones."""
