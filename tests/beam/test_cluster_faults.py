@@ -102,7 +102,7 @@ def test_messages_without_a_time_close_no_window(world, tmp_path, pings):
         ([timeless], FIRST_WINDOW + 1),
     ]:
         sent += messages * (pings if len(messages) == 1 else 1)
-        progress = job.plan(sent, dataclasses.replace(progress, topic_id=None)).after
+        progress = job.plan(sent, dataclasses.replace(progress, topic_ids={})).after
         assert (progress.offsets["0"], progress.closed) == (len(sent), closed)
 
 

@@ -13,7 +13,8 @@ from tests.connectors.registry import avro, record
 from tests.monitor.log import judging_job
 from tests.support import stream
 from tu_transforms.alarms.watermark import Backlog
-from tu_transforms.beam.streaming.kafka import Planner, _ScoreRangeFn
+from tu_transforms.beam.streaming.kafka import _ScoreRangeFn
+from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.connectors.kafka.schemas import registry as registry_module
 from tu_transforms.connectors.kafka.source import KafkaSource, messages
 from tu_transforms.connectors.kafka.topic import Topic
@@ -143,7 +144,7 @@ def test_a_cluster_plans_and_scores_avro_as_it_does_json(world, registry, tmp_pa
     for name, values in {"json": lines, "avro": [frame + avro(schema, row) for row in rows]}.items():
         planner = Planner(job=job, folder=OutputFolder(str(tmp_path / name)), start="earliest", idle_after=0, workers=1)
         with topic_with(registry, values) as address, contextlib.closing(Topic(address, "g")) as topic:
-            plan, step = planner.next(topic, Progress()), _ScoreRangeFn(address, planner)
+            plan, step = planner.next([topic], Progress()), _ScoreRangeFn([address], planner)
             step.setup()
             (piece,) = step.process(*plan.work)
             step.teardown()

@@ -15,7 +15,8 @@ from tests.monitor.log import judging_job
 from tests.support import as_json, stream
 from tu_transforms.beam.detect_shift import judge_stream
 from tu_transforms.beam.elements import ElementCoder
-from tu_transforms.beam.streaming.kafka import Planner, _ScoreRangeFn
+from tu_transforms.beam.streaming.kafka import _ScoreRangeFn
+from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.connectors.kafka.topic import Topic
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.runs.plans import Progress, Work
@@ -33,10 +34,10 @@ def topic():
 def test_a_plan_begins_at_the_first_record_that_is_left(world, topic, tmp_path):
     folder = OutputFolder(str(tmp_path))
     planner = Planner(job=judging_job(world), folder=folder, start="earliest", idle_after=5, workers=1)
-    plan = planner.next(topic, Progress(offsets={"0": 1}))
+    plan = planner.next([topic], Progress(offsets={"0": 1}))
     (work,) = plan.work
     assert (work.start, work.stop) == topic.extents()[0]
-    replayed = planner.next(None, Progress())
+    replayed = planner.next([], Progress())
     assert [count for count, _ in plan.lost] == [count for count, _ in replayed.lost] == [work.start - 1]
 
 
@@ -67,7 +68,7 @@ def test_a_monitor_that_was_away_says_how_many_records_it_has_missed(world, tmp_
 
 def test_a_clusters_steps_carry_lost_records_to_an_alarm(world, topic, tmp_path):
     job = judging_job(world)
-    step = _ScoreRangeFn(topic.address, Planner(job=job, folder=None, start="earliest", idle_after=5, workers=1))
+    step = _ScoreRangeFn([topic.address], Planner(job=job, folder=None, start="earliest", idle_after=5, workers=1))
     step.setup()
     elements = list(step.process(Work(0, 0, 1, "0", None)))
     step.teardown()

@@ -58,7 +58,7 @@ class Flink:
         """Sum our Beam counters over the steps and workers of a job that has ended."""
         totals, reported = collections.Counter(), self.get(f"jobs/{job}/accumulators")["user-task-accumulators"]
         for metric in (metric for found in reported for metric in json.loads(found["value"])["metrics"]["attempted"]):
-            if metric["labels"].get("NAMESPACE") == "tu":
+            if metric["labels"].get("NAMESPACE") == "tu" and metric["labels"]["NAME"] != "last_verdict":
                 totals[metric["labels"]["NAME"]] += VarIntCoder().decode(base64.b64decode(metric["payload"]))
         return totals
 

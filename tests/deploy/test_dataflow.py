@@ -81,6 +81,7 @@ PARAMETERS = {
         "ignore_column": "b",
         "resize": "bilinear",
         "image_scale": "0..1",
+        "vector_column": "",
     },
     "monitor": COMMON
     | {
@@ -103,8 +104,15 @@ PARAMETERS = {
         "state_in": "gs://b/yesterday",
         "overwrite": "false",
         "keep_output": "true",
+        "prediction_column": "served",
+        "late_labels": "gs://b/labels",
+        "label_column": "truth",
     },
 }
+FOR_FILES = ("format", "encoding", "path_pattern", "late_labels", "label_column")
+FOR_KAFKA = ("start", "idle_timeout", "kafka_config")
+FOR_PUBSUB = ("id_attribute", "time_attribute")
+LAUNCHED = PARAMETERS | {"monitor": PARAMETERS["monitor"] | dict.fromkeys(FOR_FILES + FOR_KAFKA, "")}
 
 
 @pytest.fixture(autouse=True)
@@ -232,15 +240,15 @@ def test_a_template_launches_with_every_parameter_and_does_not_wait(monkeypatch,
         "labels": json.dumps({"team": "ml"}),
         "enable_streaming_engine": "true",
     }
-    job = launch(monkeypatch, template, PARAMETERS[template] | from_google)
+    job = launch(monkeypatch, template, LAUNCHED[template] | from_google)
     assert job.proto.name == "a-job"
     for environment in job.proto_pipeline.components.environments.values():
         assert beam_runner_api_pb2.DockerPayload.FromString(environment.payload).container_image == "tu-drift:0.2.0"
     assert not job.options.view_as(SetupOptions).save_main_session  # A worker could not import the launcher's.
 
 
-def test_the_monitor_template_reads_pubsub_by_its_attributes_or_reads_files(monkeypatch):
-    job = launch(monkeypatch, "monitor", PARAMETERS["monitor"])
+def test_the_monitor_template_reads_pubsub_by_its_attributes_or_kafka_or_files(monkeypatch):
+    job = launch(monkeypatch, "monitor", LAUNCHED["monitor"])
     assert leaves(job) == leaves(translate(*STREAMING))
     specs = [step.spec for step in job.proto_pipeline.components.transforms.values()]
     (payload,) = [spec.payload for spec in specs if spec.urn == "beam:transform:pubsub_read:v1"]
@@ -250,7 +258,9 @@ def test_the_monitor_template_reads_pubsub_by_its_attributes_or_reads_files(monk
         "key",
         "at",
     )
-    files = {"input": "gs://b/one,gs://b/two", "follow": "false", "id_attribute": "", "time_attribute": ""}
+    kafka = {"input": "kafka://127.0.0.1:9092/a,kafka://127.0.0.1:9092/b"} | dict.fromkeys(FOR_FILES + FOR_PUBSUB, "")
+    assert leaves(launch(monkeypatch, "monitor", PARAMETERS["monitor"] | kafka)) == leaves(translate(*KAFKA))
+    files = {"input": "gs://b/one,gs://b/two", "follow": "false"} | dict.fromkeys(FOR_KAFKA + FOR_PUBSUB, "")
     assert launch(monkeypatch, "monitor", PARAMETERS["monitor"] | files).proto.type_.name == "JOB_TYPE_BATCH"
 
 
@@ -274,6 +284,25 @@ def test_the_monitor_template_reads_pubsub_by_its_attributes_or_reads_files(monk
 )
 def test_parameters_become_arguments(parameter, arguments):
     assert to_arguments("monitor", [parameter]) == ["monitor", *arguments]
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        *((STREAMING, flag) for flag in ("--start=latest", "--idle-timeout=5s", "--kafka-config=gs://b/k")),
+        *((KAFKA, flag) for flag in ("--id-attribute=id", "--time-attribute=at", "--format=csv", "--encoding=cp1250")),
+        *((KAFKA, flag) for flag in ("--path-pattern={a}.jpg", "--late-labels=gs://b/l", "--label-column=y")),
+        *((KAFKA, flag) for flag in ("--metrics-port=9100", "--metrics-host=localhost")),
+    ],
+)
+def test_a_streaming_job_refuses_a_flag_that_it_cannot_honour(command, flag):
+    assert f"cannot honour {flag.partition('=')[0]}." in tu(*command, flag, *DRY, status=2).err
+
+
+def test_a_job_takes_several_topics_but_no_mixture():
+    more = ["--input=kafka://127.0.0.1:9092/more", "--start=latest", "--idle-timeout=5s"]
+    assert steps(translate(*KAFKA, *more)) == steps(translate(*KAFKA))
+    assert "one Pub/Sub --input" in tu(*STREAMING, more[0], *DRY, status=2).err
 
 
 def test_a_switch_is_true_or_false(capsys):

@@ -14,8 +14,8 @@ from tests.monitor.log import judging_job
 from tests.support import START, Output, as_json, stream, tu
 from tu_pipelines.monitor.follow import Follower
 from tu_transforms.beam.judging import JudgeStreamFn
-from tu_transforms.beam.streaming.kafka import Planner
 from tu_transforms.beam.streaming.outputs import _encode, _WriteFileFn
+from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.beam.streaming.pubsub import _FilingGateFn
 from tu_transforms.beam.windows import last_instant
 from tu_transforms.connectors.addresses import PubSubAddress
@@ -103,7 +103,7 @@ class Job:
 
     def plan(self, messages, before):
         with topic_of(messages) as address, contextlib.closing(Topic(address, "g")) as topic:
-            return self.planner.next(topic, before)
+            return self.planner.next([topic], before)
 
 
 def read(source, count):

@@ -170,7 +170,7 @@ def test_a_lease_holds_until_it_runs_out(frozen, tmp_path, monkeypatch):
 
 
 def test_a_plan_is_replayed_and_its_progress_planned_from(frozen, job):
-    progress, replayed = Progress.loads((frozen / "job/progress.json").read_text()), job.planner.next(None, Progress())
+    progress, replayed = Progress.loads((frozen / "job/progress.json").read_text()), job.planner.next([], Progress())
     assert (replayed.work, replayed.after) == ([Work(0, 0, 140, "000000000", None)], progress)
     (work,) = job.plan(MESSAGES, progress).work
     assert (work.start, work.stop, work.closed) == (140, 240, progress.closed)
@@ -179,7 +179,7 @@ def test_a_plan_is_replayed_and_its_progress_planned_from(frozen, job):
 def test_a_stopped_job_is_taken_over_from_its_plans(job):
     state = takeover.state_of(job.folder, RunState(run=Run(window="1m", inputs=["kafka://localhost:1/log"])))
     assert [source["offsets"]["0"] for source in state.sources.values()] == [0]
-    assert state.replay["unwritten"] == [[0, 0, 140, None]]
+    assert state.replay["unwritten"] == [["0", 0, 140, None]]
 
 
 def newer(content):
@@ -192,7 +192,7 @@ def newer(content):
     ("name", "load"),
     [
         ("job/progress.json", lambda path, job: Progress.loads(path.read_text())),
-        ("job/_plans/000000000000.json", lambda path, job: job.planner.next(None, Progress())),
+        ("job/_plans/000000000000.json", lambda path, job: job.planner.next([], Progress())),
         ("lease.json", lambda path, job: lock.lease(str(path)).__enter__()),
     ],
 )

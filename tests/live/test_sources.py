@@ -100,15 +100,15 @@ def test_a_recreated_topic_is_read_from_its_start_on_one_machine_and_on_a_cluste
     address, planner = addresses.parse(kafka.address(name)), Job(world, tmp_path, {}).planner
     places, positions = places_of(KafkaSource(address, positions=None, group="g"), 5)
     with contextlib.closing(Topic(address, "g")) as topic:
-        progress = planner.next(topic, Progress()).after
-    assert places == list(range(5)) and positions["topic_id"] == progress.topic_id is not None
+        progress = planner.next([topic], Progress()).after
+    assert places == list(range(5)) and positions["topic_id"] == progress.topic_ids[""] is not None
     admin = kafka.admin()
     admin.delete_topics([name])[name].result(30)
     wait_for(lambda: name not in admin.list_topics(timeout=10).topics)
     kafka.produce(kafka.topic(name=name), MESSAGES[:count])
     assert places_of(KafkaSource(address, positions=positions, group="g"), count)[0] == list(range(count))
     with contextlib.closing(Topic(address, "g")) as topic:
-        assert [(work.start, work.stop) for work in planner.next(topic, progress).work] == [(0, count)]
+        assert [(work.start, work.stop) for work in planner.next([topic], progress).work] == [(0, count)]
 
 
 def test_an_offset_past_the_end_of_the_same_topic_rereads_nothing(kafka):

@@ -66,7 +66,7 @@ def test_the_compose_files_monitor_goes_on_from_its_last_start(world, tmp_path, 
     with topic_of(MESSAGES[:140]) as address, contextlib.closing(Topic(address, "g")) as topic:
         first, job, _ = start(address)
         steps = Job(world, first.path, {})
-        steps.planner.next(topic, Progress())
+        steps.planner.next([topic], Progress())
         write_window(steps.close(MESSAGES[:140], 1), first)
         second, next_job, state = start(address)
     assert story(Output(Path(first.path)).alerts) == [("shift", "firing", 1)]

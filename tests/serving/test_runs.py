@@ -84,7 +84,7 @@ def test_a_monitor_in_a_program_gives_an_output_for_each_record(world, plain):
 def test_a_clusters_planner_goes_by_the_times_within_requests(world, tmp_path):
     lines = [captured(csv(row["x"] for row in batch), "", inferenceTime=batch[0]["timestamp"]) for batch in BATCHES]
     with topic_of(encoded(lines)) as address, contextlib.closing(Topic(address, "g")) as topic:
-        plan = Job(world, tmp_path, {}).planner.next(topic, Progress())
+        plan = Job(world, tmp_path, {}).planner.next([topic], Progress())
     assert plan.after.offsets["0"] == len(lines)
     assert plan.after.watermark["times"]["0"] // 60_000_000 == FIRST_WINDOW + 5
 

@@ -270,21 +270,28 @@ class Absence:
 class Stalls:
     """Notices by the wall clock, in seconds, that no window of a live stream can close."""
 
-    def __init__(self, policy: AlarmPolicy, idle_after: float) -> None:
+    def __init__(self, policy: AlarmPolicy, idle_after: float, stored: Mapping[str, Any] | None = None) -> None:
+        stored = stored or {}
         window = policy.windowing.size / SECOND
         self._outage = idle_after + min(max(2 * window, _SHORTEST_OUTAGE), _LONGEST_OUTAGE)
         self._wait = max(3 * window + policy.lateness / SECOND + idle_after, _LEAST_WAIT_SECONDS)
         if policy.windowing.by_count:
             self._outage = idle_after + _LONGEST_OUTAGE
             self._wait = math.inf
-        self._down_since: float | None = None
-        self._waiting_since: float | None = None
-        self._closed: int | None = None
+        self._down_since: float | None = stored.get("down_since")
+        self._waiting_since: float | None = stored.get("waiting_since")
+        self._closed: int | None = stored.get("closed")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"down_since": self._down_since, "waiting_since": self._waiting_since, "closed": self._closed}
 
     def finding(
-        self, now: float, *, unreachable: list[str], has_read: bool, closed: int | None, rhythm: float = 0
+        self, now: float, *, unreachable: list[str], has_read: bool | None, closed: int | None, rhythm: float = 0
     ) -> str | None:
-        """Take in one round of polls, and say why no window closes, if that has lasted longer than the `rhythm`."""
+        """Take in one round of polls, and say why no window closes, if that has lasted longer than the `rhythm`.
+
+        `has_read` is None where the runner reads the source, and tells neither of records nor of outages.
+        """
         if closed != self._closed:
             self._closed = closed
             self._waiting_since = self._down_since = None
@@ -294,11 +301,12 @@ class Stalls:
                 return f"{' and '.join(unreachable)} cannot be read, so no window is judged"
         else:
             self._down_since = None
-        if has_read:
-            self._waiting_since = self._waiting_since or now
-            if now - self._waiting_since >= max(self._wait, rhythm):
-                return (
-                    f"records keep coming, but no window has closed for {now - self._waiting_since:,.0f} seconds, "
-                    "since their times stand still or a backlog holds the windows open"
-                )
-        return None
+        if has_read is False:
+            return None
+        self._waiting_since = self._waiting_since or now
+        if now - self._waiting_since < max(self._wait, rhythm):
+            return None
+        stalled = f"no window has closed for {now - self._waiting_since:,.0f} seconds"
+        if has_read is None:
+            return f"{stalled}, since no message has come, the source cannot be read or a backlog holds them open"
+        return f"records keep coming, but {stalled}, since their times stand still or a backlog holds the windows open"

@@ -2,6 +2,7 @@
 
 import collections
 import threading
+import time
 from collections.abc import Iterable, Mapping
 
 from apache_beam.metrics import Metrics
@@ -17,6 +18,11 @@ def count(amounts: Mapping[str, int]) -> None:
         Metrics.counter(NAMESPACE, name).inc(amount)
     with _LOCK:
         _in_process.update(amounts)
+
+
+def note_verdict() -> None:
+    """Set the gauge of when a window with scored records was last judged, in seconds since 1970."""
+    Metrics.gauge(NAMESPACE, "last_verdict").set(int(time.time()))
 
 
 def counted(name: str) -> int:

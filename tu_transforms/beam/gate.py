@@ -50,7 +50,7 @@ class GateFn(beam.DoFn):
     """Whether the first element's timestamp shows where the watermark stands."""
 
     def __init__(self, job: MonitorJob) -> None:
-        self._policy, self._closed_before = job.policy, job.start.closed
+        self._policy, self._closed_before = job.policy, job.start.sealed
 
     def process(
         self,

@@ -17,14 +17,13 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.alarms.alerts import reminder
 from tu_transforms.alarms.bounded import BoundedJudge
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.judge import Judge
 from tu_transforms.alarms.rows import Judged
 from tu_transforms.alarms.state import MonitorState
 from tu_transforms.alarms.strays import Size
-from tu_transforms.beam import counting
+from tu_transforms.beam import counting, stalling
 from tu_transforms.beam.elements import ElementCoder
 from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.windows import last_instant
@@ -127,9 +126,10 @@ class JudgeStreamFn(beam.DoFn):
         if due != UNPLACED:
             self._hold([(due, window)], waiting, earliest, timer)
             return
-        judge = self._restored(stored)  # The stream has no time yet, so no window will bring these records here.
+        judge, last = self._restored(stored)  # The stream has no time yet, so no window will bring these records here.
+        name = stalling.name_between(last, judge.state)
         judge.add(window)
-        closing = self._saved(judge, judge.advance(None), "0", stored)
+        closing = self._saved(judge, judge.advance(None), name, last, stored)
         if closing.judged.alerts:
             yield closing
 
@@ -150,7 +150,7 @@ class JudgeStreamFn(beam.DoFn):
         self._hold(held[len(ready) :], waiting, earliest, timer)
         if not ready:
             return
-        judge = self._restored(stored)
+        judge, last = self._restored(stored)
         accepted = self._job.accepted
         if self._job.output and judge.state.firing():
             accepted |= self._job.output.accepted()
@@ -160,7 +160,9 @@ class JudgeStreamFn(beam.DoFn):
             judged.extend(judge.advance(policy.closes_at(index)))
         judged.extend(judge.drop_unreachable())
         name = iso(ready[-1][0] * policy.windowing.size).replace(":", "")
-        yield self._saved(judge, judged, name, stored)
+        if any(row["count"] for row in judged.rows):
+            counting.note_verdict()
+        yield self._saved(judge, judged, name, max(name, last), stored)
 
     def _hold(self, held: list[Any], waiting: Any, earliest: Any, timer: Any) -> None:
         for due in held:
@@ -169,16 +171,20 @@ class JudgeStreamFn(beam.DoFn):
                 earliest.write(due[0])
                 timer.set(last_instant(self._job.policy, due[0]))
 
-    def _restored(self, stored: Any) -> Judge:
+    def _restored(self, stored: Any) -> tuple[Judge, str]:
+        """Return the judge, and the name of the last window that has closed."""
         saved = versions.loads(stored.read() or "{}", "The job's saved alarm state", _STATE_VERSION)
-        return Judge(self._tester, MonitorState.from_json(saved) if saved else self._job.start)
+        judge = Judge(self._tester, MonitorState.from_json(saved) if saved else self._job.start)
+        last = saved.get("last_window", "")
+        if self._job.output:
+            stalling.adopt(self._job.output, last, judge.state)
+        return judge, last
 
-    def _saved(self, judge: Judge, judged: Judged, name: str, stored: Any) -> Closing:
+    def _saved(self, judge: Judge, judged: Judged, name: str, last: str, stored: Any) -> Closing:
         counting.count(judged.totals())
         state = judge.state.to_json()
-        stored.write(versions.dumps(state, _STATE_VERSION))
-        reminders = [reminder(self._job.policy.name, state["reference_id"], *alarm) for alarm in judge.state.firing()]
-        return Closing(judged, name, reminders, state)
+        stored.write(versions.dumps(state | {"last_window": last}, _STATE_VERSION))
+        return Closing(judged, name, stalling.reminders(self._job, judge.state), state)
 
 
 def _in_order(folder: str) -> Iterator[Packed]:

@@ -166,7 +166,7 @@ class OutputFolder:
         `window` names the files that were just written, and `firing` has an alert for each alarm that fires after them.
         """
         saved = self.read_judged()
-        if saved is None or saved["closed"] is None or saved["closed"] < (monitor["closed"] or 0):
+        if saved is None or saved.get("last_window", "") < window:
             self._write(_JUDGED, monitor | {"last_window": window, "reminders": firing})
 
     def read_judged(self) -> dict[str, Any] | None:

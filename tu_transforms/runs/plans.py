@@ -1,11 +1,28 @@
-"""The plans that a streaming job on Kafka keeps in its output."""
+"""The plans that a streaming job on Kafka keeps in its output.
 
+They know the job's first topic as "" and its partitions by their numbers. Another topic goes by its key, and its
+partitions by `KEY/NUMBER`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tu_transforms.storage import files, versions
 
-_VERSION = 3
+_VERSION = 4
+
+
+def partition_name(topic: str, number: int | str) -> str:
+    return f"{topic}/{number}" if topic else str(number)
+
+
+def topic_of(partition: str) -> str:
+    return partition.rpartition("/")[0]
+
+
+def number_of(partition: str) -> int:
+    return int(partition.rpartition("/")[2])
 
 
 @dataclass(frozen=True)
@@ -17,6 +34,13 @@ class Work:
     stop: int
     file: str
     closed: int | None
+    topic: str = ""
+    topic_id: str | None = None
+
+    @property
+    def name(self) -> str:
+        """That of its partition."""
+        return partition_name(self.topic, self.partition)
 
 
 @dataclass(kw_only=True)
@@ -25,7 +49,7 @@ class Progress:
 
     plan: int = 0
     offsets: dict[str, int] = field(default_factory=dict)
-    topic_id: str | None = None
+    topic_ids: dict[str, str] = field(default_factory=dict)
     watermark: dict[str, Any] = field(default_factory=dict)
     closed: int | None = None
     planned_at: float = 0
@@ -36,6 +60,18 @@ class Progress:
     file_added_at: float = 0
     written: int = 0
     """The files before this one are known to be written."""
+    watch: dict[str, Any] = field(default_factory=dict)
+    """The `Watch` for windows that do not close."""
+
+    def offsets_of(self, topic: str) -> dict[int, int]:
+        return {number_of(name): offset for name, offset in self.offsets.items() if topic_of(name) == topic}
+
+    def place(self, topic: str, offsets: Mapping[Any, int], topic_id: str | None) -> None:
+        """Replace a topic's offsets, which are given by the numbers of its partitions."""
+        self.offsets = {name: offset for name, offset in self.offsets.items() if topic_of(name) != topic}
+        self.offsets |= {partition_name(topic, number): offset for number, offset in offsets.items()}
+        if topic_id:
+            self.topic_ids[topic] = topic_id
 
     def dumps(self) -> str:
         """Return the text that a runner keeps in its checkpoints."""
@@ -43,7 +79,15 @@ class Progress:
 
     @classmethod
     def loads(cls, text: str) -> "Progress":
-        return cls(**versions.loads(text, "The job's saved progress", _VERSION))
+        return cls.from_json(versions.loads(text, "The job's saved progress", _VERSION))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Progress":
+        """Up to version 3, a job had one topic."""
+        fields = dict(stored)
+        if topic_id := fields.pop("topic_id", None):
+            fields["topic_ids"] = {"": topic_id}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
@@ -60,7 +104,7 @@ class Plan:
     def read(cls, path: str) -> "Plan":
         stored = versions.loads(files.read(path), path, _VERSION)
         work = [Work(**work) for work in stored["work"]]
-        return cls(work, stored["complete"], Progress(**stored["after"]), stored.get("lost", []))
+        return cls(work, stored["complete"], Progress.from_json(stored["after"]), stored.get("lost", []))
 
     def write(self, path: str) -> None:
         files.write(path, versions.dumps(asdict(self), _VERSION).encode())

@@ -10,8 +10,9 @@ import datetime
 import functools
 import itertools
 import json
+import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,13 +29,14 @@ from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.unpacking import Unpacker
-from tu_transforms.runs.plans import Plan
+from tu_transforms.runs.plans import Plan, Progress, number_of, partition_name, topic_of
 from tu_transforms.scorer import Reading, Scorer
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.storage import files
-from tu_transforms.timestamps import EPOCH, NO_TIME
+from tu_transforms.timestamps import EPOCH, NO_TIME, SECOND
 
 _QUIET_SECONDS = 4  # A running job makes a plan every second.
+_DRAINED_WINDOWS = 2  # A watermark trails the newest records, so the window before theirs may be open too.
 _EMPTY_FILES = 100  # The search for the records of open windows ends after so many files without any.
 
 
@@ -48,7 +50,7 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True)
 class Replay:
-    """What the stopped job had done. Partitions are known by their numbers, as text."""
+    """What the stopped job had done. Topics and partitions have the names that its plans gave them."""
 
     judged: int | None = None
     """The last window that it judged."""
@@ -57,7 +59,26 @@ class Replay:
     unwritten: list[list[Any]] = dataclasses.field(default_factory=list)
     """The ranges among those whose scores are missing: partition, start, stop, and the last window closed to them."""
     source: str | None = None
-    """The key of its topic. The next monitor may read other sources too."""
+    """The key of its first topic. The next monitor may read other sources too."""
+    topic_ids: dict[str, str] = dataclasses.field(default_factory=dict)
+    """By the topics' keys."""
+
+    def within(self, topic_ids: Mapping[str, str | None]) -> "Replay":
+        """Return what still holds if topics have those ids. Nothing was done of one that has been made again."""
+        anew = [key for key, old in self.topic_ids.items() if topic_ids.get(key) not in (None, old)]
+        return self.for_first(self.source, without=anew) if anew else self
+
+    def for_first(self, first: str | None, without: Collection[str] = ()) -> "Replay":
+        """Return the same in the names of a job that has that first topic, and leave some topics out."""
+        names = {}
+        for name in self.begun:
+            key = topic_of(name) or self.source or first or ""
+            if key not in without:
+                names[name] = partition_name("" if key == first else key, number_of(name))
+        begun = {new: self.begun[old] for old, new in names.items()}
+        unwritten = [[names[str(name)], *rest] for name, *rest in self.unwritten if str(name) in names]
+        topic_ids = {key: found for key, found in self.topic_ids.items() if key not in without}
+        return Replay(self.judged, begun, unwritten, first, topic_ids)
 
     def tasks(self, chunks: Iterable[Chunk], scorer: Scorer, reading: Reading, windowing: Windowing) -> Iterator[Task]:
         """Score what is left to do of some chunks, which is all of those that the job had not begun."""
@@ -72,21 +93,25 @@ class Replay:
                     for batch in score([chunk.take(chosen)]):
                         yield Task(batch.late_after(closed, windowing), to_write, to_count)
 
+    def _partition(self, chunk: Chunk) -> str:
+        key, _, number = chunk.source.rpartition("/")
+        return number if self.source in (None, key) else chunk.source
+
     def _is_begun(self, chunk: Chunk) -> bool:
-        is_its = self.source in (None, chunk.source.rpartition("/")[0])
-        return is_its and bool(self.begun) and chunk.positions[0] < self.begun.get(_partition(chunk.source), 0)
+        begun = self.begun.get(self._partition(chunk))
+        return begun is not None and chunk.positions[0] < begun
 
     def _left(self, chunk: Chunk, reading: Reading, windowing: Windowing) -> Iterator[tuple[Any, Any, bool, bool]]:
         """Yield masks of rows, each with the last window closed to them, and whether to write and to count them."""
-        partition = _partition(chunk.source)
+        partition = self._partition(chunk)
         times = reading.times(chunk)
         is_open = times != NO_TIME
         if self.judged is not None:
             is_open &= times >= windowing.end(self.judged)
         is_written = chunk.positions < self.begun[partition]
         yield ~is_written, None, True, True
-        for number, start, stop, closed in self.unwritten:
-            if str(number) == partition:
+        for name, start, stop, closed in self.unwritten:
+            if str(name) == partition:
                 inside = (chunk.positions >= start) & (chunk.positions < stop)
                 is_written &= ~inside
                 yield inside & is_open, closed, True, True
@@ -105,25 +130,45 @@ def state_of(folder: OutputFolder, state: RunState) -> RunState:
     monitor = MonitorState(closed=progress.closed if progress else None)
     if judged := folder.read_judged():
         monitor = MonitorState.from_json(migration.monitor_state(judged, state.run.reference_id))
+    windowing = Windowing.parse(state.run.window)
+    _unseal_drained(monitor, progress, math.ceil((state.run.allowed_lateness or 0) * SECOND / windowing.size))
     if last is None or progress is None:
         return dataclasses.replace(state, monitor=monitor)
 
-    earlier = Replay(**state.replay or {})
+    topics = keys.keyed([addresses.parse(text) for text in state.run.inputs], state.sources)
+    first, *others = topics
+    names = {first: ""} | {key: key for key in others}
+    topic_ids = {key: progress.topic_ids[name] for key, name in names.items() if name in progress.topic_ids}
+    earlier = Replay(**state.replay or {}).within(topic_ids).for_first(first)
     begun = {name: max(offset, earlier.begun.get(name, 0)) for name, offset in progress.offsets.items()}
-    topic = addresses.parse(state.run.inputs[0])
-    (key,) = keys.keyed([topic], state.sources)
-    replay = Replay(monitor.closed, begun, _unwritten(folder, last, earlier), key)
-    starts = [(str(number), start) for number, start, *_ in replay.unwritten]
-    starts += _open_since(folder, monitor.closed, Windowing.parse(state.run.window))
+    replay = Replay(monitor.closed, begun, _unwritten(folder, last, earlier), first, topic_ids)
+    starts = [(name, start) for name, start, *_ in replay.unwritten]
+    starts += _open_since(folder, monitor.closed, windowing, others)
     if state.replay and monitor.closed == earlier.judged:  # It stopped before it had judged what it took over.
-        starts += state.sources[key]["offsets"].items()
-    offsets = dict(progress.offsets)
+        for key in topics.keys() & state.sources.keys():
+            starts += [(partition_name(names[key], n), at) for n, at in state.sources[key]["offsets"].items()]
     for name, start in starts:
-        offsets[name] = min(offsets.get(name, start), start)
-    positions = {"source": key, "since": None, "offsets": offsets, "topic_id": progress.topic_id}
-    if isinstance(topic, addresses.KafkaAddress):
-        positions["brokers"] = topic.brokers
-    return dataclasses.replace(state, monitor=monitor, sources={key: positions}, replay=dataclasses.asdict(replay))
+        progress.offsets[name] = min(progress.offsets.get(name, start), start)
+    sources = {}
+    for key, topic in topics.items():
+        offsets = {str(number): offset for number, offset in progress.offsets_of(names[key]).items()}
+        sources[key] = {"source": key, "since": None, "offsets": offsets, "topic_id": topic_ids.get(key)}
+        if isinstance(topic, addresses.KafkaAddress):
+            sources[key]["brokers"] = topic.brokers
+    return dataclasses.replace(state, monitor=monitor, sources=sources, replay=dataclasses.asdict(replay))
+
+
+def _unseal_drained(monitor: MonitorState, progress: Progress | None, lateness: int) -> None:
+    """Let the windows that a drain may have closed take the rest of their records. `lateness` is in windows.
+
+    Plans say which windows the stream itself has closed. Without them, its last windows with records are in doubt.
+    """
+    if monitor.sealed is None:
+        return
+    if progress and progress.closed is not None:
+        monitor.unseal(min(monitor.sealed, progress.closed))
+    elif monitor.silence.last is not None:
+        monitor.unseal(min(monitor.sealed, monitor.silence.last - lateness - _DRAINED_WINDOWS))
 
 
 def _unwritten(folder: OutputFolder, last: int, earlier: Replay) -> list[list[Any]]:
@@ -138,19 +183,24 @@ def _unwritten(folder: OutputFolder, last: int, earlier: Replay) -> list[list[An
         missing += [work for work in plan.work if not is_written(work.file)]
     ranges: list[list[Any]] = []
     for work in missing:
-        start = max(work.start, earlier.begun.get(str(work.partition), 0))
-        ranges.append([work.partition, start, work.stop, work.closed])
+        start = max(work.start, earlier.begun.get(work.name, 0))
+        ranges.append([work.name, start, work.stop, work.closed])
     # Of what this job itself took over, only that was its to write which the job before it had not written.
-    undone = [(work.partition, work.start, work.stop) for work in missing]
-    undone += [(int(name), offset, earlier.begun.get(name, 0)) for name, offset in progress.offsets.items()]
-    for (number, start, stop, closed), (other, first, end) in itertools.product(earlier.unwritten, undone):
-        if other == number:
-            ranges.append([number, max(start, first), min(stop, end), closed])
+    undone = [(work.name, work.start, work.stop) for work in missing]
+    undone += [(name, offset, earlier.begun.get(name, 0)) for name, offset in progress.offsets.items()]
+    for (name, start, stop, closed), (other, first, end) in itertools.product(earlier.unwritten, undone):
+        if other == name:
+            ranges.append([name, max(start, first), min(stop, end), closed])
     return [found for found in ranges if found[1] < found[2]]
 
 
-def _open_since(folder: OutputFolder, judged: int | None, windowing: Windowing) -> list[tuple[str, int]]:
-    """Return partitions with offsets, the lowest of which are where the written records of open windows begin."""
+def _open_since(
+    folder: OutputFolder, judged: int | None, windowing: Windowing, others: Collection[str]
+) -> list[tuple[str, int]]:
+    """Return partitions with offsets, the lowest of which are where the written records of open windows begin.
+
+    `others` are the keys of the topics after the first.
+    """
     border = NO_TIME if judged is None else windowing.end(judged)
     found = []
     without = 0
@@ -164,15 +214,11 @@ def _open_since(folder: OutputFolder, judged: int | None, windowing: Windowing) 
             for row in map(json.loads, files.read(rejected).splitlines()):
                 if row["timestamp"] and _micros(row["timestamp"]) >= border:
                     places.append((row["source"], row["position"]))
-        found += [(_partition(source), position) for source, position in places]
+        found += [(source if topic_of(source) in others else str(number_of(source)), at) for source, at in places]
         without = 0 if places else without + 1
         if without == _EMPTY_FILES:
             break
     return found
-
-
-def _partition(source: str) -> str:
-    return source.rpartition("/")[2]
 
 
 def _micros(text: str) -> int:

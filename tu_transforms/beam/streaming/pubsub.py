@@ -1,11 +1,15 @@
 """Pub/Sub in, through the runner's own source, whose watermark follows the messages' times."""
 
+import dataclasses
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
-from apache_beam.transforms.window import GlobalWindows
+from apache_beam.transforms import userstate
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.transforms.window import GlobalWindow, GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -13,15 +17,20 @@ from tu_transforms.beam.elements import FileEnd, FilePiece
 from tu_transforms.beam.gate import GateFn, sharded
 from tu_transforms.beam.job import MonitorJob
 from tu_transforms.beam.score import ScoreBatches
+from tu_transforms.beam.stalling import Watch
 from tu_transforms.connectors import addresses
+from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.writer import is_full
 from tu_transforms.records.chunk import NO_POSITION
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.limits import CHUNK_BYTES, CHUNK_ROWS
 from tu_transforms.scoring.scored import ScoredBatch
+from tu_transforms.storage import versions
 from tu_transforms.timestamps import SECOND
 
 _FILE_SECONDS = 300
+_WATCH_SECONDS = 10
+_WATCH_VERSION = 1
 
 
 def read_pubsub(address: addresses.PubSubAddress, id_attribute: str | None, time_attribute: str | None) -> Any:
@@ -35,6 +44,53 @@ def ScoreMessages(messages: beam.PCollection, *, source: str, job: MonitorJob, s
     """Scores an unbounded PCollection of bytes, as FilePiece, FileEnd and Tick."""
     batches = messages | "Batch" >> beam.ParDo(_BatchFn(source)) | "Score" >> ScoreBatches(job=job.scoring)
     return sharded(batches, job.policy, shards) | "Gate" >> beam.ParDo(_FilingGateFn(job))
+
+
+@beam.ptransform_fn
+def WatchMessages(elements: beam.PCollection, *, job: MonitorJob, folder: OutputFolder) -> Any:
+    """Raises `silence` when no window closes. Of the stream it takes only the watermark, whose end is a drain."""
+    started = elements.pipeline | "Start" >> beam.Impulse() | "Key" >> beam.Map(_to_one_key)
+    ended = elements | "Drop" >> beam.FlatMap(_nothing)
+    return (started, ended) | beam.Flatten() | "Look" >> beam.ParDo(_WatchFn(job, folder))
+
+
+def _to_one_key(_: object) -> tuple[int, int]:
+    return 0, 0
+
+
+def _nothing(_: object) -> list[tuple[int, int]]:
+    return []
+
+
+class _WatchFn(beam.DoFn):
+    WATCH = userstate.ReadModifyWriteStateSpec("watch", beam.coders.StrUtf8Coder())
+    LOOK = userstate.TimerSpec("look", TimeDomain.REAL_TIME)
+    DRAINED = userstate.TimerSpec("drained", TimeDomain.WATERMARK)
+
+    def __init__(self, job: MonitorJob, folder: OutputFolder) -> None:
+        self._job = job
+        self._folder = folder
+
+    def process(
+        self,
+        _: tuple[int, int],
+        look: Any = beam.DoFn.TimerParam(LOOK),
+        drained: Any = beam.DoFn.TimerParam(DRAINED),
+    ) -> None:
+        drained.set(GlobalWindow().max_timestamp())
+        look.set(Timestamp.now())
+
+    @userstate.on_timer(LOOK)
+    def on_look(self, stored: Any = beam.DoFn.StateParam(WATCH), look: Any = beam.DoFn.TimerParam(LOOK)) -> None:
+        watch = Watch(**versions.loads(stored.read() or "{}", "The job's saved watch", _WATCH_VERSION))
+        watch.has_read = None
+        watch.look(self._job, self._folder, time.time())
+        stored.write(versions.dumps(dataclasses.asdict(watch), _WATCH_VERSION))
+        look.set(Timestamp.now() + _WATCH_SECONDS)
+
+    @userstate.on_timer(DRAINED)
+    def on_drained(self, look: Any = beam.DoFn.TimerParam(LOOK)) -> None:
+        look.clear()
 
 
 class _BatchFn(beam.DoFn):
