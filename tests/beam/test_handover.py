@@ -9,7 +9,9 @@ from apache_beam.utils.timestamp import Timestamp
 
 from tests.connectors.broker import send, topic_of
 from tests.formats.steps import FIRST_WINDOW, MESSAGES, Cell, Job, follow_folder
+from tests.monitor.log import Log, restarted
 from tests.support import Output
+from tu_pipelines.monitor.follow import Follower
 from tu_transforms.beam.streaming.kafka import _ScoreRangeFn
 from tu_transforms.beam.streaming.outputs import write_window
 from tu_transforms.beam.streaming.pubsub import _FilingGateFn
@@ -90,3 +92,24 @@ def test_nothing_of_a_topic_that_was_made_again_is_skipped(world, tmp_path, topi
         (piece,) = step.process(Work(0, 0, 30, "0", None, topic_id=topic_id))
         step.teardown()
     assert sum(len(batch.rows) for batch in piece.batches) == written
+
+
+@pytest.mark.parametrize(("topic_id", "written"), [("old", 10), ("new", 30)])
+def test_nor_does_one_machine_skip_any_of_it(world, tmp_path, topic_id, written):
+    class Remade(Log):
+        def poll(self, timeout, paused=()):
+            poll = super().poll(timeout, paused)
+            chunks = [(name, dataclasses.replace(chunk, source="kafka://records/0")) for name, chunk in poll.chunks]
+            return dataclasses.replace(poll, chunks=chunks)
+
+        def positions(self):
+            return {"topic_id": topic_id}
+
+    restarted(world, tmp_path)[0].stop()
+    folder = OutputFolder(str(tmp_path))
+    replay = Replay(FIRST_WINDOW - 1, {"0": 20}, [], "kafka://records", {"kafka://records": "old"})
+    folder.write_state(dataclasses.replace(folder.read_state(), replay=dataclasses.asdict(replay)))
+    monitor, _ = restarted(world, tmp_path)
+    Follower(monitor, {"kafka://records": Remade(MESSAGES[:30], None)}).step()
+    monitor.stop()
+    assert len(Output(tmp_path).scores["id"]) == written

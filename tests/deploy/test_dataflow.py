@@ -291,7 +291,7 @@ def test_parameters_become_arguments(parameter, arguments):
     [
         *((STREAMING, flag) for flag in ("--start=latest", "--idle-timeout=5s", "--kafka-config=gs://b/k")),
         *((KAFKA, flag) for flag in ("--id-attribute=id", "--time-attribute=at", "--format=csv", "--encoding=cp1250")),
-        *((KAFKA, flag) for flag in ("--path-pattern={a}.jpg", "--late-labels=gs://b/l", "--label-column=y")),
+        *((KAFKA, flag) for flag in ("--path-pattern={a}.jpg", "--late-labels=gs://b/l")),
         *((KAFKA, flag) for flag in ("--metrics-port=9100", "--metrics-host=localhost")),
     ],
 )

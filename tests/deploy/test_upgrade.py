@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests.deploy.cluster import Flink
@@ -9,13 +10,16 @@ from tests.deploy.test_flink import scored
 from tests.live.monitor import Monitor
 from tests.live.servers import Kafka
 from tests.released import COMMITS, released, with_its_reference
-from tests.support import as_json, stream
+from tests.support import as_json, stream, table
 from tu_transforms import read_alerts
 
 
 @pytest.mark.parametrize("before", ["0.2.0", "another model"])
 def test_a_new_job_takes_over_the_positions_alarms_and_unsent_events(world, retrained, tmp_path, before):
-    data = stream([0, 1.0, 1.0, 1.0, 0, 0, 0])
+    data = stream([0] * 7)
+    x = np.stack(data["x"].to_numpy())
+    x[100:400, 0] += 25  # One column, since one that the earlier alarm has not named gets an alarm of its own.
+    data = table(x, id=data["id"], timestamp=data["timestamp"])
     program, old_code, new_world = {}, {}, retrained
     if before in COMMITS:
         command = released(tmp_path / "release", before)
@@ -50,7 +54,7 @@ def test_a_new_job_takes_over_the_positions_alarms_and_unsent_events(world, retr
             try:
                 new.until(lambda: len(new.output.windows) == 4 and scored(old) + scored(new) >= len(lines), 300)
                 tables = [job.output.scores for job in (old, new) if scored(job)]
-                flagged = {id for table in tables for id, ood in zip(table["id"], table["ood"], strict=True) if ood}
+                flagged = {id for own in tables for id, ood in zip(own["id"], own["ood"], strict=True) if ood}
                 new.until(lambda: flagged <= flags_sent() and len(list(read_alerts(sinks / "alerts.jsonl"))) == 2)
             finally:
                 new.kill()
@@ -58,5 +62,5 @@ def test_a_new_job_takes_over_the_positions_alarms_and_unsent_events(world, retr
     assert [row["count"] for row in first.windows + second.windows] == [100] * 6
     assert first.story + second.story == [("shift", "firing", 1), ("shift", "resolved", 5)]
     assert second.alerts[0]["data"]["firing_id"] == first.alerts[0]["id"]
-    assert sorted(id for table in tables for id in table["id"]) == sorted(data["id"].to_pylist())
+    assert sorted(id for own in tables for id in own["id"]) == sorted(data["id"].to_pylist())
     assert [alert.event for alert in read_alerts(sinks / "alerts.jsonl")] == first.alerts + second.alerts

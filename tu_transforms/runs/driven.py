@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tu_transforms.alarms.events import Event
 from tu_transforms.alarms.rows import Judged, Row
-from tu_transforms.connectors.source import Poll
+from tu_transforms.connectors.source import Poll, Source
 from tu_transforms.errors import StorageError
 from tu_transforms.labels.join import Join
 from tu_transforms.labels.reading import LabelReader
@@ -72,6 +72,12 @@ class DrivenMonitor:
                         self._keep("rejected", batch.rejected)
                 taken.append(batch)
         return taken
+
+    def check_topics(self, sources: Mapping[str, Source]) -> None:
+        """Forget what a stopped cluster job had done of a topic, if that has been made again since."""
+        if self._replay.begun:
+            found = {name: source.positions().get("topic_id") for name, source in sources.items()}
+            self._replay = self._replay.within(found)
 
     def expect_labels(self) -> LabelReader:
         """Make ready to join labels, from what the output holds. Other threads may go on observing meanwhile."""

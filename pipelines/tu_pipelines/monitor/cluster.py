@@ -29,7 +29,7 @@ _FOR_LABELS = "A streaming job takes no labels. Schedule `tu accuracy --alerts` 
 _FOR_METRICS = "On a cluster the counts are Beam metrics, which the runner serves."
 _REFUSED = {
     **dict.fromkeys(("format", "encoding", "path_pattern"), _FOR_FILES),
-    **dict.fromkeys(("late_labels", "label_column"), _FOR_LABELS),
+    "late_labels": _FOR_LABELS,
     **dict.fromkeys(("metrics_port", "metrics_host"), _FOR_METRICS),
 }
 """The settings that a streaming job cannot honour, each with the reason."""

@@ -88,6 +88,7 @@ class Follower:
         timeout = _POLL_SECONDS / len(self._sources)
         polls = {name: source.poll(timeout, paused) for name, source in self._sources.items()}
         now = clock()
+        monitor.check_topics(self._sources)
         arrived = [named for poll in polls.values() for named in poll.chunks]
         for partition, named in itertools.groupby(arrived, operator.itemgetter(0)):
             chunks = [chunk for _, chunk in named]
