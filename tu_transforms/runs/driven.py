@@ -44,6 +44,7 @@ class DrivenMonitor:
     _is_stopped = False
     _looked_at = 0.0
     _held: contextlib.ExitStack
+    _replay: Replay
 
     @classmethod
     def started(cls, start: resume.Start, check_lock: Callable[[], None]) -> Self:
