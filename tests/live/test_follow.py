@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import random
@@ -6,6 +7,7 @@ import threading
 import time
 
 import numpy as np
+import pyarrow.parquet as pq
 import requests
 
 from tests.labels import shop
@@ -57,16 +59,21 @@ def test_one_topic_may_hold_the_records_and_their_labels_and_a_kill_loses_none(k
     parts = [shop.minute(number) for number in range(4)]
     parts[1]["label"] ^= 1
     lines = [part.to_json(orient="records", lines=True, date_format="iso").splitlines() for part in parts]
+
+    def stored():
+        paths = (tmp_path / "live" / "_labels").glob("*.parquet")
+        return [name for path in paths for name in pq.read_table(io.BytesIO(path.read_bytes()))["id"].to_pylist()]
+
     kafka.produce(topic, lines[0] + lines[1][:150])
     options = ["--late-labels", kafka.address(topic), "--idle-timeout", "1h"]
     with Monitor(files.flags, kafka.address(topic), tmp_path / "live", *options) as monitor:
         monitor.until(lambda: monitor.read() == 450)
         monitor.kill()
         kafka.produce(topic, lines[1][150:] + lines[2] + lines[3])
-        monitor.start().until(lambda: len(monitor.output.alerts) == 2)
+        monitor.start().until(lambda: len(monitor.output.alerts) == 2 and len(stored()) >= 1200)
         alerts = monitor.stop().alerts
     assert [story[1] for story in shop.told(alerts, "accuracy")] == ["critical", "recovered"]
-    assert [alert["data"]["measured"]["labelled"] for alert in alerts] == [300, 300]
+    assert sorted(stored()) == sorted(name for part in parts for name in part["id"])
 
 
 def test_pubsub_survives_a_kill(world, pubsub, tmp_path):

@@ -175,6 +175,18 @@ def gather(alerts: Iterable[Row], firing: list[Firing], windows: np.ndarray) -> 
     return sorted(alarms.values(), key=_rank)
 
 
+def with_unexplained(alarms: list[Alarm], falls: list[Alarm]) -> list[Alarm]:
+    """Add the falls that labels show, but for those that lie within a critical shift. Its chart shows them."""
+    shifts = [alarm for alarm in alarms if (alarm.kind, alarm.severity) == ("shift", CRITICAL)]
+    unexplained = [fall for fall in falls if not any(_lies_within(fall, shift) for shift in shifts)]
+    return sorted(alarms + unexplained, key=_rank)
+
+
+def _lies_within(inner: Alarm, outer: Alarm) -> bool:
+    is_there = outer.segment in (None, inner.segment)
+    return is_there and (outer.start or 0) <= (inner.start or 0) and (inner.end or np.inf) <= (outer.end or np.inf)
+
+
 def _rank(alarm: Alarm) -> tuple[float, ...]:
     lesser = alarm.ending == _BACKFILLED, alarm.severity != CRITICAL, not alarm.firing, alarm.segment is not None
     return *lesser, -alarm.harm, -(alarm.start or 0)

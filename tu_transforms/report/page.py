@@ -80,13 +80,14 @@ def _render(digest: Digest, state: RunState, given: ReportSettings, outputs: lis
     run = state.run
     streams = labels.joined(outputs, given) if given.labels else []
     measured = labels.accuracies(streams)
-    if streams and not (state.monitor and state.monitor.labels.segments):  # Else the monitor has judged labels itself.
-        digest.add("alerts", labels.alerts(outputs[-1], streams[-1], MonitorState()))
     windows = digest.windows()
     scores = digest.scores()
     rejections = digest.rejections()
     firing = state.monitor.firing() if state.monitor else []
     found = alarms.gather(digest.alerts, firing, windows)
+    if streams and not (state.monitor and state.monitor.labels.segments):  # Else the monitor has judged labels itself.
+        of_labels = labels.alerts(outputs[-1], streams[-1], MonitorState())
+        found = alarms.with_unexplained(found, alarms.gather(of_labels, [], windows))
     if given.inputs and run.reading:
         pictured = [alarm for alarm in found[: _LIMITS["pictured"]] if not alarm.group_number]
         lookup.add_contents(pictured, scores, run, given)
