@@ -125,6 +125,10 @@ class Scorer:
             is_text=watching.texts_among(self.reference.columns),
         )
 
+    def unpacker(self, layout: Layout) -> Unpacker:
+        """Return what takes logged requests apart into this model's records."""
+        return Unpacker(self.model.inputs, self.completed(layout))
+
     def check_columns(self, reading: Reading) -> None:
         """Refuse a column that the model has no use for."""
         self.completed(reading.layout).check_names(self.model.inputs, {})

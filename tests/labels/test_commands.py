@@ -1,8 +1,6 @@
 """Late labels in `tu monitor` and in `tu accuracy`."""
 
-import itertools
 import json
-import os
 
 import numpy as np
 import pandas as pd
@@ -11,6 +9,7 @@ import pytest
 from tests.labels import shop
 from tests.labels.shop import minute, told
 from tests.live.monitor import Monitor
+from tests.monitor.kills import killed_at_each_step
 from tests.monitor.log import Log, restarted
 from tests.support import Output, assert_close, tu
 from tu_pipelines.monitor.follow import Follower
@@ -125,10 +124,6 @@ def test_a_damaged_file_of_labels_costs_neither_the_run_nor_the_other_labels(fil
     assert "0.parquet" in output.alerts[1]["data"]["message"]
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.slow
 def test_a_kill_at_any_step_loses_and_doubles_no_label(files, tmp_path, monkeypatch):
     live = pd.concat(parts(4, {1}, 70))
@@ -137,13 +132,6 @@ def test_a_kill_at_any_step_loses_and_doubles_no_label(files, tmp_path, monkeypa
         for columns in (["id", "timestamp", "a", "b", "c"], ["id", "label"])
     ]
     real = np.mean((shop.predicted(live) == live["label"])[140:210])
-    replace, calls = os.replace, []
-
-    def fail_once(*paths):
-        calls.append(paths)
-        if len(calls) == fatal:
-            raise Killed
-        replace(*paths)
 
     def follow(path):
         monitor, position = restarted(files, path)
@@ -156,20 +144,15 @@ def test_a_kill_at_any_step_loses_and_doubles_no_label(files, tmp_path, monkeypa
         monitor.close()
         return Output(path)
 
-    monkeypatch.setattr(os, "replace", fail_once)
-    for fatal in itertools.count(6):
-        calls.clear()
-        try:
-            follow(tmp_path / str(fatal))
-            break
-        except Killed:
-            output = follow(tmp_path / str(fatal))
+    unreached = 0
+    for fatal, output in killed_at_each_step(monkeypatch, lambda step: follow(tmp_path / str(step)), 6):
+        unreached = fatal + 1
         stored = pd.concat(map(pd.read_parquet, (output.path / "_labels").glob("*.parquet")))
         assert sorted(stored["id"]) == sorted(live["id"][:210])
         assert [story[1] for story in told(output.alerts, "accuracy")] == ["critical", "recovered"]
         measured = output.windows[-1]["measured"]
         assert (measured["labelled"], measured["accuracy"]) == (70, pytest.approx(real))
-    assert fatal > 20
+    assert unreached > 20
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from tests.monitor.kills import killed_at_each_step
 from tests.monitor.log import follow
 from tests.support import as_json, assert_close, save, stream
 from tu_transforms import retry
@@ -16,37 +17,21 @@ from tu_transforms.output.folder import OutputFolder
 from tu_transforms.storage.versions import json_lines
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.slow
 def test_a_kill_at_any_step_of_a_commit_loses_and_doubles_nothing(world, tmp_path, monkeypatch):
     data = stream([0, 1.0, 0, 0], per_minute=50)
     expected = world.run(save(data, tmp_path / "in.parquet"), tmp_path / "replay")
     messages = [*(line.encode() for line in as_json(data)), b"junk"]
     monkeypatch.setattr(writer, "_FILE_BYTES", 15_000)
-    replace, calls = os.replace, []
 
-    def fail_once(*paths):
-        calls.append(paths)
-        if len(calls) == fatal:
-            raise Killed
-        replace(*paths)
-
-    monkeypatch.setattr(os, "replace", fail_once)
-    for fatal in itertools.count(1):
-        calls.clear()
-        try:
-            follow(world, tmp_path / str(fatal), messages)
-            break
-        except Killed:
-            output = follow(world, tmp_path / str(fatal), messages)
+    unreached = 0
+    for fatal, output in killed_at_each_step(monkeypatch, lambda step: follow(world, tmp_path / str(step), messages)):
+        unreached = fatal + 1
         assert output.scores["id"] == expected.scores["id"]
         assert len(output.rows("rejected")) == 1
         assert_close(output.windows, expected.windows)
         assert_close(output.alerts, expected.alerts)
-    assert fatal > 25
+    assert unreached > 25
 
 
 def test_a_commit_that_fails_is_tried_again(world, tmp_path, monkeypatch):

@@ -18,7 +18,6 @@ from tu_transforms.fitting import identity
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Binding
-from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.reference import Reference
 from tu_transforms.runs.labelling import NightLabels
 from tu_transforms.runs.takeover import Replay
@@ -63,7 +62,7 @@ class ScoringJob(ScoreSettings):
 
     def score(self, chunks: Iterable[Chunk]) -> Iterator[ScoredBatch]:
         scorer = self.loaded().scorer()
-        records = Unpacker(scorer.model.inputs, scorer.completed(self.reading.layout)).all(chunks)
+        records = scorer.unpacker(self.reading.layout).all(chunks)
         return map(Neighbours().placed, scorer.batches(records, self.reading))
 
 

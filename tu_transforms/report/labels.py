@@ -46,9 +46,11 @@ def joined(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Joine
     """Join files of labels to the scores of outputs. Say which labels are left out, and raise if all are."""
     run = outputs[-1].state.run
     reader = LabelReader.of(run, settings.label_column, _width(outputs[-1]), settings.id_column)
-    found = [Joined(Join(reader.task), _windowing(stream)) for stream in _streams(outputs)]
-    for one, stream in zip(found, _streams(outputs), strict=True):
+    found = []
+    for stream in _streams(outputs):
+        one = Joined(Join(reader.task), _windowing(stream))
         fill(one.join, stream, one.windowing)
+        found.append(one)
     unread = ambiguous = 0
     example = some = None
     for labels in map(reader.read, file_chunks(find_files(settings.labels, settings.format)[0], settings.stated)):
@@ -66,7 +68,7 @@ def joined(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Joine
             f"No record has a label in the column {settings.label_column!r}. Check `labels` and `label_column`."
         )
     reason = watch.ambiguity(Arrival(0, ambiguous, example)) if ambiguous else ""
-    if found and not any(one.join.labelled() for one in found):
+    if not any(one.join.labelled() for one in found):
         reason = reason or f"{watch.strangeness(found[-1].join, some)}, or check `id_column`"
         raise InputError(f"{reason[0].upper()}{reason[1:]}.")
     if reason:

@@ -11,7 +11,6 @@ from tu_transforms.drift.tester import WindowTester
 from tu_transforms.errors import TuDriftError
 from tu_transforms.output.state import Run, RunState
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.reference import Reference
 from tu_transforms.runs.config import RunConfig
 from tu_transforms.scorer import Scorer
@@ -29,7 +28,7 @@ class Pair:
 
     def unpack(self, chunk: Chunk) -> Chunk:
         """Return the records in a chunk, whose rows may be requests."""
-        return Unpacker(self.scorer.model.inputs, self.scorer.completed(self.config.reading.layout))(chunk)
+        return self.scorer.unpacker(self.config.reading.layout)(chunk)
 
     @classmethod
     def load(cls, config: RunConfig) -> Self:

@@ -6,7 +6,6 @@ cancel, for another model or release, and across runners.
 """
 
 import dataclasses
-import datetime
 import functools
 import itertools
 import json
@@ -28,12 +27,11 @@ from tu_transforms.output import migration
 from tu_transforms.output.folder import OutputFolder
 from tu_transforms.output.state import RunState
 from tu_transforms.records.chunk import Chunk
-from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.runs.plans import Plan, Progress, number_of, partition_name, topic_of
 from tu_transforms.scorer import Reading, Scorer
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.storage import files
-from tu_transforms.timestamps import EPOCH, NO_TIME, SECOND
+from tu_transforms.timestamps import NO_TIME, SECOND, from_iso
 
 _QUIET_SECONDS = 4  # A running job makes a plan every second.
 _DRAINED_WINDOWS = 2  # A watermark trails the newest records, so the window before theirs may be open too.
@@ -83,7 +81,7 @@ class Replay:
     def tasks(self, chunks: Iterable[Chunk], scorer: Scorer, reading: Reading, windowing: Windowing) -> Iterator[Task]:
         """Score what is left to do of some chunks, which is all of those that the job had not begun."""
         score = functools.partial(scorer.batches, reading=reading)
-        records = Unpacker(scorer.model.inputs, scorer.completed(reading.layout)).all(chunks)
+        records = scorer.unpacker(reading.layout).all(chunks)
         for is_begun, alike in itertools.groupby(records, self._is_begun):
             if not is_begun:
                 yield from map(Task, score(alike))
@@ -212,14 +210,10 @@ def _open_since(
         rejected = folder.named("rejected", entry.path.rpartition("/part-")[2].partition(".")[0])
         if files.exists(rejected):
             for row in map(json.loads, files.read(rejected).splitlines()):
-                if row["timestamp"] and _micros(row["timestamp"]) >= border:
+                if row["timestamp"] and from_iso(row["timestamp"]) >= border:
                     places.append((row["source"], row["position"]))
         found += [(source if topic_of(source) in others else str(number_of(source)), at) for source, at in places]
         without = 0 if places else without + 1
         if without == _EMPTY_FILES:
             break
     return found
-
-
-def _micros(text: str) -> int:
-    return (datetime.datetime.fromisoformat(text) - EPOCH) // datetime.timedelta(microseconds=1)
