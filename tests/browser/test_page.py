@@ -1,52 +1,23 @@
-"""The report in headless Chromium, which is `chromium` on the PATH or else the program that CHROMIUM names."""
-
-import os
-import shutil
+"""Users' text, the layout and a notebook's frame."""
 
 import pytest
-from playwright.sync_api import sync_playwright
 
+from tests.browser.pages import WIDTHS, opened
 from tests.pipelines.report import grouped
-from tests.pipelines.report.runs import MARKUP_ID, MARKUP_REASON, MARKUP_SEGMENT, hostile, stretched
-from tests.support import tu
+from tests.pipelines.report.runs import MARKUP_ID, MARKUP_REASON, MARKUP_SEGMENT, stretched
 from tu_transforms.report.page import Report
 
-# No name resolves, so the browser's own services reach nothing.
-_FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+FOREIGN = "img, u, #reason, script:not(body > script)"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    assert program, "Install Chromium, or name it in the variable CHROMIUM."
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=_FLAGS)
-
-
-@pytest.fixture(scope="module")
-def output(world, tmp_path_factory):
-    return hostile(world, tmp_path_factory.mktemp("hostile"))
-
-
-def opened(browser, folder, width, *flags):
-    """Return the page, once it has been seen to load with no message and no request but for itself."""
-    tu("report", folder, *flags)
-    page, heard = browser.new_page(viewport={"width": width, "height": 900}), []
-    for event in ("console", "pageerror", "dialog", "request"):
-        page.on(event, lambda happening: heard.append(getattr(happening, "url", happening)))
-    page.goto(address := (folder / "report.html").as_uri(), wait_until="networkidle")
-    assert heard == [address]
-    assert page.evaluate("document.documentElement.scrollWidth") == width
-    return page
-
-
-@pytest.mark.parametrize("width", [1280, 360])
+@pytest.mark.parametrize("width", WIDTHS)
 def test_markup_stays_text_and_the_page_fits(browser, output, width):
     page = opened(browser, output, width)
+    assert page.locator("script").count() == 2
     text = page.inner_text("body")
     assert all(markup in text for markup in (MARKUP_ID, MARKUP_SEGMENT, MARKUP_REASON, "<u>name</u>"))
     assert page.title() == "<u>name</u>: drift report"
-    assert page.locator("script, img, u, #reason").count() == 0
+    assert page.locator(FOREIGN).count() == 0
 
 
 def test_an_alarm_is_marked_over_its_windows_and_leads_to_its_cause(browser, output):
@@ -69,14 +40,18 @@ def test_in_a_notebook_the_page_keeps_to_its_frame(browser, output, tmp_path):
     assert page.evaluate("getComputedStyle(document.body).margin") == "8px"
     frame = page.frame_locator("iframe")
     assert MARKUP_ID in frame.locator("body").inner_text()
-    assert frame.locator("script, img, u, #reason").count() == 0
+    assert frame.locator(FOREIGN).count() == 0
+    assert "whole stream" in frame.locator(".values .selected").inner_text()
+    assert page.frames[1].evaluate("origin") == "null"
     frame.get_by_text("See why").click()
     assert "The strangest records" in frame.locator(":target").inner_text()
 
 
 def test_a_long_run_opens(browser, output, tmp_path):
     page = opened(browser, stretched(output, tmp_path / "long"), 1280)
-    assert page.inner_text("h1").startswith("2,000 alarms are firing")
+    page.fill("[name=time]", "2025-03-04T11:20")
+    assert "77" in page.inner_text(".values .selected").split()
+    assert page.inner_text("h1").startswith("2,000 incidents are firing")
     assert page.locator(".chart").first.locator(".alarm-mark").count() == 1  # Stacked, they would hide the chart.
 
 
@@ -84,4 +59,4 @@ def test_a_groups_members_stay_text_and_fit(browser, tmp_path):
     run = grouped.watched(grouped.vector_records(), tmp_path, "--reference", grouped.vector_reference(tmp_path))
     page = opened(browser, run.out, 360, "--input", run.source, "--training", tmp_path / "fit")
     assert page.locator(".members li").first.inner_text().count(grouped.MARKUP) == 3
-    assert page.locator("script, img").count() == 0
+    assert page.locator(FOREIGN).count() == 0

@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,11 @@ from tu_transforms.alarms.rows import Row
 from tu_transforms.alarms.state import Firing
 from tu_transforms.settings import CRITICAL
 
-_BACKFILLED = "backfilled"
+BACKFILLED = "backfilled"
 ADVICE = {
     "shift": (
         "Ask what changed upstream: a unit, an encoding, a release, or a new source or topic. If the change is "
-        "lasting and does no harm, give tu accept. If it does harm, retrain and build a new reference."
+        "lasting and does no harm, accept it. If it does harm, retrain and build a new reference."
     ),
     "slow_drift": "Label a recent sample, and measure the accuracy.",
     "class_mix": "The model may be fine. Ask whether the traffic should have changed.",
@@ -56,6 +56,12 @@ class Alarm:
     message: str = ""
     """That of its latest firing alert, which the state keeps of an earlier run's alarm too."""
     cause: str | None = None
+    column: str | None = None
+    """The column that it blames."""
+    id: str | None = None
+    """That of its first alert. One that only the report's labels show has none, and cannot be accepted."""
+    is_accepted: bool = False
+    """Whether its monitor has been asked to accept it."""
 
     @property
     def group_number(self) -> str | None:
@@ -98,30 +104,15 @@ class Alarm:
         kind = self.kind.replace("_", " ")
         return re.split(rf"\): {kind} alarm(?: got worse)?[:.] ", self.message)[-1].removesuffix(".")
 
-    def course(self, windows: np.ndarray) -> Row | None:
-        """Return the worst and the latest estimate of its `figure`, if it has lasted for several shifted windows."""
-        if self.start is None or self.segment is not None or self.group_number or not self.facts.get("estimate"):
-            return None
-        own = self._own(windows)
-        figure = "mae" if "mae" in self.facts["estimate"] else "accuracy"
-        found = own[figure][own["shifted"] & np.isfinite(own[figure])]
-        if len(found) < 2:
-            return None
-        worst = found.max() if figure == "mae" else found.min()
-        return {"figure": figure, "windows": len(found), "worst": worst, "latest": found[-1]}
-
     def is_backfilled(self, windows: np.ndarray) -> bool:
         """Say whether it is a silence of the whole stream that has ended, and all of whose windows have records."""
         if self.kind != "silence" or self.segment is not None or self.start is None or self.end is None:
             return False
         if not self.facts or "count" in self.facts:  # It may have had few records in every window all along.
             return False
-        own = self._own(windows)
+        own = windows[(windows["start"] >= self.start) & (windows["end"] <= self.end)]
         lengths = (own["end"] - own["start"])[own["count"] > 0]
         return len(lengths) > 1 and bool(np.isclose(lengths.sum(), self.end - self.start))
-
-    def _own(self, windows: np.ndarray) -> np.ndarray:
-        return windows[(windows["start"] >= self.start) & (windows["end"] <= (self.end or np.inf))]
 
 
 def _group_number(cause: str | None) -> str | None:
@@ -143,53 +134,53 @@ def span(window: Row) -> Span:
     return Span(_seconds(window["start"]), _seconds(window["end"]))
 
 
-def gather(alerts: Iterable[Row], firing: list[Firing], windows: np.ndarray) -> list[Alarm]:
-    """Return the alarms, the worst first: by severity, then those that still fire, the whole stream's, and by harm.
+def gather(alerts: Iterable[Row], firing: list[Firing], windows: np.ndarray, length: float) -> list[Alarm]:
+    """Return the alarms. `length` is that of a window, since an alert's time is its window's end."""
 
-    A silence whose windows all have records by now comes last.
-    """
+    def begun(data: Row, kind: str, segment: str | None, since: str | None) -> Alarm:
+        start = _seconds(since) - length if since else None
+        if start is None and "firing_id" not in data and data.get("window"):
+            start = _border(data["window"], 0)
+        alarm = Alarm(kind, segment, start, severity=events.severity(data), cause=data.get("cause"))
+        alarm.column = data.get("column")
+        return alarm
+
     alarms = {}
     for kind, segment, at in firing:  # An alarm that an earlier run started has no alert, and shows only in the state.
-        start = at["time"] and _seconds(at["time"])
-        alarm = Alarm(kind, segment, start, severity=events.severity(at), message=at.get("message", ""))
-        alarm.cause = at.get("cause")
-        alarms[at.get("firing_id", at["id"])] = alarm
+        alarm = alarms[at.get("firing_id", at["id"])] = begun(at, kind, segment, at["time"])
+        alarm.message = at.get("message", "")
     distinct = {alert["id"]: alert for alert in alerts}.values()
     for alert in sorted(distinct, key=lambda alert: (alert["type"] != events.FIRING, alert.get("time", ""))):
         data = alert["data"]
-        start = _seconds(data["since"]) if data.get("since") else None
-        known = Alarm(data["kind"], data["segment"], start, severity=events.severity(data), cause=data.get("cause"))
+        known = begun(data, data["kind"], data["segment"], data.get("since"))
         alarm = alarms.setdefault(first_id(alert), known)
         if alert["type"] == events.FIRING:
             alarm.facts = data
             alarm.severity = known.severity
+            alarm.column = alarm.column or known.column
             alarm.message = data["message"]
             if "replaces" not in data:
                 alarm.start = _border(data["window"], 0)
         else:
             alarm.end = _border(data["window"], 1)
             alarm.ending = data["reason"]
-    for alarm in alarms.values():
+    for name, alarm in alarms.items():
+        alarm.id = name
         if alarm.is_backfilled(windows):
-            alarm.ending = _BACKFILLED
-    return sorted(alarms.values(), key=_rank)
+            alarm.ending = BACKFILLED
+    return list(alarms.values())
 
 
 def with_unexplained(alarms: list[Alarm], falls: list[Alarm]) -> list[Alarm]:
     """Add the falls that labels show, but for those that lie within a critical shift. Its chart shows them."""
     shifts = [alarm for alarm in alarms if (alarm.kind, alarm.severity) == ("shift", CRITICAL)]
-    unexplained = [fall for fall in falls if not any(_lies_within(fall, shift) for shift in shifts)]
-    return sorted(alarms + unexplained, key=_rank)
+    unexplained = (fall for fall in falls if not any(_lies_within(fall, shift) for shift in shifts))
+    return alarms + [replace(fall, id=None) for fall in unexplained]
 
 
 def _lies_within(inner: Alarm, outer: Alarm) -> bool:
     is_there = outer.segment in (None, inner.segment)
     return is_there and (outer.start or 0) <= (inner.start or 0) and (inner.end or np.inf) <= (outer.end or np.inf)
-
-
-def _rank(alarm: Alarm) -> tuple[float, ...]:
-    lesser = alarm.ending == _BACKFILLED, alarm.severity != CRITICAL, not alarm.firing, alarm.segment is not None
-    return *lesser, -alarm.harm, -(alarm.start or 0)
 
 
 def _border(window: Row, side: int) -> float | None:

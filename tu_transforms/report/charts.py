@@ -39,12 +39,12 @@ class Axis(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """A stretch of the x axis, in percent, that tells more under the pointer and may be a link."""
+    """A stretch of the x axis, in percent, that tells more under the pointer and may lead to an incident."""
 
     left: float
     width: float
     text: str
-    link: str = ""
+    incident: int = 0
 
 
 @dataclass
@@ -69,13 +69,13 @@ class Chart:
         dots = (self._through([across], [up]) + "h0" for across, up in zip(x, y, strict=True))
         self.paths.append((style, "".join(dots)))
 
-    def mark(self, start: float, end: float, text: str, link: str = "") -> None:
+    def mark(self, start: float, end: float, text: str, incident: int = 0) -> None:
         left, right = 100 * self.x.share([start, end])
-        self.marks.append(Mark(round(left, 2), round(right - left, 2), text, link))
+        self.marks.append(Mark(round(left, 2), round(right - left, 2), text, incident))
 
     def _through(self, x: ArrayLike, y: ArrayLike) -> str:
         points = zip(_SIDE * self.x.share(x), _SIDE * (1 - self.y.share(y)), strict=True)
-        return "M" + " ".join(f"{across:.1f},{down:.0f}" for across, down in points)
+        return "M" + " ".join(f"{across:.0f},{down:.0f}" for across, down in points)
 
 
 def axis(low: float, high: float, label: Callable[[float], str] = "{:.3g}".format, steps: int = 4) -> Axis:

@@ -17,7 +17,7 @@ from tu_transforms.drift.windowing import Windowing
 from tu_transforms.errors import StorageError
 from tu_transforms.output.folder import LABELS, OutputFolder
 from tu_transforms.output.state import Run, RunState
-from tu_transforms.report.alarms import span
+from tu_transforms.report.alarms import Span, span
 from tu_transforms.scoring import repeats
 from tu_transforms.settings import PRODUCT, PathLike
 from tu_transforms.storage import files
@@ -52,6 +52,17 @@ class Output(NamedTuple):
                 require_known(path, row.get("data", row)["format_version"], OUTPUT_VERSION)
                 yield row
 
+    def period(self) -> Span | None:
+        """Return the time that its judged windows cover, if it has any."""
+        judged = [span(row) for row in self.rows("windows") if row["start"] and row["shifted"] is not None]
+        return Span(min(judged).start, max(judged).end) if judged else None
+
+    def saved_at(self) -> float | None:
+        """Return when its monitor last saved a state, or a streaming job a plan or a window."""
+        names = (OutputFolder.STATE, "_plans", "windows") if self.state.run.cluster else (OutputFolder.STATE,)
+        found = (entry for name in names for entry in files.match(files.join(self.folder.path, name)))
+        return max((entry.modified for entry in found), default=None)
+
     def labels(self, most: int) -> Iterator[pa.Table]:
         """Yield about so many of the last labels that a live monitor was given, in order."""
         paths = []
@@ -71,13 +82,19 @@ class Output(NamedTuple):
 
 
 def open_outputs(paths: Sequence[PathLike]) -> list[Output]:
-    """Open folders, and return them in the order of their last windows. Count windows keep the order given."""
-    nights = dict.fromkeys(night for path in paths for night in _nights(files.absolute(os.fspath(path))))
-    outputs = [_open(path) for path in nights]
+    """Open the folders of one stream, in the order of their last windows. Count windows keep the order given."""
+    outputs = open_all(paths)
     streams = sorted({(state.run.name, state.run.window) for _, state, _ in outputs if state.run.window})
     if len(streams) > 1 and not _take_turns(outputs):
         listed = " and ".join(f"{name!r} with `window={window}`" for name, window in streams[:2])
         raise StorageError(f"These folders are of different streams: {listed}. Give those of one at a time.")
+    return outputs
+
+
+def open_all(paths: Sequence[PathLike]) -> list[Output]:
+    """The same for the folders of any streams."""
+    nights = dict.fromkeys(night for path in paths for night in _nights(files.absolute(os.fspath(path))))
+    outputs = [_open(path) for path in nights]
     return sorted(outputs, key=_reached) if len(outputs) > 1 else outputs
 
 

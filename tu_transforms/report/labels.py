@@ -68,7 +68,7 @@ def joined(outputs: Sequence[Output], settings: LabelFileSettings) -> list[Joine
             f"No record has a label in the column {settings.label_column!r}. Check `labels` and `label_column`."
         )
     reason = watch.ambiguity(Arrival(0, ambiguous, example)) if ambiguous else ""
-    if not any(one.join.labelled() for one in found):
+    if any(one.join.some_ids() for one in found) and not any(one.join.labelled() for one in found):
         reason = reason or f"{watch.strangeness(found[-1].join, some)}, or check `id_column`"
         raise InputError(f"{reason[0].upper()}{reason[1:]}.")
     if reason:
@@ -92,6 +92,22 @@ def accuracies(streams: Sequence[Joined]) -> list[Row]:
     placed = sum(row["labelled"] for row in found if row["segment"] is None)
     if outside := sum(join.labelled() for join, _ in streams) - placed:
         _LOG.warning(f"{outside:,} labelled records are left out, since no window of their time has been judged.")
+    return found
+
+
+def summary(rows: Sequence[Row]) -> Row | None:
+    """Return the totals of the whole stream's labelled windows, and how those that have an estimate bear it out."""
+    rows = [row for row in rows if row["segment"] is None]
+    if not rows:
+        return None
+    figure = "mae" if "mae" in rows[0] else "accuracy"
+    rows = [row for row in rows if row.get(figure) is not None] or rows
+    weights = [row["labelled"] for row in rows]
+    found: Row = {"figure": figure, "labelled": sum(weights), "windows": len(rows)}
+    found["real"] = np.average(np.array([row.get(figure) for row in rows], float), weights=weights)
+    if all((row["estimate"] or {}).get(figure) is not None for row in rows):
+        found["estimate"] = np.average([row["estimate"][figure] for row in rows], weights=weights)
+        found["inside"] = sum(row["estimate"]["low"] <= row[figure] <= row["estimate"]["high"] for row in rows)
     return found
 
 
@@ -192,4 +208,4 @@ def _width(output: Output) -> int:
     """Return how many values a label has."""
     if output.state.run.reading.get("task") != REGRESSION:
         return 1
-    return next((len(table["prediction"][0]) for table in output.scores(["prediction"]) if len(table)), 1)
+    return next((len(row) for table in output.scores(["prediction"]) for row in table["prediction"].drop_null()[:1]), 1)

@@ -4,7 +4,9 @@ import base64
 import collections
 import contextlib
 import dataclasses
+import functools
 import io
+import itertools
 import logging
 import math
 import posixpath
@@ -18,7 +20,7 @@ from tu_transforms.alarms.rows import Row
 from tu_transforms.errors import TuDriftError
 from tu_transforms.output.state import Run
 from tu_transforms.records import images
-from tu_transforms.records.batch import decode
+from tu_transforms.records.batch import decode, event_times
 from tu_transforms.records.cell_text import is_gap, numbers
 from tu_transforms.records.chunk import Chunk, cell
 from tu_transforms.records.finding import find_files
@@ -26,11 +28,14 @@ from tu_transforms.records.formats.readers import is_image
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.parts import Part, chunks_at
 from tu_transforms.records.spec import InputSpec
+from tu_transforms.records.times import TimeFormat
 from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.report.alarms import Alarm
 from tu_transforms.report.reading import Scores
 from tu_transforms.report.settings import ReportSettings
 from tu_transforms.settings import EMBEDDING, FileSettings, Stated
+from tu_transforms.storage import files
+from tu_transforms.timestamps import NO_TIME, from_iso
 
 _LOG = logging.getLogger(__name__)
 _SIDE = 96
@@ -47,7 +52,10 @@ class Reader:
         reading = run.reading
         own = Stated(reading.get("format") or given.format, given.encoding or reading.get("encoding"))
         self.stated = given.stated if of_training else own
+        time_column, *clock = reading.get("times", [Layout.time_column])
         layout = Layout(
+            time_column=time_column,
+            clock=TimeFormat(*clock),
             id_column=reading["id_column"],
             features=tuple(reading["features"]),
             aliases=reading["aliases"],
@@ -62,15 +70,22 @@ class Reader:
         self._texts = [name for spec in self._specs for name in reading["columns"].get(spec.name, [])[:2] if takes_text]
         self._keys = {reading["id_column"], *reading.get("times", ())[:1], run.segment_by}
 
-    def find(self, records: Iterable[Row], patterns: Sequence[str]) -> Iterator[tuple[Row, Chunk]]:
+    def find(self, records: Sequence[Row], patterns: Sequence[str]) -> Iterator[tuple[Row, Chunk]]:
         """Yield rows of scores, each with a chunk of its one record, unless its file is lacking or has changed."""
         layout = self._layouts[0]
         for record, line in _find(records, patterns, self.stated):
             chunk = self.unpack(dataclasses.replace(line, source=record["source"]))  # An id may name the file.
             if chunk.around is None and chunk.at(layout.id_column) is None:
-                yield record, line
+                if self._has_time(line, record):
+                    yield record, line
             elif len(chunk) and (row := decode(chunk, [], layout).ids.index(record["id"]).as_py()) >= 0:
                 yield record, chunk.between(row, row + 1)
+
+    def _has_time(self, line: Chunk, record: Row) -> bool:
+        """Say whether a row without an id has the time of a score, as far as both have one."""
+        layout = self._layouts[0]
+        found = event_times(layout.view(line), layout).times[0]
+        return found == NO_TIME or not record.get("timestamp") or found == from_iso(record["timestamp"].isoformat())
 
     def content(self, chunk: Chunk, columns: Iterable[str] = ()) -> Row:
         """Return the `picture` of a chunk's one record, or else its `texts` and its `cells` in some columns."""
@@ -116,11 +131,30 @@ def rows_at(path: str, positions: Collection[int], stated: Stated) -> Iterator[t
             yield int(chunk.positions[row]), chunk.between(row, row + 1)
 
 
-def _find(records: Iterable[Row], patterns: Sequence[str], stated: Stated) -> Iterator[tuple[Row, Chunk]]:
-    """Yield records, each with a chunk of its one row. A file that has been moved is known by its name."""
+def _file_of(source: str, named: Sequence[str], sources: Collection[str]) -> str | None:
+    """Return the one of some files that a source is. If it has been moved, it is the one whose path ends most alike."""
+    if source in named or not named:
+        return source if named else None
+    if files.is_local(source) and files.exists(source):  # It has not been moved, so only a copy will do.
+        return next((path for path in named if files.checksum(path) == files.checksum(source)), None)
+
+    def likeness(one: str, other: str) -> int:
+        names = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)
+        return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], names)))
+
+    path = max(named, key=lambda path: likeness(source, path))
+    rivals = [likeness(source, other) for other in named if other != path]
+    rivals += [likeness(other, path) for other in sources if other != source]
+    return path if likeness(source, path) > max(rivals, default=0) else None
+
+
+def _find(records: Sequence[Row], patterns: Sequence[str], stated: Stated) -> Iterator[tuple[Row, Chunk]]:
+    """Yield records, each with a chunk of its one row."""
+    sources = {record["source"] for record in records}
     by_name = collections.defaultdict(list)
     for file in find_files(patterns, stated.format)[0]:
         by_name[posixpath.basename(file)].append(file)
+    file_of = functools.cache(lambda source: _file_of(source, by_name[posixpath.basename(source)], sources))
     wanted: dict[str, dict[int, list[Row]]] = collections.defaultdict(dict)
     for record in records:
         if is_image(record["id"], stated.format):  # An image file's id is its path below the folder.
@@ -128,11 +162,9 @@ def _find(records: Iterable[Row], patterns: Sequence[str], stated: Stated) -> It
             if len(named) == 1:
                 yield record, next(Part(named[0], stated=stated).chunks())
                 continue
-        named = by_name[posixpath.basename(record["source"])]
-        if record["source"] in named:
-            named = [record["source"]]
-        if len(named) == 1 and record["position"] is not None:
-            wanted[named[0]].setdefault(record["position"], []).append(record)
+        path = file_of(record["source"])
+        if path and record["position"] is not None:
+            wanted[path].setdefault(record["position"], []).append(record)
     for path, rows in wanted.items():
         for position, chunk in rows_at(path, rows, stated):
             for record in rows[position]:

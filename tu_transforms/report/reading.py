@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -11,22 +12,17 @@ import pyarrow.compute as pc
 
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift import reasons
-from tu_transforms.report.alarms import span
 from tu_transforms.report.groups import Groups
-from tu_transforms.scoring.repeats import Latest
+from tu_transforms.report.windows import Windows
+from tu_transforms.scoring.repeats import Latest, times_of
 from tu_transforms.settings import as_flags
+from tu_transforms.timestamps import SECOND
 
-LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
-ESTIMATES = ("accuracy", "mae", "low", "high", "usual", "recall", "usual_recall")
-SCORE_COLUMNS = ["id", "score", "predicted_class", "confidence", "source", "position", "ood", "late"]
-_WINDOW = np.dtype(
-    [(name, float) for name in ("start", "end")]
-    + [(name, int) for name in ("count", "flagged")]
-    + [(name, bool) for name in ("by_count", "judged", "shifted", "continued")]
-    + [("quantiles", float, len(LEVELS))]
-    + [(name, float) for name in ESTIMATES]
-    + [("reference", "S16")]
-)
+_OF_FLAGGED = ["id", "timestamp", "segment", "score"]
+SCORE_COLUMNS = [*_OF_FLAGGED, "predicted_class", "confidence", "source", "position", "ood", "late"]
+_FLAGGED_RECORDS = 50_000
+_SHIFTED_WEIGHT = 100
+_SEGMENT_ROWS = 250_000
 _GROUPS = 1000
 _JOINED_TABLES = 256
 _WAITING_RECORDS = 100_000
@@ -37,18 +33,38 @@ class Scores:
     """What scores add up to, and the rows of the records that alerts name, by id and score."""
 
     count: int = 0
+    scored: int = 0
     flagged: int = 0
+    flagged_records: pa.Table = field(default_factory=lambda: pa.table(dict.fromkeys(_OF_FLAGGED, pa.nulls(0))))
+    """Some of them, those that matter most first."""
+    newest: float | None = None
+    """The time of the newest record, in seconds, if any has one."""
     late: collections.Counter[str] = field(default_factory=collections.Counter)
     records: dict[tuple[str, float], Row] = field(default_factory=dict)
 
     def add(self, table: pa.Table, named: set[tuple[str, float]]) -> None:
         self.count += len(table)
-        self.flagged += pc.sum(table["ood"]).as_py()
+        self.scored += len(table) - table["score"].null_count
+        flagged = table.select(_OF_FLAGGED).filter(table["ood"])
+        self.flagged += len(flagged)
+        self.flagged_records = pa.concat_tables([self.flagged_records, flagged], promote_options="default")
+        if (newest := pc.max(table["timestamp"].cast(pa.int64())).as_py()) is not None:
+            self.newest = max(newest / SECOND, self.newest or -math.inf)
         self.add_late(table)
         values = pa.array([score for _, score in named], pa.float64())
         for row in table.filter(pc.is_in(table["score"], values)).to_pylist():
             self.records[row["id"], row["score"]] = row
         self.records = {key: row for key, row in self.records.items() if key in named}
+
+    def keep_flagged(self, most: int, windows: np.ndarray) -> None:
+        """Keep the strangest of each window, and far more of a shifted one."""
+        records = self.flagged_records
+        places = np.searchsorted(windows["start"], times_of(records) / SECOND, "right")
+        order = np.lexsort((-records["score"].to_numpy(), places))
+        places = places[order]
+        ranks = np.arange(len(order)) - np.searchsorted(places, places)
+        weights = np.where(np.append(False, windows["shifted"])[places], _SHIFTED_WEIGHT, 1)
+        self.flagged_records = records.take(order[np.argsort((ranks + 1) / weights, kind="stable")[:most]])
 
     def add_late(self, table: pa.Table) -> None:
         for source in table["source"].filter(table["late"]).to_pylist():
@@ -62,12 +78,15 @@ class Digest:
     most_windows: int | None = None
     most_alerts: int | None = None
     most_group_windows: int | None = None
+    most_segment_rows = _SEGMENT_ROWS
 
-    def __init__(self) -> None:
+    def __init__(self, monitors: int = 1) -> None:
+        """So many `monitors` share the page."""
         self.alerts: collections.deque[Row] = collections.deque(maxlen=self.most_alerts)
-        self.dropped: collections.Counter[str] = collections.Counter()
+        self.dropped_alerts = 0
         self.groups = Groups(self.most_alerts, self.most_group_windows)
-        self._windows: collections.deque[bytes] = collections.deque(maxlen=self.most_windows)
+        self.windows = Windows(self.most_windows, self.most_segment_rows // monitors)
+        self._most_flagged = _FLAGGED_RECORDS // monitors
         self._rejections: dict[tuple[str, str], Row] = {}
         # An alert names its strangest records after they were scored, so scores wait before only their sums remain.
         self._new: list[pa.Table] = []
@@ -84,36 +103,16 @@ class Digest:
             if stream == "rejected":
                 self._add_rejected(row)
             elif stream == "alerts":
-                self.dropped[stream] += len(self.alerts) == self.most_alerts
+                self.dropped_alerts += len(self.alerts) == self.most_alerts
                 self.alerts.append(copy.deepcopy(row))
-            elif row["segment"] is None:
-                self.dropped[stream] += len(self._windows) == self.most_windows
-                self._windows.append(_packed(row))
-                self.groups.add(row)
+            else:
+                self.windows.add(row)
+                if row["segment"] is None:
+                    self.groups.add(row)
 
     def add_repeated(self, table: pa.Table) -> None:
         """Add the scores of records that have come before. They are listed as late, and count in no total."""
         self._summed.add_late(table)
-
-    def windows(self) -> np.ndarray:
-        """Return the whole stream's windows in order. Of one that several runs judged, the last run's counts.
-
-        A window that a later run continued has the records of both, and the verdict of its larger part.
-        """
-        found = np.frombuffer(b"".join(reversed(self._windows)), _WINDOW)
-        rests = found[found["continued"]]
-        found = np.concatenate([found[~found["continued"]], rests])
-        _, places = np.unique(found["start"], return_index=True)
-        windows = found[places]
-        for place in np.setdiff1d(np.arange(len(found) - len(rests), len(found)), places):
-            rest = found[place]
-            at = np.searchsorted(windows["start"], rest["start"])
-            sums = {name: windows[name][at] + rest[name] for name in ("count", "flagged")}
-            if rest["count"] > windows["count"][at]:
-                windows[at] = rest
-            for name, total in sums.items():
-                windows[name][at] = total
-        return windows
 
     def rejections(self) -> list[Row]:
         """Return the first record of each reason with a `count`, the commonest first."""
@@ -123,6 +122,8 @@ class Digest:
         found = copy.deepcopy(self._summed)
         if tables := [*self._waiting, *self._new]:
             found.add(pa.concat_tables(tables), self._named())
+        if found.flagged:
+            found.keep_flagged(self._most_flagged, self.windows.whole())
         return found
 
     def _add_scores(self, table: pa.Table) -> None:
@@ -145,6 +146,8 @@ class Digest:
             waiting -= len(old[-1])
         if old:
             self._summed.add(pa.concat_tables(old), self._named())
+        if len(self._summed.flagged_records) > 2 * self._most_flagged:
+            self._summed.keep_flagged(self._most_flagged, self.windows.whole())
 
     def _named(self) -> set[tuple[str, float]]:
         return {(row["id"], row["score"]) for alert in self.alerts for row in alert["data"].get("strangest", ())}
@@ -165,6 +168,7 @@ class Recent(Digest):
     most_windows = 50_000
     most_alerts = 500
     most_group_windows = 2000
+    most_segment_rows = 50_000
 
     def __init__(self) -> None:
         super().__init__()
@@ -178,12 +182,3 @@ class Recent(Digest):
             table = table.filter(~repeated)
         self._latest.add(table)
         super()._add_scores(table)
-
-
-def _packed(row: Row) -> bytes:
-    """Return what the charts need of a window. A year has half a million of them."""
-    verdict = row["start"] is None, row["shifted"] is not None, row["shifted"] is True, "continued" in row
-    quantiles = [row["tu_quantiles"].get(level, 0) for level in LEVELS]
-    estimates = map((row.get("estimate") or {}).get, ESTIMATES)  # NumPy turns None into NaN.
-    values = *span(row), row["count"], row["ood_count"], *verdict, quantiles, *estimates, row["reference_id"].encode()
-    return np.array(values, _WINDOW).tobytes()

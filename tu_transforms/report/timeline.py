@@ -8,10 +8,11 @@ import numpy as np
 
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift.explanation import quantity
-from tu_transforms.report.alarms import Alarm, span
+from tu_transforms.report.alarms import span
 from tu_transforms.report.charts import Axis, Chart, axis, stairs, tu_axis
 from tu_transforms.report.groups import Group
-from tu_transforms.report.reading import LEVELS
+from tu_transforms.report.incidents import Incident
+from tu_transforms.report.windows import ESTIMATES, LEVELS, mean
 from tu_transforms.timestamps import EPOCH
 
 _COLUMNS = 500
@@ -27,18 +28,19 @@ _TIME_FORMS = {_MINUTE: "%H:%M", 0: "%H:%M:%S"}
 class Timeline:
     """The windows that have scored records, in columns: one window, or several that would share a pixel."""
 
-    def __init__(self, windows: np.ndarray, alarms: Sequence[Alarm], usual: Mapping[str, float]) -> None:
-        filled = windows[windows["count"] > 0]
+    def __init__(self, windows: np.ndarray, incidents: Sequence[Incident], usual: Mapping[str, float]) -> None:
+        filled = windows[windows["scored"] > 0]
         shown = _without_strays(filled)
         self.left_out = len(filled) - len(shown)
         """How many are dated far from all the others."""
         self.by_count = bool(windows["by_count"].any())
-        self._alarms = alarms
+        self._incidents = incidents
         self._usual = usual
         self.has_tu = bool(usual) or bool(shown["quantiles"].any())
         self.columns = shown
         if len(shown):
             # A silence goes on past the last window.
+            alarms = (alarm for incident in incidents for alarm in incident.alarms)
             silences = [alarm for alarm in alarms if alarm.kind == "silence" and alarm.facts and alarm.start]
             low = float(shown["start"][0])
             high = max([float(shown["end"][-1]), *(span(alarm.facts["window"]).end for alarm in silences)])
@@ -63,7 +65,11 @@ class Timeline:
     def estimate(self, figure: str, real: Sequence[Row]) -> Chart:
         """Return the estimated `accuracy`, `recall` or `mae` against the usual one, and the `real` one if known."""
         names = (figure, figure, "usual_recall") if figure == "recall" else ("low", "high", "usual")
-        known = np.array([(*span(row), row[figure]) for row in real if row.get(figure) is not None]).reshape(-1, 3)
+        rows = sorted((*span(row), row[figure], row["labelled"]) for row in real if row.get(figure) is not None)
+        known = np.array(rows).reshape(-1, 4)
+        if len(known):  # Windows that share a column have one mean, as their estimates have.
+            parts = self._by_column(known, known[:, 0])
+            known = np.array([np.average(part, axis=0, weights=part[:, 3]) for part in parts])
         shown = np.concatenate([known[:, 2], *(self.columns[name] for name in names)])
         if figure == "mae":
             chart = self._chart("The mean absolute error over time", axis(0, np.nanmax(shown), quantity, 3))
@@ -77,10 +83,8 @@ class Timeline:
                 chart.area("outer", x[kept], low, high)
                 chart.line("usual-line", x[kept], usual)
                 chart.line("line", x[kept], middle)
-        if len(known):  # Of the windows that share a column, the worst shows.
-            choose = np.argmax if figure == "mae" else np.argmin
-            worst = np.array([part[choose(part[:, 2])] for part in self._by_column(known, known[:, 0])])
-            chart.dots("real", worst[:, :2].mean(axis=1), worst[:, 2])
+        if len(known):
+            chart.dots("real", known[:, :2].mean(axis=1), known[:, 2])
         return chart
 
     def tu(self) -> Chart:
@@ -103,10 +107,10 @@ class Timeline:
 
     def flags(self, expected: float | None) -> Chart:
         """Return the share of flagged records against that of a clean stream."""
-        highest = max(*self.columns["flagged"] / self.columns["count"], 3 * (expected or 0.01))
+        highest = max(*self.columns["flagged"] / self.columns["scored"], 3 * (expected or 0.01))
         chart = self._chart("The flag rate over time", axis(0, min(highest, 1), lambda share: f"{100 * share:.3g}%"))
         for x, columns in self._stretches():
-            y = columns["flagged"] / columns["count"]
+            y = columns["flagged"] / columns["scored"]
             chart.area("outer", x, 0, y)
             chart.line("line", x, y)
         if expected:
@@ -132,20 +136,17 @@ class Timeline:
 
     def _chart(self, description: str, y: Axis) -> Chart:
         chart = Chart(description, self._x, y)
-        for start, end, count, flagged, quantiles in self.columns[["start", "end", "count", "flagged", "quantiles"]]:
-            text = f"{count:,} records, {flagged:,} flagged" + f", median TU {quantiles[2]:.3g}" * self.has_tu
-            chart.mark(start, end, f"From {self.place(start)}: {text}")
         for start, _ in self.changes[-_COLUMNS:]:
             chart.line("change", [start, start], [y.low, y.high])
         for start, end, numbers in self._alarmed():
             others = f", and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
-            chart.mark(start, end, f"Alarm: {self._alarms[min(numbers) - 1].title}{others}", f"#alarm-{min(numbers)}")
+            chart.mark(start, end, f"Incident: {self._incidents[min(numbers) - 1].lead.title}{others}", min(numbers))
         return chart
 
     def _alarmed(self) -> list[tuple[float, float, list[int]]]:
-        """Return the stretches under any alarm, with the alarms' numbers. Marks that overlap would hide the chart."""
+        """Return the stretches of any incident, with their numbers. Marks that overlap would hide the chart."""
         low, high, _, _ = self._x
-        spans = ((a.start or low, high if a.end is None else a.end, number) for number, a in enumerate(self._alarms, 1))
+        spans = ((one.start or low, one.end or high, number) for number, one in enumerate(self._incidents, 1))
         found: list[tuple[float, float, list[int]]] = []
         for start, end, number in sorted(spans):
             if not found or start > found[-1][1] + (high - low) / _COLUMNS:
@@ -160,14 +161,15 @@ class Timeline:
         return np.split(rows, np.flatnonzero(np.diff(places)) + 1)
 
     def _joined(self, rows: np.ndarray) -> np.ndarray:
-        """Of several windows, keep the extremes, so that one bad window among thousands still shows."""
+        """Of several windows, keep the means, and the extremes of TU so that one odd window still shows."""
         found = rows["quantiles"]
         median = found[np.abs(found[:, 2] - self._usual.get("0.5", 0)).argmax(), 2]
-        column = rows[np.lexsort((-rows["mae"], rows["accuracy"]))[:1]]
+        column = rows[:1].copy()
+        for figure in ESTIMATES if len(rows) > 1 else ():
+            column[figure] = mean(rows, figure)
         column["quantiles"] = [*found[:, :2].min(axis=0), median, *found[:, 3:].max(axis=0)]
-        column["start"] = rows["start"][0]
         column["end"] = rows["end"][-1]
-        column["count"] = rows["count"].sum()
+        column["scored"] = rows["scored"].sum()
         column["flagged"] = rows["flagged"].sum()
         return column
 

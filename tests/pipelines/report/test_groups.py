@@ -72,7 +72,7 @@ def test_each_member_is_beside_its_own_text_and_its_nearest_training_record(run,
         [f"@note {number(name)} {MARKUP}", name, f"known {number(place)} {MARKUP}", place]
         for name, place in zip(first["ids"], first["nearest"], strict=True)
     ]
-    assert MARKUP not in page and f"tu accept DIR {SUBJECT}" in page
+    assert MARKUP not in page and f"tu accept {run.out} {SUBJECT}" in page
     assert f"About {sum(entry['count'] for entry in entries(run.out))} records in 3 windows" in page
 
 

@@ -24,11 +24,11 @@ def output(world, tmp_path_factory):
 
 
 def timeless(report):
-    return re.sub(r"Reported .* UTC", "", report.html)
+    return re.sub(r"written at .* UTC", "", report.html)
 
 
 def of_memory(recent, output):
-    return Report.of_memory(recent, OutputFolder(str(output.path)).read_state(), finished=True)
+    return Report.of_memory(recent, OutputFolder(str(output.path)).read_state())
 
 
 def fed(output, size):
@@ -53,7 +53,7 @@ def test_memory_and_the_folder_give_the_same_page(output, size):
 
 
 def test_a_monitor_that_has_seen_nothing_has_a_page(output):
-    assert "No verdict: no window has been judged." in of_memory(Recent(), output).html
+    assert "The monitor is blind: no window has been judged yet." in of_memory(Recent(), output).html
 
 
 def test_a_caller_may_change_the_results_that_it_was_given(output):
@@ -90,8 +90,19 @@ def test_the_page_says_what_was_dropped(output, monkeypatch):
     recent.add("alerts", [output.alerts[0] | {"id": str(k)} for k in range(6)])
     page = of_memory(recent, output).html
     assert "has dropped the oldest: 10 windows and 1 alert." in page
-    assert "From 2025-03-01 00:10" in page
-    assert "From 2025-03-01 00:09" not in page
+    assert "It covers 2025-03-01 00:10 to 00:30 UTC." in page
+
+
+def test_of_too_many_flagged_records_the_strangest_of_the_shifted_windows_stay(output, monkeypatch):
+    monkeypatch.setattr(reading, "_FLAGGED_RECORDS", 120)
+    scores = pq.read_table(output.path / "scores").to_pandas().assign(ood=True)
+    recent = Recent()
+    recent.add("windows", output.windows)
+    recent.add("scores", pa.Table.from_pandas(scores))
+    kept = recent.scores().flagged_records.to_pandas()
+    assert list(kept.groupby(kept["timestamp"].dt.minute).size()) == [60, 60]
+    shifted = scores[scores["timestamp"].dt.minute == 2]
+    assert set(shifted.nlargest(60, "score")["id"]) <= set(kept["id"])
 
 
 def test_endless_reasons_and_sources_are_counted_together(output):
@@ -107,7 +118,9 @@ def test_endless_reasons_and_sources_are_counted_together(output):
 
 def test_a_notebook_gets_the_page_as_text_in_a_sandbox(output):
     report = Report.of_folders([output.path])
-    content = re.fullmatch(r'<iframe sandbox="" [^<>]* srcdoc="([^"<>]*)"></iframe>', report._repr_html_())[1]
+    content = re.fullmatch(
+        r'<iframe sandbox="allow-scripts allow-downloads" [^<>]* srcdoc="([^"<>]*)"></iframe>', report._repr_html_()
+    )[1]
     assert html.unescape(content).replace('<base href="about:srcdoc">', "") == report.html
     assert MARKUP_ID not in html.unescape(content)
     assert len(repr(report)) < 100

@@ -25,7 +25,9 @@ def report(folder, *flags):
 
 
 def words(page):
-    return " ".join(html.unescape(re.sub(r"<style>.*</style>|<[^>]*>", " ", page, flags=re.S)).split())
+    return " ".join(
+        html.unescape(re.sub(r"<style>.*</style>|<script.*</script>|<[^>]*>", " ", page, flags=re.S)).split()
+    )
 
 
 def verdict(page):
@@ -45,24 +47,27 @@ def eventful(world, tmp_path_factory):
 @pytest.mark.parametrize(
     ("minutes", "flags", "sentence"),
     [
-        ([0, 0], [], "No alarm in 2 judged windows."),
-        ([0, 2.0], [], "1 alarm is firing: shift since 2025-03-01 00:01 UTC."),
-        ([2.0, 0, 0], [], "1 alarm fired and has ended: shift from 2025-03-01 00:00 to 00:03 UTC."),
-        ([0, None, 0], [], "1 alarm fired and has ended: silence from 2025-03-01 00:01 to 00:03 UTC."),
-        ([0, 2.0], ["--window", "100"], "1 alarm is firing: shift since record 100."),
-        ([0], ["--window", "1s"], "No verdict: no window has enough records to judge, so choose a longer --window ."),
+        ([0, 0], [], "No alarm was firing at 2025-03-01 00:02 UTC, and nothing later is known."),
+        ([0, 2.0], [], "1 incident is firing: shift in x[*] since 2025-03-01 00:01 UTC."),
+        ([2.0, 0, 0], [], "No alarm was firing at 2025-03-01 00:03 UTC, and nothing later is known."),
+        ([0, 2.0], ["--window", "100"], "1 incident is firing: shift in x[*] since record 100."),
+        (
+            [0],
+            ["--window", "1s"],
+            "The monitor is blind: no window has enough records to judge, so choose a longer --window .",
+        ),
     ],
 )
 def test_the_page_opens_with_the_verdict(world, tmp_path, minutes, flags, sentence):
     world.monitor(save(stream(minutes), tmp_path / "in.parquet"), tmp_path / "out", *flags)
-    assert verdict(report(tmp_path / "out")) == sentence
+    assert re.sub(r"\[\d+]", "[*]", verdict(report(tmp_path / "out"))) == sentence
 
 
 def test_an_alarm_shows_what_its_alert_knows(eventful):
     page = words(report(eventful))
     assert "records 1,401 " in page
     alerts = [json.loads(line) for line in (eventful / "alerts/part-000000.jsonl").read_text().splitlines()]
-    firings = [alert["data"] for alert in alerts if alert["type"].endswith("firing") and alert["subject"] != "silence"]
+    firings = [alert["data"] for alert in alerts if alert["type"].endswith("firing") and not alert["data"]["segment"]]
     assert firings
     for data in firings:
         assert (len(data["strangest"]), len(data["layers"])) == (10, 3)
@@ -75,10 +80,12 @@ def test_an_alarm_of_an_earlier_run_is_still_firing_and_then_ends(world, tmp_pat
     world.monitor(
         save(stream([None, None, 2.0]), tmp_path / "2.parquet"), tmp_path / "two", "--state-in", tmp_path / "one"
     )
-    assert verdict(report(tmp_path / "two")).startswith("1 alarm is firing: shift since")
+    assert re.fullmatch(r"1 incident is firing: .* since 2025-03-01 00:01 UTC.", verdict(report(tmp_path / "two")))
     later = save(stream([None, None, None, 0, 0]), tmp_path / "3.parquet")
     world.monitor(later, tmp_path / "three", "--state-in", tmp_path / "two")
-    assert verdict(report(tmp_path / "three")).startswith("1 alarm fired and has ended: shift from")
+    assert re.search(
+        r"1 incident has ended: shift in \S+ from 2025-03-01 00:01 to 00:05", words(report(tmp_path / "three"))
+    )
 
 
 def test_a_live_run_shows_its_late_and_rejected_records_by_reason(world, tmp_path):
@@ -104,10 +111,9 @@ def test_a_wrongly_dated_record_does_not_squeeze_the_charts(world, tmp_path):
 def test_a_long_run_stays_small_and_keeps_its_one_odd_window(eventful, tmp_path):
     page = report(stretched(eventful, tmp_path / "long"))
     assert len(page.encode()) < 5_000_000
-    assert "median TU 77" in page
     assert " 1 10 100 " in words(page)  # The axis goes by powers of ten, so the usual windows still show.
     assert "records 1,000,001 " in words(page)
-    assert "1,000 earlier alarms did not fit" in words(page)
+    assert "1,000 lesser incidents did not fit" in words(page)
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +161,33 @@ def test_the_strangest_records_show_the_column_that_broke(world, tmp_path):
     shown = re.findall(r"% (x\[\d+]) (\S+)", page)
     assert [name for name, _ in shown] == ["x[4]"] * 10
     assert all(np.isclose(x[400:, 4], float(value), rtol=1e-5).any() for _, value in shown)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_records_without_ids_are_never_taken_from_another_file(world, tmp_path, suffix, is_timed):
+    def saved(day):
+        x = records(600, day)
+        x[400:, 4] += 100 * day
+        data = table(x, **{"timestamp": START + (np.arange(600) + 600 * day) * 300_000} if is_timed else {})
+        path = save(data, tmp_path / f"in/{day}/part.parquet", row_group_size=70)
+        if suffix == "jsonl":
+            path.with_suffix(".jsonl").write_text("\n\n".join(as_json(data)) + "\n")
+            path.unlink()
+        return x, path.with_suffix(f".{suffix}")
+
+    def shown(*given):
+        page = words(report(tmp_path / "out", *(flag for path in given for flag in ("--input", path))))
+        found = re.findall(r"part\.\w+ #(\d+) score \S+ class \d, confidence \S+ x\[4] (\S+)", page)
+        assert all(np.isclose(x[int(row), 4], float(value), rtol=1e-5) for row, value in found)
+        return len(found)
+
+    (x, own), (_, other) = saved(1), saved(2)
+    world.monitor(own, tmp_path / "out", "--window", "1m" if is_timed else "200")
+    assert (shown(own), shown(other), shown(other, own)) == (10, 0, 10)
+    assert shown(shutil.move(tmp_path / "in", tmp_path / "moved")) == 10
+    if is_timed:
+        assert shown(tmp_path / "moved/2") == 0
 
 
 def test_another_input_gets_a_note(eventful, world):
