@@ -1,4 +1,4 @@
-"""One `--follow` monitor and one Flink job on one topic, through kills and outages: python -m benchmarks.long_run
+"""One `--follow` monitor and one Flink job on one topic, through kills and outages.
 
 Two hours stand for a year of hourly windows. The results are held against those of one bounded run.
 """
@@ -7,7 +7,7 @@ import argparse
 import contextlib
 import http.server
 import json
-import tempfile
+import sys
 import threading
 import time
 from pathlib import Path
@@ -55,7 +55,9 @@ def hours(count):
     """Return a stream in which a column breaks for three hours every second day."""
     live = shop.records(count * RECORDS, 5).drop(columns="label")
     live.loc[np.isin(live.index // RECORDS % 48, [30, 31, 32]), "a"] *= 100
-    return live.assign(id=live.index.astype(str), timestamp=shop.START + live.index * pd.Timedelta("1h") / RECORDS)
+    # The stream ends in the past, since no monitor follows records that are far ahead of the clock.
+    start = pd.Timestamp.now("UTC").floor("D") - pd.Timedelta(hours=count + 48)
+    return live.assign(id=live.index.astype(str), timestamp=start + live.index * (pd.Timedelta("1h") / RECORDS))
 
 
 def megabytes(pid):
@@ -69,6 +71,13 @@ def sizes(monitors, flink):
     for part in ("taskmanager-1", "workers"):
         found[f"Flink's {part}, MB"] = megabytes(int((flink.folder / f"{part}.pid").read_text()))
     return found | {"Flink's checkpoint in kB": flink.last_checkpoint(flink.running_job())["state_size"] / 1000}
+
+
+def report_sizes(measured, folder):
+    """A state swells while an alarm fires or a window waits, so each figure is the median of a fiftieth of the run."""
+    measured.to_csv(folder / "sizes.csv")
+    early, last = measured.loc[0.1:0.12].median(), measured.loc[0.98:].median()
+    print(pd.DataFrame({"after a tenth": early, "at the end": last, "ratio": last / early}).round(2), flush=True)
 
 
 def cause(trouble, monitors, flink, kafka, receiver):
@@ -86,29 +95,48 @@ def cause(trouble, monitors, flink, kafka, receiver):
 
 
 def check(name, monitor, replay, receiver):
-    """The last window stays open. Alarms for the outages themselves have no like in the replay."""
+    """Return what differs from the replay. The last window stays open, and the replay has no outages to alarm on."""
     output, windows = monitor.output, replay.windows[:-1]
-    monitor.until(lambda: time.sleep(2) or monitor.scored() >= len(replay.scores["id"]), 900)
-    monitor.until(lambda: time.sleep(2) or len(output.windows) >= len(windows), 900)
-    assert output.scores["id"] == replay.scores["id"], f"{name} has lost or doubled records"
-    assert not any(output.scores["late"]), f"{name} has {sum(output.scores['late']):,} late records"
-    assert_close(output.windows, windows)
-    alerts = [alert for alert in output.alerts if alert["data"]["kind"] != "silence"]
-    assert_close(alerts, [alert for alert in replay.alerts if alert["time"] <= windows[-1]["end"]])
-    monitor.until(lambda: set(receiver.ids.get(name, ())) >= {alert["id"] for alert in output.alerts}, 300)
-    repeats = len(receiver.ids[name]) - len(set(receiver.ids[name]))
-    print(f"{name}: {len(output.scores['id']):,} records, {len(windows):,} windows and {len(alerts):,} alerts", end="")
-    print(f" are those of the replay. The sink got every alert, and {repeats} of them twice.")
+    with contextlib.suppress(AssertionError):
+        monitor.until(lambda: time.sleep(2) or monitor.scored() >= len(replay.scores["id"]), 200)
+        monitor.until(lambda: time.sleep(2) or len(output.windows) >= len(windows), 60)
+        monitor.until(lambda: set(receiver.ids.get(name, ())) >= {alert["id"] for alert in output.alerts}, 60)
+    scores, alerts, received = output.scores, output.alerts, receiver.ids.get(name, [])
+    judged = [alert for alert in alerts if alert["data"]["kind"] != "silence"]
+    due = [alert for alert in replay.alerts if alert["time"] <= windows[-1]["end"]]
+    faults = {
+        "records lost": len(set(replay.scores["id"]) - set(scores["id"])),
+        "records doubled": len(scores["id"]) - len(set(scores["id"])),
+        "records late": sum(scores["late"]),
+        "windows that differ": differing(output.windows, windows),
+        "alerts that differ": differing(judged, due),
+        "alerts that the sink lacks": len({alert["id"] for alert in alerts} - set(received)),
+    }
+    print(f"{name}: {len(scores['id']):,} records, {len(windows):,} windows, {len(alerts):,} alerts; {faults}")
+    print(f"{name}: the sink got {len(received) - len(set(received))} alerts twice", flush=True)
+    return any(faults.values())
+
+
+def differing(rows, expected):
+    count = abs(len(rows) - len(expected))
+    for pair in zip(rows, expected, strict=False):
+        try:
+            assert_close(*pair)
+        except AssertionError:
+            count += 1
+    return count
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=120)
-    minutes = parser.parse_args().minutes
+    parser.add_argument("--folder", type=Path, required=True, help="a new folder for the outputs and the logs")
+    options = parser.parse_args()
+    minutes, folder = options.minutes, options.folder
+    folder.mkdir()
     live = hours(round(minutes * WINDOWS_A_MINUTE))
     lines = live.to_json(orient="records", lines=True, date_format="iso").splitlines()
     with contextlib.ExitStack() as held:
-        folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
         files, receiver = shop.saved(folder), Receiver()
         (folder / "all.jsonl").write_text("\n".join(lines) + "\n")
         replay = files.run(folder / "all.jsonl", folder / "replay", "--window", "1h")
@@ -123,7 +151,7 @@ def main():
         job = monitors["flink"].until(flink.running_job, 600)
         monitors["flink"].until(lambda: flink.checkpoints(job)["completed"], 600)
 
-        began, sent, troubles, early = time.monotonic(), 0, dict(TROUBLES), None
+        began, sent, troubles, measured = time.monotonic(), 0, dict(TROUBLES), {}
         while sent < len(lines):
             time.sleep(1)
             share = (time.monotonic() - began) / 60 / minutes
@@ -131,15 +159,15 @@ def main():
             for partition in range(2):
                 kafka.produce(topic, lines[sent + partition : due : 2], partition=partition)
             sent = due
-            if early is None and share >= 0.1:
-                early = sizes(monitors, flink)
+            with contextlib.suppress(psutil.NoSuchProcess, KeyError, TypeError):  # Flink may be restarting.
+                measured[share] = sizes(monitors, flink)
             if troubles and share >= min(troubles):
                 cause(troubles.pop(min(troubles)), monitors, flink, kafka, receiver)
-        for name, monitor in monitors.items():
-            check(name, monitor, replay, receiver)
-        for name, size in sizes(monitors, flink).items():
-            print(f"{name}: {early[name]:,.0f} after a tenth, {size:,.0f} at the end; ratio {size / early[name]:.2f}")
+        report_sizes(pd.DataFrame(measured).T, folder)
+        failed = [name for name, monitor in monitors.items() if check(name, monitor, replay, receiver)]
         flink.cancel()
+    if failed:
+        sys.exit(f"These differ from the replay: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # Beam's Python worker and the launcher of a Flex Template, in one image. From the top of the checkout:
-#   docker build --platform linux/amd64 --file deploy/Dockerfile --tag tu-drift:0.2.0 .
+#   docker build --platform linux/amd64 --file deploy/Dockerfile --tag tu-drift:0.3.0 .
 FROM apache/beam_python3.11_sdk:2.78.0 AS beam
 FROM gcr.io/dataflow-templates-base/python311-template-launcher-base:latest AS launcher
 FROM python:3.11-slim

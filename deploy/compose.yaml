@@ -6,7 +6,7 @@
 name: tu-drift
 
 x-tu-drift: &tu-drift
-  image: tu-drift:0.2.0
+  image: tu-drift:0.3.0
   platform: linux/amd64
   pull_policy: never
   volumes: &data
@@ -114,7 +114,7 @@ services:
       - --input=kafka://kafka:19092/records
       - --alerts=kafka://kafka:19092/alerts
       - --flags=kafka://kafka:19092/flags
-      - --window=10s
+      - --window=3h
       - --follow
       - --runner=PortableRunner
       - --job_endpoint=jobserver:8099
@@ -126,21 +126,24 @@ services:
       jobserver: {condition: service_healthy}
       workers: {condition: service_started}
 
-  # Repeats the demo's stream at 20 records a second. One column is broken for 30 seconds of every 150.
+  # Plays the demo's week in four minutes, and goes on where it stopped. A column breaks after three minutes.
   producer:
     <<: *tu-drift
     entrypoint: [python, -c]
     command:
       - |
-        import itertools, json, time
+        import json, time
         import confluent_kafka, pyarrow.parquet
 
-        rows = pyarrow.parquet.read_table("/data/demo/stream.parquet").drop_columns(["id", "timestamp"]).to_pylist()
-        producer = confluent_kafka.Producer({"bootstrap.servers": "kafka:19092"})
-        for row in itertools.cycle(rows):
-            producer.produce("records", json.dumps(row))
+        broker = {"bootstrap.servers": "kafka:19092"}
+        consumer = confluent_kafka.Consumer(broker | {"group.id": "producer"})
+        _, sent = consumer.get_watermark_offsets(confluent_kafka.TopicPartition("records", 0), timeout=60)
+        producer = confluent_kafka.Producer(broker)
+        for row in pyarrow.parquet.read_table("/data/demo/stream.parquet").to_pylist()[sent:]:
+            producer.produce("records", json.dumps(row, default=str), partition=0)
             producer.poll(0)
-            time.sleep(0.05)
+            time.sleep(0.02)
+        producer.flush()
     depends_on:
       kafka: {condition: service_healthy}
       demo: {condition: service_completed_successfully}

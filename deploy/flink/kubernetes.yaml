@@ -1,6 +1,6 @@
 # A session cluster for Flink's Kubernetes operator, with a pool of Python workers beside each task manager.
 #
-# It needs the image of deploy/Dockerfile in your registry (change `tu-drift:0.2.0` to its name), and a ReadWriteMany
+# It needs the image of deploy/Dockerfile in your registry (change `tu-drift:0.3.0` to its name), and a ReadWriteMany
 # claim `tu-drift-data`. Run the `jobserver` and `monitor` of deploy/compose.yaml as pods that mount the same claim at
 # /data, and give the job server --flink-master=tu-drift-rest:8081. The monitor's pod only launches the job, and is
 # refused while an earlier job still runs. So make it a Job that is run again whenever Flink's job has stopped.
@@ -43,7 +43,7 @@ spec:
         containers:
           - name: flink-main-container
           - name: workers
-            image: tu-drift:0.2.0
+            image: tu-drift:0.3.0
             args: [--worker_pool]
             ports:
               - {name: pool, containerPort: 50000}

@@ -112,7 +112,7 @@ def nights(*inputs, is_night=True):
     for seconds in inputs:
         judge, times = BoundedJudge(tester, state), ((PAST + seconds) * SECOND).astype(np.int64)
         indices, offsets = np.divmod(times, 60 * SECOND)
-        tallies = {"earlier": 1, "elapsed": offsets / 60e6 * WINDOW_STEPS, "astray": strays.astray(times, 60 * SECOND)}
+        tallies = {"unscored": 1, "elapsed": offsets / 60e6 * WINDOW_STEPS, "astray": strays.astray(times, 60 * SECOND)}
         each = Summary.of(**tallies).tallies
         windows = [
             WindowSummary.of(index, "simulated", {None: Summary(each[indices == index].sum(axis=0))})

@@ -23,7 +23,7 @@ NIGHT_SHIFT = [50] * 8 + [1000] * 10 + [50] * 6
 
 def records(count, centre=0.5):
     """Return records that count towards the volume, and in no test."""
-    return Summary.of(earlier=count, elapsed=round(count * centre * WINDOW_STEPS))
+    return Summary.of(unscored=count, elapsed=round(count * centre * WINDOW_STEPS))
 
 
 def play(script, window="1m", day=None):

@@ -24,7 +24,8 @@ class Marks:
 def test_the_slowest_partition_holds_the_watermark_until_it_is_idle():
     step = Marks()
     assert step(0, a=range(100), b=range(30)) == 29
-    assert step(4, a=range(100, 200)) == 29
+    assert step(2, a=range(100, 150)) == 29
+    assert step(4, a=range(150, 200)) == 29
     assert step(6, a=range(200, 300)) == 299
 
 
@@ -93,3 +94,18 @@ def test_after_an_outage_the_first_partition_to_come_back_waits_a_moment_for_the
     watermark.observe("a", np.arange(400, 410) * 10**6, 64)
     assert watermark.advance(empty, 64) < 100 * 10**6
     assert watermark.advance(empty, 66) > 400 * 10**6
+
+
+def test_so_does_the_first_to_bring_any_record():
+    step = Marks()
+    assert step(0) is None
+    assert step(60, a=range(300)) is None
+    assert step(61, b=range(280)) == 279
+
+
+@pytest.mark.parametrize("pause", [3, 4.9, 5.1])
+def test_a_pause_of_all_senders_never_makes_one_idle_just_after_another_is_back(pause):
+    step = Marks()
+    assert step(0, a=range(100), b=range(100)) == 99
+    assert step(pause, a=range(100, 200)) == 99
+    assert step(pause + 2.1, a=range(200, 210)) == 99

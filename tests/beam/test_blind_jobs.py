@@ -64,6 +64,18 @@ def test_an_outage_raises_the_alarm_of_one_machine_and_a_replay_repeats_its_ids(
     assert [alert["data"]["kind"] for alert in job.folder.firing()] == ["shift"]
 
 
+def test_an_alarm_that_is_raised_while_a_window_is_judged_ends_with_the_next(world, tmp_path):
+    job = Job(world, tmp_path, {})
+    write_window(job.close(MESSAGES[:60], 0), job.folder)
+    unwritten = job.close(MESSAGES[60:120], 1)
+    plan_for(job, topic(**{"extents.side_effect": ConnectionError}), 200)
+    write_window(unwritten, job.folder)
+    write_window(job.close(MESSAGES[120:180], 2), job.folder)
+    write_window(job.close(MESSAGES[180:240], 3), job.folder)
+    firing, resolved = (alert for alert in Output(tmp_path).alerts if alert["subject"] == "silence")
+    assert resolved["data"]["firing_id"] == firing["id"]
+
+
 def test_the_slowest_topic_closes_the_windows_and_one_that_is_away_holds_them(world, tmp_path):
     def reading(name, count):
         chunk = messages_chunk(f"kafka://{name}/0", MESSAGES[count - 10 : count], range(10), None)

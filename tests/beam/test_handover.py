@@ -12,6 +12,7 @@ from tests.formats.steps import FIRST_WINDOW, MESSAGES, Cell, Job, follow_folder
 from tests.monitor.log import Log, restarted
 from tests.support import Output
 from tu_pipelines.monitor.follow import Follower
+from tu_transforms.beam.elements import Ranges
 from tu_transforms.beam.streaming.kafka import _ScoreRangeFn
 from tu_transforms.beam.streaming.outputs import write_window
 from tu_transforms.beam.streaming.pubsub import _FilingGateFn
@@ -56,7 +57,7 @@ def test_one_machine_takes_over_both_topics_of_a_job(world, tmp_path):
         step.setup()
         stack.callback(step.teardown)
         for work in plan.work:
-            job.gather(*step.process(work))
+            job.gather(*step.process(Ranges([work])))
         job.drain(plan.work[0].file)
         write_window(closing := job.close(MESSAGES[:120], 1), job.folder)
         settings = {"detector": "combined", "quantile": 0.99, "reference_id": closing.state["reference_id"]}
@@ -89,7 +90,7 @@ def test_nothing_of_a_topic_that_was_made_again_is_skipped(world, tmp_path, topi
     with topic_of(MESSAGES[:30]) as address:
         step = _ScoreRangeFn([address], planner)
         step.setup()
-        (piece,) = step.process(Work(0, 0, 30, "0", None, topic_id=topic_id))
+        (piece,) = step.process(Ranges([Work(0, 0, 30, "0", None, topic_id=topic_id)]))
         step.teardown()
     assert sum(len(batch.rows) for batch in piece.batches) == written
 

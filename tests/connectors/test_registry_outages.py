@@ -13,6 +13,7 @@ from tests.connectors.registry import avro, record
 from tests.monitor.log import judging_job
 from tests.support import stream
 from tu_transforms.alarms.watermark import Backlog
+from tu_transforms.beam.elements import Ranges
 from tu_transforms.beam.streaming.kafka import _ScoreRangeFn
 from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.connectors.kafka.schemas import registry as registry_module
@@ -146,7 +147,7 @@ def test_a_cluster_plans_and_scores_avro_as_it_does_json(world, registry, tmp_pa
         with topic_with(registry, values) as address, contextlib.closing(Topic(address, "g")) as topic:
             plan, step = planner.next([topic], Progress()), _ScoreRangeFn([address], planner)
             step.setup()
-            (piece,) = step.process(*plan.work)
+            (piece,) = step.process(Ranges(plan.work))
             step.teardown()
         found[name] = plan.after.closed, [row for batch in piece.batches for row in batch.scores.to_pylist()]
     assert found["avro"] == found["json"]

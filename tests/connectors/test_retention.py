@@ -14,7 +14,7 @@ from tests.formats.steps import FIRST_WINDOW, MESSAGES, follow_folder
 from tests.monitor.log import judging_job
 from tests.support import as_json, stream
 from tu_transforms.beam.detect_shift import judge_stream
-from tu_transforms.beam.elements import ElementCoder
+from tu_transforms.beam.elements import ElementCoder, Ranges
 from tu_transforms.beam.streaming.kafka import _ScoreRangeFn
 from tu_transforms.beam.streaming.planner import Planner
 from tu_transforms.connectors.kafka.topic import Topic
@@ -70,7 +70,7 @@ def test_a_clusters_steps_carry_lost_records_to_an_alarm(world, topic, tmp_path)
     job = judging_job(world)
     step = _ScoreRangeFn([topic.address], Planner(job=job, folder=None, start="earliest", idle_after=5, workers=1))
     step.setup()
-    elements = list(step.process(Work(0, 0, 1, "0", None)))
+    elements = list(step.process(Ranges([Work(0, 0, 1, "0", None)])))
     step.teardown()
     found = Collected(tmp_path)
     start = 60 * FIRST_WINDOW

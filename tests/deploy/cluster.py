@@ -18,17 +18,18 @@ SCRIPT = Path(__file__).parents[2] / "deploy" / "flink" / "cluster.sh"
 
 
 class Flink:
-    def __init__(self, folder, **environment):
+    def __init__(self, folder, *flags, **environment):
+        self._flags = flags
         self.folder, self.ports = Path(folder), [free_port() for _ in range(4)]
         self._environment = os.environ | {"PYTHON": sys.executable} | environment
 
     def __enter__(self):
-        command = [SCRIPT, "--dir", self.folder, "--ports", ",".join(map(str, self.ports))]
+        command = [SCRIPT, "--dir", self.folder, "--ports", ",".join(map(str, self.ports)), *self._flags]
         self.process = subprocess.Popen(command, env=self._environment)
 
         def ready():
             assert self.process.poll() is None, f"the cluster did not start; see {self.folder}/log"
-            return (self.folder / "ready").exists() and self.get("overview").get("slots-total")
+            return (self.folder / "ready").exists() and self.get("overview").get("slots-total", 0) >= 2
 
         try:
             wait_for(ready, 600)

@@ -57,7 +57,7 @@ COMMON = {
     "features": "a,b",
     "id_column": "key",
     "time_column": "at",
-    "sdk_container_image": "tu-drift:0.2.0",
+    "sdk_container_image": "tu-drift:0.3.0",
 }
 PARAMETERS = {
     "reference": COMMON
@@ -91,6 +91,7 @@ PARAMETERS = {
         "name": "checkout",
         "allowed_lateness": "30s",
         "quantile": "0.95",
+        "sample": "0.5",
         "false_alarm_rate": "0.01",
         "min_effect": "0.5",
         "min_severity": "critical",
@@ -243,7 +244,7 @@ def test_a_template_launches_with_every_parameter_and_does_not_wait(monkeypatch,
     job = launch(monkeypatch, template, LAUNCHED[template] | from_google)
     assert job.proto.name == "a-job"
     for environment in job.proto_pipeline.components.environments.values():
-        assert beam_runner_api_pb2.DockerPayload.FromString(environment.payload).container_image == "tu-drift:0.2.0"
+        assert beam_runner_api_pb2.DockerPayload.FromString(environment.payload).container_image == "tu-drift:0.3.0"
     assert not job.options.view_as(SetupOptions).save_main_session  # A worker could not import the launcher's.
 
 

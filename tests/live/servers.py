@@ -12,6 +12,7 @@ from pathlib import Path
 
 import confluent_kafka
 import confluent_kafka.admin
+import numpy as np
 import pytest
 
 BROKER_SCRIPT = Path(__file__).parents[2] / "deploy" / "kafka" / "run.sh"
@@ -123,12 +124,15 @@ class Kafka(Server):
     def produce(self, topic, values, partition=None, timestamps=None):
         """Send bytes, text or None (a tombstone), and wait for delivery. `timestamps` are epoch milliseconds."""
         producer = confluent_kafka.Producer(self.settings | {"message.max.bytes": 32 << 20, "enable.idempotence": True})
-        errors = []
+        errors, values = [], list(values)
+        partitions = np.broadcast_to(-1 if partition is None else partition, len(values))
         for row, value in enumerate(values):
+            while len(producer) >= 50_000:
+                producer.poll(0.01)
             producer.produce(
                 topic,
                 value,
-                partition=-1 if partition is None else partition,
+                partition=int(partitions[row]),
                 timestamp=0 if timestamps is None else int(timestamps[row]),
                 on_delivery=lambda error, _: error and errors.append(error),
             )

@@ -86,8 +86,11 @@ def test_pubsub_survives_a_kill(world, pubsub, tmp_path):
         assert next(read_alerts(inbox, follow=True)).id == replay.alerts[0]["id"]
         monitor.until(lambda: monitor.read() == 351)
         monitor.kill()
-        pubsub.publish(topic, lines[350:])
-        monitor.start().until(lambda: monitor.read() == len(lines) + 1 and len(monitor.output.windows) == 6, 120)
+        pubsub.publish(topic, lines[350:600])
+        monitor.start().until(lambda: monitor.read() == 601, 120)
+        # Messages come in any order, and the last ones set the stream's time. So the last minute is sent by itself.
+        pubsub.publish(topic, lines[600:])
+        monitor.until(lambda: monitor.read() == len(lines) + 1 and len(monitor.output.windows) == 6, 120)
         live = monitor.stop()
     assert_same(live, replay, 6)
     assert len(live.rows("rejected")) == 1

@@ -84,8 +84,7 @@ class Watermark:
         self.has_own_times = are_own
         times = times[~strays.astray(times, self._window)]
         quiet = now - self._heard.get(partition, now)
-        if quiet >= self.wait(partition):
-            self._await_others(partition, now)
+        self._await_others(partition, now)
         self._heard[partition] = now
         expected = None if known is None else known + int(quiet * SECOND)
         start = int(np.quantile(times, 0.5, method="lower")) if expected is None else expected
@@ -166,11 +165,15 @@ class Watermark:
         return state
 
     def _await_others(self, partition: str, now: float) -> None:
-        """After an outage, senders come back one by one. The first must not make the others' records late."""
+        """At the start and after an outage, senders come one by one. The first must not make the others' records late.
+
+        After a shorter pause than this, each of the others has half of its wait left.
+        """
         last = max(self._heard.values(), default=now)
-        if now - last >= self.wait(partition):
-            together = (name for name, at in self._heard.items() if name in self._times and last - at < self.wait(name))
-            self._awaited = {name: now + self.wait(name) for name in together if name != partition}
+        if now - last >= self.wait(partition) / 2:
+            expected = self._times or self._heard
+            together = (name for name, at in self._heard.items() if name in expected and last - at < self.wait(name))
+            self._awaited |= {name: now + self.wait(name) for name in together if name != partition}
 
     def _reach(self, partition: str, times: np.ndarray, expected: int | None, now: float) -> None:
         """Move a partition's time on by believed ones."""

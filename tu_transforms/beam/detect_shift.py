@@ -117,13 +117,11 @@ def _for_windows(element: Any) -> Iterator[Any]:
         yield WindowSummary(element.index)
     elif isinstance(element, WindowSummary):
         yield element
-    batches = [element]
-    if isinstance(element, FilePiece):
-        batches = element.batches if element.counted is None else element.counted
-    for batch in batches:
-        if isinstance(batch, ScoredBatch):
+    elif isinstance(element, FilePiece | ScoredBatch):
+        batches = [element] if isinstance(element, ScoredBatch) else element.for_windows
+        for batch in batches:
             _counted(batch)
-            yield batch
+        yield batches
 
 
 def _split(result: Any) -> Iterator[Any]:

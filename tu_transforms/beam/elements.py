@@ -4,7 +4,9 @@ A runner keeps those in its checkpoints and savepoints. They are JSON that state
 that wrote them reads them.
 """
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from apache_beam.coders import Coder, registry
@@ -15,6 +17,35 @@ from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.storage import versions
 
 _VERSION = 3
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Work that one worker does at once. It is of one plan, topic and file, and has no partition twice."""
+
+    work: list[Work]
+
+    @classmethod
+    def of(cls, work: Sequence[Work], most: int) -> Iterator["Ranges"]:
+        """Join a plan's small ranges, up to so many records. Each costs a fetch, a call of the model and a summary."""
+        for _, alike in itertools.groupby(work, lambda one: (one.topic, one.file)):
+            joined: dict[int, Work] = {}
+            size = 0
+            for one in alike:
+                if joined and (size + one.stop - one.start > most or one.partition in joined):
+                    yield cls(list(joined.values()))
+                    joined = {}
+                    size = 0
+                joined[one.partition] = one
+                size += one.stop - one.start
+            yield cls(list(joined.values()))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Ranges":
+        return cls([Work(**work) for work in stored["work"]])
 
 
 @dataclass(frozen=True)
@@ -40,9 +71,15 @@ class FilePiece:
     batches: list[ScoredBatch]
     counted: list[ScoredBatch] | None = None
     """The batches for the windows, if those are others, as when a stopped job's records are read again."""
+    pieces: int = 1
+    """How many of the file's pieces it stands for."""
+
+    @property
+    def for_windows(self) -> list[ScoredBatch]:
+        return self.batches if self.counted is None else self.counted
 
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Work, FileEnd, Tick, WindowSummary, ScoredBatch)}
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Ranges, FileEnd, Tick, WindowSummary, ScoredBatch)}
 
 
 class Shuffled:

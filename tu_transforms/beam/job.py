@@ -1,5 +1,6 @@
 """What to score and judge with, as plain values that can be sent to a worker, and the bases of the steps that do it."""
 
+import copy
 import functools
 import threading
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,7 @@ from tu_transforms.output.folder import OutputFolder
 from tu_transforms.records.chunk import Chunk
 from tu_transforms.records.layout import Binding
 from tu_transforms.reference import Reference
-from tu_transforms.runs.labelling import NightLabels
+from tu_transforms.runs.night_labels import NightLabels
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scorer import Reading, Scorer
 from tu_transforms.scoring.repeats import Seen
@@ -82,6 +83,14 @@ class Loaded:
         self._job = job
         self._lock = threading.Lock()
         self._scorer: Scorer | None = None
+        self._tester: WindowTester | None = None
+
+    def tester(self, policy: AlarmPolicy) -> WindowTester:
+        """Return the tester, which takes long to learn from the reference's own windows."""
+        with self._lock:
+            if self._tester is None or vars(self._tester.policy) != vars(policy):
+                self._tester = self.reference.tester(copy.copy(policy), self._job.detector, self._job.quantile)
+            return self._tester
 
     def scorer(self) -> Scorer:
         with self._lock:
@@ -119,7 +128,7 @@ class MonitorJob:
 
     def tester(self) -> WindowTester:
         """Return the tester of windows, or raise if the settings do not suit the reference."""
-        return self.scoring.loaded().reference.tester(self.policy, self.scoring.detector, self.scoring.quantile)
+        return self.scoring.loaded().tester(self.policy)
 
 
 class JobTransform(beam.PTransform):

@@ -7,12 +7,14 @@ import contextlib
 import functools
 import itertools
 import os
+import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
@@ -58,10 +60,21 @@ def pack(window: Any) -> Packed:
 
 def store_windows(batch: Any, job: MonitorJob) -> list[Any]:
     """Put a batch's summaries in the job's scratch folder, in place of a shuffle."""
-    parts = map(pack, batch.windows(job.summariser(), job.policy.windowing))
+    windows = batch.windows(job.summariser(), job.policy.windowing)
+    parts = ((*Size.of(window), _pickled(window)) for window in windows)
     with _opened(str(job.scratch)) as database, database:
         database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", parts)
     return []
+
+
+def _pickled(window: Any) -> bytes:
+    """Only this process can open the scratch folder, so it does without the far slower JSON."""
+    content = pickle.dumps(window)
+    return pickle.dumps((pa.compress(content, "lz4", asbytes=True), len(content)))
+
+
+def _unpickled(stored: bytes) -> Any:
+    return pickle.loads(pa.decompress(*pickle.loads(stored), "lz4"))
 
 
 class JudgeAllFn(beam.DoFn):
@@ -85,7 +98,7 @@ class JudgeAllFn(beam.DoFn):
             return Size(indices[0], sum(records), sum(astray))
 
         def merged(group: Iterable[Packed]) -> Any:
-            summaries = (_CODER.decode(part[-1]) for part in group)
+            summaries = ((_unpickled if job.scratch else _CODER.decode)(part[-1]) for part in group)
             return functools.reduce(lambda one, other: one.merged(other, known), summaries)
 
         sizes = list(map(size, by_window()))
@@ -126,10 +139,10 @@ class JudgeStreamFn(beam.DoFn):
         if due != UNPLACED:
             self._hold([(due, window)], waiting, earliest, timer)
             return
-        judge, last = self._restored(stored)  # The stream has no time yet, so no window will bring these records here.
-        name = stalling.name_between(last, judge.state)
+        judge, names = self._restored(stored)  # The stream has no time yet, so no window will bring these records here.
+        name = stalling.name_between(names["last_window"], judge.state)
         judge.add(window)
-        closing = self._saved(judge, judge.advance(None), name, last, stored)
+        closing = self._saved(judge, judge.advance(None), name, names, stored)
         if closing.judged.alerts:
             yield closing
 
@@ -150,7 +163,7 @@ class JudgeStreamFn(beam.DoFn):
         self._hold(held[len(ready) :], waiting, earliest, timer)
         if not ready:
             return
-        judge, last = self._restored(stored)
+        judge, names = self._restored(stored)
         accepted = self._job.accepted
         if self._job.output and judge.state.firing():
             accepted |= self._job.output.accepted()
@@ -162,7 +175,7 @@ class JudgeStreamFn(beam.DoFn):
         name = iso(ready[-1][0] * policy.windowing.size).replace(":", "")
         if any(row["count"] for row in judged.rows):
             counting.note_verdict()
-        yield self._saved(judge, judged, name, max(name, last), stored)
+        yield self._saved(judge, judged, name, names | {"last_window": max(name, names["last_window"])}, stored)
 
     def _hold(self, held: list[Any], waiting: Any, earliest: Any, timer: Any) -> None:
         for due in held:
@@ -171,19 +184,23 @@ class JudgeStreamFn(beam.DoFn):
                 earliest.write(due[0])
                 timer.set(last_instant(self._job.policy, due[0]))
 
-    def _restored(self, stored: Any) -> tuple[Judge, str]:
-        """Return the judge, and the name of the last window that has closed."""
+    def _restored(self, stored: Any) -> tuple[Judge, dict[str, str]]:
+        """Return the judge, the name of the last window that has closed, and any under which a stall may yet come."""
         saved = versions.loads(stored.read() or "{}", "The job's saved alarm state", _STATE_VERSION)
         judge = Judge(self._tester, MonitorState.from_json(saved) if saved else self._job.start)
-        last = saved.get("last_window", "")
-        if self._job.output:
-            stalling.adopt(self._job.output, last, judge.state)
-        return judge, last
+        names = {"last_window": saved.get("last_window", "")}
+        if folder := self._job.output:
+            awaited = stalling.name_between(names["last_window"], judge.state)
+            if "awaited" in saved:
+                stalling.adopt(folder, saved["awaited"], judge.state)
+            if stalling.adopt(folder, awaited, judge.state):
+                names["awaited"] = awaited
+        return judge, names
 
-    def _saved(self, judge: Judge, judged: Judged, name: str, last: str, stored: Any) -> Closing:
+    def _saved(self, judge: Judge, judged: Judged, name: str, names: dict[str, str], stored: Any) -> Closing:
         counting.count(judged.totals())
         state = judge.state.to_json()
-        stored.write(versions.dumps(state | {"last_window": last}, _STATE_VERSION))
+        stored.write(versions.dumps(state | names, _STATE_VERSION))
         return Closing(judged, name, stalling.reminders(self._job, judge.state), state)
 
 

@@ -12,8 +12,9 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tu_transforms.beam.job import JobTransform, ScoringJob
-from tu_transforms.records.chunk import NO_POSITION, Chunk, Fault, arrow_columns, row_columns
+from tu_transforms.records.chunk import NO_POSITION, Chunk, arrow_columns
 from tu_transforms.records.limits import CHUNK_ROWS, rows_per_chunk
+from tu_transforms.records.memory import of_rows
 from tu_transforms.records.parts import Part
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.settings import ScoreSettings
@@ -73,12 +74,10 @@ class _GatherFn(beam.DoFn):
             yield self._flush()
 
     def _flush(self) -> WindowedValue:
-        rows, stamps = self._rows, self._stamps
+        rows, stamps = of_rows(self._rows), self._stamps
         self.start_bundle()
-        wrong = {index: row for index, row in enumerate(rows) if not isinstance(row, Mapping)}
-        faults = {index: Fault("malformed", f"a {type(row).__name__} is not a dict") for index, row in wrong.items()}
-        chunk = _chunk(row_columns([{"element": row} if i in wrong else row for i, row in enumerate(rows)]), stamps)
-        return GlobalWindows.windowed_value(dataclasses.replace(chunk, faults=faults), min(stamps))
+        chunk = dataclasses.replace(_chunk(rows.columns, stamps), faults=rows.faults)
+        return GlobalWindows.windowed_value(chunk, min(stamps))
 
 
 def _chunk(columns: Mapping[str, Any], stamps: list[Timestamp]) -> Chunk:

@@ -3,7 +3,8 @@
 The step that judges cannot raise it. Beam's watermark stands still, and a worker that waits for its source holds up
 every element behind a checkpoint's barrier. So a step that runs by the clock raises it in the output, on the alarms
 that were last saved there. The step that judges looks for that alert before it goes on. It finds it at the same place
-when it repeats windows after a failure, so the later alerts keep their ids.
+when it repeats windows after a failure, so the later alerts keep their ids. An alarm that is raised while a
+window is being judged is found before the next one.
 """
 
 import json
@@ -73,19 +74,21 @@ def reminders(job: MonitorJob, state: MonitorState) -> list[Event]:
     return [reminder(job.policy.name, state.reference_id, *alarm) for alarm in state.firing()]
 
 
-def adopt(folder: OutputFolder, last: str, state: MonitorState) -> None:
-    """Take the alarm into a state, if a `Watch` has raised it on that state."""
-    path = folder.named("alerts", name_between(last, state))
-    if state.silence.firing or not files.exists(path):
-        return
+def adopt(folder: OutputFolder, name: str, state: MonitorState) -> bool:
+    """Take the alarm into a state, if a `Watch` has raised it under that name. Say whether one may yet do so."""
+    if state.silence.firing:
+        return False
+    if not files.exists(path := folder.named("alerts", name)):
+        return True
     alert = json.loads(files.read(path).splitlines()[0])
     if alert["subject"] == "silence":
         state.silence.firing = remembered(alert)
         state.totals.update(Judged([], [alert]).totals())
+    return False
 
 
 def _raise(job: MonitorJob, folder: OutputFolder, saved: dict[str, Any], finding: str) -> None:
-    state = MonitorState.from_json(migration.monitor_state(saved, job.scoring.reference_id or ""))
+    state = migration.monitor_state(saved, job.scoring.reference_id or "")
     if state.silence.firing:
         return
     name = name_between(saved.get("last_window", ""), state)

@@ -13,6 +13,7 @@ from tu_transforms.beam.elements import ElementCoder, Shuffled
 from tu_transforms.beam.job import MergeFn, MonitorJob
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.summary import UNPLACED, WindowSummary
+from tu_transforms.scoring.scored import summaries
 from tu_transforms.timestamps import NO_TIME, SECOND
 
 Due = tuple[int, Shuffled]
@@ -72,7 +73,7 @@ class _SummariseFn(beam.DoFn):
         self._warned = False
 
     def process(self, batch: Any, stamp: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
-        """Take a ScoredBatch, the empty summary of a window that is closing, or a summary of lost records."""
+        """Take one or more ScoredBatch, the empty summary of a closing window, or a summary of lost records."""
         present = None
         if not self._is_bounded and stamp.micros >= _EARLIEST_STAMP:
             present = self._job.policy.last_closed(stamp.micros) + 1
@@ -80,10 +81,12 @@ class _SummariseFn(beam.DoFn):
             yield (present if batch.index == UNPLACED and present is not None else batch.index), batch
             return
         windowing = self._job.policy.windowing
-        if not self._warned and not windowing.by_count and (batch.times[batch.rows >= 0] == NO_TIME).any():
+        batches = batch if isinstance(batch, list) else [batch]
+        lack_times = any((one.times[one.rows >= 0] == NO_TIME).any() for one in batches)
+        if lack_times and not self._warned and not windowing.by_count:
             self._warned = True
             logging.getLogger(__name__).warning("Records without a time are in no window. Check Score's time_column.")
-        for window in batch.windows(self._summariser, windowing):
+        for window in summaries(batches, self._summariser, windowing):
             # The watermark may never reach these, so they arrive with the present window.
             is_stray = window.index == UNPLACED or belief.Reach(windowing, present).is_unreachable(window.index)
             yield (present if is_stray and present is not None else window.index), window

@@ -16,11 +16,11 @@ from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from tu_transforms.beam.elements import FileEnd, FilePiece, Shuffled, Tick
-from tu_transforms.beam.streaming.planner import Planner, topic_names
+from tu_transforms.beam.elements import FileEnd, FilePiece, Ranges, Shuffled, Tick
+from tu_transforms.beam.streaming.planner import RANGE, Planner, topic_names
 from tu_transforms.connectors.addresses import KafkaAddress
 from tu_transforms.drift.summary import WindowSummary
-from tu_transforms.runs.plans import Progress, Work
+from tu_transforms.runs.plans import Progress
 
 _PLAN_SECONDS = 1.0
 _READ_PATIENCE = 300
@@ -130,7 +130,9 @@ class _PlanFn(_KafkaFn):
         plan = self._planner.next(list(self._topics.values()), before)
         if not tracker.try_claim(plan.after.dumps()):
             return
-        elements: list[Any] = [*plan.work, *(FileEnd(*complete) for complete in plan.complete.items())]
+        share = sum(work.stop - work.start for work in plan.work) // self._planner.workers + 1
+        elements: list[Any] = [*Ranges.of(plan.work, min(share, RANGE))]
+        elements += [FileEnd(*complete) for complete in plan.complete.items()]
         elements += self._summaries(plan.lost)
         if plan.after.closed is not None and plan.after.closed != before.closed:
             elements.append(Tick(plan.after.closed))
@@ -150,23 +152,24 @@ class _ScoreRangeFn(_KafkaFn):
         self._loaded.scorer()
 
     def process(self, element: Any) -> Iterator[Any]:
-        if not isinstance(element, Work):
+        if not isinstance(element, Ranges):
             yield element
             return
-        topic = self._topics[element.topic]
-        ranges = {element.partition: range(element.start, element.stop)}
+        first = element.work[0]
+        topic = self._topics[first.topic]
+        ranges = {work.partition: range(work.start, work.stop) for work in element.work}
         chunks = (chunk for _, chunk in topic.read(ranges, _READ_PATIENCE))
         job = self._job
         windowing = job.policy.windowing
         written = []
         counted = []
-        replay = job.replay.within({topic.address.key: element.topic_id})
+        replay = job.replay.within({topic.address.key: first.topic_id})
         for task in replay.tasks(chunks, self._loaded.scorer(), job.scoring.reading, windowing):
             batch = task.batch
             if task.to_count:
-                batch = batch.in_stream(element.closed, windowing)
+                batch = batch.in_stream(first.closed, windowing)
                 counted.append(batch)
             if task.to_write:
                 written.append(batch)
-        yield FilePiece(element.file, written, counted)
+        yield FilePiece(first.file, written, counted, len(ranges))
         yield from self._summaries(topic.take_gone())

@@ -43,7 +43,7 @@ def _encode(element: Any) -> Iterator[Any]:
         for batch in element.batches:
             table.add(batch.scores)
             rejected.add(batch.rejected)
-        yield element.file, (1, table.content() if table.size else b"", rejected.content())
+        yield element.file, (element.pieces, table.content() if table.size else b"", rejected.content())
 
 
 class _WriteFileFn(beam.DoFn):

@@ -7,7 +7,6 @@ same records are late, the same windows close, and the same files are written ag
 """
 
 import contextlib
-import copy
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
@@ -32,7 +31,7 @@ from tu_transforms.timestamps import NO_TIME
 if TYPE_CHECKING:
     from tu_transforms.connectors.kafka.topic import Topic
 
-_RANGE = 2000
+RANGE = 2000
 _FILE_SECONDS = 60
 _QUIET_FILE_SECONDS = 10
 _KEPT_PLANS = 3600
@@ -61,7 +60,7 @@ class Planner:
         if files.exists(path):
             return Plan.read(path)
         named = dict(zip(topic_names([topic.address for topic in topics]), topics, strict=True))
-        plan, reached = self._make(named, copy.deepcopy(before), time.time())
+        plan, reached = self._make(named, Progress.loads(before.dumps()), time.time())
         if not (reached or plan.complete or plan.lost) and plan.after.closed == before.closed:
             return plan  # It is not stored, lest a long outage push out the plans that may yet be replayed.
         plan.after.plan += 1
@@ -177,8 +176,8 @@ def _hand_out(plan: Plan, topic: str, ranges: Mapping[int, range], now: float) -
     state = plan.after
     for number, offsets in ranges.items():
         state.offsets[partition_name(topic, number)] = offsets.stop
-        for start in offsets[::_RANGE]:
-            stop = min(start + _RANGE, offsets.stop)
+        for start in offsets[::RANGE]:
+            stop = min(start + RANGE, offsets.stop)
             work = Work(number, start, stop, _name(state.file), state.closed, topic, state.topic_ids.get(topic))
             _assign(plan, work, now)
 

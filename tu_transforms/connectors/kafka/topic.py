@@ -39,6 +39,7 @@ _FIXED = {
     "enable.auto.offset.store": False,
     "enable.partition.eof": True,
 }
+_AT_ONCE = 512
 _REQUEST_SECONDS, _OPEN_SECONDS = 2, 5
 _LOG = logging.getLogger(__name__)
 
@@ -202,18 +203,23 @@ class Topic:
         gathered: dict[int, list[Any]] = {}
         deadline, count, size = time.monotonic() + timeout, 0, 0
         while count < CHUNK_ROWS and size < CHUNK_BYTES:
-            if (message := self._consumer.poll(max(deadline - time.monotonic(), 0))) is None:
+            if (first := self._consumer.poll(max(deadline - time.monotonic(), 0))) is None:
                 break
-            number = message.partition()
-            if message.error():
-                self._on_event(message)
-            elif number in self.next:
-                if not stops or message.offset() < stops[number]:
-                    gathered.setdefault(number, []).append(message)
-                self.next[number] = message.offset() + 1
-                self.at_end.discard(number)
-                count, size = count + 1, size + len(message)
-            if stops and number in stops and self.next.get(number, stops[number]) >= stops[number]:
+            # Each call lets go of the GIL, and may wait long to get it back. So it takes many messages that are there.
+            more = min(CHUNK_ROWS - count - 1, (CHUNK_BYTES - size) // max(len(first), 1), _AT_ONCE)
+            for message in [first, *(self._consumer.consume(more, 0) if more else ())]:
+                number = message.partition()
+                if message.error():
+                    self._on_event(message)
+                elif number in self.next:
+                    offset = message.offset()
+                    if not stops or offset < stops[number]:
+                        gathered.setdefault(number, []).append(message)
+                    self.next[number] = offset + 1
+                    self.at_end.discard(number)
+                    count += 1
+                    size += len(message)
+            if stops and (self.lost or any(offset >= stops[number] for number, offset in self.next.items())):
                 break
         return gathered
 
