@@ -64,7 +64,8 @@ class Population:
         if "cells" in drawn:
             columns = [Column.of_numbers(f"c{k}", str(k), np.arange(100.0)) for k in range(drawn["cells"].shape[1])]
             changes = np.zeros((len(columns), CELLS, 2, self.classes))
-            norm = dataclasses.replace(norm, columns=tuple(columns), changes=changes)
+            summariser = Summariser("simulated", drawn, self.classes, 0, columns)
+            norm = dataclasses.replace(norm, summariser=summariser, columns=tuple(columns), changes=changes)
         if "slot" in drawn:
             norm = dataclasses.replace(norm, season=Season("day", "UTC"))
         return WindowTester(norm, AlarmPolicy(window=window, **settings))

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import copy
 import logging
 import threading
 import time
@@ -43,7 +44,7 @@ class Result:
     """The rows of the windows that have closed since the last call."""
     alerts: list[Event]
     outputs: np.ndarray
-    """The model's own output for each record that was given, in order. That of an invalid one is NaN."""
+    """The model's own output for each record that was given, in order. It is NaN if the record has no score."""
     class_names: tuple[str, ...]
     """The name of each class, if the model has names."""
 
@@ -136,7 +137,7 @@ class Monitor(DrivenMonitor):
         """Return the web page of what has been judged so far, as `tu report` writes it."""
         if self._recent is not None:
             with self._lock:
-                return Report.of_memory(self._recent, self._snapshot(), finished=self._is_stopped)
+                return Report.of_memory(self._recent, self._snapshot())
         if not self._is_stopped:
             self.save()
         return Report.of_folders([self.pair.config.folder.path])
@@ -168,7 +169,7 @@ class Monitor(DrivenMonitor):
     def _result(self, batches: list[ScoredBatch]) -> Result:
         scorer = self.pair.scorer
         scores, rejected, outputs = intake.in_order(batches, scorer)
-        windows, alerts = self._take_news()
+        windows, alerts = map(copy.deepcopy, self._take_news())  # The caller may change them before they are saved.
         return Result(scores, rejected, windows, alerts, outputs, scorer.model.class_names)
 
 

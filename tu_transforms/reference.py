@@ -204,6 +204,8 @@ class Reference:
         added = {"slot": self.season.slots(measures["time"])} if self.season else {}
         if self.columns and "levels" not in self.calibration:
             added["levels"] = shapes.typical_levels(self.columns, measures["cells"])
+        if "predicted_class" not in measures:  # The records are outside a sample.
+            return measures | added
         if self.probabilities:
             added |= {"right": self.probabilities.right(measures), "familiar": measures["p_value"] > 0.5}
         if self.error_model and "error" not in measures:  # Calibration records have theirs, from other folds.

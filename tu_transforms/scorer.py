@@ -22,9 +22,9 @@ from tu_transforms.records.memory import as_chunk
 from tu_transforms.records.slices import bundles, slices
 from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.reference import Reference
-from tu_transforms.scoring import scores, served
+from tu_transforms.scoring import sampling, scores, served
 from tu_transforms.scoring.scored import ScoredBatch
-from tu_transforms.settings import REGRESSION, DetectorSettings, PathLike, ScoreSettings
+from tu_transforms.settings import REGRESSION, DetectorSettings, PathLike, ScoreSettings, require_share
 from tu_transforms.threads import cores, in_parallel
 from tu_transforms.timestamps import NO_TIME
 
@@ -40,12 +40,14 @@ class Reading(NamedTuple):
     keeps_outputs: bool = False
     """Whether the model's own outputs stay among the measures."""
     prediction_column: str | None = None
+    sample: float = 1
 
     @classmethod
     def of(cls, settings: ScoreSettings, binding: Binding, **others: bool) -> Self:
+        require_share("sample", settings.sample, 0.1)
         served = settings.prediction_column
         layout = Layout.of(settings, settings.segment_by, remembered=binding, ignored=(served,) if served else ())
-        return cls(layout, prediction_column=served, **others)
+        return cls(layout, prediction_column=served, sample=settings.sample, **others)
 
     def times(self, chunk: Chunk) -> np.ndarray:
         return event_times(self.layout.view(chunk), self.layout).times
@@ -160,7 +162,8 @@ class Scorer:
     def _together(self, batches: list[Batch], reading: Reading) -> Iterator[ScoredBatch]:
         """Measure batches of one form in one call of the model, and give each its own measures and faults."""
         borders = np.cumsum([0, *(len(batch.chunk) for batch in batches)]).tolist()
-        valid = np.concatenate([batch.valid + start for batch, start in zip(batches, borders, strict=False)])
+        chosen = [sampling.chosen(batch, reading.sample) for batch in batches]
+        valid = np.concatenate([rows + start for rows, start in zip(chosen, borders, strict=False)])
         answers = [served.column_of(reading.layout.view(batch.chunk), reading.prediction_column) for batch in batches]
         compares = any(column is not None for column in answers) and not self.model.is_stand_in
         inputs = concatenate([dict(batch.inputs) for batch in batches])
@@ -174,13 +177,22 @@ class Scorer:
             start, stop = borders[number : number + 2]
             failed = {row - start: fault for row, fault in faults.items() if start <= row < stop}
             own_measures = take(measures, parts[number]) | {"row": rows[number]}
-            if "decision" in own_measures:
-                own_measures = self._with_skew(own_measures, answers[number], reading)
+            own_measures = self._with_skew(own_measures, answers[number], reading)
+            own_measures = self._with_unscored(own_measures, batch, chosen[number], reading.layout)
             table = scores.table(self.schema, self.reference.id, batch, own_measures)
             yield ScoredBatch.of(batch, table, own_measures, vectors.reworded(batch.faults | failed, self.model))
 
+    def _with_unscored(self, measures: Arrays, batch: Batch, chosen: np.ndarray, layout: Layout) -> Arrays:
+        """Add the valid rows that were not `chosen`, with what windows need of them."""
+        if len(chosen) == len(batch.valid):
+            return measures
+        others = np.setdiff1d(batch.valid, chosen)
+        return sampling.with_unscored(measures, self._for_windows({"row": others}, [(batch, others)], layout))
+
     def _with_skew(self, measures: Arrays, answers: Column | None, reading: Reading) -> Arrays:
-        """Replace the measures that served answers are compared with by the outcome."""
+        """Replace any measures that served answers are compared with by the outcome."""
+        if "decision" not in measures:
+            return measures
         if answers is not None and len(measures["row"]):
             measures |= self._compare(answers, measures, is_named=bool(reading.prediction_column))
         used_up = ["decision"] if reading.keeps_outputs else ["decision", "outputs"]

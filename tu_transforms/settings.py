@@ -69,6 +69,11 @@ def as_flags(message: str) -> str:
     return _NAMED.sub(reworded, message) if "`" in message else message
 
 
+def require_share(name: str, value: float, example: float) -> None:
+    if not 0 < value <= 1:
+        raise SettingsError(f"`{name}` is {value}. Give a share above 0 and up to 1, such as {example}.")
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Settings:
     """A group of settings. Each subclass is a dataclass that takes keywords only."""
@@ -188,6 +193,7 @@ class ScoreSettings(SegmentSettings, ColumnSettings, DetectorSettings):
     """The arguments of `Score`."""
 
     prediction_column: str | None = setting(None, "NAME", "The served class, probability or value, to compare with.")
+    sample: float = setting(1.0, "SHARE", "Score this share of the records, and check the columns of all.")
 
 
 class AlarmSettings(Settings):

@@ -97,9 +97,8 @@ def report(bench: Bench) -> None:
         print(
             f"| {len(weights)}x{weights.shape[1]}, {name} | {times} | {ratios[-1]:.1f} | {table_ratio(weights):.1f} |"
         )
-    print(
-        f"\nGeometric mean {statistics.geometric_mean(ratios):.2f} (target 2), largest {max(ratios):.1f} (target 5).\n"
-    )
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nGeometric mean {mean:.2f} (target 2.5), largest {max(ratios):.1f} (target 5).\n")
     print("| 784x512 | kernel | times the first row (target 10) |\n|---|--:|--:|")
     usual = None
     for name, weights, x in map(_in_float32, hard_cases(rng)):

@@ -5,7 +5,7 @@ import timeit
 
 from benchmarks.speed.runs import Bench, run
 
-_MODELS = {"fashion_mlp": (300_000, 0.5), "fashion_cnn": (30_000, 0.7)}
+_MODELS = {"fashion_mlp": (300_000, 0.55), "fashion_cnn": (30_000, 0.7)}
 _PLAIN_BATCHES = (128, 1024)
 _REPEATS = 3
 _LINES = 60_000
@@ -35,22 +35,21 @@ def start(bench: Bench) -> None:
 def one_record(bench: Bench) -> None:
     import tensorflow as tf
 
-    from tu_transforms import Scorer
+    from tu_transforms import Monitor, Scorer
 
-    print("| model | `Scorer.score`, µs | the model's call, µs | ratio | target |\n|---|--:|--:|--:|--:|")
+    print("| model | the model's call, µs | `Scorer.score` to that | `Monitor.observe` to that |\n|---|--:|--:|--:|")
     for model in _MODELS:
-        scorer, loaded = Scorer(bench.models / model, bench.reference(model)), tf.saved_model.load(bench.models / model)
-        serve, x = (
-            loaded.signatures["serving_default"],
-            bench.images[:200].reshape(200, 1, *scorer.model.inputs[0].shape),
-        )
+        paths = bench.models / model, bench.reference(model)
+        scorer, monitor, loaded = Scorer(*paths), Monitor(*paths), tf.saved_model.load(paths[0])
+        serve = loaded.signatures["serving_default"]
+        parts = bench.images[:5000].reshape(5, 1000, 1, *scorer.model.inputs[0].shape)
 
         def call(record, serve=serve):
             return next(iter(serve(image=tf.constant(record)).values())).numpy()
 
-        rounds = [[_microseconds(work, x) for work in (scorer.score, call)] for _ in range(15)]
-        ours, own = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| `{model}` | {ours:,.0f} | {own:,.0f} | {ours / own:.1f} | 2 or less |", flush=True)
+        rounds = [[_microseconds(work, x) for work in (call, scorer.score, monitor.observe)] for x in parts]
+        own, scored, observed = map(statistics.median, zip(*rounds, strict=True))
+        print(f"| `{model}` | {own:,.0f} | {scored / own:.1f} | {observed / own:.1f} |", flush=True)
 
 
 def _microseconds(work, records) -> float:

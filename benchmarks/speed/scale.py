@@ -1,6 +1,11 @@
-"""Time and memory at ten times the records, the windows and the segments."""
+"""Time and memory at ten times the records, the windows, the segments and the columns."""
 
-from benchmarks.speed.runs import Bench, Run
+import numpy as np
+import pandas as pd
+import skl2onnx
+from sklearn.neural_network import MLPClassifier
+
+from benchmarks.speed.runs import Bench, Run, run
 
 _MODEL = "fashion_mlp"
 
@@ -13,6 +18,22 @@ def report(bench: Bench) -> None:
     _row("monitor", "100,000, 1,000,000 records", *(bench.monitor(_MODEL, path) for path in (few, many)))
     _row("monitor", "1,000, 10,000 windows", *(bench.monitor(_MODEL, few, "--window", n) for n in ("100", "10")))
     _row("monitor", "10, 100 segments", *(bench.monitor(_MODEL, few, "--segment-by", n) for n in ("of_10", "of_100")))
+    _row("monitor", "25, 250 columns", *(_table(bench, columns) for columns in (25, 250)))
+
+
+def _table(bench: Bench, columns: int) -> Run:
+    """Monitor 100,000 rows of a table, whose model has one hidden layer of 32 units."""
+    folder = bench.folder / f"table_{columns}"
+    folder.mkdir(exist_ok=True)
+    x = np.random.default_rng(0).normal(size=(110_000, columns)).astype(np.float32)
+    model = MLPClassifier((32,), max_iter=20, early_stopping=True, random_state=0).fit(x[:5000], x[:5000, 0] > 0)
+    (folder / "model.onnx").write_bytes(skl2onnx.to_onnx(model, x[:1]).SerializeToString())
+    for name, rows in (("train", x[:10_000]), ("live", x[10_000:])):
+        pd.DataFrame(rows).add_prefix("x").to_parquet(folder / f"{name}.parquet")
+    flags = ["--model", folder / "model.onnx", "--input"]
+    run("tu", "reference", *flags, folder / "train.parquet", "--output", folder / "reference")
+    flags += [folder / "live.parquet", "--reference", folder / "reference", "--window", 1000]
+    return run("tu", "monitor", *flags, "--output", folder / "out", "--overwrite")
 
 
 def _row(command: str, sizes: str, small: Run, large: Run) -> None:

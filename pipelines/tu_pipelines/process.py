@@ -22,9 +22,8 @@ def prepare_process() -> None:
     atexit.register(gc.freeze)
     logging.getLogger().addHandler(_HANDLER)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    warnings.filterwarnings(
-        "ignore", module=r"PIL\.", append=True
-    )  # They are about sizes and metadata, which we check.
+    # Pillow's warnings are about sizes and metadata, which we check.
+    warnings.filterwarnings("ignore", module=r"PIL\.", append=True)
     if os.getcwd() not in sys.path:  # A --preprocess function may import its neighbours at any time.
         sys.path.append(os.getcwd())
 

@@ -1,32 +1,45 @@
-"""Freezes a sample of every stored format: `python -m tests.formats.freeze /example tests/formats/v2`.
+"""Freezes a sample of every stored format: `python -m tests.formats.freeze /example tests/formats/v3`.
 
 The first folder is made and deleted again; outputs record its path.
 Run it once for each new format version, and never again on a released one.
 """
 
 import contextlib
+import dataclasses
 import json
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 
+from tests.connectors import services
 from tests.formats.steps import MESSAGES, Job, follow_folder, pubsub_source, read_kafka, save_lines
 from tests.monitor.log import follow
 from tests.support import CENTRES, START, WIDTH, World, network, records, save, stream, table, tu
-from tu_transforms import Scorer
+from tu_transforms import Monitor, Reference, Scorer
+from tu_transforms.beam.streaming.outputs import write_window
 from tu_transforms.model.package import Package
 from tu_transforms.model.tensorflow.export import export_mlp
+from tu_transforms.monitor import _stop_all
+from tu_transforms.output.state import RunState
+from tu_transforms.runs.config import RunConfig
 from tu_transforms.runs.plans import Progress
 
 DETECTORS = ("nearest", "empty", "adversarial")
 PACKAGE = Package(source="a/model", task="classification", class_names=("no", "yes"), max_tokens=512)
+SAMPLE = ["--sample", 0.5]
+TOPICS = np.random.default_rng(0).normal(size=(6, 24))
 
 
 def with_sites(data):
     return data.append_column("site", pa.array(["north", "south"] * (len(data) // 2)))
+
+
+def classes_of(x):
+    return np.linalg.norm(x[:, None] - CENTRES, axis=2).argmin(axis=1)
 
 
 def scores_of(folder, reference, **options):
@@ -76,6 +89,12 @@ def freeze(folder):
     freeze_job(world, folder / "job")
     PACKAGE.write(folder)
     freeze_positions(folder)
+    freeze_late_labels(world, folder)
+    freeze_refusal(world, folder)
+    freeze_regression(folder)
+    freeze_group(folder)
+    follow_folder(world, folder / "arriving", folder / "sampled", 140, *SAMPLE)
+    tu("accept", shutil.copytree(folder / "followed", folder / "accepted"))
 
 
 def freeze_full_reference(folder):
@@ -99,9 +118,9 @@ def judged_by_labelled(folder, output):
 
 def freeze_labelled_reference(folder):
     x = records(300, 2, shift=0.6)
-    labels = np.linalg.norm(x[:, None] - CENTRES, axis=2).argmin(axis=1)
-    held = table(x, label=labels, timestamp=START + np.arange(len(x)) * 864_000_000)
-    flags = ["--input", save(table(records(200, 1, shift=0.6)), folder / "train.parquet"), "--season", "day"]
+    held = table(x, label=classes_of(x), timestamp=START + np.arange(len(x)) * 864_000_000)
+    train = table(records(200, 1, shift=0.6), timestamp=START + np.arange(-200, 0) * 864_000_000)
+    flags = ["--input", save(train, folder / "train.parquet"), "--season", "day"]
     flags += ["--calibration", save(held, folder / "held.parquet"), "--output", folder / "labelled-reference"]
     tu("reference", "--model", folder / "model", *flags)
     (folder / "labelled-expected.json").write_text(json.dumps(judged_by_labelled(folder, folder)))
@@ -111,8 +130,11 @@ def freeze_job(world, folder):
     """Freeze what a streaming job keeps in its output."""
     job = Job(world, folder, {})
     progress = job.plan(MESSAGES[:140], Progress()).after
-    job.judge(MESSAGES[:140], 1)
-    job.folder.write_judged(json.loads(job.states["monitor"][0]))
+    write_window(job.close(MESSAGES[:140], 1), job.folder)
+    config = RunConfig(**world.named, output=folder)
+    run = config.run(Reference.read(world.reference), cluster=True)
+    job.folder.write_state(RunState(run=dataclasses.replace(run, inputs=["kafka://localhost:1/log"], follow=True)))
+    shutil.copy(world.reference / "reference.parquet", job.folder.reference)
     (folder / "progress.json").write_text(progress.dumps())
 
 
@@ -129,11 +151,80 @@ def freeze_positions(folder):
     (folder / "positions.json").write_text(json.dumps(positions))
 
 
+def wrong_labels(folder):
+    """Save a label for each of `MESSAGES`, with which the model is nearly always wrong."""
+    rows = [json.loads(message) for message in MESSAGES]
+    labels = (classes_of(np.array([row["x"] for row in rows])) + 1) % 3
+    return save(pa.table({"id": [row["id"] for row in rows], "label": labels}), folder / "labels" / "a.parquet").parent
+
+
+def freeze_late_labels(world, folder):
+    """`with-labels` holds labels whose records have yet to come. `checked` holds an alarm of `tu accuracy`."""
+    labels = wrong_labels(folder)
+    follow_folder(world, folder / "arriving", folder / "with-labels", 140, "--late-labels", labels)
+    checked = shutil.copytree(folder / "output", folder / "checked")
+    tu("accuracy", checked, "--labels", labels, "--alerts", folder / "sent-accuracy.jsonl")
+
+
+def freeze_refusal(world, folder):
+    """Freeze a night whose alert a webhook has refused."""
+    with services.running() as webhook, mock.patch("tu_transforms.connectors.delivery._REFUSED_SECONDS", 0):
+        webhook.objection = lambda body: 400
+        world.monitor(folder / "in" / "a.parquet", folder / "refused", "--alerts", webhook.plain, status=2)
+
+
+def halved(record):
+    return np.asarray(record["x"]) / 2
+
+
+def judged_by_regression(folder):
+    """Return what the reference of a regression behind `preprocess` says of a noisy window."""
+    monitor = Monitor(folder / "model-of-amounts", folder / "regression-reference", preprocess=halved)
+    scores = monitor.observe(stream([1.0])).scores
+    (row,) = monitor.close().windows
+    return {"scores": scores["score"][:5].to_pylist(), "estimate": row["estimate"]}
+
+
+def freeze_regression(folder):
+    (*hidden, last), (*biases, _) = network()
+    export_mlp(model := folder / "model-of-amounts", [*hidden, last[:, :1]], [*biases, np.zeros(1)], output="logits")
+    train, held = (table(x, label=3.0 * (classes_of(x) == 0)) for x in (records(150, 1), records(150, 2)))
+    settings = {"task": "regression", "preprocess": halved, "output": folder / "regression-reference"}
+    Reference.fit(model, train, calibration=held, **settings)
+    (folder / "regression-expected.json").write_text(json.dumps(judged_by_regression(folder)))
+
+
+def vectors(count, seed, new=0):
+    """Return vectors of five known topics, of which the first few are of a sixth."""
+    random = np.random.default_rng(seed)
+    topics = np.where(np.arange(count) < new, 5, random.integers(5, size=count))
+    values = TOPICS[topics] + 0.5 * random.normal(size=(count, TOPICS.shape[1]))
+    return {"v": values.astype(np.float32), "id": [f"v{seed}-{row}" for row in range(count)]}
+
+
+def watch_vectors(folder, output, *batches):
+    """Give records to a service's monitor, and stop it as the end of its process does."""
+    monitor = Monitor(None, folder / "vector-reference", window="100", output=output, name="tu-drift")
+    for batch in batches:
+        monitor.observe(batch)
+    _stop_all()
+
+
+def freeze_group(folder):
+    """Freeze a service's output, with a window that is half full and the alarm of a group."""
+    Reference.fit(
+        None, vectors(400, 1), calibration=vectors(400, 2), vector_column="v", output=folder / "vector-reference"
+    )
+    watch_vectors(folder, folder / "grouped", vectors(100, 3, new=12), vectors(100, 4, new=12), vectors(50, 5, new=12))
+
+
 if __name__ == "__main__":
     scratch = Path(sys.argv[1])
     scratch.mkdir()
     freeze(scratch)
     shutil.copytree(
-        scratch, sys.argv[2], ignore=shutil.ignore_patterns("in", "arriving", "train.*", "held.*", "sent*", "_lock")
+        scratch,
+        sys.argv[2],
+        ignore=shutil.ignore_patterns("in", "arriving", "labels", "train.*", "held.*", "sent*", "_lock"),
     )
     shutil.rmtree(scratch)

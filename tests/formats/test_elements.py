@@ -10,7 +10,7 @@ import pytest
 
 from tests.formats.steps import FIRST_WINDOW, MESSAGES, Job
 from tests.support import World
-from tu_transforms.beam.elements import ElementCoder, FileEnd, Tick
+from tu_transforms.beam.elements import ElementCoder, FileEnd, Ranges, Tick
 from tu_transforms.errors import StorageError
 from tu_transforms.runs.plans import Work
 
@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 def elements():
     job = Job(World(HERE / "v1/model", HERE / "v1/reference", None, None), "unused", {})
     return {
-        "work": Work(1, 20, 140, "000000003", FIRST_WINDOW),
+        "work": Ranges([Work(1, 20, 140, "000000003", FIRST_WINDOW)]),
         "file_end": FileEnd("000000003", 2),
         "tick": Tick(FIRST_WINDOW),
         "window": job.summarise(MESSAGES[:20])[0],

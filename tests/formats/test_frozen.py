@@ -24,6 +24,8 @@ from tu_transforms.scoring.scores import flag_events, read_flagged
 from tu_transforms.storage import lock
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
+LEASES = VERSIONS[:2]
+"""Later releases claim a bucket with an empty file."""
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
@@ -68,8 +70,9 @@ def test_an_output_opens(frozen):
 
 def test_a_run_goes_on_from_an_earlier_ones_state(frozen, its_world, tmp_path):
     source = save(stream([None, None, 0, 0]), tmp_path / "in.parquet")
-    output = its_world.run(source, tmp_path / "out", "--state-in", frozen / "output")
-    assert output.story == [("shift", "resolved", 3)]
+    flags = ["--model", its_world.model, "--reference", its_world.reference, "--state-in", frozen / "output"]
+    tu("monitor", *flags, "--input", source, "--output", tmp_path / "out")  # It keeps the name that was stored.
+    assert Output(tmp_path / "out").story == [("shift", "resolved", 3)]
 
 
 def test_a_checkpoint_resumes_with_its_open_window(frozen, its_world, tmp_path):
@@ -86,7 +89,7 @@ def test_an_open_window_keeps_all_its_sums(frozen, job):
         expected.reference_id,
         expected.mark(),
     )
-    known = expected.rows.sums.keys() - {"cell_levels", "cell_squares"}  # No earlier release kept these.
+    known = expected.rows.sums.keys() - ({"cell_levels", "cell_squares"} if frozen in VERSIONS[:2] else set())
     assert_close(*({name: one.rows.sums[name].tolist() for name in known} for one in (stored, expected)))
 
 
@@ -102,7 +105,7 @@ def test_a_report_opens_an_output(frozen, tmp_path, name, records):
     tu("report", frozen / name, "--output", tmp_path / "report.html")
     page = " ".join(re.sub("<[^>]*>", " ", (tmp_path / "report.html").read_text()).split())
     (alert,) = Output(frozen / name).alerts
-    assert "1 alarm is firing: shift since 2025-03-01 00:01 UTC." in page
+    assert re.search(r"shift (in \S+ )?since 2025-03-01 00:01 UTC", page)
     assert f"records {records} " in page
     assert all(f"{layer['name']} effect {round(layer['effect'], 2)}" in page for layer in alert["data"]["layers"])
     assert all(f" {record['id']} " in page for record in alert["data"]["strangest"])
@@ -159,6 +162,7 @@ def test_a_subscription_drops_the_messages_in_its_positions(frozen):
     assert read(pubsub_source(["acknowledged", "pending", "new"], positions), 1)[0] == [2]
 
 
+@pytest.mark.parametrize("frozen", LEASES, ids=lambda path: path.name)
 def test_a_lease_holds_until_it_runs_out(frozen, tmp_path, monkeypatch):
     path = str(shutil.copy(frozen / "lease.json", tmp_path / "_lock"))
     monkeypatch.setattr(lock, "LEASE_SECONDS", 1e9)
@@ -193,10 +197,16 @@ def newer(content):
     [
         ("job/progress.json", lambda path, job: Progress.loads(path.read_text())),
         ("job/_plans/000000000000.json", lambda path, job: job.planner.next([], Progress())),
-        ("lease.json", lambda path, job: lock.lease(str(path)).__enter__()),
     ],
 )
 def test_a_newer_file_is_refused(frozen, job, tmp_path, name, load):
     (tmp_path / name).write_bytes(newer((frozen / name).read_bytes()))
     with pytest.raises(StorageError, match="version 99"):
         load(tmp_path / name, job)
+
+
+@pytest.mark.parametrize("frozen", LEASES, ids=lambda path: path.name)
+def test_a_newer_lease_is_refused(frozen, tmp_path):
+    (tmp_path / "_lock").write_bytes(newer((frozen / "lease.json").read_bytes()))
+    with pytest.raises(StorageError, match="version 99"), lock.lease(str(tmp_path / "_lock")):
+        pass

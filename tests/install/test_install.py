@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,7 @@ def package(source, folder):
 
 @pytest.mark.parametrize("version", ["oldest", "later"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_and_a_missing_extra_gives_its_command(tmp_path, source, version):
+def test_the_demo_and_the_readme_run_and_a_missing_extra_gives_its_command(tmp_path, source, version):
     folder = tmp_path / "environment"
     run(UV, "venv", "--python", python(version), folder)
     install = [UV, "pip", "install", "--python", folder, "--constraint", ROOT / "constraints.txt"]
@@ -49,7 +50,13 @@ def test_the_demo_runs_and_a_missing_extra_gives_its_command(tmp_path, source, v
     tu = folder / "bin/tu"
     assert "1 fired, 0 still firing" in (printed := run(tu, "demo", cwd=tmp_path))
     assert "WARNING" not in printed
-    assert "1 alarm fired and has ended" in (tmp_path / "tu-demo/report.html").read_text()
+    assert "packing_minutes" in (tmp_path / "tu-demo/report.html").read_text()
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] in run(tu, "--version")
+
+    readme = (ROOT / "README.md").read_text()
+    run(*install, *shlex.split(re.search(r"activate` and `pip install (.*?)`", readme)[1]), cwd=ROOT)
+    lines = re.search(r"```python\n(.*?)```", readme, re.S)[1]
+    assert "Critical: `packing_minutes`" in run(folder / "bin/python", "-c", lines, cwd=tmp_path / "tu-demo")
 
     assert "pip install 'tu-drift[gcp]'" in run(tu, "alerts", "pubsub://project/subscriptions/name", status=2)
     monitor = ["monitor", "--model", "model", "--reference", "reference", "--output", "out", "--follow"]
@@ -64,7 +71,7 @@ def test_make_demo_installs_only_the_product_and_the_tests_can_follow(tmp_path, 
     clone = tmp_path / "clone"
     run("git", "clone", ROOT, clone)
     assert "1 fired, 0 still firing" in run("make", "demo", f"PYTHON={python(version)}", cwd=clone)
-    assert "1 alarm fired and has ended" in (clone / "tu-demo/report.html").read_text()
+    assert "packing_minutes" in (clone / "tu-demo/report.html").read_text()
     assert not (clone / ".venv/bin/pytest").exists()
 
     # The environment keeps its Python, so the one that is named now is never called.

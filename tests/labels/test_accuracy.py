@@ -49,6 +49,17 @@ def test_flipped_answers_page_as_soon_as_their_labels_come_and_correct_the_estim
         assert windows[8]["estimate"]["without_labels"] > 0.85
 
 
+def test_small_calls_put_each_label_in_the_counted_window_of_its_record():
+    monitor = shop.monitor(window=300)
+    live = pd.concat([minute(number) for number in range(4)])
+    windows = []
+    for start in range(0, len(live), 70):
+        part = live[start : start + 70]
+        monitor.label(part[["id", "label"]])
+        windows += monitor.observe(part.drop(columns="label")).windows
+    assert [row["measured"]["labelled"] for row in windows] == [300] * 4
+
+
 def test_answers_that_are_wrong_from_the_first_label_never_become_the_usual():
     _, alerts = run(shop.monitor(has_labels=False), [flipped(minute(number)) for number in range(4)])
     assert told(alerts, "accuracy") == [("accuracy", "critical", 0)]

@@ -82,7 +82,7 @@ def test_a_scheduled_tu_accuracy_sends_each_alert_once_and_heeds_tu_accept(files
         return tu("accuracy", output.path, *flags, "--fail-on-alarm", "--json", status=status)
 
     tu("report", output.path, "--labels", labels(live, tmp_path / "labels.csv"))
-    assert "with 1 still firing" in (output.path / "report.html").read_text()
+    assert "1 incident is firing" in (output.path / "report.html").read_text()
     scheduled(1, 0)
     result = scheduled(2, 3)
     assert "accuracy alarm" in result.err and len(json.loads(result.out)) == 8
@@ -103,6 +103,14 @@ def test_tu_accuracy_says_when_it_cannot_tell_whose_a_label_is(files, tmp_path, 
     result = tu("accuracy", output.path, "--labels", timed, "--json")
     assert [row["labelled"] for row in json.loads(result.out)] == [290, 300]
     assert "10 labels have an id that several records have" in result.err + caplog.text
+
+
+def test_labels_are_not_blamed_for_an_output_that_has_no_scores_yet(files, tmp_path):
+    live = parts(1, set())
+    output = files.run(write(live, tmp_path / "live.csv"), tmp_path / "out")
+    for path in [*output.path.glob("scores/*"), *output.path.glob("windows/*")]:
+        path.unlink()
+    tu("accuracy", output.path, "--labels", labels(live, tmp_path / "labels.csv"))
 
 
 def test_a_bounded_run_whose_labels_reach_no_record_says_so(files, tmp_path):

@@ -19,7 +19,9 @@ def test_two_monitors_of_one_model_are_told_apart_by_sinks_and_by_the_report(wor
     names = [night(world, [0, 1.0, 1.0], output, "--alerts", sink) for output in outputs]
     assert [json.loads(line)["source"] for line in sink.read_text().splitlines()] == names
     assert names[0] != names[1]
-    assert "different streams" in tu("report", *outputs, status=2).err
+    tu("report", *outputs, "--output", tmp_path / "both.html")
+    assert "<h1>2 monitors:" in (tmp_path / "both.html").read_text()
+    assert "different streams" in tu("groups", *outputs, status=2).err
 
 
 def test_a_name_lasts_through_nights_a_new_model_a_move_and_a_backfill(world, retrained, tmp_path):

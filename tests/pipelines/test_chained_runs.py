@@ -105,7 +105,7 @@ def test_the_folder_of_nights_gives_every_alert_and_a_backfilled_silence_comes_l
 
     def report():
         tu("report", nights, "--output", tmp_path / "report.html")
-        return re.findall(r'class="badge \w+">(\w+)', (tmp_path / "report.html").read_text())
+        return re.findall(r'<summary><span class="badge \w+">(\w+)', (tmp_path / "report.html").read_text())
 
     printed = [night(day) for day in (0, 2, 3, 4)]
     assert re.search("Still firing:\n.*shift alarm", printed[-1])

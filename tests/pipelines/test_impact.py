@@ -95,9 +95,10 @@ def test_a_null_is_critical_at_once_and_has_its_own_alarm_beside_a_warning(shop,
     assert (over["data"]["firing_id"], over["data"]["since"]) == (critical["id"], critical["time"])
     assert [json.loads(line) for line in (tmp_path / "pager.jsonl").read_text().splitlines()] == [critical, over]
     page = words(report(output.path))
-    assert "shift from 2026-11-02 12:00 to 20:00 UTC. Critical: device_trust is" in page
+    assert "shift in device_trust from 2026-11-02 12:00 to 20:00 UTC. device_trust is" in page
     lowest = min(row["estimate"]["accuracy"] for row in output.windows if row["severity"] == "critical")
-    assert f"Over its 6 shifted windows, the estimated accuracy was {lowest:.2f} at the lowest" in page
+    assert "It had 6 shifted windows" in page
+    assert f"Over those, the estimated accuracy was {lowest:.2f} at the lowest" in page
 
 
 def test_a_harmless_campaign_neither_pages_nor_fails(shop, tmp_path):

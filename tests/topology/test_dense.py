@@ -87,7 +87,7 @@ def test_any_real_array_uses_one_compiled_signature():
         assert diagrams.dtype == np.float32 and diagrams.flags.c_contiguous
         np.testing.assert_array_equal(diagrams, graph.diagrams(x))
     assert x.flags.writeable
-    assert len(dense._span_records.signatures) == 1
+    assert len(dense._span_records.dispatcher.signatures) == 1
 
 
 def test_no_records():

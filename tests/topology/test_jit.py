@@ -15,7 +15,7 @@ from tu_transforms.topology.jit import jit
 def double(x):
     return 2 * x
 """
-RUN = "from tu_transforms.topology.probe import double; print(double(21), len(double.stats.cache_hits))"
+RUN = "from tu_transforms.topology.probe import double; print(double(21), len(double.dispatcher.stats.cache_hits))"
 
 
 @pytest.fixture

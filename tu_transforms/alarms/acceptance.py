@@ -50,7 +50,8 @@ class Losses:
         summary = verdict.summary
         if verdict.signs("invalid") is None:
             return verdict
-        self.latest = {"valid": float(summary.count), "invalid": float(summary.invalid), "late": float(summary.late)}
+        valid = summary.records - summary.invalid
+        self.latest = {"valid": float(valid), "invalid": float(summary.invalid), "late": float(summary.late)}
         if not self.is_accepted:
             return verdict
         usual = self.usual = self.usual or self.latest  # An alarm of an earlier release has left no numbers.
@@ -59,7 +60,7 @@ class Losses:
         if "invalid" in verdict.outcomes and usual["invalid"] > verdict.baseline.invalid_share * punctual:
             baseline = copy.copy(verdict.baseline)
             baseline.invalid_share = usual["invalid"] / punctual
-            outcome = rise(summary.invalid, summary.count + summary.invalid, baseline.invalid_share, punctual)
+            outcome = rise(summary.invalid, summary.records, baseline.invalid_share, punctual)
             verdict = dataclasses.replace(verdict, baseline=baseline, outcomes=verdict.outcomes | {"invalid": outcome})
 
         if usual["late"] and summary.late:

@@ -71,6 +71,8 @@ def latest_near(recent: np.ndarray, frontier: int, slack: int, now: float) -> in
 
 def _after_gap(times: np.ndarray, start: int, longest: float) -> float:
     """Return the first time that lies beyond a gap, going on from the start. It is infinite if there is no gap."""
+    if not len(times) or times.max() - start <= longest:
+        return math.inf
     later = np.sort(times[times > start])
     beyond = later[np.diff(later, prepend=start) > longest]
     return int(beyond[0]) if len(beyond) else math.inf

@@ -11,10 +11,11 @@ from tu_transforms.drift import explanation, findings
 from tu_transforms.drift.cells import CELLS
 from tu_transforms.drift.explanation import MOST, percent
 from tu_transforms.drift.impact import Impact
-from tu_transforms.drift.shapes import SHARES
+from tu_transforms.drift.shape_loops import SHARES
+from tu_transforms.drift.shares import signed_roots
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.traits import SIDE_EFFECT
-from tu_transforms.drift.window_tests import FINDINGS, signed_roots
+from tu_transforms.drift.window_tests import FINDINGS
 from tu_transforms.settings import CRITICAL
 
 _DESCRIBED_COLUMNS = 3
@@ -71,7 +72,7 @@ def _column(verdict: Verdict, row: Facts) -> Facts:
     calibration = verdict.tester.calibration
     column = calibration.columns[index]
     own = slice(index * CELLS, (index + 1) * CELLS)
-    found = summary.sums["cells"][own] / summary.count
+    found = summary.cell_shares[own]
     usual = verdict.baseline.usual("cells")[own]
     shares = {"shares": found, "usual_shares": usual}
     if verdict.changes and verdict.changes.has_earlier[index]:

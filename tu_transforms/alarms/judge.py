@@ -47,14 +47,14 @@ class Judge:
             state.unplaced = state.unplaced.merged(window, known)
             if window.overall.lost:
                 state.owed.alerts.extend(self._unplaced_alerts(is_all=False, is_news=True))
-        elif state.sealed is not None and window.index <= state.sealed:
+        elif state.is_sealed(window.index):
             self.add(window.as_late())
             return window.records
         elif window.records:
             earlier = state.open.get(window.index)
             state.open[window.index] = earlier.merged(window, known) if earlier else window
             self._placed += window.records
-            self._valid += int(window.rows.count.sum())
+            self._valid += window.records - int(window.rows.invalid.sum())
         return 0
 
     def place_unplaced(self, index: int) -> None:
@@ -108,12 +108,9 @@ class Judge:
                 self._take_unplaced()
         return self._counted(judged)
 
-    def reopen(self, time: int) -> bool:
-        """Open the windows from that time on again, and say so, if wrong clocks or idle time closed them unused."""
+    def reopen(self, index: int) -> bool:
+        """Open the windows from a sealed one on, and say so, if wrong clocks or idle time closed them unused."""
         state = self.state
-        index = time // self._windowing.size
-        if state.sealed is None or index > state.sealed:
-            return False
         if state.silence.go_back(index):
             state.closed = state.silence.last
             state.unsealed = 0
@@ -212,7 +209,7 @@ class Judge:
     def _close_through(self, index: int) -> Judged:
         state = self.state
         judged = Judged([], [])
-        if state.sealed is None or index > state.sealed:
+        if not state.is_sealed(index):
             if state.silence.last is None and state.open and not self._is_bounded:
                 first = self._body_of_open().first
                 judged.extend(self._set_aside([early for early in sorted(state.open) if early < first]))
@@ -280,7 +277,7 @@ class Judge:
         signs = verdict.signs("invalid")
         if not (signs and signs.overwhelming) and not (is_all and not placed):
             return []
-        writer = dataclasses.replace(self._writer, mark=state.mark + state.unplaced.mark())
+        writer = self._writer.marked(state.mark + state.unplaced.mark())
         return self._alarms(None, last or 0).start_invalid(Context(writer, {}), verdict, is_news)
 
     def _invalid(self, index: int | None, summary: Summary) -> Verdict:

@@ -37,7 +37,7 @@ def finding(verdict: Verdict, column: Column, move: Move, wording: str) -> str:
 def segments(column: int, move: Move, verdicts: Mapping[str | None, Verdict]) -> list[str]:
     """Return the segments that a move of the whole stream comes from, or none if it is spread over all."""
     shares = {
-        name: one.summary.sums["cells"].reshape(-1, CELLS)[column, move.cells].sum() / one.summary.count
+        name: one.summary.cell_shares.reshape(-1, CELLS)[column, move.cells].sum()
         for name, one in verdicts.items()
         if name is not None and one.summary.count >= MIN_RECORDS
     }
@@ -63,5 +63,5 @@ def _cap(verdict: Verdict, column: Column, move: Move) -> int | None:
     # One long text may have the remainder of the many by chance. They do not lie at the top with it then.
     top = np.flatnonzero(counts)[-1]
     lowest = np.searchsorted(columns[index].edges or [], cells.longest(kept) - len(INSIDE) + 1) + cells.BELOW.start
-    is_at_top = counts[min(lowest, top) :].sum() >= _MOST * move.reach * verdict.summary.count
+    is_at_top = counts[min(lowest, top) :].sum() >= _MOST * move.reach * verdict.summary.watched
     return cells.longest(kept) if is_at_top else None

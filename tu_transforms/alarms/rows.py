@@ -45,7 +45,7 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "format_version": OUTPUT_VERSION,
             **borders,
             "segment": segment,
-            "count": int(summary.count + summary.earlier),
+            "count": int(summary.count + summary.unscored),
             "invalid": int(summary.invalid),
             "ood_count": int(summary.flagged),
             "tu_quantiles": quantile_sketch.quantiles(summary.sums),
@@ -58,6 +58,7 @@ def window_rows(window: WindowSummary, windowing: Windowing, reference_id: str) 
             "skew": skew.share(summary),
             "measured": None,
             "reference_id": reference_id,
+            **({"unscored": int(summary.unscored)} if summary.unscored else {}),
             **({"left_out": list(window.left_out)} if segment == OTHER_SEGMENTS else {}),
         }
         for segment, summary in window.parts().items()

@@ -13,7 +13,7 @@ from tu_transforms.alarms.shifts import Shifts
 from tu_transforms.alarms.silence import Absence
 from tu_transforms.alarms.verdict import KINDS, Signs, Verdict, verdicts
 from tu_transforms.drift.shapes import CLASSES
-from tu_transforms.drift.summary import MIN_RECORDS, Summary, WindowSummary
+from tu_transforms.drift.summary import Summary, WindowSummary
 from tu_transforms.settings import CRITICAL, WARNING
 
 ALARM_KINDS = (*KINDS, "silence")
@@ -63,9 +63,9 @@ class SegmentAlarms:
 
     def gather(self, summary: Summary) -> Summary:
         """Return what to judge now: a window, or several small ones together, or an empty summary."""
-        if summary.records < MIN_RECORDS:
+        if not summary.is_enough:
             summary = self.gathered + summary
-        if summary.records < MIN_RECORDS:
+        if not summary.is_enough:
             self.gathered = summary
             return Summary()
         self.gathered = Summary()
@@ -81,6 +81,8 @@ class SegmentAlarms:
             return []
         if kind == "class_mix" and verdict.changes and verdict.changes.is_new[CLASSES]:
             alarm.is_accepted = False
+        if not (alarm.is_on or alarm.streak or signs.bad or signs.overwhelming):
+            return []
         is_weather = kind == "class_mix" and verdict.has_weather
         severity = verdict.impact.severity_of_drift() if is_weather else verdict.impact.severity(kind)
         if kind == "slow_drift" and reaction.is_another_mix(verdict):

@@ -6,6 +6,7 @@ shift that no column explains, and one for the drift of a stream that never stan
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,7 +49,7 @@ class Shifts:
         norm = verdict.tester.norm(verdict.segment)
         signals = verdict.tester.calibration.signals
         shape = signals.shape(summary.sums, summary.count, summary.flagged)
-        held = np.isin(signals.names, [name for alarm in self.alarms.values() for name in alarm.columns])
+        held = signals.among([name for alarm in self.alarms.values() for name in alarm.columns])
         had_memory = self.memory is not None
         self.memory = self.memory or copy.deepcopy(norm.memory)
         if held.any() and not self.memory.latest.any():  # A new model's measures start where the columns have them.
@@ -59,7 +60,7 @@ class Shifts:
             is_cleared[:TU] = False
         changes = Changes(self.memory, signals, shape, usual, verdict.index, is_own=norm.is_own, is_cleared=is_cleared)
         changes.is_new[:TU] &= had_memory | ~held  # An earlier release has paged for these already.
-        return dataclasses.replace(verdict, changes=changes)
+        return verdict.with_changes(changes)
 
     def severity(self, verdict: Verdict) -> str | None:
         """Return the severity of a window: that of its worst cause, apart from those that were accepted."""
@@ -205,12 +206,12 @@ class _Window:
         assert verdict.changes
         self.verdict = verdict
         self.changes = changes = verdict.changes
-        self._names = np.array(verdict.tester.calibration.signals.names, object)
+        self._signals = verdict.tester.calibration.signals
         accepted = [name for alarm in shifts.alarms.values() if alarm.is_accepted for name in alarm.columns]
         self.is_excused = changes.has_ignored or any(alarm.is_accepted for alarm in shifts.alarms.values())
-        self._moved = moved = verdict.column_signs()
+        self._moved = moved = verdict.column_signs
         # The reference is the measure only of a column that stands still.
-        self._is_steady = is_steady = ~changes.wanders[:TU] & ~np.isin(self._names, accepted)
+        self._is_steady = is_steady = ~changes.wanders[:TU] & ~self._signals.among(accepted)
         is_bad = changes.is_troubled[:TU] | (moved.bad & is_steady)
         is_urgent = changes.is_broken[:TU] | (moved.overwhelming & is_steady)
         self.bad = self._named(is_bad)
@@ -227,7 +228,7 @@ class _Window:
         is_calm = ~self.changes.is_troubled[:TU] & (self._moved.calm | self.changes.wanders[:TU])
         if alarm.is_accepted:
             is_calm &= ~self.changes.is_accepted[:TU] | ~self.changes.wanders[:TU]
-        return bool(is_calm[np.isin(self._names, alarm.columns)].all())
+        return bool(is_calm[self._signals.among(alarm.columns)].all())
 
     def general(self, *, is_explained: bool = False) -> Signs:
         """Say what the model's own measures show: against the reference, unless something else has moved them."""
@@ -281,7 +282,7 @@ class _Window:
 
     def _severity_of_columns(self, names: Collection[str], is_broad: bool) -> str:
         changes = self.changes
-        own = np.isin(self._names, list(names))
+        own = self._signals.among(names)
         estimate = self.verdict.impact.estimate
         if isinstance(estimate, Estimate) and not estimate.has_fallen():
             own &= ~changes.is_far[:TU]  # A slow move may change predictions just as the true answers change.
@@ -292,7 +293,7 @@ class _Window:
             return CRITICAL
         if is_unsteady:
             # Where columns are watched and none has broken, a jump of the model's measures is mostly weather.
-            least = GROSS if len(self._names) and not np.isnan(harms).any() else 0
+            least = GROSS if self._signals.columns and not np.isnan(harms).any() else 0
             has_jumped = (changes.is_broken & (changes.size >= least))[[TU, FLAGS]].any()
             if has_jumped and (is_broad or np.isnan(harms).any()):
                 return CRITICAL
@@ -311,4 +312,4 @@ class _Window:
         return self.verdict.impact.severity_of_drift() if is_own else WARNING
 
     def _named(self, chosen: np.ndarray) -> set[str]:
-        return set(self._names[chosen[: len(self._names)]])
+        return set(itertools.compress(self._signals.names, chosen.tolist()))

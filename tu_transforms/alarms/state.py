@@ -56,6 +56,10 @@ class MonitorState:
         """The last window whose records are late."""
         return None if self.closed is None else self.closed - self.unsealed
 
+    def is_sealed(self, index: int) -> bool:
+        """Say whether the records of that window are late."""
+        return self.sealed is not None and index <= self.sealed
+
     def unseal(self, after: int) -> None:
         """Let the closed windows after that one take further records."""
         self.unsealed = 0 if self.closed is None else max(self.closed - after, 0)

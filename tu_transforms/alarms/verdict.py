@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,6 +50,13 @@ class Signs(NamedTuple):
     calm: Any
 
 
+class Evidence(NamedTuple):
+    """The least p-value of each test, and that of each column and finding if the columns are tested."""
+
+    tests: dict[str, float]
+    columns: Any
+
+
 def verdicts(
     tester: WindowTester,
     index: int | None,
@@ -94,6 +101,12 @@ class Verdict:
     groups_explain_all: bool = False
     """Whether they account for the mean diagram and the columns too."""
 
+    def with_changes(self, changes: Changes) -> "Verdict":
+        """Return the verdict with its `changes`. What it has worked out from the tests alone stays."""
+        verdict = replace(self, changes=changes)
+        vars(verdict).update({name: getattr(self, name) for name in ("_evidence", "column_signs")})
+        return verdict
+
     def tests(self) -> dict[str, dict[str, float]]:
         """Return each test's outcome. That of `columns` is its surest finding's."""
         found = {}
@@ -104,24 +117,34 @@ class Verdict:
             found[name] = {"p_value": float(p_value), "effect": float(effect)}
         return found
 
-    def evidence(self, kind: str, min_effect: float) -> dict[str, Any]:
+    def evidence(self, kind: str, min_effect: float) -> Evidence:
         """Return the p-values of a kind's tests, over their shares of the rate; infinity where the effect is small."""
+        if (kind, min_effect) in self._evidence:
+            return self._evidence[kind, min_effect]
         shares = {name: share for name, share in KINDS[kind].items() if name in self.outcomes}
         if "columns" in shares:
             shares["mean_diagram"] -= shares["columns"]
         budget = self.budget * (1 - GROUPS_SHARE if kind == "shift" and self.tester.calibration.search else 1)
-        return {
-            name: np.where(
-                self.outcomes[name].matters(min_effect * _EFFECT_SCALE.get(name, 1)),
-                self.outcomes[name].p_value / share / budget,
-                math.inf,
-            )
-            for name, share in shares.items()
-        }
+        tests = {}
+        columns = None
+        for name, share in shares.items():
+            outcome = self.outcomes[name]
+            matters = outcome.matters(min_effect * _EFFECT_SCALE.get(name, 1))
+            if name == "columns":
+                columns = np.where(matters, outcome.p_value / share / budget, math.inf)
+                tests[name] = float(columns.min())
+            else:
+                tests[name] = float(outcome.p_value / share / budget) if matters else math.inf
+        self._evidence[kind, min_effect] = Evidence(tests, columns)
+        return self._evidence[kind, min_effect]
+
+    @cached_property
+    def _evidence(self) -> dict[tuple[str, float], Evidence]:
+        return {}
 
     def p_value(self, kind: str, min_effect: float) -> float | None:
         """Return the p-value of a kind's tests together, to hold against the whole rate; None if they were not run."""
-        return min((float(found.min()) for found in self.evidence(kind, min_effect).values()), default=None)
+        return min(self.evidence(kind, min_effect).tests.values(), default=None)
 
     @cached_property
     def shifted(self) -> bool | None:
@@ -134,14 +157,14 @@ class Verdict:
     def moved(self, kind: str) -> list[str]:
         """Return the tests that count against the window, the surest first."""
         level, _, min_effect = self.tester.policy.thresholds(kind)
-        found = {name: p_values.min() for name, p_values in self.evidence(kind, min_effect).items()}
+        found = self.evidence(kind, min_effect).tests
         return [name for name in sorted(found, key=found.__getitem__) if found[name] <= level]
 
     @cached_property
     def impact(self) -> Impact:
         kind, calibration, columns, suspects = self.only or "shift", self.tester.calibration, [], 0
         level, _, min_effect = self.tester.policy.thresholds(kind)
-        if (p_values := self.evidence(kind, min_effect).get("columns")) is not None:
+        if (p_values := self.evidence(kind, min_effect).columns) is not None:
             outcome = self.outcomes["columns"]
             columns = moved_columns(self.summary, self.baseline, calibration, outcome, p_values <= level)
             suspects = int((outcome.p_value.min(axis=1) <= _SUSPECT * len(outcome.p_value)).sum())
@@ -149,7 +172,7 @@ class Verdict:
             columns = with_breaks(columns, self.changes, calibration)
         return Impact(columns, self._estimate(columns), max(suspects, len(columns)))
 
-    @property
+    @cached_property
     def has_weather(self) -> bool:
         """Whether the stream's good windows differ from its reference by more than chance, or may well do so."""
         if self.changes is None:
@@ -158,19 +181,20 @@ class Verdict:
         may_differ = self.tester.may_always_differ(self.segment) and 2 * self.summary.flagged < self.summary.count
         return bool(self.changes.wanders.any() or self.tester.norm(self.segment).past or may_differ)
 
+    @cached_property
     def column_signs(self) -> Signs:
         """Say, as arrays, what the test against the reference finds of each column."""
         level, lone_level, min_effect = self.tester.policy.thresholds("shift")
         if "columns" not in self.outcomes:
             return Signs(*np.zeros((3, 0), bool))
-        strict = self.evidence("shift", min_effect)["columns"].min(axis=1)
-        lenient = self.evidence("shift", _CALM_EFFECT * min_effect)["columns"].min(axis=1)
+        strict = self.evidence("shift", min_effect).columns.min(axis=1)
+        lenient = self.evidence("shift", _CALM_EFFECT * min_effect).columns.min(axis=1)
         return Signs(strict <= lone_level, strict <= level, lenient > max(level, min(10 * level, 0.1)))
 
     def cleared(self) -> np.ndarray:
         """Say of each signal whether the tests against the reference find nothing in it."""
         is_shifted = bool(self.moved("shift"))
-        return ~np.append(self.column_signs().bad, [is_shifted, is_shifted, bool(self.moved("class_mix"))])
+        return ~np.append(self.column_signs.bad, [is_shifted, is_shifted, bool(self.moved("class_mix"))])
 
     def row(self, severity: str | None) -> dict[str, Any]:
         """Return what the verdict adds to the window's row."""

@@ -152,14 +152,18 @@ class Baseline:
     def means(self, measure: str) -> np.ndarray:
         """Return each class's mean of a measure, (classes, its width)."""
         if measure not in self._means:
-            labels, starts = np.unique(self.strata.labels[self._used], return_index=True)
+            labels, starts = self._used_labels
             weighted = self.strata.sums(measure)[self._used] * self._within_class[self._used, None]
             own = np.add.reduceat(weighted, starts)
-            means = np.tile(self.shares[labels] @ own, (len(self.shares), 1))
+            means = (self.shares[labels] @ own)[None].repeat(len(self.shares), axis=0)
             if not self.strata.is_pooled:
                 means[labels] = own
             self._means[measure] = means
         return self._means[measure]
+
+    @cached_property
+    def _used_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.strata.labels[self._used], return_index=True)
 
     def usual(self, measure: str) -> np.ndarray:
         """Return the mean of a measure over all classes."""
@@ -222,11 +226,11 @@ class Expected:
 
     def by_class(self, measure: str) -> np.ndarray:
         """Return the mean of a measure in each row's own mix of classes."""
-        return np.stack([shares @ baseline.means(measure) for shares, baseline in self._pairs])
+        return np.array([shares @ baseline.means(measure) for shares, baseline in self._pairs])
 
     def usual(self, measure: str) -> np.ndarray:
         """Return the mean of a measure in the usual mix of classes."""
-        return np.stack([baseline.usual(measure) for baseline in self.baselines])
+        return np.array([baseline.usual(measure) for baseline in self.baselines])
 
     def widest(self) -> "Expected":
         """Return what the calibration records of all hours and segments would lead one to expect."""

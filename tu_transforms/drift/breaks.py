@@ -8,7 +8,8 @@ import numpy as np
 
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, MISSING, UNSEEN
 from tu_transforms.drift.memory import HEALTHY_WINDOWS, Memory
-from tu_transforms.drift.shapes import CLASSES, COUNT, FLAGS, LUMP, SHARES, TU, Signals
+from tu_transforms.drift.shape_loops import COUNT, LUMP, SHARES
+from tu_transforms.drift.shapes import CLASSES, FLAGS, TU, Signals
 from tu_transforms.drift.variation import LEAST_LIMIT
 
 HARMFUL = 0.1
@@ -107,6 +108,8 @@ class Changes:
     def _leave_accepted(self) -> np.ndarray:
         """Forget what was accepted of the signals that are back near the reference, and say which they are."""
         memory = self._memory
+        if not memory.is_accepted.any():
+            return memory.is_accepted
         stray = self._stray
         from_accepted = self._signals.distances(self.shape, memory.accepted).distance
         is_back = memory.is_accepted & (stray.distance < from_accepted / 2)
@@ -129,6 +132,8 @@ class Changes:
         distance = self.step.distance
         broken, last = self._signals.nearest(self.shape, memory.broken)
         self.size[self._is_calendar(broken.distance)] = 0
+        if not was_broken.any() and self.size.max() <= _STEEP:
+            return was_broken.copy(), was_broken.copy()
         # The season may have moved on under a break, so its end need not bring a signal all the way back.
         is_repaired = was_broken & wanders & (distance < broken.distance) & (self.size < _CLEAR)
         is_still = was_broken & (broken.distance < distance / 2) & (self.size > 0)
@@ -213,6 +218,8 @@ class Changes:
 
     def _far(self, home: np.ndarray) -> np.ndarray:
         """Return which signals are far from `home`, and from now on describe those against it."""
+        if not (self.wanders.any() or self.is_accepted.any()):
+            return np.zeros(len(home), bool)
         away = self._signals.distances(self.shape, home)
         is_far = self._is_seen & ~self.is_broken & (away.distance > self._memory.variation.reach + away.noise)
         is_far &= self.wanders.any() | self.is_accepted

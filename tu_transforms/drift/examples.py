@@ -1,5 +1,7 @@
 """The few records that a summary keeps beside its sums. Which ones stay never depends on the order of merging."""
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +15,8 @@ STRANGEST = 10
 SKEWED = 5
 _LOGIT_RECORDS = 1000
 _LOGITS_OF_ONE_CLASS = 250
+DRAWS = 2**24
+"""A draw is a whole number below this."""
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -31,13 +35,20 @@ class Examples:
     """The first ids whose served answers are not the model's, each with both answers in words."""
 
     def __add__(self, other: "Examples") -> "Examples":
-        samples = [one.logits for one in (self, other) if one.logits is not None]
-        return Examples(
-            strangest=sorted(self.strangest + other.strangest, reverse=True)[:STRANGEST],
-            reasons=reasons.merged(self.reasons, other.reasons),
-            unseen=dict(sorted([*self.unseen.items(), *other.unseen.items()], reverse=True)),
+        return Examples.total([self, other])
+
+    @classmethod
+    def total(cls, parts: Iterable["Examples"]) -> "Examples":
+        given = [part for part in parts if part is not NO_EXAMPLES]
+        if len(given) < 2:
+            return given[0] if given else NO_EXAMPLES
+        samples = [part.logits for part in given if part.logits is not None]
+        return cls(
+            strangest=sorted((found for part in given for found in part.strangest), reverse=True)[:STRANGEST],
+            reasons=functools.reduce(reasons.merged, (part.reasons for part in given)),
+            unseen=dict(sorted((found for part in given for found in part.unseen.items()), reverse=True)),
             logits=logit_sample(np.concatenate(samples)) if samples else None,
-            skewed=sorted(self.skewed + other.skewed)[:SKEWED],
+            skewed=sorted(found for part in given for found in part.skewed)[:SKEWED],
         )
 
     def quoted(self) -> "Examples":
@@ -56,6 +67,9 @@ class Examples:
             logits=arrays.unpacked(stored["logits"]),
             skewed=[(name, quote) for name, quote in stored["skewed"]],
         )
+
+
+NO_EXAMPLES = Examples()
 
 
 def logit_sample(rows: np.ndarray) -> np.ndarray:

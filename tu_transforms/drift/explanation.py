@@ -33,6 +33,7 @@ def explain(summary: Summary, baseline: Baseline, layers: Mapping[str, int], nam
     return {
         **({"vectors": _vectors(summary, baseline)} if "distance" in summary.sums and summary.count else {}),
         "count": round(summary.count),
+        **({"unscored": round(summary.unscored)} if summary.unscored else {}),
         "invalid": round(summary.invalid),
         "ood_count": round(summary.flagged),
         "usual_ood_share": float(baseline.usual("ood")[0]),

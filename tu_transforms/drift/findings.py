@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column, as_code
-from tu_transforms.drift.window_tests import are_manifold, cohens_h
+from tu_transforms.drift.shares import are_manifold, cohens_h
 
 _MAIN_PART = {"missing": 0.5, "unseen": 0.5, "range": 0.25}
 """A finding names a move if it has this part of all the records that moved. A change of unit leaves many in range."""
@@ -81,7 +81,7 @@ def label(column: Column, first: int, last: int) -> str:
         return f"below {_number(high)}" if last in BELOW else f"{_number(high)} or less"
     if high is None:
         return f"above {_number(low)}"
-    if column.is_discrete and first == last and first in INSIDE:
+    if first == last and first in INSIDE and (column.is_discrete or _number(low) == _number(high)):
         return _number(high)
     return f"between {_number(low)} and {_number(high)}"
 

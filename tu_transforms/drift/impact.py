@@ -13,7 +13,8 @@ from tu_transforms.drift.baseline import Baseline
 from tu_transforms.drift.breaks import HARMFUL, Changes
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, MISSING, UNSEEN
 from tu_transforms.drift.estimate import Estimate
-from tu_transforms.drift.shapes import SHARES, TU
+from tu_transforms.drift.shape_loops import SHARES
+from tu_transforms.drift.shapes import TU
 from tu_transforms.drift.summary import Summary
 from tu_transforms.drift.tester import Calibration
 from tu_transforms.drift.window_tests import FINDINGS, Outcome
@@ -75,7 +76,7 @@ def moved_columns(
     """Describe the columns that have a finding which `counts`. That and `outcome` are (columns, findings)."""
     if not counts.any() or calibration.changes is None:
         return []
-    found = (summary.sums["cells"] / summary.count).reshape(-1, CELLS)
+    found = summary.cell_shares.reshape(-1, CELLS)
     usual = baseline.usual("cells").reshape(-1, CELLS)
     shares = baseline.strata.widest.shares
     rows = []

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tu_transforms.drift.shapes import CLASSES, COUNT, LUMP, SHARES, WIDTH, Signals
+from tu_transforms.drift.shape_loops import COUNT, LUMP, SHARES, WIDTH
+from tu_transforms.drift.shapes import CLASSES, Signals
 from tu_transforms.drift.variation import Variation
 from tu_transforms.storage import arrays
 
@@ -71,13 +72,15 @@ class Memory:
     def recent_classes(self) -> np.ndarray | None:
         """Return the shares of the classes' cells in the healthy windows together."""
         rows = self.healthy[:, CLASSES]
-        return np.average(rows[:, SHARES], axis=0, weights=rows[:, COUNT]) if rows[-1, COUNT] else None
+        return rows[:, COUNT] @ rows[:, SHARES] / rows[:, COUNT].sum() if rows[-1, COUNT] else None
 
     def remember_healthy(self, shape: np.ndarray, chosen: np.ndarray) -> None:
         self.healthy = _appended(self.healthy, shape, chosen)
 
     def remember_broken(self, shape: np.ndarray, is_broken: np.ndarray, is_new: np.ndarray) -> None:
         self.calm_for = np.where(is_broken, 0, self.calm_for + 1)
+        if not (is_broken.any() or self.broken[-1, :, COUNT].any()):
+            return
         self.broken[:, is_new | (self.calm_for >= _FORGET_AFTER)] = 0
         self.broken = _appended(self.broken, shape, is_broken & (shape[:, COUNT] > 0))
 

@@ -41,8 +41,10 @@ class Season:
 
     def quarters(self, times: np.ndarray) -> np.ndarray:
         """Return the quarter of an hour within the cycle that each time falls in. A week starts on Monday."""
-        days, rows = np.unique(np.clip(times // DAY, -_LAST_DAY, _LAST_DAY), return_inverse=True)
-        table = np.array([_quarters_of_week(day, self.zone) for day in days.tolist()], int)
+        own = (times // DAY).clip(-_LAST_DAY, _LAST_DAY)
+        days = sorted(set(own.tolist()))
+        rows = np.searchsorted(days, own)
+        table = np.array([_quarters_of_week(day, self.zone) for day in days], int)
         return table.reshape(-1, _QUARTERS_A_DAY)[rows, times % DAY // _QUARTER] % self.size
 
     def slots(self, times: np.ndarray) -> np.ndarray:
@@ -51,10 +53,10 @@ class Season:
 
 
 @functools.lru_cache(1024)
-def _quarters_of_week(day: int, zone: str) -> list[int]:
+def _quarters_of_week(day: int, zone: str) -> np.ndarray:
     starts = (EPOCH + datetime.timedelta(days=day, minutes=15 * quarter) for quarter in range(_QUARTERS_A_DAY))
     local = (start.astimezone(zone_named(zone)) for start in starts)
-    return [time.weekday() * _QUARTERS_A_DAY + 4 * time.hour + time.minute // 15 for time in local]
+    return np.array([time.weekday() * _QUARTERS_A_DAY + 4 * time.hour + time.minute // 15 for time in local])
 
 
 class Traffic:
@@ -118,6 +120,11 @@ class SeasonalTraffic(_VaryingTraffic):
         chances = np.bincount(covered, minlength=season.size)
         self._rates = seen / np.maximum(chances, 1)
         self._rates /= self._rates.mean()
+        self._within = functools.lru_cache(4)(super().within)
+
+    def within(self, first: int, last: int) -> float:
+        """Each segment asks this of the whole stream."""
+        return self._within(first, last)
 
     def rates(self, times: np.ndarray) -> np.ndarray:
         return self._rates[self._season.quarters(times)]

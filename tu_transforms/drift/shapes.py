@@ -3,7 +3,7 @@
 The signals are the watched columns, and then the model's own measures. A shape is one row of numbers for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,9 @@ import numpy as np
 from scipy import special
 
 from tu_transforms.detectors.features import Arrays
+from tu_transforms.drift import shape_loops
 from tu_transforms.drift.cells import BELOW, CELLS, INSIDE, UNSEEN, Column
+from tu_transforms.drift.shape_loops import COUNT, QUANTILES, RANKS, SHARES, STEPS, VOLUME, WIDTH
 
 MEASURES = ("TU", "flags", "classes")
 TU, FLAGS, CLASSES = range(-len(MEASURES), 0)
@@ -21,17 +23,9 @@ COLUMN_SUMS = ("cells", "cell_levels", "cell_squares")
 REGRESSION_SPREADS = 3
 """A regression's harm is the mean move of its predictions, over so many of their standard deviations."""
 
-_RANKS = (np.arange(16) + 0.5) / 16
-SHARES = slice(0, CELLS)
-QUANTILES = slice(CELLS, CELLS + len(_RANKS))
-COUNT, VOLUME, SPREAD, LUMP, WIDTH = range(QUANTILES.stop, QUANTILES.stop + 5)
-"""A shape's records, those of one window, how much one record varies, and the share of its commonest level."""
-
-_STEPS = 8  # A level is a value in eighths of a standard deviation, which is too coarse to give a record away.
+_RANKS = (np.arange(RANKS) + 0.5) / RANKS
 _LINEAR = 4  # Past so many standard deviations, levels grow with the logarithm.
-_SHARE_WEIGHT = 3  # To move every record to another category counts as so many standard deviations.
 _MOST_CHANCES = 3.5
-_PARTIAL, _MOST_WINDOWS = 0.8, 50
 _VALUES = slice(BELOW.start, CELLS)
 _POINTS = (np.arange(128) + 0.5) / 128
 _OFFSETS = np.arange(len(_POINTS)) * 0.618 % 1
@@ -43,10 +37,12 @@ def scale_of(column: Column) -> tuple[float, float]:
     return column.typical[len(column.typical) // 2], (column.edges[-1] - column.edges[-2]) / 8
 
 
-def to_levels(values: np.ndarray, scale: Sequence[float]) -> np.ndarray:
-    plain = np.nan_to_num((np.asarray(values, np.float64) - scale[0]) / scale[1])
-    size = np.abs(plain)
-    return np.sign(plain) * (np.minimum(size, _LINEAR) + np.log1p(np.maximum(size - _LINEAR, 0)))
+def to_levels(values: np.ndarray, scale: Any) -> np.ndarray:
+    levels = np.asarray((np.asarray(values, np.float64) - scale[0]) / scale[1])
+    is_far = ~(np.abs(levels) <= _LINEAR)
+    far = np.nan_to_num(levels[is_far])
+    levels[is_far] = np.sign(far) * (_LINEAR + np.log1p(np.maximum(np.abs(far) - _LINEAR, 0)))
+    return levels
 
 
 def to_values(levels: np.ndarray, scale: Sequence[float]) -> np.ndarray:
@@ -57,11 +53,12 @@ def to_values(levels: np.ndarray, scale: Sequence[float]) -> np.ndarray:
 
 def levels_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
     """Return the measure `levels` (records, columns), of values that are given by key."""
-    found = np.zeros((len(values[columns[0].key]), len(columns)))
-    for index, column in enumerate(columns):
-        if column.is_ordered:
-            found[:, index] = to_levels(values[column.key], scale_of(column))
-    return np.clip(np.rint(found * _STEPS), -127, 127).astype(np.int8)
+    found = np.zeros((len(values[columns[0].key]), len(columns)), np.int8)
+    if ordered := {index: column for index, column in enumerate(columns) if column.is_ordered}:
+        scales = np.array([scale_of(column) for column in ordered.values()]).T[..., None]
+        levels = to_levels(np.array([values[column.key] for column in ordered.values()]), scales)
+        found[:, list(ordered)] = np.rint(levels * STEPS).clip(-127, 127).T
+    return found
 
 
 def typical_levels(columns: Sequence[Column], cells: np.ndarray) -> np.ndarray:
@@ -123,6 +120,10 @@ class Signals:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    def among(self, names: Collection[str]) -> np.ndarray:
+        """Say of each column whether it has one of those names."""
+        return np.array([name in names for name in self.names], bool)
+
     @cached_property
     def is_ordered(self) -> np.ndarray:
         return np.array([*(column.is_ordered for column in self.columns), True, False, False])
@@ -143,14 +144,14 @@ class Signals:
 
     @cached_property
     def _counted(self) -> np.ndarray:
-        """Whether the share of each cell is compared. The quantiles stand for the cells of ordered values."""
-        return ~self.is_ordered[:, None] | (np.arange(CELLS) <= UNSEEN)
+        """How many of each signal's first cells are compared. The quantiles stand for the cells of ordered values."""
+        return np.where(self.is_ordered, UNSEEN + 1, CELLS)
 
     def shape(self, sums: Arrays, count: float, flagged: float, windows: float = 1) -> np.ndarray:
         """Return the shape of a summary's sums. Those of the columns may cover more records than the `count`."""
         shape = np.zeros((len(self), WIDTH))
         if self.columns and np.isfinite(sums.get("cell_levels", np.nan)).all():
-            shape[: len(self.columns)] = _of_columns(sums)
+            shape_loops.fill_columns(*(np.ascontiguousarray(sums[name]) for name in COLUMN_SUMS), shape)
         if count:
             shape[TU:, COUNT] = count
             shape[TU, INSIDE.start] = 1
@@ -159,37 +160,20 @@ class Signals:
             shape[CLASSES, SHARES] = np.bincount(self.class_cells, sums["classes"], CELLS) / count
         shape[:, VOLUME] = shape[:, COUNT] / windows
         shape[~self.is_ordered, QUANTILES] = 0
-        shares = shape[:, SHARES] * self._counted
-        by_shares = np.sqrt(np.maximum(shares * (1 - shares), 0)).sum(axis=1)
-        shape[:, SPREAD] = shape[:, QUANTILES].std(axis=1) + _SHARE_WEIGHT / 3 * by_shares
+        shape_loops.fill_spreads(shape, self._counted)
         return shape
 
-    def distances(self, shape: np.ndarray, others: np.ndarray) -> Distances:
-        """Return how far a shape is from another, or from each of some others."""
-        present = np.minimum(shape[:, _VALUES].sum(axis=-1), others[..., _VALUES].sum(axis=-1))
-        by_values = np.abs(shape[:, QUANTILES] - others[..., QUANTILES]).mean(axis=-1) * present
-        moves = (shape[:, SHARES] - others[..., SHARES]) * self._counted
-        by_shares = (np.abs(moves).sum(axis=-1) + np.abs(moves.sum(axis=-1))) / 2
-        is_known = (shape[:, COUNT] > 0) & (others[..., COUNT] > 0)
-        variance = 1 / np.maximum(shape[:, COUNT], 1) + 1 / np.maximum(others[..., COUNT], 1)
-        chance = others[..., SPREAD] * np.sqrt(variance) + variance
-        return Distances(np.where(is_known, by_values + _SHARE_WEIGHT * by_shares, np.inf), chance)
+    def distances(self, shape: np.ndarray, other: np.ndarray) -> Distances:
+        """Return how far a shape is from another."""
+        found = np.empty((2, len(shape)))
+        shape_loops.fill_distances(shape, other, self._counted, found)
+        return Distances(found[0], found[1])
 
     def nearest(self, shape: np.ndarray, others: np.ndarray) -> tuple[Distances, np.ndarray]:
-        """Return each signal's distance from the nearest of some shapes, and that one's row.
-
-        A window with few records may be a part of a usual one. Only what no part can hold then counts.
-        """
-        distances, chances = self.distances(shape, others)
-        nearest = distances.argmin(axis=0), np.arange(len(shape))
-        rows = others[nearest]
-        usual_volume = np.sort(others[..., VOLUME], axis=0)[len(others) // 3]
-        part = np.clip(shape[:, VOLUME] / np.maximum(usual_volume, 1e-12), 1e-3, 1)
-        moved = np.maximum(shape[:, SHARES] - rows[:, SHARES], 0).sum(axis=1)
-        unexplained = np.maximum(shape[:, SHARES] - rows[:, SHARES] / part[:, None], 0).sum(axis=1)
-        is_part = (part < _PARTIAL) & (moved > 0) & (rows[:, COUNT] < _MOST_WINDOWS * rows[:, VOLUME])
-        kept = np.where(is_part, np.maximum(unexplained / np.maximum(moved, 1e-12), 1e-3), 1)
-        return Distances(distances[nearest] * kept, chances[nearest]), rows
+        """Return each signal's distance from the nearest of some shapes, and that one's row."""
+        found, rows = np.empty((2, len(shape))), np.empty_like(shape)
+        shape_loops.fill_nearest(shape, others, self._counted, found, rows)
+        return Distances(found[0], found[1]), rows
 
     def harm(self, index: int, before: np.ndarray, after: np.ndarray) -> float:
         """Return the share of predictions that a column's move from one row to another changes; NaN if unknown.
@@ -267,27 +251,4 @@ class Signals:
 def _ranks_in_bins(counts: np.ndarray) -> np.ndarray:
     """Return where a window's quantiles lie among bins that each hold as many calibration records."""
     ends = np.append(0, np.cumsum(counts))
-    return np.clip(np.interp(_RANKS * ends[-1], ends, np.linspace(0, 1, len(ends))), 0.01, 0.99)
-
-
-def _of_columns(sums: Arrays) -> np.ndarray:
-    """Within a cell, levels are taken to lie evenly around their mean.
-
-    Each quantile is the mean of its sixteenth of the records, so that a rare value moves it by degrees.
-    """
-    counts, totals, squares = (sums[name].reshape(-1, CELLS) for name in COLUMN_SUMS)
-    rows = np.zeros((len(counts), WIDTH))
-    rows[:, COUNT] = counts.sum(axis=1)
-    rows[:, SHARES] = shares = counts / np.maximum(rows[:, [COUNT]], 1e-12)
-    means = totals / np.maximum(counts, 1e-12)
-    variances = np.maximum(squares / np.maximum(counts, 1e-12) - means**2, 0)
-    rows[:, LUMP] = (shares * (variances < 0.01)).max(axis=1)
-
-    present = shares[:, _VALUES] / np.maximum(shares[:, _VALUES].sum(axis=1, keepdims=True), 1e-12)
-    borders = np.linspace(0, 1, len(_RANKS) + 1)[:, None, None]
-    starts = present.cumsum(axis=1) - present
-    below = np.clip((borders - starts) / np.maximum(present, 1e-12), 0, 1)
-    widths = np.sqrt(12 * variances[:, _VALUES])
-    running = (present * below * (means[:, _VALUES] + widths * (below - 1) / 2)).sum(axis=2)
-    rows[:, QUANTILES] = np.diff(running, axis=0).T * len(_RANKS) / _STEPS
-    return rows
+    return np.interp(_RANKS * ends[-1], ends, np.arange(len(ends)) / len(counts)).clip(0.01, 0.99)

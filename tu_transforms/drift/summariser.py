@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tu_transforms.detectors.features import Arrays, groups
 from tu_transforms.detectors.p_values import bin_edges
 from tu_transforms.drift import quantile_sketch, reasons
 from tu_transforms.drift.cells import CELLS, Column
-from tu_transforms.drift.examples import SKEWED, STRANGEST, Examples, logit_sample
+from tu_transforms.drift.examples import NO_EXAMPLES, SKEWED, STRANGEST, Examples, logit_sample
 from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summary import Summary, WindowSummary, left_out, pooled
@@ -18,7 +19,10 @@ from tu_transforms.drift.summary import Summary, WindowSummary, left_out, pooled
 TU_BINS = 32
 UNSEEN = "unseen/"
 """Before a column's key, this names the measure that holds its unseen values, and empty text for other records."""
+UNSCORED = "is_unscored"
+"""The measure that marks the records outside a sample. They have only what their columns and their time give."""
 
+_OF_ALL = ("slots", "cells", "cell_levels", "cell_squares")
 _SUMS = {
     "classes": "predicted_class",
     "class_tu": "tu",
@@ -57,6 +61,8 @@ class Summariser:
         self.reference_id = reference_id
         self.classes = classes
         self.columns = columns
+        self.ignored = np.flatnonzero([column.is_ignored for column in columns])
+        self.quantity_cells = ~np.array([column.category_cells for column in columns], bool)
         self.segments = frozenset(np.ravel(calibration.get("segment", ())).tolist())
         """The segments that the calibration records come from."""
         self.binned = "distance" if "distance" in calibration else "tu"
@@ -72,7 +78,7 @@ class Summariser:
         values = measures[self.binned if name == "tu_bins" else _SUMS.get(name, name)][rows]
 
         def counted(places: np.ndarray, width: int, weights: np.ndarray | None = None) -> np.ndarray:
-            flat = np.ravel(places.T + np.multiply(group, width, dtype=np.int64))
+            flat = np.ravel(places + np.multiply(group, width, dtype=np.int64).reshape(-1, *[1] * (places.ndim - 1)))
             return np.bincount(flat, weights, size * width).reshape(size, width).astype(np.float64)
 
         match name:
@@ -88,59 +94,81 @@ class Summariser:
                 width = values.shape[1] * CELLS
                 weights = None
                 if name != "cells":
-                    weights = np.ravel(values.T).astype(np.float64) ** (2 if name == "cell_squares" else 1)
+                    weights = values.ravel().astype(np.float64) ** (2 if name == "cell_squares" else 1)
                 return counted(measures["cells"][rows] + np.arange(0, width, CELLS), width, weights)
-        members = np.arange(size)[:, None] == np.broadcast_to(group, len(rows))
-        return members @ values.reshape(len(rows), -1).astype(np.float64)
+        values = values.reshape(len(rows), -1).astype(np.float64)
+        if size == 1:
+            return values.sum(axis=0, keepdims=True)
+        return sparse.csc_array((np.ones(len(rows)), group, np.arange(len(rows) + 1)), (size, len(rows))) @ values
 
     def sums(self, measures: Arrays, parts: Sequence[np.ndarray]) -> Summary:
         """Return what the tests need of a summary, with a row for each part, which lists rows of the measures."""
-        counts = np.array([len(rows) for rows in parts])
-        examples = np.full(len(parts), Examples(), object)
-        if not counts.any():
-            return Summary.of({}, examples, count=counts)
+        size = len(parts)
         rows = np.concatenate(parts)
-        group = np.repeat(np.arange(len(parts)), counts)
+        group = np.repeat(np.arange(size), [len(part) for part in parts])
         served = ["tu_bins", *(name for name, measure in _SUMS.items() if measure in measures)]
-        sums = {name: self.totals(measures, name, rows, group, len(parts)) for name in served}
-        if "tu" in measures:
-            sums |= quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]), group, len(parts))
-        return Summary.of(sums, examples, count=counts, flagged=np.bincount(group, measures["ood"][rows], len(parts)))
+        of_all = [name for name in served if name in _OF_ALL] if len(rows) else []
+        sums = {name: self.totals(measures, name, rows, group, size) for name in of_all}
+
+        is_scored = _are_scored(measures, rows)
+        tallies = {"unscored": np.bincount(group, ~is_scored, size), "count": np.bincount(group, is_scored, size)}
+        rows, group = rows[is_scored], group[is_scored]
+        if len(rows):
+            sums |= {name: self.totals(measures, name, rows, group, size) for name in served if name not in sums}
+            tallies["flagged"] = np.bincount(group, measures["ood"][rows], size)
+            if "tu" in measures:
+                sums |= quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]), group, size)
+        return Summary.of(sums, np.full(size, NO_EXAMPLES, object), **tallies)
 
     def windows(
         self, measures: Arrays, rejected: Sequence[Mapping[str, Any]], placed: Placed
     ) -> Iterator[WindowSummary]:
-        """Summarise records by window."""
+        """Summarise records by window. The sums of all windows and segments are taken at once."""
+        windows = []
+        group = np.empty(len(placed.rows), int)
+        size = 0
         for index, members in groups(placed.indices):
             segments, places = pooled(placed.segments[members], self.segments)
-            rows = placed.rows[members]
-            parts = [rows[own] for _, own in groups(np.array(places))]
-            valid = self.sums(measures, [part[part >= 0] for part in parts])
-            others = Summary.of(
-                examples=np.array([_examples(measures, rejected, part) for part in parts], object),
-                invalid=np.bincount(places, rows < 0),
-                untimed=np.bincount(places, placed.is_untimed[members]),
-                elapsed=np.bincount(places, placed.elapsed[members]),
-                astray=np.bincount(places, placed.is_astray[members]),
-            )
-            summary = Summary(valid.tallies + others.tallies, valid.sums, others.examples)
-            sample = Candidates.of(int(index), measures, rows[rows >= 0], placed.segments[members][rows >= 0])
+            group[members] = np.add(places, size)
+            windows.append((index, members, segments, np.arange(size, size + len(segments))))
+            size += len(segments)
+        if not windows:
+            return
+        parts = [placed.rows[own] for _, own in groups(group)]
+        valid = self.sums(measures, [part[part >= 0] for part in parts])
+        others = Summary.of(
+            examples=np.array([_examples(measures, rejected, part) for part in parts], object),
+            invalid=np.bincount(group, placed.rows < 0),
+            untimed=np.bincount(group, placed.is_untimed),
+            elapsed=np.bincount(group, placed.elapsed),
+            astray=np.bincount(group, placed.is_astray),
+        )
+        summary = Summary(valid.tallies + others.tallies, valid.sums, others.examples)
+        for index, members, segments, own in windows:
             pool = left_out(placed.segments[members], segments)
-            yield WindowSummary(int(index), self.reference_id, segments, summary, sample, pool)
+            members = members[placed.rows[members] >= 0]
+            members = members[_are_scored(measures, placed.rows[members])]
+            sample = Candidates.of(index, measures, placed.rows[members], placed.segments[members])
+            yield WindowSummary(index, self.reference_id, segments, summary[own], sample, pool)
+
+
+def _are_scored(measures: Arrays, rows: np.ndarray) -> np.ndarray:
+    return ~measures[UNSCORED][rows] if UNSCORED in measures else np.ones(len(rows), bool)
 
 
 def _examples(measures: Arrays, rejected: Sequence[Mapping[str, Any]], part: np.ndarray) -> Examples:
     why = reasons.of_rejected(rejected[row] for row in ~part[part < 0])
     rows = part[part >= 0]
-    if not len(rows):
-        return Examples(reasons=why)
-    scores = measures["score"][rows]
-    high = scores >= np.sort(scores)[-STRANGEST:][0]
-    strangest = sorted(zip(scores[high].tolist(), measures["id"][rows[high]].tolist(), strict=True), reverse=True)
     unseen = {}
     for name in measures:
         if name.startswith(UNSEEN) and any(measures[name][rows]):
             unseen[name.removeprefix(UNSEEN)] = min(filter(None, measures[name][rows]))
+    rows = rows[_are_scored(measures, rows)]
+    if not len(rows):
+        return Examples(reasons=why, unseen=unseen)
+    scores = measures["score"][rows]
+    high = scores >= np.sort(scores)[-STRANGEST:][0]
+    strangest = sorted(zip(scores[high].tolist(), measures["id"][rows[high]].tolist(), strict=True), reverse=True)
     logits = None
     if "logits" in measures:
         columns = [measures[name][rows] for name in ("draw", "predicted_class", "logits")]

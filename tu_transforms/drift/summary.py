@@ -4,14 +4,15 @@ import hashlib
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays
 from tu_transforms.drift import reasons
-from tu_transforms.drift.examples import Examples
+from tu_transforms.drift.cells import CELLS
+from tu_transforms.drift.examples import NO_EXAMPLES, Examples
 from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.storage import arrays
 
@@ -22,9 +23,8 @@ _MOST_NAMED = 1000
 UNPLACED = -(1 << 62)
 """The index that stands for no window: that of records which are late, have no time, or are in an unread file."""
 
-TALLIES = ("count", "invalid", "flagged", "untimed", "earlier", "late", "unread", "lost", "elapsed", "astray")
+TALLIES = ("count", "invalid", "flagged", "untimed", "unscored", "late", "unread", "lost", "elapsed", "astray")
 WINDOW_STEPS = 1000
-NO_EXAMPLES = Examples()
 
 
 def _tally(name: str) -> Any:
@@ -43,13 +43,13 @@ class Summary:
     """`Examples`, or an array of them."""
 
     count = _tally("count")
-    """The valid records, of which some are `flagged`."""
+    """The scored records, of which some are `flagged`."""
     flagged = _tally("flagged")
     invalid = _tally("invalid")
     """The rejected records. The `untimed` ones among them took their place from the record before them."""
     untimed = _tally("untimed")
-    earlier = _tally("earlier")
-    """Valid records that another reference scored. They count in the window's row, but in no test."""
+    unscored = _tally("unscored")
+    """Valid records outside the sample, which count in the columns' sums, or of another reference, which do not."""
     late = _tally("late")
     """Records that missed their window. They are not among the `records`."""
     unread = _tally("unread")
@@ -64,8 +64,10 @@ class Summary:
     @classmethod
     def of(cls, sums: Arrays | None = None, examples: Any = NO_EXAMPLES, **tallies: Any) -> "Summary":
         """Return a summary with the named tallies, which are numbers or arrays of one length."""
-        given = np.broadcast_arrays(*(tallies.get(name, 0) for name in TALLIES))
-        return cls(np.stack(given, axis=-1, dtype=np.float64), sums or {}, examples)
+        found = np.zeros((*np.broadcast(0, *tallies.values()).shape, len(TALLIES)))
+        for name, values in tallies.items():
+            found[..., TALLIES.index(name)] = values
+        return cls(found, sums or {}, examples)
 
     @classmethod
     def stack(cls, summaries: Sequence["Summary"]) -> "Summary":
@@ -82,12 +84,27 @@ class Summary:
     @property
     def records(self) -> Any:
         """How many records there are, valid or not."""
-        return self.count + self.invalid + self.earlier
+        return self.count + self.invalid + self.unscored
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """Each class's share of the valid records."""
+        """Each class's share of the scored records."""
         return (self.sums["classes"].T / self.count).T
+
+    @cached_property
+    def watched(self) -> Any:
+        """How many records the columns' sums cover."""
+        return self.sums["cells"][..., :CELLS].sum(axis=-1)
+
+    @property
+    def cell_shares(self) -> np.ndarray:
+        """Each cell's share of those, column after column."""
+        return (self.sums["cells"].T / self.watched).T
+
+    @property
+    def is_enough(self) -> bool:
+        """Whether there are enough records to judge. A few invalid ones beside a small sample do not make it so."""
+        return bool(self.count + (self.invalid if self.invalid >= self.unscored else 0) >= MIN_RECORDS)
 
     def __getitem__(self, rows: Any) -> "Summary":
         return Summary(self.tallies[rows], {name: sums[rows] for name, sums in self.sums.items()}, self.examples[rows])
@@ -101,10 +118,18 @@ class Summary:
         """Return a summary of so many rows, in which each of these rows is added to its target."""
         if list(targets) == list(range(size)):
             return self
-        moves = np.eye(size)[:, targets]
+        order = np.argsort(targets, kind="stable")
+        used, starts = np.unique(np.array(targets, int)[order], return_index=True)
+
+        def moved(values: np.ndarray) -> np.ndarray:
+            found = np.zeros((size, values.shape[1]))
+            found[used] = np.add.reduceat(values[order], starts)
+            return found
+
         examples = np.full(size, NO_EXAMPLES, object)
-        np.add.at(examples, list(targets), self.examples)
-        return Summary(moves @ self.tallies, {name: moves @ sums for name, sums in self.sums.items()}, examples)
+        for target, rows in zip(used, np.split(order, starts[1:]), strict=False):
+            examples[target] = Examples.total(self.examples[rows])
+        return Summary(moved(self.tallies), {name: moved(sums) for name, sums in self.sums.items()}, examples)
 
     def scaled(self, factor: float) -> "Summary":
         """Return the sums of one segment as if each record weighed `factor`."""
@@ -155,7 +180,9 @@ class WindowSummary:
 
     @cached_property
     def overall(self) -> Summary:
-        return self.rows.regrouped([0] * len(self.segments), 1)[0]
+        rows = self.rows
+        sums = {name: sums.sum(axis=0) for name, sums in rows.sums.items()}
+        return Summary(rows.tallies.sum(axis=0), sums, Examples.total(rows.examples))
 
     @cached_property
     def records(self) -> int:
@@ -188,7 +215,7 @@ class WindowSummary:
         kept = {
             name: getattr(rows, name) for name in ("invalid", "untimed", "late", "unread", "lost", "elapsed", "astray")
         }
-        counted = Summary.of({}, examples, earlier=rows.count + rows.earlier, **kept)
+        counted = Summary.of({}, examples, unscored=rows.count + rows.unscored, **kept)
         return WindowSummary(self.index, reference_id, self.segments, counted, left_out=self.left_out)
 
     def as_late(self) -> "WindowSummary":
@@ -244,6 +271,7 @@ def left_out(names: Iterable[str | None], kept: Collection[str | None]) -> tuple
     return tuple(sorted(name for name in set(names).difference(kept) if name is not None)[:_MOST_NAMED])
 
 
+@lru_cache(4 * _MOST_NAMED)
 def _hash(text: str) -> bytes:
     """Return an order of texts that favours none, and is the same in every process."""
     return hashlib.sha256(text.encode()).digest()

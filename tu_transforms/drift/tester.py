@@ -124,7 +124,7 @@ class WindowTester:
             found.append(Tested(summary, norm, norm.strata.baseline(summary)))
         names = [name for name in self._served if name in names]
         _run([name for name in names if name != "invalid"], [one for one in found if one.summary.count >= MIN_RECORDS])
-        counted = [one for one in found if one.summary.count + one.summary.invalid >= MIN_RECORDS]
+        counted = [one for one in found if one.summary.records >= MIN_RECORDS]
         _run([name for name in names if name == "invalid"], counted)
         if self.calibration.probabilities and "logits" in self.calibration.records:
             for tested in found:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, Column
-from tu_transforms.drift.window_tests import cohens_h
+from tu_transforms.drift.shares import cohens_h
 from tu_transforms.records.text_properties import NONE, OF_TEXTS, OTHER
 
 LOW, HIGH, FAR_ABOVE, ABSENT, LUMP, ANY = "low", "high", "far above", "absent", "lump", "any"

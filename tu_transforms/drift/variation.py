@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tu_transforms.drift.shapes import COUNT, LUMP, TU, Distances
+from tu_transforms.drift.shape_loops import COUNT, LUMP
+from tu_transforms.drift.shapes import TU, Distances
 
 LEAST_LIMIT = 0.15
 """No smaller move is sudden, in standard deviations."""
@@ -88,10 +89,12 @@ class Variation:
         limit[TU:] *= _MEASURE_MARGIN
         limit = np.maximum(limit, np.minimum(_MARGIN * self.sway, _JITTER))
 
-        cautious = np.minimum(np.maximum(limit, 2 * self.sway), _WIDEST_GUESS)
-        cautious[TU:] = np.maximum(limit[TU:], _YOUNG_MEASURES * self.wanders.any())
-        limit = np.where(known < _FEW_STEPS, cautious, limit)
-        limit = np.where(is_first, self._guess(step, is_own, is_strange), limit)
+        if known.min() < _FEW_STEPS:
+            cautious = np.minimum(np.maximum(limit, 2 * self.sway), _WIDEST_GUESS)
+            cautious[TU:] = np.maximum(limit[TU:], _YOUNG_MEASURES * self.wanders.any())
+            limit = np.where(known < _FEW_STEPS, cautious, limit)
+        if is_first.any():
+            limit = np.where(is_first, self._guess(step, is_own, is_strange), limit)
         may_wander = self.is_learning and self.wanders.any()
         return np.maximum(limit, _JITTER if may_wander else LEAST_LIMIT) + step.noise
 
@@ -136,7 +139,7 @@ def _quantile(values: np.ndarray, level: float) -> np.ndarray:
         return np.zeros(values.shape[1])
     known = np.isfinite(values).sum(axis=0)
     places = np.ceil(level * np.maximum(known - 1, 0)).astype(int)
-    return np.nan_to_num(np.sort(values, axis=0)[places, np.arange(values.shape[1])])
+    return np.where(known > 0, np.sort(values, axis=0)[places, np.arange(values.shape[1])], 0)
 
 
 def _sway(windows: np.ndarray, wanders: np.ndarray) -> np.ndarray:

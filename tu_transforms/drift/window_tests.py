@@ -3,15 +3,15 @@
 A test takes a summary with a row for each segment, and gives arrays with an entry for each.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import special
 
 from tu_transforms.drift.baseline import Baseline, Expected
-from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN, Column
+from tu_transforms.drift.cells import ABOVE, BELOW, CELLS, INSIDE, MISSING, UNSEEN
+from tu_transforms.drift.shares import angles, are_manifold, cohens_h, fill_findings, signed_roots
 from tu_transforms.drift.summary import Summary
 
 FINDINGS = ("missing", "unseen", "range", "distribution")
@@ -29,19 +29,12 @@ _SETS = (
 """For each finding, the sets of a column's cells whose shares are compared."""
 _MEMBERS = np.array([np.isin(np.arange(CELLS), cells) for sets in _SETS for cells in sets], np.float64).T
 _SIZES = np.array([len(sets) for sets in _SETS])
-_STARTS = np.cumsum(_SIZES) - _SIZES
-_RISES_ONLY = slice(_STARTS[1], _STARTS[3])
-_IS_ONE_KIND = (_MEMBERS.sum(axis=0) == 1) | (np.arange(_SIZES.sum()) < _STARTS[3])
+_BORDERS = np.append(0, np.cumsum(_SIZES))
+_IS_ONE_KIND = (_MEMBERS.sum(axis=0) == 1) | (np.arange(_SIZES.sum()) < _BORDERS[3])
 """Whether a set is one cell, or lies on one side of the range."""
-_ENOUGH = np.repeat([100, 100, 100, 10], _SIZES)
-"""One hour of one segment knows little about a rare class that is suddenly common. With fewer records of the
-window's classes than this, a gross move is held against those of all hours and segments."""
-_GROSS_EFFECTS = np.repeat([0.5, 0.5, 0.5, 1], _SIZES)
 _MIN_VARIANCE = 1e-3  # Of whitened vectors, which have about 1 unless the records are all alike.
 
-_RARE = 0.1
-_SURGE = 3
-_REMNANT = 0.1
+_MIX_ERRORS = 3
 _SURE_SCORE = 5.5  # A normal score that counts by itself, among all the sets of some tens of columns.
 
 
@@ -63,7 +56,9 @@ class Outcome(NamedTuple):
 
     def rows(self) -> list["Outcome"]:
         """Return the outcome of each row of the summary."""
-        return [Outcome(*row) for row in zip(*np.broadcast_arrays(*self), strict=True)]
+        is_manifold = np.zeros(self.effect.shape, bool) | self.is_manifold
+        parts = (values.tolist() if values.ndim == 1 else values for values in (self.p_value, self.effect, is_manifold))
+        return list(map(Outcome, *parts))
 
 
 def mean_diagram(summary: Summary, expected: Expected) -> Outcome:
@@ -108,12 +103,12 @@ def flagged_share(summary: Summary, expected: Expected) -> Outcome:
 
 def invalid_share(summary: Summary, expected: Expected) -> Outcome:
     """Are more records invalid than when the reference was built?"""
-    return rise(summary.invalid, summary.count + summary.invalid, expected.baselines[0].invalid_share, expected.sizes)
+    return rise(summary.invalid, summary.records, expected.baselines[0].invalid_share, expected.sizes)
 
 
 def class_mix(summary: Summary, expected: Expected) -> Outcome:
     """Has any class's share moved? Each is tested by itself, so that many rare classes need no approximation."""
-    usual = np.stack([baseline.shares for baseline in expected.baselines])
+    usual = np.array([baseline.shares for baseline in expected.baselines])
     scores = np.abs(signed_roots(summary.shares, summary.count[:, None], usual, expected.sizes[:, None]))
     score = scores.max(axis=1)
     rare_score = (scores * are_manifold(summary.shares, usual)).max(axis=1)
@@ -132,64 +127,41 @@ def columns(summary: Summary, expected: Expected) -> Outcome:
     column, which changes the predictions, would move the innocent ones. The p-values allow for all sets and findings.
     """
     widest = expected.widest()
-    found = _in_sets(summary.sums["cells"] / summary.count[:, None])
-    overall = _in_sets(expected.usual("cells"))
-    by_any_class = _in_sets(widest.by_class("cells"))
-    own_sizes = expected.effective_sizes[:, None, None]
-    is_borrowed = (own_sizes < _ENOUGH) & (np.abs(cohens_h(found, by_any_class)) >= _GROSS_EFFECTS)
-    by_class = np.where(is_borrowed, by_any_class, _in_sets(expected.by_class("cells")))
-    sizes = np.where(is_borrowed, widest.effective_sizes[:, None, None], own_sizes)
+    usual = expected.usual("cells"), expected.by_class("cells"), widest.by_class("cells")
+    cells = np.array([summary.cell_shares, *usual])
+    shares = _in_sets(cells)
+    for row in np.flatnonzero(summary.unscored).tolist():
+        margin = _mix_error(summary[row], expected.baselines[row])
+        shares[2:, row] = shares[0, row].clip(shares[2:, row] - margin, shares[2:, row] + margin)
+    sizes = np.array([summary.watched, expected.sizes, expected.effective_sizes, widest.effective_sizes])
 
-    one = cohens_h(found, overall)
-    other = cohens_h(found, by_class)
-    effects = np.minimum(np.abs(one), np.abs(other)) * (one * other > 0)
-    effects[..., _RISES_ONLY] *= one[..., _RISES_ONLY] > 0
-    watched = expected.baselines[0].strata.summariser.columns
-    effects[:, [index for index, column in enumerate(watched) if column.is_ignored]] = 0
-    is_rare_move = _category_sets(watched) & are_manifold(found, overall) & are_manifold(found, by_class)
-
-    def largest(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the largest of some effects in each finding, and the normal score of its set."""
-        parts = np.split(candidates, _STARTS[1:], axis=2)
-        best = np.stack([part.argmax(axis=2) for part in parts], axis=2) + _STARTS
-        share, usual, usual_by_class, size, effect = (
-            np.take_along_axis(values, best, axis=2) for values in (found, overall, by_class, sizes, candidates)
-        )
-        count = summary.count[:, None, None]
-        scores = np.minimum(
-            np.abs(signed_roots(share, count, usual, expected.sizes[:, None, None])),
-            np.abs(signed_roots(share, count, usual_by_class, size)),
-        )
-        return effect, scores * (effect > 0)
-
-    effect, score = largest(effects)
-    _, rare_score = largest(effects * is_rare_move)
+    summariser = expected.baselines[0].strata.summariser
+    found = np.empty((3, *shares.shape[1:3], len(FINDINGS)))
+    is_kind = _IS_ONE_KIND & (summariser.quantity_cells @ _MEMBERS == 0)
+    fill_findings(shares, angles(shares), sizes, _BORDERS, is_kind, found)
+    found[:, :, summariser.ignored] = 0
+    effect, score, rare_score = found
     p_value = np.minimum(2 * len(FINDINGS) * _SIZES * special.ndtr(-np.maximum(score, rare_score)), 1)
     return Outcome(p_value, effect, _speaks_for_rare(score, rare_score))
 
 
-def _category_sets(watched: Sequence[Column]) -> np.ndarray:
-    """Say of each set of each column whether it stands for one kind of value."""
-    if not watched:
-        return np.zeros(len(_IS_ONE_KIND), bool)
-    quantities = ~np.stack([column.category_cells for column in watched])
-    return _IS_ONE_KIND & (quantities @ _MEMBERS == 0)
+def _mix_error(summary: Summary, baseline: Baseline) -> np.ndarray:
+    """Return how far chance may move the sets' expected shares, since only the scored records show their classes."""
+    by_class = _in_sets(baseline.means("cells"))
+    shares = (summary.shares + baseline.shares) / 2
+    variances = np.tensordot(shares, (by_class - np.tensordot(shares, by_class, 1)) ** 2, 1)
+    return _MIX_ERRORS * np.sqrt(variances * max(1 / summary.count - 1 / summary.watched, 0))
 
 
-def are_manifold(shares: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """Say whether each share is a rare one that has grown several times, or has all but disappeared."""
-    has_surged = (shares >= _SURGE * usual) & (shares > 0)
-    return (usual <= _RARE) & (has_surged | (shares < _REMNANT * usual))
+def _in_sets(cells: np.ndarray) -> np.ndarray:
+    """Turn the last axis, of all columns' cells, into one for the columns and one for their sets."""
+    return (cells.reshape(-1, CELLS) @ _MEMBERS).clip(0, 1).reshape(*cells.shape[:-1], -1, len(_IS_ONE_KIND))
 
 
 def _speaks_for_rare(score: np.ndarray, rare_score: np.ndarray) -> np.ndarray:
     """A rare share may move by chance beside a sure move of another, and must not borrow that one's p-value."""
     is_as_sure = rare_score >= 0.999 * score  # A share and its complement have one score, but for rounding.
     return (rare_score > 0) & (is_as_sure | (rare_score >= _SURE_SCORE))
-
-
-def _in_sets(shares: np.ndarray) -> np.ndarray:
-    return np.clip(shares.reshape(len(shares), -1, CELLS) @ _MEMBERS, 0, 1)
 
 
 TESTS: dict[str, Callable[[Summary, Expected], Outcome]] = {
@@ -208,20 +180,3 @@ def rise(events: Any, count: Any, usual: Any, size: Any) -> Outcome:
     share = np.minimum(events / count, 1)
     p_value = special.ndtr(-signed_roots(share, count, usual, size))
     return Outcome(np.where(share > usual, p_value, 1), np.maximum(cohens_h(share, usual), 0))
-
-
-def signed_roots(shares: ArrayLike, count: Any, usual: ArrayLike, size: Any) -> np.ndarray:
-    """Return the likelihood-ratio test of two shares as a normal score, after a correction for continuity."""
-    pooled = (np.multiply(shares, count) + np.multiply(usual, size)) / (count + size)
-    excess = (shares - pooled) * count
-    excess = np.sign(excess) * np.maximum(np.abs(excess) - 0.5, 0)
-    deviance = 0
-    for records, share in ((count, pooled + excess / count), (size, pooled - excess / size)):
-        share = np.clip(share, 0, 1)
-        deviance += 2 * records * (special.rel_entr(share, pooled) + special.rel_entr(1 - share, 1 - pooled))
-    return np.sign(excess) * np.sqrt(np.maximum(np.nan_to_num(deviance), 0))
-
-
-def cohens_h(share: ArrayLike, usual: ArrayLike) -> np.ndarray:
-    """Return the difference of two shares on the scale where one record's standard deviation is 1 throughout."""
-    return 2 * (np.arcsin(np.sqrt(np.minimum(share, 1))) - np.arcsin(np.sqrt(np.minimum(usual, 1))))

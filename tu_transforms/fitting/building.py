@@ -37,7 +37,7 @@ from tu_transforms.records.settling import Readable, settle_layout
 from tu_transforms.records.slices import slices
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.unpacking import Unpacker
-from tu_transforms.settings import EMBEDDING, BuildSettings, FileSettings
+from tu_transforms.settings import EMBEDDING, BuildSettings, FileSettings, require_share
 from tu_transforms.storage import files
 from tu_transforms.threads import cores, in_parallel
 from tu_transforms.timestamps import NO_TIME
@@ -89,8 +89,7 @@ class Build(FileSettings, BuildSettings):
         self.seasons = Season(self.season, self.timezone) if self.season else None
         self.edges = EdgeChoice.asked(self)
         self.served = served(self.detectors)
-        if not 0 < self.sample <= 1:
-            raise SettingsError(f"`sample` is {self.sample}. Give a share above 0 and up to 1, such as 0.1.")
+        require_share("sample", self.sample, 0.1)
 
     def loaded_model(self) -> Model:
         """Return this process's one copy of the model."""

@@ -9,7 +9,7 @@ import numpy as np
 from tu_transforms.errors import ModelError, SettingsError
 from tu_transforms.model.layers import Layer
 from tu_transforms.model.model import Model
-from tu_transforms.settings import BuildSettings
+from tu_transforms.settings import BuildSettings, require_share
 
 CRITERIA: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "growth": lambda trained, initial: np.abs(trained) - np.abs(initial),
@@ -33,8 +33,7 @@ class EdgeChoice:
     def __post_init__(self) -> None:
         if self.criterion not in CRITERIA:
             raise SettingsError(f"There is no edge criterion {self.criterion!r}. Choose one of {', '.join(CRITERIA)}.")
-        if not 0 < self.share <= 1:
-            raise SettingsError(f"`edge_share` is {self.share}. Give a share above 0 and up to 1, such as 0.025.")
+        require_share("edge_share", self.share, 0.025)
         if self.criterion in NEED_INITIAL and self.initial_model is None:
             raise SettingsError(
                 f"`edge_criterion={self.criterion}` compares with the initial weights. "

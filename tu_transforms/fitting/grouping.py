@@ -41,7 +41,7 @@ def completed(fit: Fit, columns: Sequence[Column], sampled: Arrays) -> Fit:
 def measure(batch: Batch, rows: np.ndarray, model: Model, columns: Sequence[Column], layout: Layout) -> Arrays:
     """Return the `content` hash of some records, a `fingerprint` that tells copies apart, and any `words`."""
     contents = content_hashes(batch.inputs, rows)
-    ids = batch.ids.take(rows).to_pylist()
+    ids = batch.ids.to_numpy(zero_copy_only=False)[rows]
     found = {"content": contents, "fingerprint": candidates.fingerprints(contents, ids, batch.chunk.source)}
     written = [batch.inputs[spec.name].ravel() for spec in model.inputs if _is_text(spec)]
     if not written:  # A user's function may make the inputs from a text.

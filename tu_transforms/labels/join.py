@@ -4,6 +4,8 @@ Which label a record has depends on which records and labels there are, and not 
 
 - A label with a time belongs to the one record that has its id and that time.
 - If only one record has its id, a label belongs to it unless it is dated a day or more before. The last counts.
+
+A record outside the sample takes its label like any other, so that no other record gets it, but is in no sum.
 """
 
 import array
@@ -43,6 +45,7 @@ _OF_LABELS = {
 }
 _SUMS = (*OF_RECORDS, *OF_LABELS)
 _RECORD = "id, time, score, window, segment, class, level, flagged, answer"
+_IS_SCORED = "flagged IS NOT NULL"
 _TABLES = f"""
     PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000;
     CREATE TABLE records ({_RECORD}, label, PRIMARY KEY (id, time, score)) WITHOUT ROWID;
@@ -128,6 +131,10 @@ class Join:
 
     def add_scores(self, scores: pa.Table, windows: np.ndarray) -> None:
         """Add records, each with its window. One that is there already counts once."""
+        if scores["score"].null_count:
+            is_scored = scores["score"].is_valid().to_numpy(zero_copy_only=False)
+            self._add_unscored(scores.filter(~is_scored), windows[~is_scored])
+            scores, windows = scores.filter(is_scored), windows[is_scored]
         if not len(scores):
             return
         level = scores["confidence"].fill_null(0).to_numpy()
@@ -143,15 +150,7 @@ class Join:
         times, keys, places, classes, flags = (values.tolist() for values in arrays)
         ids, segments = scores["id"].to_pylist(), scores["segment"].fill_null("").to_pylist()
         rows = zip(ids, times, keys, places, segments, classes, level.tolist(), flags, answers, strict=False)
-        with self._changing() as database:
-            database.execute("DELETE FROM new_records")
-            database.executemany("INSERT OR IGNORE INTO new_records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            database.execute(f"DELETE FROM new_records WHERE {_IS_KNOWN_RECORD}")
-            database.execute(_added(_OF_RECORDS, "new_records"))
-            if self._count:
-                database.execute(_TOUCH.format(new="new_records"))
-            database.execute("INSERT INTO records SELECT *, NULL FROM new_records")
-            self._resolve(database)
+        self._add_records("?, ?, ?, ?, ?, ?, ?, ?, ?", rows)
 
     def add_labels(self, labels: pa.Table) -> Arrival:
         """Add labels. One that has the id and the time of an earlier one corrects that."""
@@ -214,12 +213,14 @@ class Join:
         return window
 
     def some_ids(self) -> list[str]:
-        return [name for (name,) in self._database.execute("SELECT DISTINCT id FROM records LIMIT 3")]
+        found = self._database.execute(f"SELECT DISTINCT id FROM records WHERE {_IS_SCORED} LIMIT 3")
+        return [name for (name,) in found]
 
     def keep_last(self, records: int) -> None:
         """Forget the windows before the last that hold so many records, and their labels."""
         found = self._database.execute(
-            "SELECT max(window) FROM (SELECT window, total(records) OVER (ORDER BY window DESC) AS count FROM sums) "
+            "SELECT max(window) FROM "
+            "(SELECT window, total(count(*)) OVER (ORDER BY window DESC) AS count FROM records GROUP BY window) "
             "WHERE count >= ?",
             [records],
         )
@@ -232,6 +233,21 @@ class Join:
             for table in ("records", "sums", "windows"):
                 database.execute(f"DELETE FROM {table} WHERE window < ?", [first])
 
+    def _add_unscored(self, scores: pa.Table, windows: np.ndarray) -> None:
+        rows = zip(scores["id"].to_pylist(), _times(scores).tolist(), windows.tolist(), strict=True)
+        self._add_records("?, ?, '', ?, NULL, NULL, NULL, NULL, NULL", rows)
+
+    def _add_records(self, values: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        with self._changing() as database:
+            database.execute("DELETE FROM new_records")
+            database.executemany(f"INSERT OR IGNORE INTO new_records VALUES ({values})", rows)
+            database.execute(f"DELETE FROM new_records WHERE {_IS_KNOWN_RECORD}")
+            database.execute(_added(_OF_RECORDS, f"new_records WHERE {_IS_SCORED}"))
+            if self._count:
+                database.execute(_TOUCH.format(new="new_records"))
+            database.execute("INSERT INTO records SELECT *, NULL FROM new_records")
+            self._resolve(database)
+
     def _resolve(self, database: sqlite3.Connection) -> None:
         """Give the touched records their labels, and move the sums by what changes."""
         database.execute(_RESOLVE)
@@ -239,10 +255,11 @@ class Join:
             outcome = f"class != {name} AS loss, {name} AS truth"
             if self.task.is_regression:
                 outcome = f"error(answer, {name}) AS loss, 0 AS truth"
-            changed = f"(SELECT *, {outcome} FROM changes WHERE {name} IS NOT NULL LIMIT -1)"
+            changed = f"(SELECT *, {outcome} FROM changes WHERE {name} IS NOT NULL AND {_IS_SCORED} LIMIT -1)"
             database.execute(_added(_OF_LABELS, changed, sign))
         database.execute(f"INSERT OR REPLACE INTO records SELECT {_RECORD}, new FROM changes")
-        first, joined = database.execute("SELECT min(window), count(new) FROM changes").fetchone()
+        found = database.execute(f"SELECT min(CASE WHEN {_IS_SCORED} THEN window END), count(new) FROM changes")
+        first, joined = found.fetchone()
         self.joined += joined
         if first is not None:
             self.touched = first if self.touched is None else min(first, self.touched)

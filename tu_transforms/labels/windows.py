@@ -13,7 +13,7 @@ from tu_transforms.drift.windowing import Windowing
 from tu_transforms.labels.join import Join
 from tu_transforms.timestamps import from_iso
 
-_KEPT = ("start", "end", "first", "last", "segment", "count", "estimate", "reference_id", "continued")
+_KEPT = ("start", "end", "first", "last", "segment", "count", "unscored", "estimate", "reference_id", "continued")
 
 
 class Labelled(NamedTuple):
@@ -41,7 +41,8 @@ def add_rows(join: Join, rows: Iterable[Row], windowing: Windowing) -> set[int]:
         known = join.rows(window) if is_whole or row["continued"] else {}
         if row["continued"] and row["segment"] in known:  # The larger part gives the estimate.
             before = json.loads(known[row["segment"]])
-            row = max(before, row, key=lambda part: part["count"]) | {"count": before["count"] + row["count"]}
+            totals = {name: (before[name] or 0) + (row[name] or 0) for name in ("count", "unscored")}
+            row = max(before, row, key=_scored) | totals
         elif is_whole and known:
             replaced.add(window)
             join.drop_rows(window)
@@ -59,5 +60,9 @@ def labelled(join: Join, first: float = -np.inf, last: float = np.inf) -> Iterat
                 sums[segment] += part.sums
         yield (
             window,
-            [Labelled(row, with_estimate(sums[name], row["estimate"], row["count"])) for name, row in rows.items()],
+            [Labelled(row, with_estimate(sums[name], row["estimate"], _scored(row))) for name, row in rows.items()],
         )
+
+
+def _scored(row: Row) -> int:
+    return int(row["count"] - (row["unscored"] or 0))

@@ -179,7 +179,7 @@ class OutputFolder:
             return state
         monitor = MonitorState()
         if judged := self.read_judged():
-            monitor = MonitorState.from_json(migration.monitor_state(judged, state.run.reference_id))
+            monitor = migration.monitor_state(judged, state.run.reference_id)
         return dataclasses.replace(state, monitor=monitor)
 
     def request_acceptance(self, alert: Event) -> None:

@@ -22,10 +22,10 @@ from tu_transforms.settings import CRITICAL
 Stored = dict[str, Any]
 
 
-def monitor_state(stored: Stored, reference_id: str) -> Stored:
-    """Return a monitor's state. Its summaries did not say which reference made them."""
+def monitor_state(stored: Stored, reference_id: str) -> MonitorState:
+    """Read a monitor's state of any version. Older summaries did not say which reference made them."""
     if "watch" not in stored:
-        return stored
+        return MonitorState.from_json(stored)
     watch = stored["watch"]
     state = MonitorState(
         reference_id=reference_id,
@@ -42,7 +42,7 @@ def monitor_state(stored: Stored, reference_id: str) -> Stored:
     for window in stored["open"]:
         maker = swap["reference_id"] if swap and window["index"] >= swap["border"] else reference_id
         state.open[window["index"]] = _window(window, maker)
-    return state.to_json()
+    return MonitorState.from_json(state.to_json())  # It then has the very types of one that is read.
 
 
 def sources(stored: Stored, inputs: list[str]) -> Stored:
@@ -128,7 +128,8 @@ def _summary(stored: Stored) -> Summary:
         unseen=stored.get("unseen", {}),
         logits=logits,
     )
-    return Summary.of(sums, examples, **{name: stored.get(name, 0) for name in TALLIES})
+    tallies = {name: stored.get(name, 0) for name in TALLIES} | {"unscored": stored.get("earlier", 0)}
+    return Summary.of(sums, examples, **tallies)
 
 
 def _numbers(stored: str | list[float], dtype: str) -> np.ndarray:

@@ -42,6 +42,8 @@ class Run:
     false_alarm_rate: float | None = None
     min_effect: float | None = None
     segment_by: str | None = None
+    sample: float = 1.0
+    prediction_column: str | None = None
     usual_tu_quantiles: dict[str, float] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list, compare=False)
     """The columns that are not watched, since there are too many."""
@@ -71,6 +73,8 @@ class RunState:
     """The number of each stream's next file. It is empty until a following run has first committed."""
     judged_at: float | None = None
     """When a following run last judged a window or, failing that, first started."""
+    is_stopped: bool = False
+    """Whether a following run saved this as it ended."""
     swap: dict[str, Any] | None = None
     """While a following run changes its model: the `reference_id` that judges the windows from `border` on."""
     replay: dict[str, Any] | None = None
@@ -115,5 +119,5 @@ class RunState:
         state.run = Run(**stored["run"])
         state.sources = migration.sources(state.sources, state.run.inputs)
         if "closed" in stored:
-            state.monitor = MonitorState.from_json(migration.monitor_state(stored, state.run.reference_id))
+            state.monitor = migration.monitor_state(stored, state.run.reference_id)
         return state

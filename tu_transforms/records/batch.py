@@ -18,6 +18,7 @@ from tu_transforms.records.chunk import NO_POSITION, Chunk, Column, Fault, Fault
 from tu_transforms.records.layout import Binding, Layout, View
 from tu_transforms.records.logs import forms, lines, spreading
 from tu_transforms.records.logs.wanted import Wanted
+from tu_transforms.records.replay import replay
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.tensors import to_matrix, to_tensor, with_text_lists
 from tu_transforms.records.times import to_times
@@ -62,7 +63,7 @@ class Batch:
             "segment": self.segments[row].as_py(),
             "cause": fault.cause,
             "reason": fault.reason,
-            **self.chunk.replay(row, known),
+            **replay(self.chunk, row, known),
         }
 
 

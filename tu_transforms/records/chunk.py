@@ -1,13 +1,9 @@
 """Rows as they were read, before anything is known to be valid."""
 
-import base64
 import collections
-import datetime
 import functools
 import itertools
-import json
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -30,8 +26,6 @@ _MAX_CELLS = 1 << 24
 _BY_ROW = ("positions", "raw", "message_times", "default_ids", "lines", "served", "places", "ordinals")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _MAX_NESTED_CELLS = 1 << 22
-_SHORT = 200
-_SHORT_FIELDS = 32
 _REPLACEMENT = "\ufffd"
 
 _ABSENT = object()
@@ -189,27 +183,6 @@ class Chunk:
             [""] * len(self) if self.places is None else ["" if n == ALONE else f"/{n}" for n in self.places.tolist()]
         )
 
-    def replay(self, row: int, known: Mapping[str, Any] = {}) -> dict[str, Any]:
-        """Return what it takes to send a row again, fit for JSON.
-
-        One of several records is written out by itself, with the short fields of its line and what is `known` of it.
-        """
-        if self.around is not None and self.places is not None and self.places[row] != ALONE:
-            shared = {name: value for name, value in self.around._cells(row).items() if _is_short(name, value)}
-            record = dict(itertools.islice(shared.items(), _SHORT_FIELDS)) | dict(known) | self._cells(row)
-            return {"raw": json.dumps(_plain(record))}
-        if self.raw is None and self.around is not None:
-            return {"record": _plain(self.around._cells(row) | self._cells(row))}
-        if self.raw is None:
-            return {"record": {name: _plain(cell(self.columns[name], row)) for name in self.replayed or self.columns}}
-        try:
-            return {"raw": self.raw[row].decode()}
-        except UnicodeDecodeError:
-            return {"raw_base64": base64.b64encode(self.raw[row]).decode()}
-
-    def _cells(self, row: int) -> dict[str, Any]:
-        return {name: value for name, column in self.columns.items() if (value := cell(column, row)) is not None}
-
     @cached_property
     def _replaced(self) -> list[int]:
         """The rows in which a U+FFFD can only stand for bytes that are not UTF-8."""
@@ -304,32 +277,6 @@ def _field(column: Column | None, name: str) -> Column | None:
     if isinstance(column, list) and any(isinstance(value, Mapping) and name in value for value in column):
         return [value.get(name) if isinstance(value, Mapping) else None for value in column]
     return None
-
-
-def _is_short(name: str, value: Any) -> bool:
-    return (
-        not isinstance(value, list | dict) and len(name) + len(value if isinstance(value, str | bytes) else "") < _SHORT
-    )
-
-
-def _plain(value: Any, depth: int = 0) -> Any:
-    if depth > MAX_DEPTH:
-        return "..."
-    if isinstance(value, np.datetime64):
-        return str(value)
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, np.generic):
-        return [_plain(item, depth + 1) for item in value]
-    return value.isoformat() if isinstance(value, datetime.date) else str(value)
 
 
 def _fields_of(path: str, column: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:

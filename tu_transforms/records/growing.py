@@ -120,9 +120,8 @@ class Logs:
             for offset in range(mark.offset, size, _BLOCK):
                 block = file.read(min(_BLOCK, size - offset))
                 rest = (last + block).replace(b"\r\n", b"")
-                if b"\r" in (
-                    rest if offset + _BLOCK >= size else rest[:-1]
-                ):  # It ends a line that is not counted here.
+                # A lone carriage return ends a line that is not counted here.
+                if b"\r" in (rest if offset + _BLOCK >= size else rest[:-1]):
                     return None
                 last = block[-1:]
                 lines += block.count(b"\n")

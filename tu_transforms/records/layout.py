@@ -126,7 +126,11 @@ class Layout:
 
     def may_be_missing(self, name: str) -> bool:
         """Say whether the model imputes a column."""
-        return loose(name) in map(loose, self.conversion.allow_missing)
+        return loose(name) in self._may_have_gaps
+
+    @functools.cached_property
+    def _may_have_gaps(self) -> frozenset[str]:
+        return frozenset(map(loose, self.conversion.allow_missing))
 
     def check_names(self, specs: Sequence[InputSpec], found: Binding) -> None:
         """Refuse a name that nothing uses, since a typing error would otherwise pass unseen."""
@@ -172,7 +176,8 @@ class Layout:
     def _absent(self, names: Sequence[str], view: View) -> list[str]:
         """In a stream, a field that may be missing can be so from every record of a chunk."""
         absent = [name for name in names if view.find(name) is None]
-        if view.chunk.has_schema or 1 < len(absent) == len(names):  # With none of them, these are other records.
+        # With none of them, these are other records.
+        if not absent or view.chunk.has_schema or 1 < len(absent) == len(names):
             return absent
         return [name for name in absent if not self.may_be_missing(name)]
 

@@ -19,10 +19,10 @@ def as_chunk(x: Any, name: str) -> Chunk:
     if isinstance(x, Mapping):
         if x and all(map(_is_column, x.values())):
             return _table({str(key): _column(values) for key, values in x.items()})
-        return _rows([x])
+        return of_rows([x])
     if isinstance(x, list | tuple):
         if any(isinstance(row, Mapping) for row in x):
-            return _rows(x)
+            return of_rows(x)
         return Chunk(_SOURCE, {name: list(x)}, np.arange(len(x)))
     if hasattr(x, "iloc"):
         return _table(_frame_columns(x.to_frame(name) if x.ndim == 1 else x))
@@ -51,7 +51,8 @@ class MemoryPart:
             yield replace(chunk, positions=chunk.positions + start)
 
 
-def _rows(rows: Sequence[Any]) -> Chunk:
+def of_rows(rows: Sequence[Any]) -> Chunk:
+    """Return dicts as a chunk. Anything else among them keeps its place, and has a fault."""
     faults = {
         index: Fault("malformed", f"a {type(row).__name__} is not a dict")
         for index, row in enumerate(rows)

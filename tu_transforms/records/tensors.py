@@ -1,6 +1,7 @@
 """From a column to the array that a model input takes. A value is never wrapped or rounded to fit."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from tu_transforms.records.cell_text import GAPS, LETTERS, is_gap, may_be_list, 
 from tu_transforms.records.chunk import Column, Fault, Faults, cell, take
 from tu_transforms.records.spec import InputSpec
 
+_NUMBERS = pa.IntegerArray, pa.FloatingPointArray
 _ROW_BY_ROW = 8  # A stretch of rows that do not agree is halved until it is this short.
 
 
@@ -117,7 +119,7 @@ def _gaps_as_nan(column: Column) -> Column:
     """Keep a scalar column with gaps from going row by row."""
     if isinstance(column, pa.StringArray):
         return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(GAPS)), "nan", column).fill_null("nan")
-    if isinstance(column, pa.FloatingPointArray | pa.IntegerArray) and column.null_count:
+    if isinstance(column, _NUMBERS) and column.null_count:
         return np.asarray(column.to_numpy(zero_copy_only=False))
     return column
 
@@ -141,6 +143,8 @@ def _block(column: Column, *, text: bool) -> np.ndarray | None:
         return None
     if isinstance(column, np.ndarray):
         return column if column.dtype.kind in ("SU" if text else "biuf") else None
+    if isinstance(column, _NUMBERS) and not text:
+        return None if column.null_count else np.asarray(column.to_numpy())
     if isinstance(column, pa.FixedShapeTensorArray) and not column.null_count and not text:
         return None if column.storage.flatten().null_count else column.to_numpy_ndarray()
     shape = [len(column)]
@@ -170,6 +174,7 @@ def _leaves(column: pa.Array, *, text: bool) -> pa.Array | None:
     return None if pc.any(pc.greater_equal(pc.abs(floats), 2.0**53)).as_py() else floats
 
 
+@functools.lru_cache(1024)
 def _fit_shape(found: tuple[int, ...], wanted: tuple[int | None, ...]) -> tuple[int, ...] | None:
     """Return the shape to give a row: it may be flat, or differ in axes of length 1, but never be transposed."""
     if len(found) == len(wanted) and all(want in (None, have) for have, want in zip(found, wanted, strict=True)):

@@ -113,7 +113,8 @@ class RunConfig(RunSettings):
             "times": [self.time_column, self.timezone, self.time_format],
             "path_pattern": self.path_pattern,
         }
-        as_given = ("follow", "detector", "quantile", "false_alarm_rate", "min_effect", "segment_by")
+        as_given = ["follow", "detector", "quantile", "false_alarm_rate", "min_effect", "segment_by"]
+        as_given += ["sample", "prediction_column"]
         return Run(
             name=self.policy.name,
             model=_path(self.model),

@@ -28,6 +28,7 @@ from tu_transforms.runs import intake, labelling, metrics, resume
 from tu_transforms.runs.live import LiveStream
 from tu_transforms.runs.pairs import Pair, Swap
 from tu_transforms.runs.recorder import Recorder
+from tu_transforms.runs.refilling import refill
 from tu_transforms.runs.takeover import Replay
 from tu_transforms.scoring.scored import ScoredBatch
 from tu_transforms.storage import files
@@ -90,7 +91,7 @@ class DrivenMonitor:
                 if config.output:
                     self.labels.is_holding = True
                     self.save()
-                    labelling.refill(join, open_outputs([config.folder.path])[0], config.policy)
+                    refill(join, open_outputs([config.folder.path])[0], config.policy)
                 with self._lock:
                     self.labels.start(join)
                 self._label_reader = reader
@@ -128,6 +129,7 @@ class DrivenMonitor:
     def change_to(self, pair: Pair) -> int:
         """Have another pair take over at the first window that no record has reached, and return that window."""
         with self._lock:
+            self.stream.settle()
             swap = Swap(pair, self.stream.judge.next_border())
             self._begin_swap(swap)
         return swap.border
@@ -170,7 +172,7 @@ class DrivenMonitor:
         self.pair = start.pair
         self.swap: Swap | None = None
         self.stream = LiveStream.of(start)
-        self.labels = labelling.LiveLabels(self.stream.state, config.policy, is_holding=not config.output)
+        self.labels = labelling.LiveLabels(self.stream, config.policy, is_holding=not config.output)
         self._positions = dict(start.state.sources)
         self._intake = intake.Intake(**self._positions.pop(intake.SOURCE, {}))
         self._replay = Replay(**start.state.replay or {})
@@ -206,7 +208,7 @@ class DrivenMonitor:
             return
         for chunk in chunks:
             with self._lock:
-                first = self.stream.state.next_ordinal(pair.config.policy.windowing)
+                first = self.stream.next_ordinal()
             for chosen, own in swap.split(chunk, pair, first):
                 yield chosen, [own]
 
@@ -222,7 +224,7 @@ class DrivenMonitor:
             self.swap = None
         self._keep("windows", judged.rows)
         self._keep("alerts", judged.alerts)
-        self._news.extend(copy.deepcopy(judged))  # The caller may change them before they are saved.
+        self._news.extend(judged)
 
     def _keep(self, stream: str, piece: pa.Table | list[Row]) -> None:
         if self._recent is not None:
@@ -236,6 +238,7 @@ class DrivenMonitor:
         return news
 
     def _snapshot(self) -> RunState:
+        self.stream.settle()
         sources = dict(self._positions)
         if self._intake.position:
             sources[intake.SOURCE] = self._intake.to_json()
@@ -245,6 +248,7 @@ class DrivenMonitor:
             sources=sources,
             watermark=self.stream.watermark.to_json(),
             judged_at=self.stream.judged_at,
+            is_stopped=self._is_stopped,
             swap=self.swap.to_json() if self.swap else None,
             replay=dataclasses.asdict(self._replay) if self._replay.begun else None,
         )

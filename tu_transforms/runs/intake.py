@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tu_transforms.alarms.watermark import Backlog, Watermark
 from tu_transforms.connectors.source import Poll
+from tu_transforms.drift.summariser import UNSCORED
 from tu_transforms.errors import InputError
 from tu_transforms.records.batch import decode
 from tu_transforms.records.chunk import Chunk, Fault
@@ -78,8 +79,11 @@ def in_order(batches: list[ScoredBatch], scorer: Scorer) -> tuple[pa.Table, list
     first = min((batch.ordinals[0] for batch in batches), default=0)
     outputs = np.full((sum(len(batch.rows) for batch in batches), scorer.model.output_width), np.nan, np.float32)
     for batch in batches:
-        if len(batch.scores) and batch.measures["outputs"].shape[1] == outputs.shape[1]:
-            outputs[batch.ordinals[batch.rows >= 0] - first] = batch.measures["outputs"]
+        if "outputs" in batch.measures and batch.measures["outputs"].shape[1] == outputs.shape[1]:
+            rows = batch.ordinals[batch.rows >= 0] - first
+            outputs[rows] = batch.measures["outputs"]
+            if UNSCORED in batch.measures:
+                outputs[rows[batch.measures[UNSCORED]]] = np.nan
     return scores, rejected, outputs
 
 

@@ -21,13 +21,15 @@ from tu_transforms.drift.examples import Examples
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import UNPLACED, Summary, WindowSummary
 from tu_transforms.output.state import RunState
+from tu_transforms.records.limits import CHUNK_ROWS
 from tu_transforms.runs import intake, resume
 from tu_transforms.runs.metrics import Status
 from tu_transforms.scoring.repeats import Latest, Seen
-from tu_transforms.scoring.scored import Neighbours, ScoredBatch
+from tu_transforms.scoring.scored import Neighbours, ScoredBatch, summaries
 from tu_transforms.timestamps import NO_TIME, SECOND
 
 _WARN_SECONDS = 600
+_MOST_WAITING = 128
 _LOG = logging.getLogger(__name__)
 
 
@@ -48,6 +50,10 @@ class LiveStream:
         self._neighbours: dict[str, Neighbours] = {}
         self._polls: Mapping[str, Poll] = {}
         self._last_rows: dict[str | None, Row] = {}
+        self._waiting: list[ScoredBatch] = []
+        """Batches that are yet to be summarised, which costs far less for many at once."""
+        self._waiting_records = 0
+        self._summariser = judge.tester.calibration.summariser
         self._has_placed = False
         self._warned_at = -math.inf
 
@@ -67,13 +73,13 @@ class LiveStream:
         """Add a batch to its windows, and return it with its late records marked."""
         counted = batch
         if self._windowing.by_count:
-            ordinals = self.state.next_ordinal(self._windowing) + np.arange(len(batch.rows))
+            ordinals = self.next_ordinal() + np.arange(len(batch.rows))
             counted = dataclasses.replace(batch, ordinals=ordinals)
         else:
             source = None if partition == intake.SOURCE else batch.source
             self.watermark.observe(partition, batch.own_times, now, source=source)
             self.watermark.observe(partition, batch.message_times, now, are_own=False, source=source)
-            self.watermark.fall_back(partition, self.judge.reopen)
+            self.watermark.fall_back(partition, self._reopen)
             batch = self._neighbours.setdefault(partition, Neighbours()).placed(batch)
             batch = batch.in_stream(self.state.sealed, self._windowing).without(self._seen)
             if batch.late.sum() >= AGREEING:  # If these have come before, so may have those of the open windows.
@@ -82,14 +88,32 @@ class LiveStream:
             counted = batch
             if batch.places[0] != NO_TIME:
                 self.judge.place_unplaced(int(batch.places[0]) // self._windowing.size)
-        for window in counted.windows(summariser, self._windowing):
-            self.judge.add(window)
-            self._has_placed |= window.index != UNPLACED
+        if summariser is not self._summariser:
+            self.settle()
+            self._summariser = summariser
+        self._waiting.append(counted)
+        self._waiting_records += len(batch.rows)
+        is_placed = (batch.places != NO_TIME) | self._windowing.by_count
+        self._has_placed |= bool(is_placed.any())
+        is_full = self._waiting_records >= CHUNK_ROWS or len(self._waiting) >= _MOST_WAITING
+        if is_full or self.state.closed is None or not is_placed.all():
+            self.settle()
         if batch.late.any() and now - self._warned_at > _WARN_SECONDS:
             self._warned_at = now
             behind = ((self.watermark.time or 0) - int(batch.times[batch.late].min())) / SECOND
             _LOG.warning("Records are up to %.0f s late, and so in no window. If many are, that is an alarm.", behind)
         return batch
+
+    def settle(self) -> None:
+        """Put the waiting batches in their windows. This comes before anything that looks at the open windows."""
+        for window in summaries(self._waiting, self._summariser, self._windowing):
+            self.judge.add(window)
+        self._waiting = []
+        self._waiting_records = 0
+
+    def next_ordinal(self) -> int:
+        """In count windows, return the place of the next record."""
+        return self.state.next_ordinal(self._windowing) + self._waiting_records
 
     def advance(
         self, polls: Mapping[str, Poll], now: float, *, is_idle: bool | None = None, limit: float = math.inf
@@ -99,12 +123,13 @@ class LiveStream:
         backlog = self._backlog()
         for poll in polls.values():
             if poll.lost:
+                self.settle()
                 self.judge.add(WindowSummary.of_lost(self.state.reference_id, poll.lost))
             for reason in poll.unread:
                 unread = Summary.of({}, Examples(reasons=reasons.one(reason, 1, reason)), unread=1)
                 self.judge.add(WindowSummary.of(UNPLACED, self.state.reference_id, {None: unread}))
         if self._windowing.by_count:
-            reached: int | None = self.state.next_ordinal(self._windowing)
+            reached: int | None = self.next_ordinal()
         else:
             earliest = {name: time for poll in polls.values() for name, time in poll.earliest.items()}
             reached = self.watermark.advance(backlog, now, earliest)
@@ -112,6 +137,9 @@ class LiveStream:
                 reached = int(limit) if math.isfinite(limit) else None
         if is_idle is None:
             is_idle = set(backlog.values()) == {Backlog.NONE}
+        closes = reached is not None and not self.state.is_sealed(self._policy.last_closed(reached))
+        if closes or is_idle or self.state.unplaced.segments:
+            self.settle()
         judged = self.judge.advance(reached, is_idle=is_idle)
         if is_idle:
             judged.extend(self.judge.drop_unreachable())
@@ -127,6 +155,7 @@ class LiveStream:
 
     def close(self) -> Judged:
         """Judge the open windows. A restart can still add its rest to the last."""
+        self.settle()
         return self._noted(self.judge.close())
 
     def paused(self) -> list[str]:
@@ -156,6 +185,13 @@ class LiveStream:
             firing=tuple((kind, at, kept["severity"], kept["column"], kept.get("cause")) for kind, at, kept in firing),
             windows=self._last_rows,
         )
+
+    def _reopen(self, time: int) -> bool:
+        index = time // self._windowing.size
+        if not self.state.is_sealed(index):
+            return False
+        self.settle()
+        return self.judge.reopen(index)
 
     def _backlog(self) -> dict[str, Backlog]:
         """A source that names no partition has not been reached, and may hold anything."""

@@ -35,8 +35,8 @@ class Status:
     name: str
     reference_id: str
     totals: Mapping[str, int] = field(default_factory=dict)
-    """Records `read`, `scored`, `flagged`, `rejected` and `late`; `windows`, of which `shifted` and `too_small`;
-    `alerts`, of which `alarms` were firing ones. A count of zero may be absent."""
+    """Records `read`, `scored`, `unscored`, `flagged`, `rejected` and `late`; `windows`, of which `shifted` and
+    `too_small`; `alerts`, of which `alarms` were firing ones. A count of zero may be absent."""
     lag: Mapping[str, int] = field(default_factory=dict)
     """By partition."""
     source_reachable: bool = True

@@ -5,7 +5,7 @@ partitions by `KEY/NUMBER`.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from tu_transforms.storage import files, versions
@@ -75,7 +75,7 @@ class Progress:
 
     def dumps(self) -> str:
         """Return the text that a runner keeps in its checkpoints."""
-        return versions.dumps(asdict(self), _VERSION)
+        return versions.dumps(vars(self), _VERSION)
 
     @classmethod
     def loads(cls, text: str) -> "Progress":
@@ -107,4 +107,5 @@ class Plan:
         return cls(work, stored["complete"], Progress.from_json(stored["after"]), stored.get("lost", []))
 
     def write(self, path: str) -> None:
-        files.write(path, versions.dumps(asdict(self), _VERSION).encode())
+        stored = vars(self) | {"work": list(map(vars, self.work)), "after": vars(self.after)}
+        files.write(path, versions.dumps(stored, _VERSION).encode())

@@ -127,7 +127,7 @@ def state_of(folder: OutputFolder, state: RunState) -> RunState:
             raise StorageError(f"The job that writes to {folder.path} is still running. Stop it first.")
     monitor = MonitorState(closed=progress.closed if progress else None)
     if judged := folder.read_judged():
-        monitor = MonitorState.from_json(migration.monitor_state(judged, state.run.reference_id))
+        monitor = migration.monitor_state(judged, state.run.reference_id)
     windowing = Windowing.parse(state.run.window)
     _unseal_drained(monitor, progress, math.ceil((state.run.allowed_lateness or 0) * SECOND / windowing.size))
     if last is None or progress is None:

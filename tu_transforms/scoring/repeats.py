@@ -8,6 +8,7 @@ import pyarrow as pa
 
 COLUMNS = ["timestamp", "tu", "score", "reference_id"]
 _LATEST = 1 << 16
+_FEW = 128
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -54,17 +55,27 @@ class Latest:
     def __init__(self) -> None:
         self._keys = np.zeros(_LATEST, np.uint64)
         self._count = 0
+        self._new: list[pa.Table] = []
 
     def __bool__(self) -> bool:
-        return bool(self._count)
+        return bool(self._count or self._new)
 
     def add(self, scores: pa.Table) -> None:
-        keys = keys_of(scores)[-_LATEST:]
-        self._keys[(self._count + np.arange(len(keys))) % _LATEST] = keys
-        self._count += len(keys)
+        self._new.append(scores.select(COLUMNS))
+        if len(self._new) >= _FEW or len(scores) >= _FEW:
+            self._take_new()
+
+    def _take_new(self) -> None:
+        """Arrow takes as long for one row as for hundreds."""
+        if self._new:
+            keys = keys_of(pa.concat_tables(self._new))[-_LATEST:]
+            self._keys[(self._count + np.arange(len(keys))) % _LATEST] = keys
+            self._count += len(keys)
+            self._new = []
 
     def holds(self, scores: pa.Table) -> np.ndarray:
         """Say of each score whether its record is among these."""
+        self._take_new()
         keys = keys_of(scores)
         known = self._keys[: self._count]
         return np.isin(keys, known[np.isin(known, keys)])  # NumPy is quick where the second array is short.

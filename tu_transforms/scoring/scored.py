@@ -2,6 +2,8 @@
 
 import base64
 import dataclasses
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tu_transforms.alarms import strays
-from tu_transforms.detectors.features import Arrays
+from tu_transforms.detectors.features import Arrays, concatenate
 from tu_transforms.drift import reasons
 from tu_transforms.drift.summariser import Placed, Summariser
 from tu_transforms.drift.summary import UNPLACED, WINDOW_STEPS, WindowSummary
@@ -85,10 +87,13 @@ class ScoredBatch:
             return self
         repeated = np.zeros(len(self.rows), bool)
         repeated[self.rows >= 0] = seen.holds(self.scores)
-        if repeated.any():  # The rejected records among them have come again too.
-            first, last = self.times[repeated].min(), self.times[repeated].max()
-            repeated |= (self.rows < 0) & (self.places >= first) & (self.places <= last)
-        return self._missing(repeated)
+        is_scored = self.rows >= 0
+        is_scored[self.rows >= 0] = self.scores["score"].is_valid()
+        if not (repeated & is_scored).any():  # An unscored record is known by its time alone, which proves nothing.
+            return self
+        # The rejected and the unscored records among them have come again too.
+        first, last = self.times[repeated].min(), self.times[repeated].max()
+        return self._missing(repeated | (~is_scored & (self.places >= first) & (self.places <= last)))
 
     def _missing(self, missed: np.ndarray) -> "ScoredBatch":
         if not missed.any():
@@ -105,16 +110,18 @@ class ScoredBatch:
         return self.late_after(closed, windowing)
 
     def windows(self, summariser: Summariser, windowing: Windowing) -> list[WindowSummary]:
-        """Summarise the batch by window. Late records, and those that cannot be given a time, are UNPLACED."""
+        """Summarise the batch by window."""
+        return summaries([self], summariser, windowing)
+
+    def _placed(self, windowing: Windowing, scored_before: int, rejected_before: int) -> Placed:
+        """Place its records, as rows of the tables of several batches. The first of the rejected stands for no time."""
         if windowing.by_count and (self.ordinals == NO_POSITION).any():
             raise InputError("Windows of a number of records need files, whose records have an order. Give a duration.")
         places = self.ordinals if windowing.by_count else self.places
         has_place = places != NO_TIME
-        rows = self.rows.copy()
-        rows[self.rows < 0] = ~np.arange(len(self.rejected))
-        rows[~has_place & (self.rows >= 0)] = ~len(self.rejected)
-        rejected = [*self.rejected, {"reason": reasons.NO_TIME_GIVEN, "source": "\0", "id": ""}]
-        placed = Placed(
+        rows = np.where(has_place, self.rows + scored_before, ~0)
+        rows[self.rows < 0] = ~(rejected_before + np.arange(len(self.rejected)))
+        return Placed(
             rows=rows,
             indices=np.where(has_place, places // windowing.size, UNPLACED),
             segments=self.segments,
@@ -122,9 +129,6 @@ class ScoredBatch:
             elapsed=np.floor(places % windowing.size / windowing.size * WINDOW_STEPS) * has_place,
             is_astray=strays.astray(places, windowing.size),
         )
-        punctual = summariser.windows(self.measures, rejected, Placed(*(values[~self.late] for values in placed)))
-        late = summariser.windows(self.measures, rejected, Placed(*(values[self.late] for values in placed)))
-        return [*punctual, *(window.as_late() for window in late)]
 
     def to_rows(self) -> list[dict[str, Any]]:
         """Return each record's row of `scores`, or of `rejected`."""
@@ -134,9 +138,11 @@ class ScoredBatch:
 
     def totals(self) -> dict[str, int]:
         """Count the records by what became of them."""
+        unscored = self.scores["score"].null_count
         return {
             "read": len(self.rows),
-            "scored": len(self.scores),
+            "scored": len(self.scores) - unscored,
+            **({"unscored": unscored} if unscored else {}),
             "flagged": int(np.sum(self.measures.get("ood", 0))),
             "rejected": len(self.rejected),
             "late": int(self.late[self.rows >= 0].sum()),
@@ -161,6 +167,35 @@ class ScoredBatch:
         measures = {name: arrays.unpacked(array) for name, array in stored["measures"].items()}
         records = {name: arrays.unpacked(array) for name, array in stored["records"].items()}
         return cls(stored["source"], table, stored["rejected"], measures, **records)
+
+
+def summaries(batches: Iterable[ScoredBatch], summariser: Summariser, windowing: Windowing) -> list[WindowSummary]:
+    """Summarise batches by window. Late records, and those that cannot be given a time, are UNPLACED.
+
+    Neighbouring batches with the same measures share their summaries, which costs far less than merging them.
+    """
+    found: list[WindowSummary] = []
+    for _, group in itertools.groupby(batches, _form):
+        alike = list(group)
+        rejected = [{"reason": reasons.NO_TIME_GIVEN, "source": "\0", "id": ""}]
+        scored = 0
+        parts = []
+        for batch in alike:
+            parts.append(batch._placed(windowing, scored, len(rejected)))
+            rejected += batch.rejected
+            scored += len(batch.scores)
+        placed = [np.concatenate(values) for values in zip(*parts, strict=True)]
+        measures = concatenate([batch.measures for batch in alike])
+        is_late = np.concatenate([batch.late for batch in alike])
+        found += summariser.windows(measures, rejected, Placed(*(values[~is_late] for values in placed)))
+        if is_late.any():
+            late = summariser.windows(measures, rejected, Placed(*(values[is_late] for values in placed)))
+            found += [window.as_late() for window in late]
+    return found
+
+
+def _form(batch: ScoredBatch) -> object:
+    return {name: values.shape[1:] for name, values in batch.measures.items()}
 
 
 class Neighbours:

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from tu_transforms.alarms import events
 from tu_transforms.detectors.features import Arrays
+from tu_transforms.drift.summariser import UNSCORED
 from tu_transforms.records.batch import Batch
 from tu_transforms.records.chunk import NO_POSITION
 from tu_transforms.reference import Reference
@@ -41,38 +42,45 @@ def schema(reference: Reference) -> pa.Schema:
 
 
 def table(layout: pa.Schema, reference_id: str, batch: Batch, measures: Arrays) -> pa.Table:
-    """Return the scores of the rows of a batch that were measured, none of them late."""
+    """Return the scores of the rows that were measured, none of them late. An unscored row has nulls."""
     rows = measures["row"]
     if not len(rows):
         return layout.empty_table()
     times, positions, whole = batch.times[rows], batch.chunk.positions[rows], len(rows) == len(batch.chunk)
-    columns = [
-        batch.ids if whole else batch.ids.take(rows),
-        _numbers(times, _TIME, times != NO_TIME),
-        batch.segments if whole else batch.segments.take(rows),
-        _repeated(batch.chunk.source, len(rows)),
-        _numbers(positions, _INT64, positions != NO_POSITION),
-        pa.nulls(len(rows), pa.int32()) if "distance" in measures else _numbers(measures["predicted_class"], _INT32),
-        _numbers(measures["confidence"], _FLOAT32) if "confidence" in measures else pa.nulls(len(rows), pa.float32()),
-        *_tu(layout, measures, len(rows)),
-        _numbers(measures["score"], _FLOAT64),
-        _numbers(measures["p_value"], _FLOAT64),
-        _flags(measures["ood"]),
-        _flags(np.zeros(len(rows), bool)),
-        _repeated(reference_id, len(rows)),
-    ]
+    columns = {
+        "id": batch.ids if whole else batch.ids.take(rows),
+        "timestamp": _numbers(times, _TIME, times != NO_TIME),
+        "segment": batch.segments if whole else batch.segments.take(rows),
+        "source": _repeated(batch.chunk.source, len(rows)),
+        "position": _numbers(positions, _INT64, positions != NO_POSITION),
+        "late": _flags(np.zeros(len(rows), bool)),
+        "reference_id": _repeated(reference_id, len(rows)),
+    }
+    scored = _scored(layout, measures) if "score" in measures else {}
+    if UNSCORED in measures:
+        places = pa.array(np.arange(len(rows)), mask=measures[UNSCORED])
+        scored = {name: column.take(places) for name, column in scored.items()}
+    columns |= scored
+    names = layout.names
+    columns |= {name: pa.nulls(len(rows), layout.field(name).type) for name in names if name not in columns}
+    return pa.Table.from_arrays([columns[name] for name in names], schema=layout)
+
+
+def _scored(layout: pa.Schema, measures: Arrays) -> dict[str, pa.Array]:
+    """Return the columns that come from the model, as far as it has them."""
+    columns = {"ood": _flags(measures["ood"])}
+    columns |= {name: _numbers(measures[name], _FLOAT64) for name in ("tu", "score", "p_value") if name in measures}
+    count = len(measures["ood"])
+    if "distance" not in measures:
+        columns["predicted_class"] = _numbers(measures["predicted_class"], _INT32)
+    if "confidence" in measures:
+        columns["confidence"] = _numbers(measures["confidence"], _FLOAT32)
+    if "tu" in measures:
+        layers = [_numbers(column, _FLOAT64) for column in measures["tu_layers"].T]
+        columns["tu_layers"] = pa.Array.from_buffers(layout.field("tu_layers").type, count, [None], children=layers)
     if (values := measures.get("prediction")) is not None:
-        columns.append(pa.ListArray.from_arrays(np.arange(len(rows) + 1) * values.shape[1], values.ravel()))
-    return pa.Table.from_arrays(columns, schema=layout)
-
-
-def _tu(layout: pa.Schema, measures: Arrays, count: int) -> tuple[pa.Array, pa.Array]:
-    """Return the columns `tu` and `tu_layers`, which are null without layers."""
-    if "tu" not in measures:
-        return pa.nulls(count, pa.float64()), pa.nulls(count)
-    layers = [_numbers(column, _FLOAT64) for column in measures["tu_layers"].T]
-    by_layer = pa.Array.from_buffers(layout.field("tu_layers").type, count, [None], children=layers)
-    return _numbers(measures["tu"], _FLOAT64), by_layer
+        columns["prediction"] = pa.ListArray.from_arrays(np.arange(count + 1) * values.shape[1], values.ravel())
+    return columns
 
 
 # These wrap buffers. For a single record, `pa.array` would take longer than the model.

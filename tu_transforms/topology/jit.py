@@ -1,14 +1,9 @@
-"""How the kernels are compiled: without the GIL, without allocation, and cached wherever a cache can be written."""
+"""How the kernels are compiled: on first use, without the GIL, and without allocation."""
 
 import contextlib
-import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
+from functools import cached_property
 from typing import Any
-
-import numba
-from numba.core.caching import FunctionCache
 
 # Callers pass in all memory. Without Numba's runtime, handing an array to a function costs no atomic reference count.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -20,10 +15,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     The machine code is kept in `NUMBA_CACHE_DIR`, beside the source or in the user's cache folder, whichever is first
     writable. If none is, each process compiles on first use.
     """
-    kernel = numba.njit(**_OPTIONS, **options)(function)
-    with contextlib.suppress(RuntimeError, OSError):
-        kernel._cache = _OptionalCache(function)
-    return kernel
+    return _Kernel(function, options, is_cached=True)
 
 
 def summing_jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,28 +25,33 @@ def summing_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a part of a kernel, which is inlined into its callers and cannot be called from Python."""
-    return numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)(function)
+    return _Kernel(function, {"forceinline": True, "no_cpython_wrapper": True}, is_cached=False)
 
 
-class _OptionalCache(FunctionCache):
-    """Numba's cache, except that a disk error costs only time and a change to any file in this folder voids it."""
+class _Kernel:
+    """Stands for Numba's dispatcher, so that a command which runs no kernel does not load Numba."""
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first import its whole library, for half a second. Code without its runtime calls none of that.
-        with contextlib.suppress(OSError):
-            return self._load_overload(signature, context)
-        return None
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], *, is_cached: bool) -> None:
+        self._function = function
+        self._options = options
+        self._is_cached = is_cached
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(signature, compiled)
+    def __call__(self, *arguments: Any) -> Any:
+        return self.dispatcher(*arguments)
 
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        # Numba watches only the kernel's own file, and would miss a change to a step in another.
-        return (*super()._index_key(signature, codegen), _source_digest())
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks this of what another kernel calls."""
+        return self.dispatcher._numba_type_
 
+    @cached_property
+    def dispatcher(self) -> Any:
+        import numba
 
-@functools.cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+        from tu_transforms.topology.jit_cache import OptionalCache
+
+        dispatcher = numba.njit(**_OPTIONS, **self._options)(self._function)
+        if self._is_cached:
+            with contextlib.suppress(RuntimeError, OSError):
+                dispatcher._cache = OptionalCache(self._function)
+        return dispatcher

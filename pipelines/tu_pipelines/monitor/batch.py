@@ -23,7 +23,7 @@ from tu_transforms.records.parts import Part
 from tu_transforms.records.unpacking import Unpacker
 from tu_transforms.runs import resume
 from tu_transforms.runs.config import Night
-from tu_transforms.runs.labelling import NightLabels
+from tu_transforms.runs.night_labels import NightLabels
 from tu_transforms.storage import files
 
 

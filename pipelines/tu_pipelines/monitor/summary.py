@@ -23,10 +23,11 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
     monitor = (state and state.monitor) or MonitorState()
     total, firing = monitor.totals, monitor.firing()
     late = f", {total['late']:,} late" if total["late"] else ""
+    unscored = f"{total['unscored']:,} outside the sample, " if total["unscored"] else ""
     too_small = total["too_small"] - total["misdated_windows"]
     small = f", {too_small:,} too small to judge" if too_small else ""
     lines = [
-        f"Records: {total['read']:,} read, {total['scored']:,} scored, {total['flagged']:,} flagged, "
+        f"Records: {total['read']:,} read, {total['scored']:,} scored, {unscored}{total['flagged']:,} flagged, "
         f"{total['rejected']:,} rejected{late}",
         f"Windows: {total['windows']:,}, {total['shifted']:,} shifted{small}",
         f"Alarms:  {total['alarms']:,} fired, {len(firing):,} still firing",
@@ -57,11 +58,12 @@ def show(folder: OutputFolder, min_severity: str) -> bool:
         lines.append(f"There are too many columns to watch, so these are left out: {listing(state.run.left_out)}.")
     if total["deleted"]:
         lines.append(f"The output was deleted meanwhile, so it lacks the first {total['deleted']:,} of the records.")
-    if total["rejected"] > total["scored"]:
+    if total["rejected"] > total["scored"] + total["unscored"]:
         reason = next((row["reason"] for row in folder.rows("rejected")), "its row has been deleted")
         lines.append(f"Most records are rejected. The first: {printable(reason)}")
     elif 2 * too_small > total["windows"] - total["misdated_windows"]:
-        lines.append("Most windows have too few records to judge alone. Choose a longer --window.")
+        larger = ", or a larger --sample" if unscored else ""
+        lines.append(f"Most windows have too few records to judge alone. Choose a longer --window{larger}.")
     click.echo("\n".join([*lines, f"Output:  {folder.path}, which `tu report` turns into a web page"]))
     if min_severity == CRITICAL:
         return bool(total["critical"]) or any(severity(alert) == CRITICAL for _, _, alert in firing)

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from tu_transforms.records.batch import decode
+from tu_transforms.records.formats import messages
 from tu_transforms.records.formats.messages import messages_chunk
 from tu_transforms.records.layout import Layout
 from tu_transforms.records.limits import KEPT_BYTES
@@ -23,8 +24,8 @@ def example(name=b"a"):
     return field(1, b"".join(field(1, field(1, key) + field(2, value)) for key, value in features.items()))
 
 
-def chunk_of(values, **options):
-    return messages_chunk("s", values, range(len(values)), [5] * len(values), **options)
+def chunk_of(values):
+    return messages_chunk("s", values, range(len(values)), [5] * len(values))
 
 
 def test_json_takes_the_arrow_path():
@@ -43,9 +44,10 @@ def test_an_example_that_looks_like_json():
     assert chunk_of([value]).columns["n"] == [7]
 
 
-def test_bad_messages_keep_their_rows():
+def test_bad_messages_keep_their_rows(monkeypatch):
+    monkeypatch.setattr(messages, "MAX_MESSAGE_BYTES", 100_000)
     values = [None, b"", b"\xff", b"[1]", b"\n\5ab", b"{" * 200_000, b"[" * 90_000, b'{"x": 1}']
-    chunk = chunk_of(values, max_bytes=100_000)
+    chunk = chunk_of(values)
     for row, word in enumerate(["tombstone", "empty", "neither", "list", "tf.Example", "oversized", "neither"]):
         assert chunk.faults[row].cause == "malformed" and word in chunk.faults[row].reason
     assert chunk.columns["x"][7] == 1 and len(chunk.raw[5]) == KEPT_BYTES

@@ -16,6 +16,7 @@ from tu_transforms.records.examples import _example_class
 from tu_transforms.records.finding import find_files
 from tu_transforms.records.formats import arrays, json_text, lines, tfrecord
 from tu_transforms.records.parts import Part, plan
+from tu_transforms.records.replay import replay
 from tu_transforms.settings import Stated
 
 IDS, VALUES = ["007", "é8", "9"], [1.5, -1234.25, 3.0]
@@ -96,7 +97,7 @@ def test_damage_gives_rows_or_a_clear_error(tmp_path, name):
             continue
         for chunk in chunks:
             assert all(len(column) == len(chunk) for column in chunk.columns.values())
-            json.dumps([chunk.replay(row) for row in range(len(chunk))], allow_nan=False)
+            json.dumps([replay(chunk, row) for row in range(len(chunk))], allow_nan=False)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +171,7 @@ def test_partitions_and_a_pandas_index_are_columns(tmp_path):
     (folder := tmp_path / "shop=a%2Fb" / "day=01").mkdir(parents=True)
     pd.DataFrame({"x": VALUES}, pd.RangeIndex(5, 8, name="id")).to_parquet(folder / "part-0.parquet")
     (tmp_path / "_SUCCESS").touch()
-    assert read(tmp_path)[0].replay(1) == {"record": {"id": 6, "x": -1234.25, "shop": "a/b", "day": "01"}}
+    assert replay(read(tmp_path)[0], 1) == {"record": {"id": 6, "x": -1234.25, "shop": "a/b", "day": "01"}}
 
 
 def test_a_folder_of_images(tmp_path):
@@ -184,7 +185,7 @@ def test_a_folder_of_images(tmp_path):
     chunks = read(tmp_path / "*" / "*.png")
     assert [name for chunk in chunks for name in chunk.default_ids.to_pylist()] == names
     assert [position for chunk in chunks for position in chunk.positions] == list(range(600))
-    assert list(chunks[0].faults) == [1] and chunks[0].replay(0) == {"record": {"path": str(tmp_path / names[0])}}
+    assert list(chunks[0].faults) == [1] and replay(chunks[0], 0) == {"record": {"path": str(tmp_path / names[0])}}
     assert next(Part(str(tmp_path / "gone.png")).chunks()).faults
 
 

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, concatenate, take
+from tu_transforms.drift.examples import DRAWS
 from tu_transforms.storage import arrays
 
 SIZE = 384
 _FROM_MEASURES = ("direction", "content", "p_value", "id", "words", "cells")
-_DRAWS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Candidates:
         """Sample some rows of the measures. There is no sample if the reference does not serve groups."""
         if "direction" not in measures or not len(rows):
             return cls()
-        keys = (measures["draw"][rows].astype(np.float64) + 0.5) / _DRAWS / weights(measures["p_value"][rows])
+        keys = (measures["draw"][rows].astype(np.float64) + 0.5) / DRAWS / weights(measures["p_value"][rows])
         lowest = np.argsort(keys, kind="stable")[: SIZE + 1]
         found = {name: measures[name][rows[lowest]] for name in _FROM_MEASURES if name in measures}
         found |= {"key": keys[lowest], "window": np.full(len(lowest), window), "segment": segments[lowest]}

@@ -45,10 +45,10 @@ def read(file: IO[bytes], source: str, *, whole: bool = True, encoding: str | No
 
 
 def _lines(text: IO[str], whole: bool) -> Iterator[Record]:
-    for number, data, problem in lines.read_lines(text, whole=whole):
-        data = data.strip(_PADDING).removesuffix(b",")
-        if data or problem:
-            yield Record(number, data, problem)
+    for record in lines.read_lines(text, whole=whole):
+        data = record.data.strip(_PADDING).removesuffix(b",")
+        if data or record.problem:
+            yield record if data is record.data else record._replace(data=data)
 
 
 def _objects(text: IO[str], whole: bool) -> Iterator[Record]:

@@ -26,15 +26,15 @@ def messages_chunk(
     positions: Sequence[int] | np.ndarray,
     message_times: Sequence[int] | np.ndarray | None,
     *,
-    max_bytes: int = MAX_MESSAGE_BYTES,
     decode: Decoder | None = None,
 ) -> Chunk:
     """Return one row per message, with a fault for each that holds no record. Times are microseconds, or NO_TIME."""
-    lines = [_as_line(_unframed(value), max_bytes) for value in values]
+    unframed = list(map(_unframed, values))
+    lines = [_as_line(body) for body in unframed]
     # An Avro body may start with a brace too, so what Arrow does not take for JSON goes to the decoder in its frame.
-    bodies = values if decode else [_unframed(value) for value in values]
-    columns, faults = mostly_json(lines, bodies, lambda body: _record(body, max_bytes, decode))
-    raw = [value[:KEPT_BYTES] if value and len(value) > max_bytes else value or b"" for value in values]
+    bodies = values if decode else unframed
+    columns, faults = mostly_json(lines, bodies, lambda body: _record(body, decode))
+    raw = [value[:KEPT_BYTES] if value and len(value) > MAX_MESSAGE_BYTES else value or b"" for value in values]
     times = None if message_times is None else np.asarray(message_times, np.int64)
     return Chunk(source, columns, np.asarray(positions, np.int64), faults, raw, times)
 
@@ -45,19 +45,19 @@ def _unframed(value: bytes | None) -> bytes | None:
     return value
 
 
-def _as_line(body: bytes | None, max_bytes: int) -> bytes:
+def _as_line(body: bytes | None) -> bytes:
     """Return what Arrow may parse of a message."""
     # An Example starts with a newline's byte, and its length, which comes next, may well be that of a brace.
-    if body and len(body) <= max_bytes and body.startswith(b"{"):
+    if body and len(body) <= MAX_MESSAGE_BYTES and body.startswith(b"{"):
         return body.strip()
     return b""
 
 
-def _record(value: bytes | None, max_bytes: int, decode: Decoder | None) -> dict[str, Any]:
+def _record(value: bytes | None, decode: Decoder | None) -> dict[str, Any]:
     if value is None:
         raise ValueError(TOMBSTONE)
-    if len(value) > max_bytes:
-        raise ValueError(f"an oversized message: {len(value):,} bytes, where the limit is {max_bytes:,}")
+    if len(value) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"an oversized message: {len(value):,} bytes, where the limit is {MAX_MESSAGE_BYTES:,}")
     if not value.strip():
         raise ValueError("an empty message")
     if value[0] == 0 and len(value) > _FRAME:
