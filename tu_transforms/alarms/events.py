@@ -8,6 +8,8 @@ from tu_transforms.settings import CRITICAL
 from tu_transforms.storage.versions import OUTPUT_VERSION
 
 FIRING, RESOLVED, FLAGGED = "tu.alarm.firing", "tu.alarm.resolved", "tu.record.flagged"
+SHIFTS = ("shift", "slow_drift", "class_mix")
+"""The kinds of alarm that one moved column can raise together."""
 
 Event = dict[str, Any]
 

@@ -4,12 +4,10 @@ import hashlib
 import json
 
 from tu_transforms.alarms.alerts import first_id, without_evidence
-from tu_transforms.alarms.events import FIRING, Event
+from tu_transforms.alarms.events import FIRING, SHIFTS, Event
 
 Told = dict[str, Event]
 """By subject: the alerts that a sink has had no resolution of, each with its `incident`."""
-
-_SHIFTS = ("shift", "slow_drift", "class_mix")
 
 
 def note(told: Told, alert: Event) -> None:
@@ -45,7 +43,7 @@ def _is_related(alert: Event, known: Event) -> bool:
     """Where many columns move at once, a segment shifts with the whole stream and yet may blame another column."""
     new, old = alert["data"], known["data"]
     is_part = new["segment"] is not None and old["segment"] is None
-    is_together = new["kind"] in _SHIFTS and old["kind"] in _SHIFTS and new.get("window", {}) == old.get("window")
+    is_together = new["kind"] in SHIFTS and old["kind"] in SHIFTS and new.get("window", {}) == old.get("window")
     return alert["source"] == known["source"] and (_cause(alert) == _cause(known) or (is_part and is_together))
 
 
@@ -55,4 +53,4 @@ def _cause(alert: Event) -> list[str | None]:
     # `tu accuracy` keeps a record of its own, so it must not end an incident that holds the monitor's alarms.
     if data.get("column") and data["kind"] != "accuracy":
         return ["column", data["column"]]
-    return ["shift"] if data["kind"] in _SHIFTS else [data["kind"], data.get("cause")]
+    return ["shift"] if data["kind"] in SHIFTS else [data["kind"], data.get("cause")]

@@ -150,6 +150,12 @@ class OutputFolder:
         """Say whether a monitor has saved a state here, without reading it."""
         return files.exists(files.join(self.path, _STATE))
 
+    def saved_at(self, *, is_job: bool) -> float | None:
+        """Return when the state was last saved. A streaming job shows life by its plans and windows too."""
+        names = (self.STATE, _PLANS, "windows") if is_job else (self.STATE,)
+        entries = (entry for name in names for entry in files.match(files.join(self.path, name)))
+        return max((entry.modified for entry in entries), default=None)
+
     def is_finished(self) -> bool:
         return files.exists(files.join(self.path, _SUCCESS))
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tu_transforms.alarms.rows import Row
 from tu_transforms.drift.window_tests import FINDINGS
 from tu_transforms.report.alarms import span
-from tu_transforms.report.windows import COUNTS, MOVES
+from tu_transforms.report.windows import COUNTS, MOVES, figure_of
 
 _SEGMENT_MOVES = 3
 
@@ -36,7 +36,7 @@ def packed(
 
 def _of_windows(tables: Mapping[str | None, np.ndarray], real: Sequence[Row]) -> dict[str, Any]:
     whole = tables[None]
-    figure = "accuracy" if np.isnan(whole["mae"]).all() and not (real and "mae" in real[0]) else "mae"
+    figure = "mae" if real and "mae" in real[0] else figure_of(whole)
     measured = {(row.get("segment"), *span(row)): row.get(figure) for row in real}
     names = [None, *sorted(name for name in tables if name is not None)]
     return {

@@ -58,10 +58,8 @@ class Output(NamedTuple):
         return Span(min(judged).start, max(judged).end) if judged else None
 
     def saved_at(self) -> float | None:
-        """Return when its monitor last saved a state, or a streaming job a plan or a window."""
-        names = (OutputFolder.STATE, "_plans", "windows") if self.state.run.cluster else (OutputFolder.STATE,)
-        found = (entry for name in names for entry in files.match(files.join(self.folder.path, name)))
-        return max((entry.modified for entry in found), default=None)
+        """Return when its monitor last showed that it runs."""
+        return self.folder.saved_at(is_job=bool(self.state.run.cluster))
 
     def labels(self, most: int) -> Iterator[pa.Table]:
         """Yield about so many of the last labels that a live monitor was given, in order."""

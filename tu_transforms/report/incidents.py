@@ -12,9 +12,9 @@ from tu_transforms.alarms import events
 from tu_transforms.alarms.rows import Row
 from tu_transforms.alarms.shifts import GRADUAL
 from tu_transforms.report.alarms import BACKFILLED, Alarm
+from tu_transforms.report.windows import figure_of
 from tu_transforms.settings import CRITICAL, WARNING
 
-_SHIFTS = ("shift", "slow_drift", "class_mix")
 _NEAR_WINDOWS = 3
 
 Tables = Mapping[str | None, np.ndarray]
@@ -70,7 +70,7 @@ class Incident:
         if not len(own):
             return None
         found: Row = {"windows": len(own), "count": own["count"].sum(), "flagged": own["flagged"].sum()}
-        figure = "accuracy" if np.isnan(own["mae"]).all() else "mae"
+        figure = figure_of(own)
         values = own[figure][np.isfinite(own[figure])]
         if len(values) > 1:
             found |= {"figure": figure, "worst": values.max() if figure == "mae" else values.min(), "last": values[-1]}
@@ -102,7 +102,7 @@ def _begin(alarm: Alarm) -> float:
 
 
 def _cause(alarm: Alarm) -> tuple[str | None, ...]:
-    if alarm.group_number or alarm.cause == GRADUAL or alarm.kind not in _SHIFTS:
+    if alarm.group_number or alarm.cause == GRADUAL or alarm.kind not in events.SHIFTS:
         return alarm.kind, alarm.cause
     return "column", alarm.column
 

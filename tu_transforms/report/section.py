@@ -15,7 +15,7 @@ from tu_transforms.report.now import TONES, Now
 from tu_transforms.report.reading import SCORE_COLUMNS, Digest
 from tu_transforms.report.settings import ReportSettings
 from tu_transforms.report.timeline import Timeline
-from tu_transforms.report.windows import mean
+from tu_transforms.report.windows import figure_of, mean
 from tu_transforms.settings import CRITICAL
 from tu_transforms.timestamps import SECOND
 
@@ -57,9 +57,8 @@ class Section:
         accepted = outputs[-1].folder.accepted() if outputs else ()
         for alarm in found:
             alarm.is_accepted = alarm.id in accepted
-        if streams and not (
-            state.monitor and state.monitor.labels.segments
-        ):  # Else the monitor has judged them itself.
+        has_judged_labels = state.monitor and state.monitor.labels.segments
+        if streams and not has_judged_labels:
             falls = labels.alerts(outputs[-1], streams[-1], MonitorState())
             found = alarms.with_unexplained(found, alarms.gather(falls, [], self.windows, length))
         self.incidents = incidents.gather(found, self.tables, digest.windows.columns, length)
@@ -112,7 +111,7 @@ class Section:
 
     def _of_reference(self, own: np.ndarray) -> Row:
         start, end = float(own["start"][0]), float(own["end"][-1])
-        figure = "accuracy" if np.isnan(own["mae"]).all() else "mae"
+        figure = figure_of(own)
         return {
             "id": own["reference"][0].decode(),
             "start": start,

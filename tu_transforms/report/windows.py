@@ -88,6 +88,11 @@ class Windows:
         return np.array(values, _WINDOW).tobytes()
 
 
+def figure_of(windows: np.ndarray) -> str:
+    """Return the name of the figure that some windows estimate."""
+    return "accuracy" if np.isnan(windows["mae"]).all() else "mae"
+
+
 def mean(windows: np.ndarray, figure: str) -> float:
     """Return the mean of a figure over the scored records of the windows that have it, or NaN."""
     known = windows[~np.isnan(windows[figure]) & (windows["scored"] > 0)]
