@@ -14,6 +14,7 @@ from tu_transforms.alarms.rows import Row
 from tu_transforms.drift import reasons
 from tu_transforms.report.groups import Groups
 from tu_transforms.report.windows import Windows
+from tu_transforms.scoring.gathering import Gathered
 from tu_transforms.scoring.repeats import Latest, times_of
 from tu_transforms.settings import as_flags
 from tu_transforms.timestamps import SECOND
@@ -24,7 +25,6 @@ _FLAGGED_RECORDS = 50_000
 _SHIFTED_WEIGHT = 100
 _SEGMENT_ROWS = 250_000
 _GROUPS = 1000
-_JOINED_TABLES = 256
 _WAITING_RECORDS = 100_000
 
 
@@ -89,8 +89,7 @@ class Digest:
         self._most_flagged = _FLAGGED_RECORDS // monitors
         self._rejections: dict[tuple[str, str], Row] = {}
         # An alert names its strangest records after they were scored, so scores wait before only their sums remain.
-        self._new: list[pa.Table] = []
-        self._new_records = 0
+        self._new = Gathered(SCORE_COLUMNS, _WAITING_RECORDS)
         self._waiting: collections.deque[pa.Table] = collections.deque()
         self._summed = Scores()
 
@@ -120,8 +119,8 @@ class Digest:
 
     def scores(self) -> Scores:
         found = copy.deepcopy(self._summed)
-        if tables := [*self._waiting, *self._new]:
-            found.add(pa.concat_tables(tables), self._named())
+        if self._new:  # It always holds the latest table.
+            found.add(pa.concat_tables([*self._waiting, self._new.joined()]), self._named())
         if found.flagged:
             found.keep_flagged(self._most_flagged, self.windows.whole())
         return found
@@ -129,16 +128,13 @@ class Digest:
     def _add_scores(self, table: pa.Table) -> None:
         if not len(table):
             return
-        if len(self._new) >= _JOINED_TABLES or self._new_records >= _WAITING_RECORDS:
+        if self._new.is_full:
             self._join_new()
-        self._new.append(table.select(SCORE_COLUMNS))
-        self._new_records += len(table)
+        self._new.add(table)
 
     def _join_new(self) -> None:
-        """Join small tables, each of which takes kilobytes. Sum up those that have waited long enough."""
-        self._waiting.append(pa.concat_tables(self._new).combine_chunks())
-        self._new = []
-        self._new_records = 0
+        """Sum up the scores that have waited long enough."""
+        self._waiting.append(self._new.take())
         waiting = sum(map(len, self._waiting))
         old = []
         while waiting - len(self._waiting[0]) >= _WAITING_RECORDS:

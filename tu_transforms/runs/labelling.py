@@ -18,11 +18,12 @@ from tu_transforms.labels.reading import Labels
 from tu_transforms.labels.watch import LabelWatch
 from tu_transforms.runs.live import LiveStream
 from tu_transforms.runs.refilling import MOST_RECORDS
+from tu_transforms.scoring.gathering import Gathered
 from tu_transforms.scoring.scored import ScoredBatch
 
 _RECORDS_IN_MEMORY = 200_000
 _ROWS_IN_MEMORY = 10_000
-_JOINED_TABLES, _JOINED_RECORDS = 256, 20_000
+_JOINED_RECORDS = 20_000
 _OUTAGE_SECONDS = 60
 
 
@@ -39,8 +40,8 @@ class LiveLabels:
         self._stream = stream
         self._state = stream.state
         self._policy = policy
-        self._new: list[tuple[pa.Table, np.ndarray]] = []
-        self._new_records = 0
+        self._new = Gathered([*COLUMNS, "prediction"], _JOINED_RECORDS)
+        self._places: list[np.ndarray] = []
         self._held: collections.deque[pa.Table] = collections.deque()
         self._rows: collections.deque[Row] = collections.deque(maxlen=_ROWS_IN_MEMORY)
         self._unpruned = 0
@@ -65,9 +66,9 @@ class LiveLabels:
             places = batch.times
             if self._policy.windowing.by_count:
                 places = self._stream.next_ordinal() + np.arange(len(batch.rows))
-            self._new.append((batch.scores, places[batch.rows >= 0]))
-            self._new_records += len(batch.scores)
-            if len(self._new) >= _JOINED_TABLES or self._new_records >= _JOINED_RECORDS:
+            self._new.add(batch.scores)
+            self._places.append(places[batch.rows >= 0])
+            if self._new.is_full:
                 self._join_new()
 
     def add_labels(self, labels: Labels) -> None:
@@ -126,16 +127,11 @@ class LiveLabels:
         return judged
 
     def _join_new(self) -> None:
-        """Join small tables, each of which takes kilobytes, and hand them on."""
+        """Give the new scores their windows, and hand them on."""
         if self._new:
-            size = self._policy.windowing.size
-            names = [*COLUMNS, "prediction"]
-            tables = [table.select([name for name in names if name in table.column_names]) for table, _ in self._new]
-            table = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
-            places = np.concatenate([places for _, places in self._new])
-            self._held.append(table.append_column("window", pa.array(places // size)))
-            self._new = []
-            self._new_records = 0
+            indices = np.concatenate(self._places) // self._policy.windowing.size
+            self._held.append(self._new.take().append_column("window", pa.array(indices)))
+            self._places = []
         while self._held and (self.watch or sum(map(len, self._held)) - len(self._held[0]) >= _RECORDS_IN_MEMORY):
             table = self._held.popleft()
             if self.watch:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from tu_transforms.scoring.gathering import Gathered
+
 COLUMNS = ["timestamp", "tu", "score", "reference_id"]
 _LATEST = 1 << 16
 _FEW = 128
@@ -55,23 +57,21 @@ class Latest:
     def __init__(self) -> None:
         self._keys = np.zeros(_LATEST, np.uint64)
         self._count = 0
-        self._new: list[pa.Table] = []
+        self._new = Gathered(COLUMNS, _FEW)
 
     def __bool__(self) -> bool:
         return bool(self._count or self._new)
 
     def add(self, scores: pa.Table) -> None:
-        self._new.append(scores.select(COLUMNS))
-        if len(self._new) >= _FEW or len(scores) >= _FEW:
+        self._new.add(scores)
+        if self._new.is_full:
             self._take_new()
 
     def _take_new(self) -> None:
-        """Arrow takes as long for one row as for hundreds."""
         if self._new:
-            keys = keys_of(pa.concat_tables(self._new))[-_LATEST:]
+            keys = keys_of(self._new.take())[-_LATEST:]
             self._keys[(self._count + np.arange(len(keys))) % _LATEST] = keys
             self._count += len(keys)
-            self._new = []
 
     def holds(self, scores: pa.Table) -> np.ndarray:
         """Say of each score whether its record is among these."""
