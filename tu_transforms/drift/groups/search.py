@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from tu_transforms.drift.groups.candidates import Candidates, unit
+from tu_transforms.threads import in_parallel
 
 LEAST_RECORDS = 5
 MOST_GROUPS = 5
@@ -20,6 +21,8 @@ _NEIGHBOURS = np.arange(1, 25)
 _CENTRES = 32
 _ROUGH_POINTS = 1024
 """So many points choose the centres, which are then compared with all."""
+_ROUGH_PARTS, _PARTS = 3, 4
+"""The cores share the products in so many parts. The number is fixed, so that rounding does not depend on the cores."""
 _MOST_KNOWN = 64
 _SAME = 0.999
 _LEAST_GAP = 0.02
@@ -128,7 +131,8 @@ class Search:
             return rows, 1.0
         x = sample.directions[rows]
         sizes = _NEIGHBOURS[: len(rows) - 1]
-        cosines = x @ x.T
+        sides = [x, *np.array_split(self._points[:_ROUGH_POINTS], _ROUGH_PARTS)]
+        cosines, *to_points = in_parallel(lambda side: x @ side.T, sides)
         np.fill_diagonal(cosines, -2)
         nearest = _largest(cosines, len(sizes))
         reaches = np.take_along_axis(cosines, nearest, axis=1)
@@ -137,11 +141,11 @@ class Search:
         parts = (strangeness + strangeness[nearest[:, : LEAST_RECORDS - 1]].sum(axis=1)) ** 2
         parts /= parts.sum()
 
-        rough = (x @ self._points[:_ROUGH_POINTS].T).max(axis=1)
+        rough = np.max([part.max(axis=1, initial=-1) for part in to_points], axis=0)
         centres = np.argsort(rough - reaches[:, LEAST_RECORDS - 2 : 8].mean(axis=1), kind="stable")[:_CENTRES]
         reaches = reaches[centres]
         most = min(_MOST_KNOWN, len(self._points))
-        others = np.partition((self._points @ x[centres].T).T.copy(), -most, axis=1)[:, -most:]
+        others = self._likest(x[centres], most)
         known = (others[:, None, :] >= reaches[:, :, None]).sum(axis=2)
         # A ball that is far smaller than the gap to the reference is less likely still. This takes it to have 4 axes.
         gaps = np.maximum((1 + _LEAST_GAP - others.max(axis=1, keepdims=True)) / (1 + _LEAST_GAP - reaches), 1) ** 2
@@ -150,6 +154,15 @@ class Search:
         p_values[(known == most) | (sizes < LEAST_RECORDS - 1)] = np.inf
         best, last = np.unravel_index(p_values.argmin(), p_values.shape)
         return rows[[centres[best], *nearest[centres[best], : last + 1]]], float(p_values[best, last])
+
+    def _likest(self, x: np.ndarray, count: int) -> np.ndarray:
+        """Return each direction's cosines with so many of its nearest points, in no order."""
+
+        def largest(cosines: np.ndarray) -> np.ndarray:
+            return cosines if cosines.shape[1] <= count else np.partition(cosines, -count, axis=1)[:, -count:]
+
+        parts = np.array_split(self._points, _PARTS)
+        return largest(np.hstack(list(in_parallel(lambda part: largest((part @ x.T).T.copy()), parts))))
 
     def _grown(self, sample: Candidates, seed: np.ndarray, is_free: np.ndarray, p_value: float) -> tuple[Group, bool]:
         """Return the likeliest ball around the middle of some rows, and whether the reference lacks such records.
