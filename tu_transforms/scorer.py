@@ -15,6 +15,7 @@ from tu_transforms.errors import RecordError, SettingsError
 from tu_transforms.fitting import grouping, identity, vectors
 from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.watching import columns as watching
+from tu_transforms.fitting.watching.measuring import ColumnMeasures
 from tu_transforms.records.batch import Batch, decode, event_times
 from tu_transforms.records.chunk import Chunk, Column, Fault, Faults
 from tu_transforms.records.layout import Binding, Layout
@@ -83,6 +84,7 @@ class Scorer:
             self.model = identity.with_edges(self.model, self.reference)
         self.schema = scores.schema(self.reference)
         self._plain_layout = self.completed(Layout())
+        self._measure_columns = ColumnMeasures(self.reference.columns)
         self._unpack = Unpacker(self.model.inputs, self._plain_layout)
         is_regression = self.reference.task == REGRESSION and "prediction" in self.reference.calibration
         spread = self.reference.calibration["prediction"].std(axis=0) if is_regression else 0.0
@@ -204,7 +206,7 @@ class Scorer:
         times = np.concatenate([batch.times[rows] for batch, rows in scored])
         seen = [(vectors.watched_batch(batch, self.model), rows) for batch, rows in scored]
         values = [watching.read(columns, *part, vectors.watched_inputs(self.model), layout) for part in seen]
-        watched = watching.measure(columns, concatenate(values))
+        watched = self._measure_columns(concatenate(values))
         if "direction" in measures:
             watched |= concatenate([grouping.measure(*part, self.model, columns, layout) for part in scored])
         fingerprints = watched.pop("fingerprint", np.zeros(len(times), np.uint64))

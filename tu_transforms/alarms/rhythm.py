@@ -72,8 +72,8 @@ class Rhythm:
         if quiet > 0:
             faded = self.pause * 0.5 ** (quiet / (_PAUSE_HALF_LIFE * max(self.pause, 1)))
             self.pause = max(faded, min(quiet, max(self.wait, _ORDINARY_PAUSE), _LONGEST))
-        middle = np.median(times)
-        times = times[np.abs(times - middle) <= _SPREADS * np.median(np.abs(times - middle))]
+        middle = _median(times)
+        times = times[np.abs(times - middle) <= _SPREADS * _median(np.abs(times - middle))]
         if self.first is None or source != self.source:
             self.first = int(times.min())
             self.opened = now
@@ -89,7 +89,7 @@ class Rhythm:
     def take_order(self, times: np.ndarray, known: int, window: int) -> None:
         """Learn from records that are behind the `known` time. Those far behind are stale, or have wrong clocks."""
         behind = (known - times) / SECOND
-        middle = float(np.median(behind))
+        middle = _median(behind)
         if middle > self._disorder_limit:
             return
         passed = max(-middle, 0)
@@ -102,6 +102,12 @@ class Rhythm:
     @property
     def _disorder_limit(self) -> float:
         return max(_LEAST_DISORDER_LIMIT, _PAUSES * self.period)
+
+
+def _median(values: np.ndarray) -> float:
+    """NumPy's own takes ten times as long for a few values."""
+    ascending = np.sort(values)
+    return (float(ascending[(len(values) - 1) // 2]) + float(ascending[len(values) // 2])) / 2
 
 
 def is_present(moment: int, now: float) -> bool:

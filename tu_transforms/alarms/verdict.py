@@ -104,7 +104,7 @@ class Verdict:
     def with_changes(self, changes: Changes) -> "Verdict":
         """Return the verdict with its `changes`. What it has worked out from the tests alone stays."""
         verdict = replace(self, changes=changes)
-        vars(verdict).update({name: getattr(self, name) for name in ("_evidence", "column_signs")})
+        vars(verdict).update({name: getattr(self, name) for name in ("_evidence", "_signs", "column_signs")})
         return verdict
 
     def tests(self) -> dict[str, dict[str, float]]:
@@ -202,6 +202,15 @@ class Verdict:
 
     def signs(self, kind: str) -> Signs | None:
         """Say what the window means to an alarm, or None if it has too few records to mean anything."""
+        if kind not in self._signs:
+            self._signs[kind] = self._find_signs(kind)
+        return self._signs[kind]
+
+    @cached_property
+    def _signs(self) -> dict[str, Signs | None]:
+        return {}
+
+    def _find_signs(self, kind: str) -> Signs | None:
         level, lone_level, min_effect = self.tester.policy.thresholds(kind)
         p_value, lenient = self.p_value(kind, min_effect), self.p_value(kind, _CALM_EFFECT * min_effect)
         has_losses = self.summary.late or self.summary.unread or self.summary.lost

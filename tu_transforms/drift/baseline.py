@@ -130,6 +130,7 @@ class Baseline:
         self.strata, self.invalid_share = strata, strata.invalid_share
         self._used = np.flatnonzero(weights)
         self._means: Arrays = {}
+        self._usual: Arrays = {}
         self._shape: np.ndarray | None = None
         mass, squares = (
             np.bincount(strata.labels, strata.counts * weights**power, strata.summariser.classes) for power in (1, 2)
@@ -167,7 +168,9 @@ class Baseline:
 
     def usual(self, measure: str) -> np.ndarray:
         """Return the mean of a measure over all classes."""
-        return self.shares @ self.means(measure)
+        if measure not in self._usual:
+            self._usual[measure] = self.shares @ self.means(measure)
+        return self._usual[measure]
 
     def shape(self, signals: Signals) -> np.ndarray:
         """Return the shape of a window that is just as usual."""

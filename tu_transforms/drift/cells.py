@@ -12,8 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from tu_transforms.detectors.features import Arrays
-
 MAX_COLUMNS = 256
 CELLS = 24
 MISSING, UNSEEN = 0, 1
@@ -188,6 +186,14 @@ class Column:
         cells[np.isnan(values)] = MISSING
         return cells
 
+    def steps(self) -> np.ndarray:
+        """Return ascending numbers, such that all those above one and up to the next have that next one's cell."""
+        ends = [np.array([*(self.edges or ()), np.finfo(float).max])]
+        if self.levels:
+            lows, highs, _ = self._reaches
+            ends += [np.nextafter(lows, -np.inf), highs]
+        return np.unique(np.concatenate(ends))
+
     def examples(self) -> dict[int, Any]:
         """Return a value for each cell that can hold one. That of MISSING is None. No code is invented."""
         values: np.ndarray
@@ -282,11 +288,6 @@ def as_longest(lengths: np.ndarray) -> np.ndarray:
 def longest(kept: str) -> int:
     """Undo `as_longest`."""
     return _LONGEST - int(kept)
-
-
-def cells_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
-    """Return the cells (records, columns) of values that are given by key."""
-    return np.stack([column.cells(values[column.key]) for column in columns], axis=1)
 
 
 def stored(columns: Sequence[Column]) -> np.ndarray:

@@ -40,8 +40,9 @@ def scale_of(column: Column) -> tuple[float, float]:
 def to_levels(values: np.ndarray, scale: Any) -> np.ndarray:
     levels = np.asarray((np.asarray(values, np.float64) - scale[0]) / scale[1])
     is_far = ~(np.abs(levels) <= _LINEAR)
-    far = np.nan_to_num(levels[is_far])
-    levels[is_far] = np.sign(far) * (_LINEAR + np.log1p(np.maximum(np.abs(far) - _LINEAR, 0)))
+    if is_far.any():
+        far = np.nan_to_num(levels[is_far])
+        levels[is_far] = np.sign(far) * (_LINEAR + np.log1p(np.maximum(np.abs(far) - _LINEAR, 0)))
     return levels
 
 
@@ -51,23 +52,27 @@ def to_values(levels: np.ndarray, scale: Sequence[float]) -> np.ndarray:
     return scale[0] + scale[1] * np.sign(levels) * plain
 
 
-def levels_of(columns: Sequence[Column], values: Arrays) -> np.ndarray:
-    """Return the measure `levels` (records, columns), of values that are given by key."""
-    found = np.zeros((len(values[columns[0].key]), len(columns)), np.int8)
-    if ordered := {index: column for index, column in enumerate(columns) if column.is_ordered}:
-        scales = np.array([scale_of(column) for column in ordered.values()]).T[..., None]
-        levels = to_levels(np.array([values[column.key] for column in ordered.values()]), scales)
-        found[:, list(ordered)] = np.rint(levels * STEPS).clip(-127, 127).T
-    return found
+class Levels:
+    """Turns the numbers of some columns, (columns, records), into the measure `levels`. Without an order they are 0."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._ordered = np.flatnonzero([column.is_ordered for column in columns])
+        self._scales = (
+            np.array([scale_of(column) for column in columns if column.is_ordered]).reshape(-1, 2).T[..., None]
+        )
+
+    def __call__(self, numbers: np.ndarray) -> np.ndarray:
+        found = np.zeros(numbers.shape, np.int8)
+        found[self._ordered] = np.rint(to_levels(numbers[self._ordered], self._scales) * STEPS).clip(-127, 127)
+        return found
 
 
 def typical_levels(columns: Sequence[Column], cells: np.ndarray) -> np.ndarray:
     """Return `levels` for records of which only the cells are known."""
-    typical = {}
-    for index, column in enumerate(columns):
-        table = np.append(np.zeros(BELOW.start), column.typical) if column.typical else np.zeros(CELLS)
-        typical[column.key] = table[cells[:, index]]
-    return levels_of(columns, typical)
+    typical = np.zeros((len(columns), CELLS))
+    for row, column in zip(typical, columns, strict=True):
+        row[_VALUES] = column.typical or 0
+    return Levels(columns)(typical)[np.arange(len(columns)), cells]
 
 
 class Distances(NamedTuple):

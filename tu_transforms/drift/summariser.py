@@ -15,6 +15,7 @@ from tu_transforms.drift.examples import NO_EXAMPLES, SKEWED, STRANGEST, Example
 from tu_transforms.drift.groups.candidates import Candidates
 from tu_transforms.drift.seasons import NO_SLOT
 from tu_transforms.drift.summary import Summary, WindowSummary, left_out, pooled
+from tu_transforms.topology.jit import jit
 
 TU_BINS = 32
 UNSEEN = "unseen/"
@@ -23,6 +24,7 @@ UNSCORED = "is_unscored"
 """The measure that marks the records outside a sample. They have only what their columns and their time give."""
 
 _OF_ALL = ("slots", "cells", "cell_levels", "cell_squares")
+_POWERS = {"cells": 0, "cell_levels": 1, "cell_squares": 2}
 _SUMS = {
     "classes": "predicted_class",
     "class_tu": "tu",
@@ -78,7 +80,7 @@ class Summariser:
         values = measures[self.binned if name == "tu_bins" else _SUMS.get(name, name)][rows]
 
         def counted(places: np.ndarray, width: int, weights: np.ndarray | None = None) -> np.ndarray:
-            flat = np.ravel(places + np.multiply(group, width, dtype=np.int64).reshape(-1, *[1] * (places.ndim - 1)))
+            flat = places + np.multiply(group, width, dtype=np.int64)
             return np.bincount(flat, weights, size * width).reshape(size, width).astype(np.float64)
 
         match name:
@@ -91,11 +93,10 @@ class Summariser:
             case "slots":
                 return counted(values, NO_SLOT + 1)
             case "cells" | "cell_levels" | "cell_squares":
-                width = values.shape[1] * CELLS
-                weights = None
-                if name != "cells":
-                    weights = values.ravel().astype(np.float64) ** (2 if name == "cell_squares" else 1)
-                return counted(measures["cells"][rows] + np.arange(0, width, CELLS), width, weights)
+                found = np.zeros((size, values.shape[1], CELLS))
+                tables = (np.ascontiguousarray(table) for table in (measures["cells"][rows], values))
+                _add_by_cell(*tables, _POWERS[name], np.zeros(len(rows), int) + group, found)
+                return found.reshape(size, -1)
         values = values.reshape(len(rows), -1).astype(np.float64)
         if size == 1:
             return values.sum(axis=0, keepdims=True)
@@ -104,21 +105,24 @@ class Summariser:
     def sums(self, measures: Arrays, parts: Sequence[np.ndarray]) -> Summary:
         """Return what the tests need of a summary, with a row for each part, which lists rows of the measures."""
         size = len(parts)
-        rows = np.concatenate(parts)
-        group = np.repeat(np.arange(size), [len(part) for part in parts])
-        served = ["tu_bins", *(name for name, measure in _SUMS.items() if measure in measures)]
-        of_all = [name for name in served if name in _OF_ALL] if len(rows) else []
-        sums = {name: self.totals(measures, name, rows, group, size) for name in of_all}
-
+        rows, group = _grouped(parts)
+        sums = self.sums_of_all(measures, parts)
         is_scored = _are_scored(measures, rows)
         tallies = {"unscored": np.bincount(group, ~is_scored, size), "count": np.bincount(group, is_scored, size)}
         rows, group = rows[is_scored], group[is_scored]
         if len(rows):
+            served = ["tu_bins", *(name for name, measure in _SUMS.items() if measure in measures)]
             sums |= {name: self.totals(measures, name, rows, group, size) for name in served if name not in sums}
             tallies["flagged"] = np.bincount(group, measures["ood"][rows], size)
             if "tu" in measures:
                 sums |= quantile_sketch.tally(quantile_sketch.buckets(measures["tu"][rows]), group, size)
         return Summary.of(sums, np.full(size, NO_EXAMPLES, object), **tallies)
+
+    def sums_of_all(self, measures: Arrays, parts: Sequence[np.ndarray]) -> Arrays:
+        """Return the sums that need no score, and so cover the records outside a sample too."""
+        rows, group = _grouped(parts)
+        names = [name for name in _OF_ALL if _SUMS[name] in measures and len(rows)]
+        return {name: self.totals(measures, name, rows, group, len(parts)) for name in names}
 
     def windows(
         self, measures: Arrays, rejected: Sequence[Mapping[str, Any]], placed: Placed
@@ -150,6 +154,20 @@ class Summariser:
             members = members[_are_scored(measures, placed.rows[members])]
             sample = Candidates.of(index, measures, placed.rows[members], placed.segments[members])
             yield WindowSummary(index, self.reference_id, segments, summary[own], sample, pool)
+
+
+def _grouped(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of all parts, and the number of the part that each is in."""
+    return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+
+
+@jit
+def _add_by_cell(cells: np.ndarray, levels: np.ndarray, power: int, group: np.ndarray, out: np.ndarray) -> None:
+    for record in range(len(cells)):
+        own = out[group[record]]
+        for column in range(cells.shape[1]):
+            level = np.float64(levels[record, column])
+            own[column, cells[record, column]] += 1 if power == 0 else level if power == 1 else level * level
 
 
 def _are_scored(measures: Arrays, rows: np.ndarray) -> np.ndarray:

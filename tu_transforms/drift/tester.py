@@ -15,7 +15,7 @@ from tu_transforms.drift.memory import Memory
 from tu_transforms.drift.policy import AlarmPolicy
 from tu_transforms.drift.probabilities import Probabilities
 from tu_transforms.drift.seasons import STEADY, Season, SeasonalTraffic, Traffic
-from tu_transforms.drift.shapes import COLUMN_SUMS, Signals
+from tu_transforms.drift.shapes import Signals
 from tu_transforms.drift.summariser import Summariser
 from tu_transforms.drift.summary import MIN_RECORDS, Summary
 from tu_transforms.drift.trust import Trust
@@ -181,17 +181,20 @@ class WindowTester:
         both: Arrays = {name: records[name] for name in ("time", "cells", "levels") if name in records}
         if training:
             both = concatenate([both, training])
+        if season := self.calibration.season:
+            both["slot"] = season.slots(both["time"])
+        stretches = history.stretches(both["time"], windowing)[-_LEARNT_WINDOWS:]
+        if not stretches:
+            return Memory.empty(len(signals))
+        measures = {name: records[name] for name in ("predicted_class", "ood", summariser.binned)}
+        of_model = summariser.sums(measures, [rows[rows < len(records["time"])] for rows, _ in stretches])
+        of_columns = summariser.sums_of_all(both, [rows for rows, _ in stretches])
+        summaries = replace(of_model, sums=of_model.sums | of_columns)
         past = []
-        for rows, windows in history.stretches(both["time"], windowing)[-_LEARNT_WINDOWS:]:
-            summary = summariser.sums(records, [rows[rows < len(records["time"])]])[0]
-            sums = dict(summary.sums)
-            if signals.columns:
-                sums |= {name: summariser.totals(both, name, rows)[0] for name in COLUMN_SUMS}
-            if self.calibration.season:
-                slots = {"slot": self.calibration.season.slots(both["time"][rows])}
-                sums["slots"] = summariser.totals(slots, "slots", np.arange(len(rows)))[0]
-            usual = strata.baseline(Summary(sums=sums)).shape(signals)
-            past.append((signals.shape(sums, summary.count, summary.flagged, windows), usual))
+        for place, stretch in enumerate(stretches):
+            summary = summaries[place]
+            shape = signals.shape(summary.sums, summary.count, summary.flagged, stretch.windows)
+            past.append((shape, strata.baseline(summary).shape(signals)))
         return Memory.learnt(signals, past, None if windowing.by_count else int(both["time"].max()) // windowing.size)
 
 

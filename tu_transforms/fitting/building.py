@@ -25,6 +25,7 @@ from tu_transforms.fitting.extraction import extract
 from tu_transforms.fitting.passes import FirstPass, Pass, PassPart, Tally, without_copies
 from tu_transforms.fitting.watching import columns as watching
 from tu_transforms.fitting.watching import fields, influence
+from tu_transforms.fitting.watching.measuring import ColumnMeasures
 from tu_transforms.model.formats import is_path
 from tu_transforms.model.model import Model
 from tu_transforms.model.vectors import Vectors
@@ -318,7 +319,7 @@ class Build(FileSettings, BuildSettings):
 
 
 def _watched(columns: Sequence[Column], values: Arrays) -> Arrays:
-    measures = watching.measure(columns, values)
+    measures = ColumnMeasures(columns)(values)
     return {name: measures[name] for name in ("cells", "levels")}
 
 

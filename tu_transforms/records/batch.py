@@ -3,7 +3,7 @@
 import decimal
 import hashlib
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -95,9 +95,16 @@ def decode(
 
 def content_hashes(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
     """Return 64 bits per row that depend on its model inputs alone, so not on its file, format or place."""
-    arrays = [inputs[name] for name in sorted(inputs)]
-    digests = (hashlib.sha256(b"".join(_bytes(array[row]) for array in arrays)).digest()[:8] for row in rows)
-    return np.frombuffer(b"".join(digests), "<u8")
+    parts = zip(*(_each_as_bytes(inputs[name][rows]) for name in sorted(inputs)), strict=True)
+    digests = b"".join([hashlib.sha256(b"".join(row)).digest() for row in parts])
+    return np.frombuffer(digests, "<u8")[::4].copy()
+
+
+def _each_as_bytes(array: np.ndarray) -> Iterable[bytes]:
+    if array.dtype.kind in "OSU" or not array.size:
+        return map(_bytes, array)
+    flat = np.ascontiguousarray(array).reshape(len(array), -1)
+    return flat.view(f"V{flat[0].nbytes}").ravel().tolist()
 
 
 def _bytes(value: Any) -> bytes:

@@ -41,10 +41,12 @@ def of_seen(arrays: Arrays, seen: np.ndarray) -> np.ndarray:
 
 def of_directions(vectors: np.ndarray) -> np.ndarray:
     """Return rows of int8 with nearly the same angles. A wide vector's axes are added up with random signs."""
-    count, width = vectors.shape
+    width = vectors.shape[1]
     if width > _WIDEST:
-        signed = np.pad(vectors * _signs(width), [(0, 0), (0, -width % _FOLDED)])
-        vectors = signed.reshape(count, -1, _FOLDED).sum(axis=1)
+        signed = vectors * _signs(width)
+        vectors = signed[:, :_FOLDED]
+        for start in range(_FOLDED, width, _FOLDED):
+            vectors[:, : width - start] += signed[:, start : start + _FOLDED]
     largest = np.abs(vectors).max(axis=1, keepdims=True)
     return np.rint(vectors * (127 / np.maximum(largest, np.float32(1e-30)))).astype(np.int8)
 

@@ -1,4 +1,4 @@
-"""Choosing the columns of a reference, and measuring a batch by them."""
+"""Choosing the columns of a reference, and reading their values from a batch."""
 
 import dataclasses
 import re
@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tu_transforms.detectors.features import Arrays, take
-from tu_transforms.drift.cells import MAX_COLUMNS, UNSEEN, Column, as_code, as_longest, as_text, cells_of
-from tu_transforms.drift.shapes import levels_of
-from tu_transforms.drift.summariser import UNSEEN as UNSEEN_VALUES
+from tu_transforms.drift.cells import MAX_COLUMNS, Column
 from tu_transforms.errors import SettingsError
 from tu_transforms.fitting.watching import fields, inputs
 from tu_transforms.fitting.watching.importance import Importance
@@ -21,13 +19,11 @@ from tu_transforms.records.layout import Binding, Layout, listing
 from tu_transforms.records.spec import InputSpec
 from tu_transforms.records.text_properties import CUT_OFF, KINDS, OF_TEXTS
 from tu_transforms.settings import BuildSettings
-from tu_transforms.storage import files
 
 SAMPLE = 10_000
 RECORD = "record"
 _SAMPLE_VALUES = 10_000_000
 _LONGEST_CATEGORY = 200
-_LONGEST_QUOTE = 40
 
 
 class _Candidate(NamedTuple):
@@ -205,28 +201,3 @@ def read(
         return fields.values(layout.view(batch.chunk), columns, rows)
     arrays = batch.inputs if len(rows) == len(batch.chunk) else take(batch.inputs, rows)
     return inputs.values(specs, arrays, [column.key for column in columns])
-
-
-def measure(columns: Sequence[Column], values: Arrays) -> Arrays:
-    """Return the `cells` of the records' values, a `fingerprint` of each, and the unseen values that may be quoted."""
-    if not columns:
-        return {}
-    cells = cells_of(columns, values)
-    fingerprint = np.zeros(len(cells), np.uint64)
-    measures = {"cells": cells, "levels": levels_of(columns, values)}
-    for column, found in zip(columns, cells.T, strict=True):
-        fingerprint *= np.uint64(1_000_003)
-        fingerprint += found if column.is_text else np.nan_to_num(values[column.key]).view(np.uint32)
-        if column.has_few_categories and not column.is_ignored and UNSEEN in found:
-            measures[UNSEEN_VALUES + column.key] = _quotes(column, values[column.key], found == UNSEEN)
-        if column.is_cyclic:
-            measures[UNSEEN_VALUES + column.key] = as_longest(values[column.key])
-    return measures | {"fingerprint": fingerprint}
-
-
-def _quotes(column: Column, values: np.ndarray, is_unseen: np.ndarray) -> np.ndarray:
-    """Return the unseen values as short texts, and empty text for the others."""
-    texts = values[is_unseen] if column.is_text else map(as_code, values[is_unseen])
-    quotes = np.full(len(values), "", object)
-    quotes[is_unseen] = [files.as_unicode(as_text(text[:_LONGEST_QUOTE])) for text in texts]
-    return quotes
