@@ -14,7 +14,7 @@ from tests.live.servers import Kafka
 
 _REPEATS = 3
 _GAPS = "device_trust,account_age_days,distance_km,device_os"
-_NESTED = ["--id-column", "event_id", "--time-column", "meta.ts"]
+NESTED = ["--id-column", "event_id", "--time-column", "meta.ts"]
 
 
 def prepared(bench: Bench) -> tuple[Path, list, int]:
@@ -53,7 +53,7 @@ def live(bench: Bench) -> None:
         for path in sorted((source / "staged").iterdir()):
             kafka.produce(topic, path.read_bytes().splitlines())
         for name, address in (("a file for each hour", source / "staged"), ("Kafka", kafka.address(topic))):
-            ours = ["tu_following", count, "monitor", *flags, *_NESTED, "--follow", "--input", address]
+            ours = ["tu_following", count, "monitor", *flags, *NESTED, "--follow", "--input", address]
             works = ours, ["plain_json", source / "v1.keras", address, count], [*ours, "--segment-by", "region"]
             rates = [[run(*work).rate(count) for work in works] for _ in range(_REPEATS)]
             own, plain, by_region = map(statistics.median, zip(*rates, strict=True))
