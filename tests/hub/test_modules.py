@@ -13,6 +13,8 @@ from tu_transforms import Model, Reference, Scorer
 from tu_transforms.errors import ModelError
 
 RANDOM = np.random.default_rng(0)
+# Trained logits reach 20, where one step of a float32 is 2e-6, and the two runtimes add in different orders.
+ROUNDING = {"rtol": 1e-5, "atol": 1e-5}
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +43,7 @@ def test_a_module_in_training_mode_is_left_so_and_its_export_is_the_same_model(t
     assert all(part.training for part in module.modules())
     assert all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
     expected = module.eval()(torch.tensor(x)).detach()
-    np.testing.assert_allclose(pickle.loads(pickle.dumps(scorer.model)).forward(x).outputs, expected, atol=1e-5)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(scorer.model)).forward(x).outputs, expected, **ROUNDING)
     batch = {0: torch.export.Dim("records")}
     torch.onnx.export(module, (torch.tensor(x[:2]),), tmp_path / "m.onnx", dynamic_shapes=(batch,))
     np.testing.assert_allclose(Scorer(tmp_path / "m.onnx", reference).score(rows)["tu"], scorer.score(rows)["tu"])
@@ -52,7 +54,7 @@ def test_the_shape_of_images_comes_from_the_records():
     images = torch.rand(1000, 1, 8, 8)
     trained(module, images)
     found = Scorer(module, Reference.fit(module, images, task="classification")).model.forward(images).outputs
-    np.testing.assert_allclose(found, module(images).detach(), atol=1e-5)
+    np.testing.assert_allclose(found, module(images).detach(), **ROUNDING)
     with pytest.raises(ModelError, match="needs an example"):
         Model.load(module)
 
@@ -70,7 +72,7 @@ def test_several_inputs_go_by_the_names_of_the_arguments():
     trained(module, torch.tensor(given["tokens"]), torch.tensor(given["numbers"]))
     found = Scorer(module, Reference.fit(module, given, task="classification")).model.forward(given).outputs
     expected = module(**{name: torch.tensor(values) for name, values in given.items()})
-    np.testing.assert_allclose(found, expected.detach(), atol=1e-5)
+    np.testing.assert_allclose(found, expected.detach(), **ROUNDING)
 
 
 def test_an_optional_argument_that_the_records_have_is_passed():
@@ -87,4 +89,4 @@ def test_an_optional_argument_that_the_records_have_is_passed():
     module, given = Masked(), {"tokens": RANDOM.integers(9, size=(1000, 5)), "mask": RANDOM.integers(2, size=(1000, 5))}
     reference = Reference.fit(module, given | {"labels": RANDOM.integers(3, size=1000)}, task="classification")
     expected = module(**{name: torch.tensor(values) for name, values in given.items()})
-    np.testing.assert_allclose(Scorer(module, reference).model.forward(given).outputs, expected.detach(), atol=1e-5)
+    np.testing.assert_allclose(Scorer(module, reference).model.forward(given).outputs, expected.detach(), **ROUNDING)
