@@ -29,11 +29,10 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Ite
     if len(first) < 2 or cores() == 1:
         yield from map(work, itertools.chain(first, remaining))
         return
-    pool = _pool(os.getpid())
-    waiting = collections.deque(pool.submit(work, first.pop(0)) for _ in range(2))
+    waiting = collections.deque(_submit(work, first.pop(0)) for _ in range(2))
     try:
         for item in remaining:
-            waiting.append(pool.submit(work, item))
+            waiting.append(_submit(work, item))
             if len(waiting) > 2 * cores():
                 yield waiting.popleft().result()
         while waiting:
@@ -41,6 +40,15 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Ite
     finally:
         for future in waiting:
             future.cancel()
+
+
+def _submit(work: Callable[[_Item], _Result], item: _Item) -> concurrent.futures.Future[_Result]:
+    try:
+        return _pool(os.getpid()).submit(work, item)
+    except RuntimeError:  # Pools close with the main thread, which a service's threads and exit handlers outlive.
+        done = concurrent.futures.Future[_Result]()
+        done.set_result(work(item))
+        return done
 
 
 @functools.cache

@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -35,3 +37,16 @@ def test_an_error_comes_after_the_results_before_it():
     assert (next(results), next(results)) == (2, 3)
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+@pytest.mark.parametrize("before", ["", "work()"], ids=["new pool", "used pool"])
+def test_work_goes_on_after_the_main_thread_has_ended(before):
+    program = f"""
+import atexit
+from tu_transforms import threads
+threads.cores = lambda: 2
+work = lambda: list(threads.in_parallel(abs, [-1, -2, -3]))
+{before}
+atexit.register(lambda: print(work()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1, 2, 3]\n"
