@@ -1,4 +1,4 @@
-"""Every speed ratio from one run, in about half an hour. Run nothing beside it.
+"""Every speed ratio from one run, in about 20 minutes. Run nothing beside it.
 
 python -m benchmarks.speed --data DIR --models DIR [--only kernel pipeline ...]
 """

@@ -105,7 +105,7 @@ class Rhythm:
 
 
 def _median(values: np.ndarray) -> float:
-    """NumPy's own takes ten times as long for a few values."""
+    """NumPy's own takes far longer for a few values."""
     ascending = np.sort(values)
     return (float(ascending[(len(values) - 1) // 2]) + float(ascending[len(values) // 2])) / 2
 

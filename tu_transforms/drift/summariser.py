@@ -23,8 +23,8 @@ UNSEEN = "unseen/"
 UNSCORED = "is_unscored"
 """The measure that marks the records outside a sample. They have only what their columns and their time give."""
 
-_OF_ALL = ("slots", "cells", "cell_levels", "cell_squares")
 _POWERS = {"cells": 0, "cell_levels": 1, "cell_squares": 2}
+_OF_ALL = ("slots", *_POWERS)
 _SUMS = {
     "classes": "predicted_class",
     "class_tu": "tu",

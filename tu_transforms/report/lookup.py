@@ -136,7 +136,8 @@ def _file_of(source: str, named: Sequence[str], sources: Collection[str]) -> str
     if source in named or not named:
         return source if named else None
     if files.is_local(source) and files.exists(source):  # It has not been moved, so only a copy will do.
-        return next((path for path in named if files.checksum(path) == files.checksum(source)), None)
+        checksum = files.checksum(source)
+        return next((path for path in named if files.checksum(path) == checksum), None)
 
     def likeness(one: str, other: str) -> int:
         names = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)

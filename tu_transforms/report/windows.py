@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tu_transforms.alarms.rows import Row
+from tu_transforms.drift.impact import MOST_COLUMNS
 from tu_transforms.drift.window_tests import FINDINGS
 from tu_transforms.report.alarms import Span, span
 from tu_transforms.settings import WARNING
@@ -13,7 +14,7 @@ from tu_transforms.settings import WARNING
 LEVELS = ("0.05", "0.25", "0.5", "0.75", "0.95")
 ESTIMATES = ("accuracy", "mae", "low", "high", "usual", "recall", "usual_recall")
 COUNTS = ("count", "scored", "flagged", "invalid")
-MOVES = 10
+MOVES = MOST_COLUMNS
 _WINDOW = np.dtype(
     [(name, float) for name in ("start", "end")]
     + [(name, np.int32) for name in ("segment", *COUNTS)]
